@@ -1,0 +1,33 @@
+"""JAX's backends and its disk cache."""
+
+import contextlib
+
+import jax
+
+
+def has_started() -> bool:
+    """Whether a backend is running, after which a fork would hang."""
+    try:
+        from jax._src import xla_bridge
+    except ImportError:
+        from jax._src.lib import xla_bridge  # type: ignore[no-redef,attr-defined]
+    return bool(xla_bridge._backends)
+
+
+def forget_disk_cache() -> None:
+    """Undoes a cache folder that start-up code has configured."""
+    with contextlib.suppress(AttributeError):  # the oldest releases have no such option
+        jax.config.update("jax_compilation_cache_dir", None)
+
+
+def use_disk_cache(folder: str) -> bool:
+    """Caches every program in `folder`. False if this release cannot do that on the CPU."""
+    if jax.__version_info__ < (0, 4, 38):
+        return False
+    from jax.experimental.compilation_cache import compilation_cache
+
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
+    compilation_cache.reset_cache()  # JAX decides on its first compilation whether it has a cache
+    return True

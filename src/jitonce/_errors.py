@@ -1,0 +1,17 @@
+"""The exceptions and warnings that jitonce raises."""
+
+
+class CaptureError(ValueError):
+    """What a callable captures cannot be read, or cannot be restored as it was read."""
+
+
+class RecompileError(AssertionError):
+    """A block of code recompiled more often than its budget allows."""
+
+
+class RecompileWarning(UserWarning):
+    """A function under `jitonce.jit` keeps recompiling."""
+
+
+class InputError(Exception):
+    """A wrong call or an unusable file. The command line prints it and exits with 2."""

@@ -1,0 +1,1 @@
+"""The stable-callable library. `jitonce` re-exports its public names."""

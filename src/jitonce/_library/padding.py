@@ -1,0 +1,94 @@
+"""`bucket` and `pad`: turning many shapes into few."""
+
+import math
+import operator
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jitonce._compat import core
+
+T = TypeVar("T")
+
+
+def bucket(n: Any, *, growth: float = 2.0, minimum: int = 1, axis: int = 0) -> int:
+    """Rounds a length up to one of few sizes.
+
+    The sizes start at `minimum`, and each is the largest that keeps `size < growth * n` for every
+    `n` above the one before. So less than `1 - 1 / growth` of a batch longer than `minimum` is
+    padding. `n` may also be a pytree of arrays, which stands for their length along `axis`.
+
+    >>> [jitonce.bucket(n) for n in (3, 8, 9)], jitonce.bucket(9, growth=1.25)
+    ([4, 8, 16], 10)
+    """
+    if not 1 < growth < math.inf:
+        raise ValueError(f"growth must be a finite number greater than 1, but is {growth!r}")
+    if _integer(minimum, "minimum") < 1:
+        raise ValueError(f"minimum must be at least 1, but is {minimum!r}")
+    is_number = isinstance(n, (int, float, np.number)) or getattr(n, "shape", None) == ()
+    length = _integer(n, "n") if is_number else _length(n, axis)
+    if length < 0:
+        raise ValueError(f"a length cannot be negative, but n is {length}")
+    size = operator.index(minimum)
+    while size < length:
+        size = max(size + 1, int(size * growth))
+    return size
+
+
+def pad(tree: T, size: int, axis: int = 0, *, value: Any = 0) -> tuple[T, np.ndarray]:
+    """Pads every array in a pytree to `size` along `axis`, on the host.
+
+    Returns the pytree, now of NumPy arrays, and a mask of shape `(size,)` that is true for the
+    real entries. Scalars and what is not an array pass through.
+
+    >>> jitonce.pad(np.array([7, 8]), 4)
+    (array([7, 8, 0, 0]), array([ True,  True, False, False]))
+    """
+    size, length = _integer(size, "size"), _length(tree, axis)
+    if size < length:
+        raise ValueError(
+            f"cannot pad to {size}: axis {axis} already has length {length}. "
+            f"jitonce.bucket({length}) gives a size that fits."
+        )
+
+    def pad_leaf(leaf: Any) -> Any:
+        if not _has_axes(leaf):
+            return leaf
+        array = np.asarray(leaf)
+        shape = list(array.shape)
+        shape[axis] = size
+        padded = np.full(shape, value, array.dtype)
+        padded[tuple(map(slice, array.shape))] = array
+        return padded
+
+    return jax.tree_util.tree_map(pad_leaf, tree), np.arange(size) < length
+
+
+def _integer(number: Any, name: str) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, but is {number!r}") from None
+
+
+def _has_axes(leaf: Any) -> bool:
+    return bool(getattr(leaf, "shape", ()))
+
+
+def _length(tree: Any, axis: int) -> int:
+    lengths = set()
+    for leaf in filter(_has_axes, jax.tree_util.tree_leaves(tree)):
+        if isinstance(leaf, core.Tracer):
+            raise TypeError("pad before calling the jitted function: inside, its shape is set")
+        if not -leaf.ndim <= axis < leaf.ndim:
+            raise ValueError(f"an array of shape {leaf.shape} has no axis {axis}")
+        lengths.add(leaf.shape[axis])
+    if not lengths:
+        raise ValueError("found no array with an axis to pad (a list of numbers is not an array)")
+    if len(lengths) > 1:
+        raise ValueError(
+            f"the arrays differ in length along axis {axis}: {sorted(lengths)}. "
+            "One mask cannot serve them: pad each on its own."
+        )
+    return lengths.pop()

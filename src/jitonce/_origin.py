@@ -1,0 +1,79 @@
+"""Tells the user's own code from installed code."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from types import ModuleType
+
+JAX_FAMILY = frozenset(
+    {"jax", "jaxlib", "jax_plugins", "equinox", "optax", "flax", "chex", "jaxtyping", "jitonce"}
+)
+
+# Package or module name -> whether it counts as installed, whatever its location says.
+overrides: dict[str, bool] = {}
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = [paths[name] for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed_file(path: str) -> bool:
+    real = os.path.realpath(path)
+    in_packages = {"site-packages", "dist-packages"}.intersection(real.split(os.sep))
+    return bool(in_packages) or real.startswith(_installed_folders())
+
+
+def is_installed(namespace: dict[str, object]) -> bool:
+    """Whether the module with these globals is in the standard library or an installed package."""
+    name = namespace.get("__name__")
+    if not isinstance(name, str) or name == "__main__":
+        return False
+    prefix = name
+    while prefix:
+        if prefix in overrides:
+            return overrides[prefix]
+        prefix = prefix.rpartition(".")[0]
+    root = name.partition(".")[0]
+    if root in JAX_FAMILY:
+        return True
+    file = namespace.get("__file__")
+    if isinstance(file, str):
+        return _is_installed_file(file)
+    if folders := list(namespace.get("__path__") or ()):  # type: ignore[call-overload]
+        return _is_installed_file(folders[0])
+    if root != name and root in sys.modules:
+        return is_installed(vars(sys.modules[root]))
+    return root in sys.stdlib_module_names
+
+
+def is_installed_class(cls: type) -> bool:
+    """Whether `cls` was defined by installed code."""
+    if not cls.__flags__ & (1 << 9):  # not a heap type, so written in C
+        return True
+    name = str(cls.__module__)
+    module = sys.modules.get(name)
+    if not isinstance(module, ModuleType):
+        return is_installed({"__name__": name})
+    # Classes from `make_dataclass` and `type(...)` can claim a module that only helped make them.
+    if name in ("types", "abc") and getattr(module, cls.__name__, None) is not cls:
+        return bool(cls.__flags__ & (1 << 8))  # immutable, so written in C after all
+    return is_installed(vars(module))
+
+
+def is_installed_constant(value: object) -> bool:
+    """Whether `value` can be imported from an installed module under its own name."""
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    if not isinstance(name, str):
+        return False
+    for home in (getattr(value, "__module__", None), "jax.numpy"):
+        module = sys.modules.get(home) if isinstance(home, str) else None
+        if module is not None and vars(module).get(name) is value:
+            return is_installed(vars(module))
+    return False

@@ -1,0 +1,1 @@
+"""Observing JAX: what it compiles, and why."""

@@ -1,0 +1,77 @@
+"""Counts and times JAX's compile events."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from jitonce._compat import events
+from jitonce._compat.events import Event, Stage
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What a stretch of events adds up to. No second is counted under two stages."""
+
+    traces: int
+    compiles: int
+    trace_s: float
+    lower_s: float
+    compile_s: float
+
+    @property
+    def seconds(self) -> float:
+        return self.trace_s + self.lower_s + self.compile_s
+
+
+def own_seconds(log: Iterable[Event]) -> list[float]:
+    """The duration of each event, less that of the events nested in it.
+
+    A trace contains the traces of the jitted functions that it calls, and may contain whole
+    compilations. An inner event is always reported first.
+    """
+    outermost: list[Event] = []
+    found = []
+    for event in log:
+        inner = 0.0
+        while (
+            outermost and outermost[-1].end - outermost[-1].seconds / 2 > event.end - event.seconds
+        ):
+            inner += outermost.pop().seconds
+        outermost.append(event)
+        found.append(max(event.seconds - inner, 0.0))
+    return found
+
+
+def total(log: Sequence[Event]) -> Totals:
+    seconds = dict.fromkeys(Stage, 0.0)
+    for event, own in zip(log, own_seconds(log)):
+        seconds[event.stage] += own
+    stages = [event.stage for event in log]
+    return Totals(
+        traces=stages.count(Stage.TRACE),
+        compiles=stages.count(Stage.COMPILE),
+        trace_s=seconds[Stage.TRACE],
+        lower_s=seconds[Stage.LOWER],
+        compile_s=seconds[Stage.COMPILE] + seconds[Stage.LOAD],
+    )
+
+
+class Recorder:
+    """Collects events while it is entered."""
+
+    def __init__(self) -> None:
+        self.log: list[Event] = []
+
+    def __enter__(self) -> "Recorder":
+        events.listen(self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        events.stop_listening(self._note)
+
+    def _note(self, event: Event) -> None:
+        self.log.append(event)
+
+    def take(self) -> Totals:
+        """The totals since the last call."""
+        log, self.log = self.log, []
+        return total(log)
