@@ -1,0 +1,3 @@
+from jitonce.cli import main
+
+main(prog_name="jitonce")

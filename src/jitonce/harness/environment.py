@@ -1,0 +1,46 @@
+"""Describes where a measurement is made."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import jitonce
+
+
+def describe() -> dict[str, Any]:
+    device = jax.devices()[0]
+    is_cpu = device.platform == "cpu"
+    found: dict[str, Any] = {
+        "jax": jax.__version__,
+        "device": "cpu" if is_cpu else "gpu",
+        "device_name": _processor() if is_cpu else device.device_kind,
+        "machine": os.environ.get("JITONCE_MACHINE") or platform.node(),
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+        "jitonce": jitonce.__version__,
+    }
+    for package in ("jaxlib", "numpy", "equinox", "optax", "flax"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    settings = [name for name in os.environ if name.startswith(("JAX_", "XLA_"))]
+    found["settings"] = {name: os.environ[name] for name in sorted(settings)}
+    return found
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    return platform.machine()

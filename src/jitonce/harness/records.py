@@ -1,0 +1,160 @@
+"""What measuring yields, and the JSON that it is stored as."""
+
+import dataclasses
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jitonce import _files
+from jitonce._errors import InputError
+
+FORMAT = 1
+# Raise this whenever a change to the harness makes its numbers incomparable with earlier ones.
+METHOD = 1
+
+SIZES = ("small", "large")
+STATUSES = ("ok", "skipped", "failed", "mismatch")
+COUNTS = ("recompiles", "retraces", "steps", "setup_compiles")
+TIMINGS = (
+    *("first_step_s", "trace_s", "lower_s", "compile_s"),
+    *("recompile_s", "step_s", "warm_step_s"),
+)
+SAMPLED = (*TIMINGS, "growth_bytes")
+
+# Case of the dispatch benchmark -> the peers that the library is held against in it.
+DISPATCH_CASES = {
+    "kept": ("jax.jit",),
+    "new_closure": ("jax.jit", "Partial"),
+    "mlp_step": ("filter_jit",),
+    "everyday": ("filter_jit",),
+    **{f"leaves_{n}": ("jax.jit", "Partial", "filter_jit") for n in (1, 10, 100, 1000)},
+}
+
+
+@dataclass
+class Result:
+    """One variant of one scenario at one size. docs/method.md defines the numbers."""
+
+    scenario: str
+    variant: str
+    size: str
+    status: str
+    reason: str | None = None
+    version: str | None = None
+    device_name: str | None = None
+    first_step_s: float | None = None
+    trace_s: float | None = None
+    lower_s: float | None = None
+    compile_s: float | None = None
+    recompiles: int | None = None
+    retraces: int | None = None
+    recompile_s: float | None = None
+    step_s: float | None = None
+    warm_step_s: float | None = None
+    growth_bytes: float | None = None
+    steps: int | None = None
+    setup_compiles: int | None = None
+    samples: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def cell(self) -> tuple[str, str, str]:
+        return self.scenario, self.size, self.variant
+
+
+@dataclass
+class Lesson:
+    """What a scenario teaches, stored with its results so that a report needs no checkout."""
+
+    title: str
+    story: str = ""
+    kind: str = "other"
+    sources: list[str] = field(default_factory=list)
+    code: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Dispatch:
+    """The library's cost per call as a ratio to a peer's. No ratio means that it failed."""
+
+    case: str
+    peer: str
+    ratio: float | None
+    call_s: float | None = None
+    peer_call_s: float | None = None
+
+
+@dataclass
+class Run:
+    """Everything that was measured in one environment."""
+
+    environment: dict[str, Any]
+    results: list[Result] = field(default_factory=list)
+    lessons: dict[str, Lesson] = field(default_factory=dict)
+    dispatch: list[Dispatch] = field(default_factory=list)
+    origin: str = ""  # the file that it was read from
+
+    @property
+    def jax(self) -> str:
+        return str(self.environment.get("jax") or "unknown")
+
+    def to_json(self) -> str:
+        document = {"format": FORMAT, **dataclasses.asdict(self)}
+        del document["origin"]
+        return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def run_from(document: Any, path: Path) -> Run:
+    """The run in a parsed JSON file. Keys that this release does not know are passed over."""
+    if not (isinstance(document, dict) and {"format", "environment", "results"} <= document.keys()):
+        raise InputError(f"{path}: not a result file of `jitonce run` or of asv")
+    if document["format"] != FORMAT:
+        raise InputError(
+            f"{path}: has format {document['format']!r}, and this jitonce reads {FORMAT}"
+        )
+    try:
+        run = Run(
+            dict(document["environment"]),
+            [checked(_record(Result, entry)) for entry in document["results"]],
+            {name: _record(Lesson, entry) for name, entry in document.get("lessons", {}).items()},
+            [_record(Dispatch, entry) for entry in document.get("dispatch", [])],
+            str(path),
+        )
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path}: damaged results ({error})") from None
+    return run
+
+
+def read_run(path: Path) -> Run:
+    return run_from(_files.read_json(path), path)
+
+
+def _record(cls: Any, entry: dict[str, Any]) -> Any:
+    fields = {f.name: f.type for f in dataclasses.fields(cls)}
+    known = {name: value for name, value in entry.items() if name in fields}
+    for name, value in known.items():
+        if not _fits(value, fields[name]):
+            raise ValueError(f"{name} cannot be {value!r}")
+    return cls(**known)
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    origin, parts = getattr(annotation, "__origin__", None), getattr(annotation, "__args__", ())
+    if origin is dict:
+        return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())
+    if origin is list:
+        return isinstance(value, list) and all(_fits(item, parts[0]) for item in value)
+    if parts:
+        return any(_fits(value, part) for part in parts)
+    if annotation is float:
+        return type(value) in (int, float) and math.isfinite(value)
+    return type(value) is annotation
+
+
+def checked(result: Result) -> Result:
+    if result.status not in STATUSES:
+        raise ValueError(f"status cannot be {result.status!r}")
+    if result.status == "ok" and result.recompiles is None:
+        raise ValueError(f"{result.scenario} is ok but has no count of recompiles")
+    return result

@@ -1,0 +1,148 @@
+"""A scenario file, read without running it."""
+
+import ast
+import functools
+import hashlib
+import inspect
+import tokenize
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jitonce._errors import InputError
+from jitonce.harness.records import METHOD, SIZES, Lesson
+
+MAIN_VARIANTS = ("naive", "manual", "fixed")
+
+# Constant -> its default, which also gives its type.
+_CONSTANTS: dict[str, Any] = {
+    "KIND": "other",
+    "SOURCES": (),
+    "SIZES": ("small",),
+    "EXTRA_VARIANTS": (),
+    "NEEDS": (),
+    "MIN_JAX": "0",
+    "DEVICES": 1,
+    "CAUSE": "",
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """What can be known of a scenario without importing JAX."""
+
+    path: Path
+    lesson: Lesson
+    variants: tuple[str, ...]
+    sizes: tuple[str, ...]
+    needs: tuple[str, ...]
+    min_jax: str
+    devices: int
+    cause: str
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @functools.cached_property
+    def version(self) -> str:
+        """Changes with the code of the file or its helpers, and with the harness's method."""
+        digest = hashlib.sha256(f"method {METHOD}".encode())
+        for path in _with_helpers(self.path, self.path.parent, set()):
+            text, tree = _parse(path)
+            start = tree.body[0].end_lineno if ast.get_docstring(tree) else 0
+            digest.update("\n".join(text.splitlines()[start:]).encode())
+        return digest.hexdigest()[:12]
+
+
+def load(path: Path) -> Scenario:
+    """Reads a scenario file. Raises InputError, naming the file, if it is not one."""
+    text, tree = _parse(path)
+    bound = dict(_bindings(tree.body))
+    constants = {name: _constant(path, name, bound.get(name)) for name in _CONSTANTS}
+    for name in ("naive", "fixed", *constants["EXTRA_VARIANTS"]):
+        if name not in bound:
+            raise InputError(f"{path}: a scenario needs a function `{name}(size)`, and has none")
+    if not constants["SIZES"] or not set(constants["SIZES"]) <= set(SIZES):
+        raise InputError(f"{path}: SIZES may hold {' and '.join(SIZES)}, not {constants['SIZES']}")
+    variants = (*(name for name in MAIN_VARIANTS if name in bound), *constants["EXTRA_VARIANTS"])
+    title, _, story = inspect.cleandoc(ast.get_docstring(tree) or path.stem).partition("\n")
+    code = {name: ast.get_source_segment(text, bound[name]) or "" for name in variants}
+    return Scenario(
+        path=path.resolve(),
+        lesson=Lesson(title, story.strip(), constants["KIND"], list(constants["SOURCES"]), code),
+        variants=variants,
+        sizes=constants["SIZES"],
+        needs=constants["NEEDS"],
+        min_jax=constants["MIN_JAX"],
+        devices=constants["DEVICES"],
+        cause=constants["CAUSE"],
+    )
+
+
+def _parse(path: Path) -> tuple[str, ast.Module]:
+    try:
+        with tokenize.open(path) as file:
+            text = file.read()
+        return text, ast.parse(text, str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except SyntaxError as error:
+        raise InputError(f"{path}, line {error.lineno or 1}: {error.msg}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: not Python source ({error})") from None
+
+
+def _bindings(body: list[Any]) -> Iterator[tuple[str, ast.stmt]]:
+    for statement in body:
+        if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+            yield statement.name, statement
+        elif isinstance(statement, ast.ImportFrom):
+            yield from ((alias.asname or alias.name, statement) for alias in statement.names)
+        elif isinstance(statement, (ast.Assign, ast.AnnAssign)):
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    yield node.id, statement
+        else:
+            for part in ("body", "orelse", "handlers"):
+                yield from _bindings(getattr(statement, part, []))
+
+
+def _constant(path: Path, name: str, statement: Any) -> Any:
+    default = _CONSTANTS[name]
+    if statement is None:
+        return default
+    try:
+        value = ast.literal_eval(statement.value)
+    except (ValueError, AttributeError):
+        value = None
+    if isinstance(default, tuple):
+        items = [value] if isinstance(value, str) else value
+        if isinstance(items, (list, tuple)) and all(isinstance(item, str) for item in items):
+            return tuple(items)
+    elif type(value) is type(default):
+        return value
+    wanted = "tuple of strings" if isinstance(default, tuple) else type(default).__name__
+    raise InputError(f"{path}, line {statement.lineno}: {name} must be a literal {wanted}")
+
+
+def _with_helpers(path: Path, root: Path, met: set[Path]) -> Iterator[Path]:
+    """`path`, and the modules under `root` that it imports, directly or not."""
+    if path in met or not path.is_file():
+        return
+    met.add(path)
+    yield path
+    for node in ast.walk(_parse(path)[1]):
+        base, names = root, []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = path.parents[node.level - 1] if node.level else root
+            names = [f"{node.module or ''}.{alias.name}".lstrip(".") for alias in node.names]
+        for name in names:
+            folder = base
+            for part in name.split("."):
+                yield from _with_helpers(folder / f"{part}.py", root, met)
+                folder = folder / part
+                yield from _with_helpers(folder / "__init__.py", root, met)

@@ -1,0 +1,72 @@
+"""The blocks that a report is made of. All their text is plain: each renderer escapes it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+Tone = Literal["plain", "good", "bad", "failed", "skipped", "missing"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass
+class Paragraph:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass
+class Bullets:
+    items: list[str]
+
+
+@dataclass
+class Table:
+    """The first `labels` columns are words, and the others figures."""
+
+    header: list[str]
+    rows: list[list[Cell]] = field(default_factory=list)
+    labels: int = 1
+
+
+@dataclass
+class Diff:
+    title: str
+    lines: list[str]
+
+
+@dataclass
+class Chart:
+    """Lines of seconds against JAX version, one panel for each title. None leaves a gap."""
+
+    description: str
+    versions: list[str]
+    panels: dict[str, dict[str, list[float | None]]]
+
+
+@dataclass
+class Details:
+    """Folded away where the medium can fold."""
+
+    summary: str
+    blocks: list["Block"]
+
+
+Block = Heading | Paragraph | Bullets | Table | Diff | Chart | Details
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def one_line(text: str) -> str:
+    """`text` without line breaks, terminal escapes or other control characters."""
+    return _CONTROL.sub(" ", text)
