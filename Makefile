@@ -30,7 +30,7 @@ bench: setup $(HOME)/.asv-machine.json
 	bench=$$($(BIN)/jitonce list --regex --size small $(SCENARIOS)) && \
 	rows=$$($(BIN)/python benchmarks/rows/rows.py select $(ROWS)) && \
 	$(BIN)/asv run --show-stderr $$rows --bench "$$bench" 'HEAD^!'; \
-	status=$$?; $(BIN)/jitonce report .asv/results && exit $$status
+	status=$$?; $(BIN)/jitonce report --brief && exit $$status
 
 row: setup
 	@$(BIN)/python benchmarks/rows/rows.py add $(or $(JAX),$(error name a release: make row JAX=0.9.2))

@@ -66,7 +66,7 @@ def is_tracing() -> bool:
 
 def jit_is_disabled() -> bool:
     """Whether `jax.disable_jit` is in force."""
-    return bool(jax.config.jax_disable_jit)
+    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
 
 
 def private_trace_caches(name: str) -> contextlib.AbstractContextManager[Any]:

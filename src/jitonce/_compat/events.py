@@ -34,21 +34,21 @@ _thread = threading.local()
 _is_registered = False
 
 
-def _on_event(name: str, **_: Any) -> None:
-    if name == "/jax/compilation_cache/cache_hits":
+def _on_event(event: str, **_: Any) -> None:
+    if event == "/jax/compilation_cache/cache_hits":
         _thread.was_hit = True
 
 
-def _on_duration(name: str, seconds: float, **_: Any) -> None:
-    stage = _STAGES.get(name)
+def _on_duration(event: str, duration_secs: float, **_: Any) -> None:
+    stage = _STAGES.get(event)
     if stage is None:
         return
     # JAX reports a load from its disk cache as a compilation, right after reporting the hit.
     if stage is Stage.COMPILE and vars(_thread).pop("was_hit", False):
         stage = Stage.LOAD
-    event = Event(stage, seconds, time.perf_counter())
+    ended = Event(stage, duration_secs, time.perf_counter())
     for listener in _listeners:
-        listener(event)
+        listener(ended)
 
 
 def listen(listener: Listener) -> None:

@@ -70,7 +70,7 @@ class Table(Generic[E]):
             return list({id(entry): entry for entry, _ in self.entries.values()}.values())
 
     def counts(self) -> tuple[int, int]:
-        entries = [self._past, *self.live()]
+        entries: list[Entry] = [self._past, *self.live()]
         return sum(entry.calls for entry in entries), sum(entry.misses for entry in entries)
 
     def clear(self) -> None:

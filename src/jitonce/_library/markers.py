@@ -44,6 +44,7 @@ def dynamic(tree: T) -> T:
     >>> jitonce.dynamic({"step": 3, "name": "run"})["step"].shape
     ()
     """
+    structure: Any
     leaves, structure = jax.tree_util.tree_flatten(tree)
     arrays = iter(jax.device_put([leaf for leaf in leaves if type(leaf) in kinds.NUMBERS]))
     return structure.unflatten(

@@ -98,7 +98,8 @@ class Program(cache.Entry):
         return flat
 
     def _read(self, call: Any) -> Value:
-        return Value(read_call(*call, self.options), self.demands)
+        function, args, kwargs = call
+        return Value(read_call(function, args, kwargs, self.options), self.demands)
 
     def _trace(self, leaves: Sequence[Any]) -> Any:
         call, value = current.call

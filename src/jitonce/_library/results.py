@@ -56,6 +56,7 @@ def pack(result: Any, copies: Sequence[Any], shardings: Any = None) -> Any:
 
 
 def _pack_below(shardings: Any, result: Any, copies: Sequence[Any]) -> Any:
+    structure: Any
     entries, structure = jax.tree_util.tree_flatten(shardings, is_leaf=lambda entry: entry is None)
     parts = [pack(part, copies) for part in _parts_below(shardings, result)]
     if len(parts) != len(entries):

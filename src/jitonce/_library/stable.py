@@ -151,7 +151,7 @@ class Stable(Generic[P, R]):
         return f"jitonce.stable({self._snapshot.name}, leaves={len(self._leaves)})"
 
 
-def _unflatten(snapshot: Snapshot, leaves: Sequence[Any]) -> Stable[..., Any]:
+def _unflatten(snapshot: Snapshot, leaves: Sequence[Any]) -> Any:
     if leaves:
         return Stable(snapshot, leaves)
     # JAX holds functions weakly, so it must be given the one object that the cache keeps alive.

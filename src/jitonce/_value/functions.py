@@ -303,7 +303,7 @@ class Partial(Node):
     def make(self, parts: Parts) -> Any:
         rest = iter(self.copies(parts))
         function, args = next(rest), [next(rest) for _ in range(self.count)]
-        base = (
+        base: Any = (
             jax.tree_util.Partial
             if issubclass(self.cls, jax.tree_util.Partial)
             else functools.partial

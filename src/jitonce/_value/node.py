@@ -80,7 +80,7 @@ class Node:
     mutable = False  # a host callback could write to it
     uncopyable = False  # tracing gets the object itself, and all that it reaches
 
-    token: Hashable
+    token: Any  # hashable
     edges: Sequence[Edge] = ()
     children: list[int]
     parent: int

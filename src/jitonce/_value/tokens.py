@@ -2,13 +2,14 @@
 
 import hashlib
 import weakref
-from collections.abc import Hashable
 from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from jitonce._compat import core, jaxprs
+
+Token = Any  # hashable
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 
@@ -56,7 +57,7 @@ class Key:
 
     __slots__ = ("_hash", "tokens")
 
-    def __init__(self, *tokens: Hashable) -> None:
+    def __init__(self, *tokens: Token) -> None:
         self.tokens = tokens
         self._hash = hash(tokens)
 
@@ -69,12 +70,12 @@ class Key:
         )
 
 
-def atom_token(value: Any) -> Hashable:
+def atom_token(value: Any) -> Token:
     """Tells 1 from 1.0 and True, and 0.0 from -0.0, and finds NaN equal to itself."""
     return type(value), repr(value) if type(value) in (float, complex) else value
 
 
-def array_token(array: Any) -> Hashable:
+def array_token(array: Any) -> Token:
     """The type and content of a JAX or NumPy array."""
     if not core.has_content(array):
         return Same(array)
@@ -82,7 +83,7 @@ def array_token(array: Any) -> Hashable:
     return type(array), str(array.dtype), array.shape, core.is_weak(array), digest
 
 
-def code_token(code: CodeType) -> Hashable:
+def code_token(code: CodeType) -> Token:
     """What code does, wherever it was written: a notebook cell that is run again is equal."""
     return (
         *(code.co_name, code.co_code, getattr(code, "co_exceptiontable", b""), code.co_flags),
@@ -95,7 +96,7 @@ def code_token(code: CodeType) -> Hashable:
 _jaxpr_tokens: "weakref.WeakKeyDictionary[Any, Key]" = weakref.WeakKeyDictionary()
 
 
-def constant_token(value: Any) -> Hashable:
+def constant_token(value: Any) -> Token:
     """The token of something that does not change: a constant in code, or in a jaxpr."""
     cls = type(value)
     if cls in ATOMS:

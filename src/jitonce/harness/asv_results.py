@@ -62,6 +62,8 @@ def _convert(document: dict[str, Any], path: Path) -> Run:
         elif "recompiles" in rows:
             run.results += _results(name, rows, notes)
     date = datetime.datetime.fromtimestamp(document["date"] / 1000, datetime.timezone.utc)
+    if "machine" in run.environment:
+        run.environment["host"] = run.environment["machine"]
     run.environment.update(
         machine=machine["machine"],
         commit=document["commit_hash"],

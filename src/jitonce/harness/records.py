@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import typing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -140,7 +141,7 @@ def _record(cls: Any, entry: dict[str, Any]) -> Any:
 
 
 def _fits(value: Any, annotation: Any) -> bool:
-    origin, parts = getattr(annotation, "__origin__", None), getattr(annotation, "__args__", ())
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is dict:
         return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())
     if origin is list:

@@ -60,6 +60,7 @@ class Details:
 
     summary: str
     blocks: list["Block"]
+    is_open: bool = False
 
 
 Block = Heading | Paragraph | Bullets | Table | Diff | Chart | Details

@@ -57,7 +57,7 @@ def headline(run: Run) -> Table:
     return table
 
 
-def variant_tables(variants: Variants) -> list[Block]:
+def variant_tables(variants: Variants) -> list[Table]:
     """Every figure of every variant of one scenario."""
     first = Table(["variant", "first step", "trace", "lower", "compile"])
     later = Table(["variant", "recompiles", "time lost", "step", "warm step", "growth", "speed-up"])

@@ -1,0 +1,179 @@
+"""`jitonce check`."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from jitonce import _files
+from jitonce._errors import InputError
+from jitonce.cli import measuring
+from jitonce.harness import catalogue, expected, gate, stored
+from jitonce.harness.records import Run
+from jitonce.harness.runner import Harness
+from jitonce.harness.scenario import Scenario
+from jitonce.report import tables, terminal
+from jitonce.report.document import Block, Bullets, Paragraph
+
+COUNTS_FILE = "expected_counts.csv"
+DISPATCH_FILE = "expected_dispatch.csv"
+
+Groups = list[tuple[expected.Expected, list[Scenario]]]
+
+
+@click.command("check")
+@measuring.names_argument
+@click.option(
+    "--results",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Judge these stored results (a file, or asv's folder) instead of measuring.",
+)
+@click.option("--update", is_flag=True, help="Take what is found as expected from now on.")
+@click.option("--counts-only", is_flag=True, help="Leave the dispatch benchmark out.")
+@click.option("--dispatch-only", is_flag=True, help="Leave the scenarios out.")
+@click.option(
+    "--expected",
+    "table",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=f"The table of counts.  [default: the project's, or {COUNTS_FILE} beside a FILE.py]",
+)
+@measuring.kind_option
+@measuring.size_option
+@measuring.device_option
+@measuring.json_option
+@measuring.timeout_option
+def command(
+    names: tuple[str, ...],
+    results: tuple[Path, ...],
+    update: bool,
+    counts_only: bool,
+    dispatch_only: bool,
+    table: Path | None,
+    kinds: tuple[str, ...],
+    size: str,
+    device: str,
+    out: Path | None,
+    timeout: float,
+) -> None:
+    """Hold counts of recompiles, and the library's cost per call, against what is expected.
+
+    Counts must match exactly, in both directions. Scenario timings are shown but not judged.
+    The dispatch benchmark is judged when no NAME or --kind is given.
+    """
+    is_whole = not (names or kinds)
+    if dispatch_only and (counts_only or not is_whole or device == "gpu"):
+        raise click.UsageError("--dispatch-only goes with no NAME, --kind, --counts-only or GPU")
+    if results and out:
+        raise click.UsageError("--json stores a new measurement, and --results makes none")
+    scenarios = [] if dispatch_only else catalogue.select(names, kinds, size)
+    groups = _tables_for(scenarios, table)
+    baselines = expected.ratios(catalogue.folder("benchmarks") / DISPATCH_FILE)
+    with_dispatch = is_whole and not counts_only
+    if update:
+        _check_updatable([table for table, _ in groups] + [baselines] * with_dispatch)
+    if results:
+        runs = stored.latest(stored.load(results))
+    else:
+        if out is not None:
+            _files.check_writable(out)
+        with Harness(device, timeout) as harness:
+            timed = with_dispatch and device == "cpu"
+            runs = [measuring.measure(harness, scenarios, size, 1, timed, out)]
+        terminal.show(tables.summary(runs[0], with_variants=False))
+    passed = True
+    for run in runs:
+        # The baselines are the CPU's.
+        timing = baselines if with_dispatch and stored.device_of(run) == "cpu" else None
+        verdict = _judge(run, groups, size, is_whole, timing)
+        updated = update and not verdict.problems
+        if updated:
+            _update(run, groups, is_whole, timing)
+        terminal.show(_said(run, verdict, updated))
+        passed &= updated or verdict.passes
+    sys.exit(int(not passed))
+
+
+def _tables_for(scenarios: Sequence[Scenario], chosen: Path | None) -> Groups:
+    by_path: dict[Path, list[Scenario]] = {}
+    for scenario in scenarios:
+        is_built_in = scenario.path.parent == catalogue.folder("scenarios").resolve()
+        folder = catalogue.folder("benchmarks") if is_built_in else scenario.path.parent
+        by_path.setdefault(chosen or folder / COUNTS_FILE, []).append(scenario)
+    return [(expected.counts(path), group) for path, group in by_path.items()]
+
+
+def _check_updatable(found: Sequence[expected.Expected]) -> None:
+    for table in found:
+        if catalogue.checkout() is None and table.path.parent == catalogue.folder("benchmarks"):
+            raise InputError(
+                "--update would edit the installed package. Run it in a checkout, or name a table "
+                "of your own with --expected and add --counts-only."
+            )
+        _files.check_writable(table.path)
+
+
+def _orphans(table: expected.Expected) -> list[tuple[str, ...]]:
+    names = {path.stem for path in catalogue.files_in(catalogue.folder("scenarios"))}
+    is_projects = table.path == catalogue.folder("benchmarks") / COUNTS_FILE
+    return [row for row in table.cells if is_projects and row[0] not in names]
+
+
+def _judge(
+    run: Run, groups: Groups, size: str, is_whole: bool, timing: expected.Expected | None
+) -> gate.Verdict:
+    verdict = gate.Verdict()
+    if stored.release_order(run.jax)[0]:
+        raise InputError(f"{run.origin}: does not say which release of JAX it was measured on")
+    for table, group in groups:
+        gate.judge_counts(run, group, size, table, verdict)
+        gone = {row[0] for row in _orphans(table)} if is_whole else ()
+        verdict.differences += [f"{name}: is expected, but has no file" for name in sorted(gone)]
+    names = {scenario.name for _, group in groups for scenario in group}
+    if (
+        names
+        and not verdict.problems
+        and not any(r.status == "ok" and r.scenario in names for r in run.results)
+    ):
+        verdict.problems.append("every result was skipped, so nothing was checked")
+    if timing is not None:
+        gate.judge_dispatch(run, timing, verdict)
+    return verdict
+
+
+def _update(run: Run, groups: Groups, is_whole: bool, timing: expected.Expected | None) -> None:
+    for table, group in groups:
+        for row in _orphans(table) if is_whole else ():
+            del table.cells[row]
+        gate.update_counts(run, group, table)
+        table.save()
+        click.echo(f"Wrote {table.path}")
+    if timing is not None:
+        gate.update_dispatch(run, timing)
+        timing.save()
+        click.echo(f"Wrote {timing.path}")
+
+
+def _said(run: Run, verdict: gate.Verdict, updated: bool) -> list[Block]:
+    notes = list(verdict.notes)
+    if verdict.stand_ins:
+        earlier = ", ".join(sorted(verdict.stand_ins, key=stored.release_order))
+        notes.insert(
+            0, f"JAX {run.jax} has no entry, so it is held against the nearest earlier: {earlier}"
+        )
+    lines = [*notes, *verdict.differences, *verdict.problems]
+    blocks: list[Block] = [Bullets(lines)] if lines else []
+    if updated:
+        return [*blocks, Paragraph(f"UPDATED for JAX {run.jax}.", "good")]
+    if verdict.passes:
+        return [
+            *blocks,
+            Paragraph(f"PASS on JAX {run.jax}: {verdict.held} counts are as expected.", "good"),
+        ]
+    blocks.append(Paragraph(f"FAIL on JAX {run.jax}.", "failed"))
+    if verdict.problems:
+        return [*blocks, Paragraph("A failed or missing result cannot be accepted with --update.")]
+    again = shlex.join(["jitonce", *sys.argv[1:], "--update"])
+    return [*blocks, Paragraph(f"If that is intended, run: {again}")]

@@ -1,0 +1,149 @@
+"""Holds a run against what is expected."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from jitonce.harness.expected import SKIP, Expected
+from jitonce.harness.records import DISPATCH_CASES, Result, Run
+from jitonce.harness.scenario import Scenario
+
+# How far above its baseline a dispatch ratio may lie. docs/ci.md has the noise behind these.
+OVERALL_LIMIT = 1.3
+CASE_LIMIT = 1.7
+
+
+@dataclass
+class Verdict:
+    """`problems` can be put right only by a sound result, `differences` also by `--update`."""
+
+    problems: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    held: int = 0
+    stand_ins: set[str] = field(default_factory=set)  # earlier releases whose entries were used
+
+    @property
+    def passes(self) -> bool:
+        return not (self.problems or self.differences)
+
+
+def judge_counts(
+    run: Run, scenarios: Sequence[Scenario], size: str, table: Expected, verdict: Verdict
+) -> None:
+    """Each variant must be there at `size`. Results at another size are judged where present."""
+    results = {result.cell: result for result in run.results}
+    for scenario in scenarios:
+        sizes = {size} | {result.size for result in run.results if result.scenario == scenario.name}
+        listed = [row for row in table.cells if row[0] == scenario.name and row[1] in sizes]
+        wanted = [
+            (scenario.name, s, variant) for s in sorted(sizes) for variant in scenario.variants
+        ]
+        for cell in listed:
+            if cell not in wanted:
+                verdict.differences.append(f"{_name(cell)}: is expected, but no longer exists")
+        for cell in wanted:
+            if cell[1] in scenario.sizes:
+                _judge(cell, results.get(cell), scenario, table.lookup(cell, run.jax), run, verdict)
+
+
+def _name(cell: Sequence[str]) -> str:
+    return f"{cell[0]} {cell[2]}" + ("" if cell[1] == "small" else f" ({cell[1]})")
+
+
+def _judge(
+    cell: tuple[str, ...],
+    result: Result | None,
+    scenario: Scenario,
+    entry: tuple[int | str, str] | None,
+    run: Run,
+    verdict: Verdict,
+) -> None:
+    name = _name(cell)
+    if result is None:
+        return verdict.problems.append(f"{name}: has no result")
+    if result.status in ("failed", "mismatch"):
+        return verdict.problems.append(f"{name}: {result.status}: {result.reason}")
+    if result.version not in (None, scenario.version):
+        return verdict.problems.append(f"{name}: was measured on another version of the scenario")
+    found = SKIP if result.status == "skipped" else result.recompiles
+    if entry is None:
+        return verdict.differences.append(f"{name}: {found}, and nothing is expected yet")
+    expected, release = entry
+    verdict.stand_ins |= {release} - {run.jax}
+    if found == expected:
+        verdict.held += found != SKIP
+    elif lacks_something_optional(result):
+        verdict.notes.append(f"{name}: skipped: {result.reason}")
+    elif expected == SKIP and scenario.needs:
+        verdict.notes.append(
+            f"{name}: {found} recompiles, not judged: its row has no {scenario.needs[0]}"
+        )
+    elif SKIP in (found, expected):
+        why = f" ({result.reason})" if result.reason else ""
+        verdict.differences.append(f"{name}: expected {expected}, found {found}{why}")
+    else:
+        story = "the pitfall has vanished" if cell[2] == "naive" and not found else "it has changed"
+        story = "it has started to recompile" if not expected else story
+        verdict.differences.append(
+            f"{name}: expected {expected} recompiles, found {found}: {story}"
+        )
+
+
+def lacks_something_optional(result: Result) -> bool:
+    """Whether a result was skipped for want of a package or a device, rather than by JAX's age."""
+    reason = result.reason or ""
+    return result.status == "skipped" and reason.startswith("needs ") and "JAX" not in reason
+
+
+def judge_dispatch(run: Run, table: Expected, verdict: Verdict) -> None:
+    """Fails if the library has become slower over all cases, or much slower in any one."""
+    measured = {(entry.case, entry.peer): entry.ratio for entry in run.dispatch}
+    if not measured:
+        return verdict.problems.append("dispatch: has no result (--counts-only leaves it out)")
+    by_case = {}
+    for case, peers in DISPATCH_CASES.items():
+        changes = []
+        for peer in peers:
+            ratio, entry = measured.get((case, peer)), table.lookup((case, peer), run.jax)
+            if not ratio or ratio < 0:
+                verdict.problems.append(f"dispatch {case} against {peer}: has no result")
+            elif entry is None:
+                verdict.differences.append(f"dispatch {case} against {peer}: has no baseline yet")
+            else:
+                changes.append(ratio / entry[0])
+                verdict.stand_ins |= {entry[1]} - {run.jax}
+        if changes:
+            by_case[case] = statistics.geometric_mean(changes)
+    for case, change in by_case.items():
+        if change > CASE_LIMIT:
+            verdict.differences.append(f"dispatch {case}: {_against(change, CASE_LIMIT)}")
+    if by_case:
+        overall = statistics.geometric_mean(by_case.values())
+        where = verdict.differences if overall > OVERALL_LIMIT else verdict.notes
+        where.append(f"dispatch overall: {_against(overall, OVERALL_LIMIT)}")
+
+
+def _against(change: float, limit: float) -> str:
+    return f"{change:.2f} times its baseline (the limit is {limit})"
+
+
+def update_counts(run: Run, scenarios: Sequence[Scenario], table: Expected) -> None:
+    """Takes a run's counts as the expected ones for its release."""
+    by_name = {scenario.name: scenario for scenario in scenarios}
+    for row in list(table.cells):
+        scenario = by_name.get(row[0])
+        if scenario and not (row[1] in scenario.sizes and row[2] in scenario.variants):
+            del table.cells[row]
+    for result in run.results:
+        if result.scenario not in by_name or result.size not in by_name[result.scenario].sizes:
+            continue
+        if result.status == "ok":
+            table.set(result.cell, run.jax, result.recompiles)
+        elif not (lacks_something_optional(result) and table.lookup(result.cell, run.jax)):
+            table.set(result.cell, run.jax, SKIP)
+
+
+def update_dispatch(run: Run, table: Expected) -> None:
+    for entry in run.dispatch:
+        table.set((entry.case, entry.peer), run.jax, float(f"{entry.ratio:.3g}"))

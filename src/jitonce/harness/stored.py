@@ -1,0 +1,166 @@
+"""Finds stored runs, of either kind, and picks among them."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from jitonce import _files
+from jitonce._errors import InputError
+from jitonce.harness.asv_results import is_asv, run_from_asv
+from jitonce.harness.records import Run, run_from
+
+_ASV_OWN = ("machine.json", "benchmarks.json")
+
+
+def load(paths: Sequence[Path]) -> list[Run]:
+    """Every run in these `jitonce run` files, asv result files and folders of them."""
+    runs: list[Run] = []
+    for file in {file.resolve(): file for path in paths for file in _files_in(path)}.values():
+        document = _files.read_json(file)
+        run = run_from_asv(document, file) if is_asv(document) else run_from(document, file)
+        if not (run.results or run.dispatch):
+            continue
+        # A small and a large run, say, are one column. Two of the same cell are two.
+        if earlier := next((other for other in runs if _completes(other, run)), None):
+            earlier.results += run.results
+            earlier.lessons.update(run.lessons)
+            earlier.dispatch = earlier.dispatch or run.dispatch
+        else:
+            runs.append(run)
+    if not runs:
+        raise InputError(f"{', '.join(map(str, paths))}: no results of jitonce in there")
+    return sorted(runs, key=lambda run: (release_order(run.jax), device_of(run), _age(run)))
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    yield from (file for file in sorted(path.rglob("*.json")) if file.name not in _ASV_OWN)
+
+
+def _completes(first: Run, second: Run) -> bool:
+    def identity(run: Run) -> tuple[Any, ...]:
+        keys = ("commit", "row", "settings", "python")
+        return run.jax, device_of(run), machine_of(run), *map(run.environment.get, keys)
+
+    sizes = [{(result.scenario, result.size) for result in run.results} for run in (first, second)]
+    overlap = sizes[0] & sizes[1] or (first.dispatch and second.dispatch)
+    return identity(first) == identity(second) and not overlap
+
+
+def release_order(release: str) -> tuple[bool, Version]:
+    """Sorts 0.4.3 before 0.4.13, and what is no version last."""
+    try:
+        return False, Version(release)
+    except InvalidVersion:
+        return True, Version("0")
+
+
+def device_of(run: Run) -> str:
+    return str(run.environment.get("device", "cpu"))
+
+
+def machine_of(run: Run) -> str:
+    """Timings are comparable only where this is the same."""
+    found = run.environment
+    processor = found.get("processor") or found.get("device_name")
+    parts = [str(processor)] * bool(processor) + [f"{found.get('cores')} cores"] * (
+        "cores" in found
+    )
+    return f"{found.get('machine', 'an unnamed machine')} ({', '.join(parts) or 'unknown'})"
+
+
+def commit_of(run: Run) -> str:
+    commit = str(run.environment.get("commit") or "no commit")
+    return commit[:8] + "+" * commit.endswith("-dirty") if commit != "no commit" else commit
+
+
+def _age(run: Run) -> tuple[str, str]:
+    return str(run.environment.get("commit_date", "")), str(run.environment.get("date", ""))
+
+
+def latest(runs: Sequence[Run]) -> list[Run]:
+    """Of asv's history, the newest commit on each row and machine. Other runs all stay."""
+    newest: dict[Any, Run] = {}
+    for run in sorted(runs, key=_age):
+        row = run.environment.get("row")
+        newest[(str(row), run.jax, str(run.environment.get("machine"))) if row else id(run)] = run
+    return [run for run in runs if any(run is kept for kept in newest.values())]
+
+
+def only(runs: Sequence[Run], scenarios: Sequence[str]) -> list[Run]:
+    """The same runs, with these scenarios alone."""
+    known = {result.scenario for run in runs for result in run.results}
+    if unknown := [name for name in scenarios if name not in known]:
+        raise InputError(f"no result is of {unknown[0]!r}. They are of: {', '.join(sorted(known))}")
+    return [
+        dataclasses.replace(
+            run, results=[r for r in run.results if r.scenario in scenarios], dispatch=[]
+        )
+        for run in runs
+    ]
+
+
+def labels(runs: Sequence[Run]) -> list[str]:
+    """The shortest names that tell these runs apart."""
+    names = [run.jax for run in runs]
+    for describe, always in [
+        (device_of, True),
+        (lambda run: str(run.environment.get("machine")), True),
+        (commit_of, False),
+        (lambda run: Path(run.origin).name, False),
+        (lambda run: run.origin, False),
+    ]:
+        words = list(map(describe, runs))
+        pairs = set(zip(names, words))
+        if len(set(words)) > 1 and (always or len(pairs) > len(set(names))):
+            names = [f"{name} {word}" for name, word in zip(names, words)]
+    return names
+
+
+def pairs(runs: Sequence[Run], before: str, after: str) -> list[tuple[Run, Run]]:
+    """The runs to put side by side: those chosen, matched up on all that was not chosen."""
+    (firsts, by), (seconds, also_by) = _chosen(runs, before), _chosen(runs, after)
+    rest = [describe for name, describe in _TRAITS.items() if name not in by | also_by]
+    found = [
+        (first, second)
+        for first in firsts
+        for second in seconds
+        if first is not second
+        and (len(firsts) == len(seconds) == 1 or all(f(first) == f(second) for f in rest))
+    ]
+    if not found:
+        raise InputError(f"{before!r} and {after!r} have no two runs that match: {_known(runs)}")
+    return found
+
+
+_TRAITS = {
+    "jax": lambda run: run.jax,
+    "device": device_of,
+    "machine": lambda run: run.environment.get("machine"),
+}
+
+
+def _trait_named(run: Run, word: str) -> str | None:
+    if len(word) >= 4 and str(run.environment.get("commit")).startswith(word):
+        return "commit"
+    if word in (run.origin, Path(run.origin).name):
+        return "file"
+    return next((name for name, describe in _TRAITS.items() if describe(run) == word), None)
+
+
+def _chosen(runs: Sequence[Run], selector: str) -> tuple[list[Run], set[str | None]]:
+    words = selector.split(",")
+    found = [run for run in runs if all(_trait_named(run, word) for word in words)]
+    if not found:
+        raise InputError(f"no run is {selector!r}: {_known(runs)}")
+    return latest(found), {_trait_named(found[0], word) for word in words}
+
+
+def _known(runs: Sequence[Run]) -> str:
+    names = dict.fromkeys(f"{run.jax},{device_of(run)},{commit_of(run)}" for run in runs)
+    return f"choose by version, device, commit, machine or file among {'; '.join(names)}"

@@ -1,0 +1,34 @@
+"""Draws a document as one page that needs no network and no script."""
+
+import base64
+from collections.abc import Sequence
+
+from jitonce.report.document import Block, Chart, Heading, one_line
+
+
+def render(blocks: Sequence[Block]) -> str:
+    import jinja2  # here, so that the other formats do not wait for it
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jitonce.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: one_line(value) if type(value) is str else value,
+    )
+    environment.filters.update(kind=lambda block: type(block).__name__, images=_images)
+    title = next((block.text for block in blocks if isinstance(block, Heading)), "jitonce")
+    return environment.get_template("page.html").render(title=title, blocks=blocks)
+
+
+def _images(chart: Chart) -> list[tuple[str, str]]:
+    """A title and an address for each panel. As an image, an SVG can run nothing."""
+    from jitonce.report import charts
+
+    found = []
+    for title, lines in chart.panels.items():
+        drawing = charts.svg(Chart("", chart.versions, {title: lines}))
+        found.append(
+            (title, f"data:image/svg+xml;base64,{base64.b64encode(drawing.encode()).decode()}")
+        )
+    return found

@@ -1,0 +1,176 @@
+"""The report on a set of runs."""
+
+import difflib
+import statistics
+from collections.abc import Iterator, Sequence
+
+from jitonce.harness import stored
+from jitonce.harness.records import Lesson, Result, Run
+from jitonce.report import changes, tables
+from jitonce.report.document import (
+    Block,
+    Bullets,
+    Cell,
+    Chart,
+    Details,
+    Diff,
+    Heading,
+    Paragraph,
+    Table,
+)
+from jitonce.report.figures import number, ratio, status_cell
+
+Key = tuple[str, str]  # scenario, size
+_PANELS = {"Compile time, first step": "compile_s", "Step cost, as paid": "step_s"}
+_MAIN = ("naive", "manual", "fixed")
+
+
+def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> list[Block]:
+    labels = stored.labels(runs)
+    keys = list(tables.by_scenario(Run({}, [r for run in runs for r in run.results])))
+    blocks: list[Block] = [Heading("JAX recompilation: naive beside fixed", 1), *cautions(runs)]
+    if left_out:
+        blocks.append(Paragraph(f"{left_out} runs of older commits are not shown: see --compare."))
+    if len(runs) > 1 and keys:
+        blocks += [Heading("At a glance"), _overview(runs, labels, keys)]
+        blocks.append(Paragraph("Recompiles of naive / of fixed, then the speed-up of a step."))
+    if len({run.jax for run in runs}) > 1:
+        said = changes.between_releases(runs) or ["Nothing: every count is the same."]
+        blocks += [Heading("What changed between releases"), Bullets(said), *main_charts(runs)]
+    blocks.append(Heading("Each run"))
+    for run, label in zip(runs, labels):
+        about = f"Measured on {stored.machine_of(run)} at {stored.commit_of(run)}."
+        body = [*tables.summary(run, with_variants=False), Paragraph(about)]
+        blocks.append(Details(f"JAX {label}", body, is_open=run is runs[-1]))
+    if keys and not brief:
+        blocks.append(Heading("Each scenario"))
+        blocks += [_scenario(key, runs, labels) for key in keys]
+    return blocks
+
+
+def cautions(runs: Sequence[Run]) -> Iterator[Block]:
+    """Says which timings cannot be set against each other."""
+    machines = list(dict.fromkeys(map(stored.machine_of, runs)))
+    if len(machines) > 1:
+        yield Paragraph(
+            f"These results come from different machines: {'; '.join(machines)}. "
+            "Their counts can be compared, but not their timings.",
+            "bad",
+        )
+    elif len({str(run.environment["host"]) for run in runs if "host" in run.environment}) > 1:
+        yield Paragraph(
+            "These results were measured on different hosts of one kind, under one machine name. "
+            "Their timings differ by the hosts' noise as well.",
+            "bad",
+        )
+    versions: dict[str, set[str | None]] = {}
+    for run in runs:
+        for result in run.results:
+            versions.setdefault(result.scenario, set()).add(result.version)
+    if edited := sorted(name for name, found in versions.items() if len(found) > 1):
+        yield Paragraph(
+            f"Edited between these runs, so not comparable across them: {', '.join(edited)}.", "bad"
+        )
+
+
+def _overview(runs: Sequence[Run], labels: list[str], keys: list[Key]) -> Table:
+    grouped = list(map(tables.by_scenario, runs))
+    table = Table(["scenario", *labels])
+    for key in keys:
+        table.rows.append([Cell(tables.title_of(*key))])
+        for variants in (found.get(key, {}) for found in grouped):
+            naive, fixed = variants.get("naive"), variants.get("fixed")
+            broken = [r for r in variants.values() if r.status in ("failed", "mismatch")]
+            mark = status_cell(broken[0] if broken else naive) or status_cell(fixed)
+            if mark is None and naive and fixed:
+                found = ratio(naive, fixed)
+                text = f"{naive.recompiles} / {fixed.recompiles}"
+                text += f", {number(found.value)}x" if found else ""
+                mark = Cell(text, "bad" if naive.recompiles else "good")
+            table.rows[-1].append(mark or Cell(""))
+    return table
+
+
+def _series(runs: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
+    """The runs that may share a chart: one machine, one device, two releases or more."""
+    groups: dict[str, dict[str, Run]] = {}
+    for run in runs:
+        where = f"{stored.device_of(run).upper()} of {stored.machine_of(run)}"
+        groups.setdefault(where, {})[run.jax] = run
+    return ((where, list(found.values())) for where, found in groups.items() if len(found) > 1)
+
+
+def _timeline(series: list[Run], key: Key, variant: str) -> list[Result | None]:
+    """One cell through the releases, with gaps where it is unsound or of another version."""
+    cell = (*key, variant)
+    found = [next((r for r in run.results if r.cell == cell), None) for run in series]
+    newest = next((result.version for result in reversed(found) if result), None)
+    return [r if r and r.status == "ok" and r.version == newest else None for r in found]
+
+
+def main_charts(runs: Sequence[Run]) -> list[Chart]:
+    """Geometric means over the small scenarios that were measured on every release."""
+    found = []
+    for where, series in _series(runs):
+        keys = [key for key in tables.by_scenario(series[-1]) if key[1] == "small"]
+        variants = [v for v in _MAIN if any(all(_timeline(series, key, v)) for key in keys)]
+        lines = {key: {v: _timeline(series, key, v) for v in variants} for key in keys}
+        whole = [
+            by_variant
+            for by_variant in lines.values()
+            if all(r and r.compile_s and r.step_s for line in by_variant.values() for r in line)
+        ]
+        if not (whole and variants):
+            continue
+        panels: dict[str, dict[str, list[float | None]]] = {
+            title: {
+                variant: [
+                    statistics.geometric_mean(getattr(result, name) for result in results)
+                    for results in zip(*(by_variant[variant] for by_variant in whole))
+                ]
+                for variant in variants
+            }
+            for title, name in _PANELS.items()
+        }
+        about = f"Geometric mean over {len(whole)} scenarios, on the {where}"
+        found.append(Chart(about, [run.jax for run in series], panels))
+    return found
+
+
+def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
+    lesson = next((run.lessons[key[0]] for run in reversed(runs) if key[0] in run.lessons), None)
+    blocks: list[Block] = list(_lesson(lesson)) if lesson else []
+    for where, series in _series(runs):
+        lines = {variant: _timeline(series, key, variant) for variant in _MAIN}
+        panels = {
+            title: {
+                v: [r and getattr(r, name) for r in line] for v, line in lines.items() if any(line)
+            }
+            for title, name in _PANELS.items()
+        }
+        if any(panels.values()):
+            blocks.append(Chart(f"On the {where}", [run.jax for run in series], panels))
+    merged: dict[int, Table] = {}
+    for run, label in zip(runs, labels):
+        variants = tables.by_scenario(run).get(key, {})
+        for position, table in enumerate(tables.variant_tables(variants)):
+            target = merged.setdefault(position, Table(["JAX", *table.header], labels=2))
+            target.rows += [[Cell("" if i else label), *row] for i, row in enumerate(table.rows)]
+    title = tables.title_of(*key) + (f": {lesson.title}" if lesson else "")
+    return Details(title, [*blocks, *merged.values()])
+
+
+def _lesson(lesson: Lesson) -> Iterator[Block]:
+    yield from (Paragraph(" ".join(text.split())) for text in lesson.story.split("\n\n") if text)
+    if lesson.sources:
+        yield Paragraph(f"Sources: {', '.join(lesson.sources)}")
+    naive = lesson.code.get("naive", "").splitlines()[1:]
+    for variant in ("manual", "fixed"):
+        code = lesson.code.get(variant, "").splitlines()
+        if code and not code[0].startswith("def "):
+            yield Paragraph(f"{variant}: {' '.join(code)}")
+        elif code:
+            lines = list(difflib.unified_diff(naive, code[1:], lineterm="", n=1))[3:]
+            yield Diff(
+                f"From naive to {variant}", ["..." if s.startswith("@@") else s for s in lines]
+            )
