@@ -1,5 +1,8 @@
 """Shared by the tests."""
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 from packaging.version import Version
@@ -16,6 +19,12 @@ def compiles(step, times=4):
         for i in range(1, times + 1):
             step(i)
     return recorder.take().compiles
+
+
+def cli(*arguments, **options):
+    """Runs the command line in a process of its own."""
+    command = [sys.executable, "-m", "jitonce", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
 
 
 def array(*values):

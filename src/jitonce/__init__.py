@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jitonce._library.padding import bucket, pad
     from jitonce._library.rules import follow, ignore_fields, trust
     from jitonce._library.stable import Stable, partial, stable
+    from jitonce.observe.watching import Recompile, Watch, watch
 
 __version__ = "0.1.0"
 
@@ -28,13 +29,16 @@ _MODULES = {
     "_library.padding": ("bucket", "pad"),
     "_library.rules": ("follow", "ignore_fields", "trust"),
     "_library.stable": ("Stable", "partial", "stable"),
+    "observe.watching": ("Recompile", "Watch", "watch"),
 }
 
 __all__ = [
     "CaptureError",
+    "Recompile",
     "RecompileError",
     "RecompileWarning",
     "Stable",
+    "Watch",
     "bucket",
     "cache_info",
     "clear_cache",
@@ -51,6 +55,7 @@ __all__ = [
     "static",
     "switch",
     "trust",
+    "watch",
     "while_loop",
 ]
 

@@ -46,6 +46,46 @@ def is_weak(array: object) -> bool:
     return bool(getattr(getattr(array, "aval", None), "weak_type", False))
 
 
+def type_of(value: Any) -> Any:
+    """The abstract value of an array or a number."""
+    typeof = vars(jax).get("typeof") or core.get_aval
+    return typeof(value)
+
+
+def placement(value: Any) -> str:
+    """Where an array is held to lie, in words."""
+    while isinstance(value, Tracer) and (inner := _below(value)) is not None:
+        value = inner
+    if isinstance(value, Tracer) or not getattr(value, "_committed", False):
+        return "not committed to a device"
+    sharding = value.sharding
+    if isinstance(sharding, jax.sharding.SingleDeviceSharding):
+        return f"committed to {next(iter(sharding.device_set))} ({sharding.memory_kind})"
+    devices = sorted(device.id for device in sharding.device_set)
+    return f"{sharding} on devices {devices}"
+
+
+def transformations(value: Any) -> list[str]:
+    """The kinds of tracer that wrap a value."""
+    found = []
+    while isinstance(value, Tracer):
+        found.append(type(value).__name__)
+        value = _below(value)
+    return found
+
+
+def _below(tracer: Any) -> Any:
+    slots = getattr(type(tracer), "__slots__", ())
+    return next((getattr(tracer, name) for name in ("primal", "val") if name in slots), None)
+
+
+def child_labels(node: Any) -> list[str | None]:
+    """How to reach each child of a registered pytree node, where it was registered with keys."""
+    keyed = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda child: child is not node)[0]
+    unnamed = jax.tree_util.FlattenedIndexKey
+    return [None if isinstance(path[0], unnamed) else str(path[0]) for path, _ in keyed]
+
+
 def pytree_rule(cls: type) -> tuple[Callable[..., Any], Callable[..., Any]] | None:
     """The flatten and unflatten functions with which `cls` was registered, if it was."""
     entry = tree_util._registry.get(cls)

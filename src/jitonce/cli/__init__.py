@@ -8,7 +8,7 @@ import click
 import jitonce
 from jitonce._errors import InputError
 
-_COMMANDS = ("list", "run", "report", "check")
+_COMMANDS = ("list", "run", "report", "check", "why")
 
 
 class _Refusal(click.ClickException):

@@ -4,6 +4,7 @@ Each case's contenders take turns in short bursts within one process, and the ra
 over the rounds. That cancels the drift that makes times from two processes incomparable.
 """
 
+import contextlib
 import functools
 import gc
 import statistics
@@ -87,6 +88,15 @@ def _everyday() -> Calls:
     return {"jitonce": lambda: ours(batch), "filter_jit": lambda: theirs(batch)}
 
 
+def _watched() -> Calls:
+    x, y, kept = _array(4), _array(4), jax.jit(_add)
+    return {"jitonce": _UnderWatch(kept, x, y), "unwatched": functools.partial(kept, x, y)}
+
+
+class _UnderWatch(functools.partial[Any]):
+    """A call whose bursts are to run inside `jitonce.watch`."""
+
+
 def _first(tree: Any, x: Any) -> Any:
     return tree[0] + x
 
@@ -108,16 +118,19 @@ _CASES: dict[str, Callable[[], Calls]] = {
     "new_closure": _new_closure,
     "mlp_step": _mlp_step,
     "everyday": _everyday,
+    "watched": _watched,
     **{f"leaves_{count}": functools.partial(_leaves, count) for count in (1, 10, 100, 1000)},
 }
 
 
 def _burst(call: Callable[[], Any], count: int) -> float:
-    start = time.perf_counter()
-    for _ in range(count):
-        result = call()
-    jax.block_until_ready(result)
-    return (time.perf_counter() - start) / count
+    is_watched = isinstance(call, _UnderWatch)
+    with jitonce.Watch(remember_earlier=False) if is_watched else contextlib.nullcontext():
+        start = time.perf_counter()
+        for _ in range(count):
+            result = call()
+        jax.block_until_ready(result)
+        return (time.perf_counter() - start) / count
 
 
 def _race(calls: Calls) -> dict[str, list[float]]:

@@ -30,6 +30,7 @@ DISPATCH_CASES = {
     "new_closure": ("jax.jit", "Partial"),
     "mlp_step": ("filter_jit",),
     "everyday": ("filter_jit",),
+    "watched": ("unwatched",),
     **{f"leaves_{n}": ("jax.jit", "Partial", "filter_jit") for n in (1, 10, 100, 1000)},
 }
 

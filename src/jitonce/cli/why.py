@@ -1,0 +1,85 @@
+"""`jitonce why`. Nothing here may import JAX or NumPy: the script's settings come first."""
+
+import atexit
+import contextlib
+import gc
+import importlib.machinery
+import importlib.util
+import io
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from jitonce import _files
+from jitonce._errors import InputError
+from jitonce.observe import script
+from jitonce.observe.watching import Watch
+
+
+@click.command("why", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--json", "out", type=click.Path(path_type=Path), metavar="OUT", help="Store the findings here."
+)
+@click.option(
+    "--max-recompiles",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Exit with 1 if there are more than N.",
+)
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@click.argument("target", metavar="SCRIPT.py")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS ...]")
+def command(
+    out: Path | None,
+    max_recompiles: int | None,
+    is_module: bool,
+    target: str,
+    arguments: tuple[str, ...],
+) -> None:
+    """Run an unchanged script, then say on stderr what recompiled, where and why."""
+    top = target.partition(".")[0]
+    if is_module and not (
+        importlib.machinery.PathFinder.find_spec(top, ["."]) or importlib.util.find_spec(top or "?")
+    ):
+        raise InputError(f"no module is called {target!r}")
+    if not is_module and not os.path.exists(target):
+        raise InputError(f"{target}: no such file")
+    if out is not None:
+        _files.check_writable(out)
+        if out.resolve() == Path(target).resolve():
+            raise InputError(f"{out}: is the script itself, which --json would overwrite")
+    seen = Watch(max_recompiles, remember_earlier=False)
+    script.after_jax(seen.__enter__)
+    # At exit, so that it comes after the script's threads and its own exit handlers.
+    atexit.register(_report, seen, out and out.absolute(), os.getpid())
+    sys.exit(script.run(target, arguments, is_module))
+
+
+def _report(seen: Watch, out: Path | None, process: int) -> None:
+    if os.getpid() != process:
+        return
+    seen.close()
+    status = 1 if seen.is_over_budget else None
+    for stream in (sys.stdout, sys.__stdout__):
+        if stream is not None and not stream.closed:
+            stream.flush()
+    os.write(2, f"{seen}\n".encode(errors="replace"))
+    try:
+        if out is not None:
+            _files.write_text(out, seen.to_json())
+    except InputError as error:
+        os.write(2, f"Error: {error}\n".encode())
+        status = 2
+    if status is not None:
+        _finalise_open_files()
+        os._exit(status)  # the only way left to change the status
+
+
+def _finalise_open_files() -> None:
+    """Flushes what the interpreter would have flushed on its way out."""
+    for item in gc.get_objects():
+        if issubclass(type(item), io.IOBase):
+            with contextlib.suppress(Exception):
+                item.flush()

@@ -1,0 +1,91 @@
+"""Each private name of JAX that the project leans on. A failure here says that one has moved."""
+
+import doctest
+import importlib
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jitonce
+from jitonce._compat import backend, core, frames, jaxprs
+from jitonce._compat.events import Event, Stage
+from jitonce.observe.recorder import Recorder, total
+
+from helpers import array
+
+X = array(1, 2)
+
+
+def test_events_for_each_stage():
+    with Recorder() as recorder:
+        jax.jit(lambda x: x + 1)(X)
+    assert {event.stage for event in recorder.log} == {Stage.TRACE, Stage.LOWER, Stage.COMPILE}
+    assert backend.has_started()
+
+
+def test_nested_events_are_not_counted_twice():
+    log = [Event(Stage.TRACE, 1, 2), Event(Stage.COMPILE, 2, 5), Event(Stage.TRACE, 6, 6)]
+    totals = total([*log, Event(Stage.LOAD, 1, 7)])
+    assert (totals.trace_s, totals.compile_s, totals.traces, totals.compiles) == (4, 3, 2, 1)
+
+
+def test_pytree_registry_and_metadata():
+    flatten, unflatten = core.pytree_rule(jax.tree_util.Partial)
+    children, metadata = flatten(jax.tree_util.Partial(abs, -1))
+    assert unflatten(metadata, children)() == 1
+    assert core.treedef_metadata(jax.tree_util.tree_structure({"a": 1})) == [["a"]]
+
+
+def test_tracing_state_and_private_caches():
+    traces = []
+    inner = jax.jit(lambda x: traces.append(core.is_tracing()) or x)
+
+    def outer(x):
+        for name in "aab":
+            with core.private_trace_caches(name):
+                x = inner(x)
+        return inner(x)
+
+    jax.jit(outer)(X)
+    assert len(traces) >= 3
+    assert all(traces)
+    assert not core.is_tracing()
+
+
+def test_the_options_of_a_jit():
+    f = lambda x, n: x
+    assert core.jit_function(jax.jit(f)) is f
+    assert core.jit_options(jax.jit(f, static_argnums=1)) == ((1,), ("n",), ())
+    if jax.__version_info__ >= (0, 4, 13):
+        assert core.jit_options(jax.jit(f, out_shardings=X.sharding))[2]
+
+
+def test_equinox_fields():
+    fields = core.equinox_fields(eqx.nn.Linear)
+    assert (fields["weight"], fields["in_features"]) == (False, True)
+
+
+def test_callbacks_in_a_jaxpr():
+    jaxpr = jax.make_jaxpr(jax.jit(lambda x: jax.debug.callback(print, x)))(X)
+    assert any(is_callback for is_callback, _ in jaxprs.deferred_objects(jaxpr))
+
+
+@pytest.mark.skipif(not frames.CAN_EXPLAIN, reason="causes need JAX 0.4.38")
+def test_what_the_watch_reads():
+    f = lambda x: x
+    jitted = jax.jit(f)
+    jitted(X)
+    assert id(f) in frames.compiled_functions()
+    assert [[aval.shape for aval in avals] for avals in frames.earlier_types(f)] == [[(2,)]]
+    with jax.default_matmul_precision("highest"):
+        inside = frames.settings()
+    assert inside[0] != frames.settings()[0]
+
+
+@pytest.mark.parametrize("module", list(jitonce._MODULES))
+def test_docstring_examples(module):
+    names = {"jax": jax, "jnp": jnp, "np": np, "jitonce": jitonce}
+    assert doctest.testmod(importlib.import_module(f"jitonce.{module}"), globs=names).failed == 0

@@ -1,0 +1,333 @@
+"""Each cause, as a kind. The line to blame carries the comment `# here`."""
+
+import dataclasses
+import functools
+import linecache
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jitonce
+from jitonce._compat.frames import CAN_EXPLAIN
+
+from helpers import array
+
+pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38")
+
+X = array(1, 2, 3)
+PROGRAMS = []
+
+
+def recompiles(cause, path=None, count=4, shows=()):
+    def register(program):
+        PROGRAMS.append(pytest.param(program, cause, path, count, shows, id=program.__name__))
+
+    return register
+
+
+def check(program, cause, path, count, shows):
+    with jitonce.watch() as seen:
+        program()
+    (entry,) = seen.recompiles
+    assert (entry.cause, entry.path) == (cause, path)
+    assert count is None or entry.count == count
+    assert Path(entry.file) == Path(__file__)
+    assert "# here" in linecache.getline(entry.file, entry.line)
+    assert entry.seconds > 0
+    for text, side in zip(shows, (entry.before, entry.after)):
+        assert text in side
+
+
+def twice(x):
+    return 2 * x
+
+
+@recompiles("new_function")
+def lambda_in_a_loop():
+    for _ in range(5):
+        jax.jit(lambda x: twice(x))(X)  # here
+
+
+@recompiles("new_function")
+def fresh_grad_in_a_helper():
+    def force(x):
+        return jax.jit(jax.grad(jnp.linalg.norm))(x)  # here
+
+    force(X)
+    for _ in range(4):
+        force(X)
+
+
+@recompiles("new_function")
+def equal_callable_that_was_freed():
+    @dataclasses.dataclass(frozen=True)
+    class Gain:
+        factor: float
+
+        def __call__(self, x):
+            return self.factor * x
+
+    for _ in range(5):
+        jax.jit(Gain(2.0))(X)  # here
+
+
+@recompiles("new_function", shows=("-0.1", "-0.2"))
+def sweep_over_a_captured_rate():
+    for i in range(1, 6):
+        rule = optax.sgd(0.1 * i)
+        jax.jit(rule.update)(X, rule.init(X))  # here
+
+
+@recompiles("new_function")
+def equal_functions_that_are_all_kept():
+    kept = [jax.jit(lambda x: x + 1) for _ in range(5)]
+    for function in kept:
+        function(X)  # here
+
+
+@recompiles("new_function")
+def filter_jit_in_a_loop():
+    for _ in range(5):
+        eqx.filter_jit(lambda x: x + 1)(X)  # here
+
+
+@recompiles("new_function")
+def local_scan_body():
+    for _ in range(5):
+        jax.lax.scan(lambda c, x: (c + x, c), X[0], X)  # here
+
+
+@recompiles("new_function")
+def local_switch_branches():
+    for _ in range(5):
+        jax.lax.switch(1, [lambda x: x, lambda x: -x], X)  # here
+
+
+@recompiles("new_function")
+def compiled_ahead_of_time():
+    for _ in range(5):
+        jax.jit(lambda x: x + 1).lower(X).compile()  # here
+
+
+@recompiles("shape", "x", shows=("[1]", "[2]"))
+def ahead_of_time_on_new_shapes():
+    jitted = jax.jit(twice)
+    for n in range(1, 6):
+        jitted.lower(jax.ShapeDtypeStruct((n,), np.float32)).compile()  # here
+
+
+@recompiles("static_value", "config.depth", shows=("0", "1"))
+def field_of_a_static_argument():
+    @dataclasses.dataclass(frozen=True)
+    class Config:
+        name: str
+        depth: int
+
+    f = jax.jit(lambda x, config: x * config.depth, static_argnames="config")
+    for depth in range(5):
+        f(X, config=Config("a", depth))  # here
+
+
+@recompiles("static_value", "fill", count=2, shows=("1", "1.0"))
+def equal_scalars_of_other_types():
+    f = jax.jit(lambda fill: jnp.full(2, fill), static_argnums=0)
+    for fill in (1, 1.0, True):
+        f(fill)  # here
+
+
+@recompiles("static_value", "box.width", shows=("0", "1"))
+def objects_that_print_alike():
+    class Box:
+        def __init__(self, width):
+            self.height, self.width = 1, width
+
+        def __repr__(self):
+            return "Box"
+
+    f = jax.jit(lambda x, box: x * box.width, static_argnums=1)
+    for width in range(5):
+        f(X, Box(width))  # here
+
+
+@recompiles("static_value", "now")
+def float_through_filter_jit():
+    f = eqx.filter_jit(lambda y, now: y * now)
+    for i in range(5):
+        f(X, float(i))  # here
+
+
+@recompiles("static_value", "model.layers[0].rate")
+def static_field_deep_in_a_module():
+    class Layer(eqx.Module):
+        weights: jax.Array
+        rate: int = eqx.field(static=True)
+
+    class Model(eqx.Module):
+        layers: list
+
+    f = jax.jit(lambda model: model.layers[0].weights * 2)
+    for rate in range(5):
+        f(Model([Layer(X, rate)]))  # here
+
+
+@recompiles("static_value", "function.<scale>")
+def number_captured_under_jitonce():
+    for scale in range(5):
+        jitonce.jit(lambda x: scale * x)(X)  # here
+
+
+@recompiles("static_identity", "settings", shows=("Settings", "equal-looking"))
+def config_that_compares_by_identity():
+    @dataclasses.dataclass(frozen=True, eq=False)
+    class Settings:
+        damping: float = 0.5
+
+    f = jax.jit(lambda x, settings: x * settings.damping, static_argnames="settings")
+    for _ in range(5):
+        f(X, settings=Settings())  # here
+
+
+@recompiles("static_identity", "rule")
+def rebuilt_optimiser():
+    f = jax.jit(lambda w, rule: rule.update(w, rule.init(w))[0], static_argnums=1)
+    for _ in range(5):
+        f(X, optax.adam(0.01))  # here
+
+
+@recompiles("shape", "batch['x']", count=1, shows=("float32[8]", "float32[4]"))
+def short_last_batch():
+    f = jax.jit(lambda batch: batch["x"].sum())
+    for n in (8, 8, 8, 4):
+        f({"x": np.ones(n, np.float32)})  # here
+
+
+@recompiles("shape", None, count=None)
+def eager_operations_on_new_shapes():
+    picks = np.array([0, 2])
+    for n in range(3, 9):
+        document = jnp.asarray(np.ones((n, 4), np.float32))
+        document[picks].sum() + document.sum()  # here
+
+
+@recompiles("shape", "x", count=2)
+def differentiated_call_on_new_shapes():
+    f = jax.grad(jax.jit(lambda x: jnp.sin(x).sum()))
+    for n in (1, 2, 3):
+        f(np.ones(n, np.float32))  # here
+
+
+@recompiles("shape", "xs", count=1)
+def named_scan_body_on_new_shapes():
+    body = lambda c, x: (c + x, c)
+    for n in (1, 2):
+        jax.lax.scan(body, np.float32(0), np.ones(n, np.float32))  # here
+
+
+@recompiles("shape", "x", count=1)
+def call_made_inside_a_library():
+    jitted = jax.jit(twice)
+    for n in (1, 2):
+        jax.tree_util.tree_map(jitted, [np.ones(n)])  # here
+
+
+@recompiles("shape", "x", count=1)
+def method_under_filter_jit():
+    class Model(eqx.Module):
+        weights: jax.Array
+
+        @eqx.filter_jit
+        def __call__(self, x):
+            return self.weights.sum() * x
+
+    for n in (1, 1, 2):
+        Model(X)(np.ones(n))  # here
+
+
+@recompiles("dtype", "x", count=1, shows=("int32", "float32"))
+def another_dtype():
+    f = jax.jit(twice)
+    for dtype in (np.int32, np.float32):
+        f(np.ones(2, dtype))  # here
+
+
+@recompiles("weak_type", "world['clock']", count=1)
+def weak_type_that_flips():
+    f, world = jax.jit(lambda world: {"clock": world["clock"] + X[0]}), {"clock": jnp.asarray(0.0)}
+    for _ in range(3):
+        world = f(world)  # here
+
+
+@recompiles("structure", "state['memory']", count=1, shows=("None", "array"))
+def state_that_starts_as_none():
+    f, state = jax.jit(lambda state, x: {"memory": x}), {"memory": None}
+    for _ in range(3):
+        state = f(state, X)  # here
+
+
+@recompiles("structure", "right", count=1)
+def keyword_or_positional():
+    f = jax.jit(lambda left, right: left @ right)
+    f(X, X)
+    f(X, right=X)  # here
+
+
+@recompiles("placement", "w", count=1, shows=("not committed", "committed to"))
+def committed_after_a_restore():
+    f = jax.jit(lambda w: w * 2)
+    f(X)
+    f(jax.device_put(X, jax.devices()[0]))  # here
+
+
+@recompiles("context", count=1, shows=("jax_default_device=None", "jax_default_device="))
+def default_device():
+    f, x = jax.jit(twice), jax.device_put(X, jax.devices()[0])
+    f(x)
+    with jax.default_device(jax.devices()[0]):
+        f(x)  # here
+
+
+@recompiles("context", count=1, shows=("precision=None", "precision=highest"))
+def matmul_precision():
+    f = jax.jit(lambda x: x @ x)
+    f(X)
+    with jax.default_matmul_precision("highest"):
+        f(X)  # here
+
+
+@recompiles("unknown", count=1)
+def cleared_caches():
+    f = jax.jit(twice)
+    for _ in range(2):
+        jax.clear_caches()
+        f(X)  # here
+
+
+@pytest.mark.parametrize(("program", "cause", "path", "count", "shows"), PROGRAMS)
+def test_cause_line_and_path(program, cause, path, count, shows):
+    check(program, cause, path, count, shows)
+
+
+def test_through_nnx_jit():
+    nnx = pytest.importorskip("flax.nnx")
+
+    @nnx.jit
+    def learn(critic, opt, x):
+        opt.update(critic, nnx.grad(lambda c: c(x).sum())(critic))
+
+    def program():
+        for i in range(3):
+            critic = nnx.Linear(3, 1, rngs=nnx.Rngs(i))
+            learn(critic, nnx.Optimizer(critic, optax.sgd(0.1), wrt=nnx.Param), X)  # here
+
+    check(program, "static_identity", "opt.tx", 2, ())
+
+
+def test_a_function_that_was_compiled_before_watching_began():
+    f = jax.jit(functools.partial(twice))
+    f(X)
+    check(lambda: f(array(1)), "shape", "x", 1, ("float32[3]", "float32[1]"))  # here

@@ -1,0 +1,112 @@
+"""First compiles are not accused."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jitonce
+from jitonce._compat.frames import CAN_EXPLAIN
+
+from helpers import array
+
+pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="older releases only give counts")
+
+X = array(1, 2, 3)
+
+
+def make(scale):
+    def step(x):
+        return scale * x
+
+    return step
+
+
+def functions_that_share_a_line():
+    for f in [lambda x: x + 1, lambda x: x - 1, lambda x: x * 2]:
+        jax.jit(f)(X)
+
+
+def functions_that_share_a_name():
+    for f in [jax.jit(make(scale)) for scale in (1, 2, 3)]:
+        f(X)
+
+
+def filtered_functions_that_share_a_name():
+    for f in [eqx.filter_jit(make(scale)) for scale in (1, 2, 3)]:
+        f(X)
+
+
+def functions_behind_one_decorator():
+    def decorate(f):
+        return lambda x: f(x)
+
+    for f in (jnp.sin, jnp.cos, lambda x: x):
+        jax.jit(decorate(f))(X)
+
+
+def transformations_of_one_function():
+    f = lambda x: jnp.sin(x).sum()
+    for transform in (jax.grad, jax.vmap, jax.value_and_grad, jax.hessian, lambda g: g):
+        jax.jit(transform(f))(X)
+
+
+def one_jitted_function_under_transformations():
+    f = jax.jit(lambda x: jnp.sin(x).sum())
+    for _ in range(2):
+        f(X), jax.grad(f)(X), jax.vmap(f)(X), jax.hessian(f)(X), jax.jvp(f, (X,), (X,))
+
+
+def a_differentiated_scan():
+    body = lambda c, x: (jnp.sin(c * x), c)
+    jax.grad(lambda x: jax.lax.scan(body, 1.0, x)[0])(X)
+
+
+def different_control_flow_under_jitonce():
+    for body in (lambda c, x: (c + x, c), lambda c, x: (c * x, c)):
+        jitonce.scan(body, 1.0, X)
+
+
+def initial_weights():
+    key, sizes = jax.random.PRNGKey(0), range(2, 9)
+    params = [0.1 * jax.random.normal(key, (n, n + 1)) for n in sizes]
+    params += [jnp.zeros(n) for n in sizes] + [jnp.asarray(np.ones((n, 1))) for n in sizes]
+    optax.adam(0.1).init(params)
+    jax.tree_util.tree_map(lambda p: 2 * p, params)
+    eqx.nn.MLP(3, 4, 5, 2, key=key)
+
+
+def a_helper_called_from_several_lines():
+    def norm(n):
+        return jnp.ones(n).sum()
+
+    norm(1)
+    norm(2)
+    norm(3)
+    norm(4)
+    norm(5)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        functions_that_share_a_line,
+        functions_that_share_a_name,
+        filtered_functions_that_share_a_name,
+        functions_behind_one_decorator,
+        transformations_of_one_function,
+        one_jitted_function_under_transformations,
+        a_differentiated_scan,
+        different_control_flow_under_jitonce,
+        initial_weights,
+        a_helper_called_from_several_lines,
+    ],
+)
+def test_is_clean(program):
+    with jitonce.watch() as seen:
+        program()
+    assert seen.compiles > 1
+    assert seen.recompiles == []
+    assert len(str(seen).splitlines()) == 1

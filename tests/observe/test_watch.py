@@ -1,0 +1,158 @@
+"""How `watch` behaves."""
+
+import gc
+import threading
+import tracemalloc
+import weakref
+
+import jax
+import numpy as np
+import pytest
+
+import jitonce
+from jitonce._compat import events, frames
+from jitonce._compat.events import Event, Stage
+from jitonce.observe import tracker
+
+from helpers import array
+
+
+def grow(times=3):
+    f = jax.jit(lambda x: x + 1)
+    return [f(np.ones(n)) for n in range(1, times + 1)]
+
+
+def test_counts_and_line_on_every_release():
+    with jitonce.watch() as seen:
+        results = grow()
+    (entry,) = seen.recompiles
+    assert (seen.compiles, entry.count, entry["file"]) == (3, 2, __file__)
+    assert entry.line == grow.__code__.co_firstlineno + 2
+    assert entry.cause == ("shape" if frames.CAN_EXPLAIN else "unknown")
+    assert [float(result.sum()) for result in results] == [2, 4, 6]
+
+
+def test_a_rebuilt_function_is_counted_on_every_release():
+    with jitonce.watch() as seen:
+        for _ in range(3):
+            jax.jit(lambda x: x + 1)(np.ones(2))
+    assert seen.count == 2
+
+
+def test_a_release_whose_insides_have_moved_still_gives_counts_and_the_line(monkeypatch):
+    monkeypatch.setattr(frames, "_read", lambda frame: frame.f_locals["moved"])
+    f = jax.jit(lambda x: x + 1)
+    with jitonce.watch() as seen:
+        for n in (1, 2, 3):
+            f(np.ones(n))
+    (entry,) = seen.recompiles
+    assert (entry.cause, entry.count, entry.file) == ("unknown", 2, __file__)
+
+
+def test_an_object_that_cannot_be_described_does_not_break_the_program():
+    class Hostile:
+        def __repr__(self):
+            raise RuntimeError
+
+    f = jax.jit(lambda x, _: x + 1, static_argnums=1)
+    with jitonce.watch() as seen:
+        assert [f(1, Hostile()) for _ in range(2)] == [2, 2]
+    assert seen.count == 1
+
+
+def test_budget():
+    with jitonce.watch(max_recompiles=2):
+        grow()
+    with pytest.raises(jitonce.RecompileError, match="The budget is 1"), jitonce.watch(1):
+        grow()
+
+
+def test_the_blocks_own_exception_wins_over_the_budget():
+    with pytest.raises(ZeroDivisionError), jitonce.watch(max_recompiles=0):
+        _ = len(grow()) / 0
+
+
+@pytest.mark.parametrize("budget", [-1, 1.5, "0", True])
+def test_a_bad_budget_is_refused(budget):
+    with pytest.raises(ValueError, match="whole number"):
+        jitonce.watch(budget)
+
+
+def test_nesting():
+    f = jax.jit(lambda x: x + 1)
+    with jitonce.watch() as outer:
+        f(np.ones(1))
+        with jitonce.watch() as inner:
+            f(np.ones(2))
+        f(np.ones(3))
+    assert (outer.compiles, outer.count, inner.compiles, inner.count) == (3, 2, 1, 1)
+
+
+def test_threads():
+    f = jax.jit(lambda x: x + 1)
+    with jitonce.watch() as seen:
+        threads = [threading.Thread(target=lambda n=n: f(np.ones(n))) for n in range(1, 5)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert (seen.compiles, seen.count) == (4, 3)
+
+
+def test_a_notebook_cell():
+    cell = compile("for n in (1, 2): f(np.ones(n))", "<ipython-input-3-abc>", "exec")
+    with jitonce.watch() as seen:
+        exec(cell, {"__name__": "__main__", "f": jax.jit(lambda x: x + 1), "np": np})
+    assert "<ipython-input-3-abc>:1" in repr(seen)
+
+
+def test_no_array_is_kept_alive():
+    f = jax.jit(lambda x: x + 1)
+    with jitonce.watch() as seen:
+        arrays = [array(1), array(1, 2)]
+        references = list(map(weakref.ref, arrays))
+        list(map(f, arrays))
+        del arrays
+        gc.collect()
+        assert [reference() for reference in references] == [None, None]
+    assert seen.compiles == 2
+
+
+def test_nothing_is_left_listening(monkeypatch):
+    with jitonce.watch():
+        grow(1)
+    monkeypatch.setattr(events, "_STAGES", None)  # a listener that is still there would now raise
+    assert len(grow(1)) == 1
+    assert tracker._tracker is None
+
+
+def test_memory_is_bounded_over_10000_recompiles(monkeypatch):
+    """XLA would need minutes for them, so the event is sent by hand, under a real call's record."""
+    size = 0
+    monkeypatch.setattr(
+        frames.Stack,
+        "call",
+        lambda _: frames.Call(frames.Via.JIT, grow, (np.empty((size, 0)),), {}),
+    )
+
+    def recompile(times):
+        nonlocal size
+        for _ in range(times):
+            size = (size + 1) % 100
+            announce()
+
+    def announce():
+        tracker._tracker.on_event(Event(Stage.COMPILE, 0.01, 0.0))
+
+    with jitonce.watch() as seen:
+        recompile(9_000)
+        tracemalloc.start()
+        recompile(500)
+        gc.collect()
+        before = tracemalloc.get_traced_memory()[0]
+        recompile(501)
+        gc.collect()
+        growth = tracemalloc.get_traced_memory()[0] - before
+        tracemalloc.stop()
+    assert seen.count == 10_000
+    assert growth < 20_000
