@@ -1,0 +1,53 @@
+"""A Python loop over layers makes the first step grow with depth.
+
+Symptom: nothing recompiles, but the one compilation takes longer with every layer that is added.
+
+Cause: `jit` unrolls a Python loop, so XLA optimises and compiles each layer separately.
+
+Fix: stack the layers' weights and `lax.scan` over them, which compiles one layer. Compare the first
+steps here: the later ones gain nothing, and may lose a little.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from _shared import Step, stream
+from _shared.transformer import Layer, block, make_layer
+
+KIND = "compile cost"
+SOURCES = ("https://github.com/jax-ml/jax/issues/352",)
+SIZES = ("small", "large")
+STEPS = 5
+
+# Size -> (layers, width, tokens)
+SHAPES = {"small": (12, 8, 8), "large": (48, 64, 64)}
+
+
+def naive(size: str) -> Step:
+    depth, width, length = SHAPES[size]
+    layers, tokens = [make_layer(seed, width) for seed in range(depth)], stream(length, width)
+
+    @jax.jit
+    def forward(layers: list[Layer], x: jax.Array) -> jax.Array:
+        for layer in layers:
+            x = block(layer, x)
+        return x
+
+    return lambda i: forward(layers, tokens(i))
+
+
+def manual(size: str) -> Step:
+    depth, width, length = SHAPES[size]
+    layers, tokens = [make_layer(seed, width) for seed in range(depth)], stream(length, width)
+    stacked = jax.device_put(jax.tree_util.tree_map(lambda *w: np.stack(w), *layers))
+
+    @jax.jit
+    def forward(layers: Any, x: jax.Array) -> jax.Array:
+        return jax.lax.scan(lambda x, layer: (block(layer, x), None), x, layers)[0]
+
+    return lambda i: forward(stacked, tokens(i))
+
+
+fixed = manual
