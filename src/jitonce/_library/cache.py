@@ -4,6 +4,7 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 MAX_SIZE = 256
@@ -96,6 +97,7 @@ class Site:
     def __init__(self) -> None:
         self.guards: Guards = ()
         self.history: Any = None
+        self.jitted: Any = None  # for control flow, which has no object of its own to keep
 
 
 programs: Table[Any] = Table()
@@ -119,15 +121,17 @@ def site_for(hint: Hashable) -> Site:
         return site
 
 
-def hint_for(function: Any) -> int:
+def hint_for(function: Any, depth: int = 8) -> int:
     """A cheap guess at which callables are rebuilt versions of each other. It may be wrong."""
-    for _ in range(8):
-        inner = getattr(function, "__wrapped__", None)
-        if inner is None and isinstance(function, functools.partial):
-            inner = function.func
-        if inner is None:
-            break
-        function = inner
+    if type(function) is FunctionType and not function.__dict__:
+        return id(function.__code__)
+    inner = (
+        function.func
+        if isinstance(function, functools.partial)
+        else getattr(function, "__wrapped__", None)
+    )
+    if inner is not None and depth:
+        return hint_for(inner, depth - 1)
     return id(getattr(function, "__code__", None) or type(function))
 
 

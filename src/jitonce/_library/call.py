@@ -66,15 +66,17 @@ NO_OPTIONS = Options({})
 
 def by_position(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """Moves keyword arguments out of `kwargs` where Python would not notice, to share a program."""
-    bound = type(function) is MethodType
-    if type(function.__func__ if bound else function) is FunctionType:
-        code = function.__code__
-        position = len(args) + bound
-        while code.co_posonlyargcount <= position < code.co_argcount:
-            if code.co_varnames[position] not in kwargs:
+    position = len(args)
+    if type(function) is MethodType:
+        function, position = function.__func__, position + 1
+    if (
+        type(function) is FunctionType
+        and position >= (code := function.__code__).co_posonlyargcount
+    ):
+        for name in code.co_varnames[position : code.co_argcount]:
+            if name not in kwargs:
                 break
-            args += (kwargs.pop(code.co_varnames[position]),)
-            position += 1
+            args += (kwargs.pop(name),)
     return args
 
 

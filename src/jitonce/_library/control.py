@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from jax import lax
 
 from jitonce._compat import core
-from jitonce._library.cache import hint_for
+from jitonce._library import cache
 from jitonce._library.call import NO_OPTIONS
 from jitonce._library.jit import Jitted
 from jitonce._library.markers import Static
@@ -17,7 +17,11 @@ Y = TypeVar("Y")
 
 
 def _jitted(operation: Callable[..., Any], body: Any) -> Jitted[..., Any]:
-    return Jitted(operation, NO_OPTIONS, (operation, hint_for(body)))
+    hint = operation, cache.hint_for(body)
+    site = cache.sites.get(hint) or cache.site_for(hint)
+    if site.jitted is None:
+        site.jitted = Jitted(operation, NO_OPTIONS, hint)
+    return site.jitted
 
 
 def _scan(f: Any, init: Any, xs: Any, options: dict[str, Any]) -> Any:
@@ -44,6 +48,8 @@ def scan(
     >>> float(total)
     1.5
     """
+    if length is None and reverse is False and type(unroll) is int and unroll == 1 and not options:
+        return _jitted(lax.scan, f)(f, init, xs)  # with no options there is less to check
     options.update(length=length, reverse=reverse, unroll=unroll)
     return _jitted(_scan, f)(f, init, xs, Static(options))
 

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from jitonce._compat import core
 from jitonce._library import cache
 from jitonce._library.call import NO_OPTIONS, PARAMETERS, Options, by_position
-from jitonce._library.program import Again, Program, current, settle
+from jitonce._library.program import Again, Program, runs_programs, settle
 from jitonce._library.results import Packed
 from jitonce._library.stages import Lowered
 from jitonce._origin import is_installed_constant
@@ -42,6 +42,7 @@ class Jitted(Generic[P, R]):
         site = cache.sites.get(hint)
         self._guards: cache.Guards = () if site is None else site.guards
 
+    @runs_programs
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         function = self.__wrapped__
         if kwargs:
@@ -50,7 +51,6 @@ class Jitted(Generic[P, R]):
             found = guard(function, args, kwargs)
             if found is not None:
                 program.calls += 1
-                current.call = (function, args, kwargs), None
                 try:
                     result = program.run(*found[0])
                 except Exception as error:
@@ -58,8 +58,6 @@ class Jitted(Generic[P, R]):
                         raise
                     program.calls -= 1
                     break
-                finally:
-                    current.call = None
                 return result.build(result.leaves, found[1]) if type(result) is Packed else result
         result, value = self._read_and(lambda program: program.run, args, kwargs)
         own = value.at(value.returnable)
@@ -71,14 +69,15 @@ class Jitted(Generic[P, R]):
         lowered, value = self._read_and(lambda program: program.lower, args, kwargs)
         return Lowered(lowered, self.__wrapped__, self._options, value)
 
+    @runs_programs
     def _read_and(
         self, action: Callable[[Program], Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[Any, Value]:
         """The slow path: reads the call, and finds or makes its program."""
+        function = self.__wrapped__
         while True:
-            value, program = self._program(args, kwargs)
+            value, program = self._program(function, args, kwargs)
             program.calls += 1
-            current.call = (self.__wrapped__, args, kwargs), value
             try:
                 return action(program)(*value.at(value.leaves)), value
             except Again:
@@ -89,11 +88,11 @@ class Jitted(Generic[P, R]):
                 # `jax.jit` compiles captured arrays in, so their devices do not matter to it.
                 concrete = value.demands.concrete | value.captured_leaves
                 program.demand(value.demands._replace(concrete=concrete))
-            finally:
-                current.call = None
 
-    def _program(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Value, Program]:
-        function, options = self.__wrapped__, self._options
+    def _program(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Value, Program]:
+        options = self._options
         value, base, is_nested = settle(function, args, kwargs, options)
         site = cache.site_for(self._hint)
         watched = None if core.is_tracing() else site

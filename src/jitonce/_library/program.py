@@ -1,8 +1,9 @@
 """One value of a call, compiled."""
 
-import threading
+import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from types import CodeType
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +17,28 @@ from jitonce._library.results import Packed, pack, unpack
 from jitonce._value.copies import Copy
 from jitonce._value.value import NO_DEMANDS, Demands, Value, graph_key
 
-# `current.call` is ((function, args, kwargs), its Value if known). JAX may trace on any call, for
-# a new shape, and a program that kept an earlier call's objects would keep their arrays alive.
-current = threading.local()
+F = TypeVar("F", bound=Callable[..., Any])
+
+_callers: set[CodeType] = set()
+
+
+def runs_programs(method: F) -> F:
+    """Marks a method that has `function`, `args`, `kwargs` and perhaps their `value` as locals.
+
+    JAX may trace on any call, for a new shape, and the trace then needs that call's objects. A
+    program that kept an earlier call's would keep their arrays alive, and handing them over costs
+    time on every call. So a trace, which is rare, looks them up on the stack.
+    """
+    _callers.add(method.__code__)
+    return method
+
+
+def _call_in_progress() -> tuple[Any, Value | None]:
+    frame: Any = sys._getframe(1)
+    while frame.f_code not in _callers:
+        frame = frame.f_back
+    found = frame.f_locals
+    return (found["function"], found["args"], found["kwargs"]), found.get("value")
 
 
 class Again(Exception):
@@ -102,15 +122,12 @@ class Program(cache.Entry):
         return Value(read_call(function, args, kwargs, self.options), self.demands)
 
     def _trace(self, leaves: Sequence[Any]) -> Any:
-        call, value = current.call
-        try:
-            if core.jit_is_disabled():
-                return _run_eagerly(*call)
-            if value is None and (value := self._read(call)).key not in self.keys:
-                raise Again  # another thread changed it since the guard passed
-            return self._trace_value(call, value, leaves)
-        finally:
-            current.call = call, None  # nested calls have cleared it, and JAX may come back
+        call, value = _call_in_progress()
+        if core.jit_is_disabled():
+            return _run_eagerly(*call)
+        if value is None and (value := self._read(call)).key not in self.keys:
+            raise Again  # another thread changed it since the guard passed
+        return self._trace_value(call, value, leaves)
 
     def _trace_value(self, call: Any, value: Value, leaves: Sequence[Any]) -> Any:
         try:
