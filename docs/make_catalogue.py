@@ -1,0 +1,56 @@
+"""Writes docs/catalogue.md from the scenario files and the expected counts: `make docs`."""
+
+import itertools
+from pathlib import Path
+
+from jitonce.harness import catalogue, expected
+from jitonce.harness.scenario import Scenario
+from jitonce.harness.stored import release_order
+
+ROOT = Path(__file__).resolve().parents[1]
+HEAD = """\
+# Catalogue
+
+<!-- Written by `make docs` from scenarios/ and benchmarks/expected_counts.csv. Edit those. -->
+
+Find your symptom, then see what it costs with `jitonce run NAME`. The sources are public reports
+of the same or a closely related mechanism. The programs are this project's own, and the causes are
+model-labelled.
+"""
+
+
+def releases(scenario: Scenario, table: expected.Expected) -> str:
+    naive, fixed = (table.cells[scenario.name, "small", variant] for variant in ("naive", "fixed"))
+
+    def verdict(release: str) -> str:
+        if naive[release] == expected.SKIP:
+            return "skipped"
+        return f"naive {naive[release]}, fixed {fixed[release]}"
+
+    parts = []
+    for text, group in itertools.groupby(sorted(naive, key=release_order), verdict):
+        first, *others = group
+        parts.append(f"{text} on {first}" + (f" to {others[-1]}" if others else ""))
+    return "; ".join(parts)
+
+
+def render() -> str:
+    table = expected.counts(ROOT / "benchmarks/expected_counts.csv")
+    scenarios = sorted(catalogue.built_in(), key=lambda s: s.lesson.kind)
+    index = ["| kind | scenario | pitfall |", "| --- | --- | --- |"]
+    index += [f"| {s.lesson.kind} | [{s.name}](#{s.name}) | {s.lesson.title} |" for s in scenarios]
+    parts = [HEAD.rstrip(), "\n".join(index)]
+    for kind, group in itertools.groupby(scenarios, lambda s: s.lesson.kind):
+        parts.append(f"## {kind.capitalize()}")
+        for scenario in group:
+            facts = [" ".join(part.split()) for part in scenario.lesson.story.split("\n\n")]
+            facts.append(f"Recompiles: {releases(scenario, table)}.")
+            facts.append(f"Sources: {', '.join(scenario.lesson.sources)}")
+            parts.append(f"### {scenario.name}")
+            parts.append(f"{scenario.lesson.title} ([code](../scenarios/{scenario.name}.py))")
+            parts.append("\n".join("- **{}:**{}".format(*fact.split(":", 1)) for fact in facts))
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    (ROOT / "docs/catalogue.md").write_text(render())
