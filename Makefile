@@ -1,12 +1,22 @@
 # Needs only Python 3.10 or later, git and make. Everything is installed into .venv and .asv.
 PYTHON ?= python3
 BIN := .venv/bin
+ROW_TOOL := $(BIN)/python benchmarks/rows/rows.py
+ASV_MACHINE := $(HOME)/.asv-machine.json
+ASV_RUN = $(BIN)/asv run --show-stderr $(if $(MACHINE),--machine $(MACHINE))
+
 ROWS ?= oldest newest
-# `make bench` measures these, so that its time does not grow with the catalogue.
+# `make bench` and `make compare` measure these, so their time does not grow with the catalogue.
 SCENARIOS ?= reinit_model partial_scan hash_without_eq jit_of_partial pullback_argument \
 	unravel_static unravel_jitted fresh_transform python_ints ragged_graphs video_lengths
+BENCH = "$$($(BIN)/jitonce list --regex --size small $(SCENARIOS))"
+BASE ?= main
+SUMMARY ?= .asv/summary.md
+need_jax = $(or $(JAX),$(error name a release, as in: make $@ JAX=0.9.2))
+# The rows set JAX themselves, and make would pass ours on to them.
+unexport JAX
 
-.PHONY: setup test lint bench row
+.PHONY: setup test lint lint-workflows docs bench gate compare row measure-row
 
 setup: .venv/installed
 
@@ -14,6 +24,9 @@ setup: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
+
+$(ASV_MACHINE): | .venv/installed
+	$(BIN)/asv machine --yes
 
 test: setup
 	$(BIN)/pytest --quiet --numprocesses 2
@@ -23,14 +36,35 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(HOME)/.asv-machine.json: | setup
-	$(BIN)/asv machine --yes
+lint-workflows: setup
+	$(BIN)/python .ci/actionlint.py
 
-bench: setup $(HOME)/.asv-machine.json
-	bench=$$($(BIN)/jitonce list --regex --size small $(SCENARIOS)) && \
-	rows=$$($(BIN)/python benchmarks/rows/rows.py select $(ROWS)) && \
-	$(BIN)/asv run --show-stderr $$rows --bench "$$bench" 'HEAD^!'; \
+docs: setup
+	$(BIN)/python docs/make_catalogue.py
+
+bench: setup $(ASV_MACHINE)
+	bench=$(BENCH) && rows=$$($(ROW_TOOL) select $(ROWS)) || exit; \
+	$(ASV_RUN) $$rows --bench "$$bench" 'HEAD^!'; \
 	status=$$?; $(BIN)/jitonce report --brief && exit $$status
 
+# The gate on the newest row, whose packages are pinned.
+gate: setup
+	$(ROW_TOOL) python newest -m jitonce check
+
+# BASE against HEAD on the newest row. A scenario that fails on BASE does not stop it.
+compare: setup $(ASV_MACHINE)
+	base=$$(git rev-parse --verify '$(BASE)^{commit}') && head=$$(git rev-parse HEAD) && \
+	bench=$(BENCH) && row=$$($(ROW_TOOL) select newest) || exit; \
+	for commit in $$base $$head; do $(ASV_RUN) $$row --bench "$$bench" --bench dispatch "$$commit^!"; done; \
+	$(BIN)/jitonce report --compare $$base $$head --format markdown --output '$(SUMMARY)'
+
 row: setup
-	@$(BIN)/python benchmarks/rows/rows.py add $(or $(JAX),$(error name a release: make row JAX=0.9.2))
+	@$(ROW_TOOL) add $(need_jax)
+
+# The whole suite on one row, then the gate on its counts. JAX=latest adds that row first.
+measure-row: setup $(ASV_MACHINE)
+	$(if $(MACHINE),$(BIN)/asv machine --yes --machine $(MACHINE))
+	release=$(if $(filter latest,$(JAX)),$$($(ROW_TOOL) add latest),$(need_jax)) && \
+	row=$$($(ROW_TOOL) select $$release) || exit; \
+	$(ASV_RUN) $$row 'HEAD^!'; \
+	$(BIN)/jitonce check --counts-only --results .asv/results/*/$$(git rev-parse HEAD | cut -c1-8)-$${row#-E }.json
