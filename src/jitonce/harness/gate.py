@@ -140,7 +140,9 @@ def update_counts(run: Run, scenarios: Sequence[Scenario], table: Expected) -> N
             continue
         if result.status == "ok":
             table.set(result.cell, run.jax, result.recompiles)
-        elif not (lacks_something_optional(result) and table.lookup(result.cell, run.jax)):
+            continue
+        known, _ = table.lookup(result.cell, run.jax) or (SKIP, None)
+        if known == SKIP or not lacks_something_optional(result):
             table.set(result.cell, run.jax, SKIP)
 
 

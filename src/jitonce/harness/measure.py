@@ -92,7 +92,7 @@ def measure(path: Path, variant: str, size: str, store: Path) -> dict[str, Any]:
     return {
         "first_step_s": first_step_s,
         "trace_s": first.trace_s,
-        "lower_s": first.lower_s,
+        "lower_s": first.lower_s if first.lower_s or not first.compiles else None,  # unreported
         "compile_s": first.compile_s,
         "recompiles": later.compiles,
         "retraces": later.traces,

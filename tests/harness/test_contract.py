@@ -1,0 +1,69 @@
+"""What every built-in scenario keeps to."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from jitonce.harness import catalogue, expected, gate
+from jitonce.harness.scenario import MAIN_VARIANTS
+
+ROOT = Path(__file__).parents[2]
+SCENARIOS = catalogue.built_in()
+COUNTS = expected.counts(ROOT / "benchmarks/expected_counts.csv")
+ROWS = [row["env"]["JAX"] for row in json.loads((ROOT / "asv.conf.json").read_text())["include"]]
+
+each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.name)
+
+
+@each_scenario
+def test_variants_agree_and_counts_are_as_expected(scenario, harness):
+    run, verdict = harness.new_run(), gate.Verdict()
+    run.results = harness.measure(scenario)
+    gate.judge_counts(run, [scenario], "small", COUNTS, verdict)
+    assert verdict.problems + verdict.differences == []
+
+
+@each_scenario
+def test_the_lesson_is_whole(scenario):
+    lesson = scenario.lesson
+    assert scenario.variants[:3] == MAIN_VARIANTS
+    assert [part.split(":")[0] for part in lesson.story.split("\n\n")] == [
+        "Symptom",
+        "Cause",
+        "Fix",
+    ]
+    assert lesson.title.endswith(".")
+    assert lesson.sources
+    assert lesson.kind != "other"
+
+
+@each_scenario
+def test_every_row_has_counts_and_no_fix_compiles_more_than_manual(scenario):
+    for size in scenario.sizes:
+        for variant in scenario.variants:
+            assert COUNTS.cells[scenario.name, size, variant].keys() >= set(ROWS)
+        manual, fixed = (COUNTS.cells[scenario.name, size, v] for v in ("manual", "fixed"))
+        assert all(fixed[row] <= manual[row] for row in ROWS)
+
+
+def test_the_catalogue_is_large_and_bites():
+    def count(scenario, variant):
+        return COUNTS.cells[scenario.name, "small", variant]["0.10.2"]
+
+    assert len(SCENARIOS) >= 30
+    assert sum(count(s, "naive") > count(s, "fixed") for s in SCENARIOS) >= 26
+
+
+@pytest.mark.parametrize(
+    ("conf", "suffix"), [("asv.conf.json", ""), ("asv.gpu.conf.json", "-cuda")]
+)
+def test_each_row_has_complete_pins(conf, suffix):
+    for row in json.loads((ROOT / conf).read_text())["include"]:
+        release = row["env"]["JAX"]
+        text = (ROOT / f"benchmarks/rows/jax-{release}{suffix}.txt").read_text()
+        pins = dict(line.split("==") for line in text.splitlines())
+        assert pins["jax"] == pins["jaxlib"] == release
+        assert pins.keys() >= {"equinox", "optax", "numpy", "psutil"}
+        assert any("cuda" in name for name in pins) == (row["env"].get("JITONCE_DEVICE") == "gpu")
+        assert "/" not in text

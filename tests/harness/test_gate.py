@@ -1,0 +1,140 @@
+"""`jitonce check`, on results that are planted."""
+
+import dataclasses
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from jitonce._errors import InputError
+from jitonce.cli import main
+from jitonce.harness import expected, gate, scenario
+from jitonce.harness.records import DISPATCH_CASES, Dispatch, Result, Run
+
+from helpers import cli
+
+TABLE = "scenario,size,variant,0.4.3,0.4.13\nplanted,small,naive,9,4\nplanted,small,fixed,0,\n"
+
+
+@pytest.fixture
+def check(write, tmp_path):
+    path = write()
+    (tmp_path / "expected_counts.csv").write_text(TABLE)
+
+    def check(*options, jax="0.4.13", naive=(), fixed=()):
+        base = Result("planted", "", "small", "ok", version=scenario.load(path).version)
+        results = [
+            dataclasses.replace(base, variant=variant, **{"recompiles": count, **dict(changes)})
+            for variant, count, changes in [("naive", 4, naive), ("fixed", 0, fixed)]
+            if changes is not None
+        ]
+        (tmp_path / "run.json").write_text(Run({"jax": jax}, results).to_json())
+        arguments = ["check", str(path), "--results", str(tmp_path / "run.json"), *options]
+        return CliRunner().invoke(main, arguments)
+
+    return check
+
+
+def test_counts_as_expected_pass(check):
+    done = check()
+    assert done.exit_code == 0
+    assert "2 counts are as expected" in done.output
+
+
+SKIPPED = {"status": "skipped", "reason": "needs flax, which is not installed"}
+
+
+@pytest.mark.parametrize(
+    ("planted", "message", "can_update"),
+    [
+        ({"fixed": {"recompiles": 1}}, "found 1: it has started to recompile", True),
+        ({"naive": {"recompiles": 0}}, "expected 4 recompiles, found 0: the pitfall has", True),
+        ({"jax": "0.4.1"}, "nothing is expected yet", True),
+        ({"fixed": {"status": "skipped", "reason": "too old"}}, "expected 0, found skip", True),
+        ({"fixed": {"status": "failed", "reason": "boom"}}, "failed: boom", False),
+        ({"fixed": {"status": "mismatch", "reason": "differs"}}, "mismatch: differs", False),
+        ({"fixed": None}, "has no result", False),
+        ({"fixed": {"version": "older"}}, "another version of the scenario", False),
+        ({"naive": SKIPPED, "fixed": SKIPPED}, "every result was skipped", False),
+    ],
+)
+def test_findings(check, tmp_path, planted, message, can_update):
+    done = check(**planted)
+    assert done.exit_code == 1
+    assert message in done.output
+    assert ("If that is intended, run: jitonce" in done.output) == can_update
+    assert check("--update", **planted).exit_code == check(**planted).exit_code == (not can_update)
+    assert ((tmp_path / "expected_counts.csv").read_text() == TABLE) != can_update
+
+
+def test_a_new_release_is_held_against_the_nearest_earlier_one(check):
+    done = check(jax="0.10.0")
+    assert done.exit_code == 0
+    assert "JAX 0.10.0 has no entry" in done.output
+    assert check(jax="0.4.9").exit_code == 1
+
+
+def test_an_update_keeps_the_other_releases(check, tmp_path):
+    check("--update", jax="0.10.0", naive={"recompiles": 2})
+    cells = expected.counts(tmp_path / "expected_counts.csv").cells
+    assert cells["planted", "small", "naive"] == {"0.4.3": 9, "0.4.13": 4, "0.10.0": 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TABLE.replace(",", ";"), "with commas between"),
+        (TABLE.replace("9", "many"), "line 2.*neither a count"),
+        (TABLE + "planted,small,fixed,1,1\n", "line 4.*twice"),
+        (TABLE + "other,small,fixed,1,1,1\n", "line 4.*6 cells"),
+    ],
+)
+def test_a_damaged_table(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=f"t.csv.*{message}"):
+        expected.counts(tmp_path / "t.csv")
+
+
+def test_a_table_saved_by_a_spreadsheet(tmp_path):
+    (tmp_path / "t.csv").write_bytes(("\ufeff" + TABLE + ",,,,\n").replace("\n", "\r\n").encode())
+    assert expected.counts(tmp_path / "t.csv").lookup(("planted", "small", "fixed"), "1") == (
+        0,
+        "0.4.3",
+    )
+
+
+@pytest.mark.parametrize(
+    ("slowdown", "passes"),
+    [
+        (lambda case: 1.1, True),
+        (lambda case: 0.5, True),
+        (lambda case: 1.5, False),
+        (lambda case: 2 if case == "everyday" else 1, False),
+        (lambda case: None if case == "kept" else 1, False),
+    ],
+)
+def test_the_timing_gate(tmp_path, slowdown, passes):
+    def run(factor):
+        pairs = [(case, peer) for case, peers in DISPATCH_CASES.items() for peer in peers]
+        return Run({"jax": "1.0"}, dispatch=[Dispatch(*pair, factor(pair[0])) for pair in pairs])
+
+    table, verdict = expected.ratios(tmp_path / "t.csv"), gate.Verdict()
+    gate.update_dispatch(run(lambda case: 1.0), table)
+    gate.judge_dispatch(run(slowdown), table, verdict)
+    assert verdict.passes == passes
+
+
+def test_the_dispatch_benchmark_measures_every_case(harness):
+    found = harness.dispatch()
+    assert {entry.case for entry in found} == set(DISPATCH_CASES)
+    assert all(entry.ratio > 0 and entry.call_s > 0 for entry in found)
+
+
+def test_measuring_a_users_file_from_first_update_to_regression(write, tmp_path):
+    path = write("lambda i: jax.jit(lambda x: x)(i)")
+    assert cli("check", path, "--update", "--json", tmp_path / "run.json").returncode == 0
+    assert json.loads((tmp_path / "run.json").read_text())["results"][0]["recompiles"] == 4
+    write(*["lambda i: jax.jit(lambda x: x)(i)"] * 2)
+    done = cli("check", path)
+    assert done.returncode == 1
+    assert f"jitonce check {path} --update" in done.stdout

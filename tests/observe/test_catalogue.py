@@ -1,0 +1,104 @@
+"""The watch explains every naive variant of the catalogue, and finds the fixed ones clean."""
+
+import linecache
+import runpy
+from pathlib import Path
+
+import pytest
+
+import jitonce
+from jitonce._compat.frames import CAN_EXPLAIN
+from jitonce.harness import catalogue, expected
+from jitonce.harness.measure import check_needs
+from jitonce.observe.advice import ADVICE
+
+from helpers import JAX
+
+pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38")
+
+SCENARIOS = {scenario.name: scenario for scenario in catalogue.built_in()}
+COUNTS = expected.counts(catalogue.folder("benchmarks") / "expected_counts.csv")
+
+# Scenario -> (text on the line to blame, the path to blame)
+BLAME = {
+    "bound_method": ("jax.jit(clusters.distances)", None),
+    "checkpoint_rebuilt": ("jax.lax.scan(jax.checkpoint", None),
+    "committed_after_restore": ("train(params, batch)", "params['w1']"),
+    "cond_local_branches": ("return cond(", None),
+    "config_by_identity": ("solve(field(i), Settings", "settings"),
+    "custom_vjp_rebuilt": ("jitted(make_quantiser", "quantise"),
+    "default_device": ("score(params", None),
+    "dtype_drift": ("accumulate(totals", "totals"),
+    "eager_new_shapes": ("jnp.tanh(documents", None),
+    "equal_callable_freed": ("jax.jit(Compressor", None),
+    "flax_train_state": ("jitted_train(state", "state.tx"),
+    "float_through_filter_jit": ("advance(y", "now"),
+    "fori_local_body": ("jax.lax.fori_loop(", None),
+    "fresh_transform": ("jax.jit(jax.grad", None),
+    "growing_cache": ("decode(weights", "cache"),
+    "hash_without_eq": ("jax.lax.scan(Smoother", None),
+    "jit_of_partial": ("jax.jit(Partial", None),
+    "keyword_or_positional": ("score(queries", ("documents", "queries")),
+    "lambda_in_loop": ("jax.jit(lambda", None),
+    "learning_rate_sweep": ("trial(optax.sgd", "optimiser.update"),
+    "nnx_optimizer": ("learn(critic", "optimiser.tx"),
+    "optimiser_rebuilt": ("jitted(optax.adam", "optimiser"),
+    "partial_scan": ("jax.lax.scan(Partial", None),
+    "pullback_argument": ("backward(forward(", "pullback"),
+    "python_ints": ("jitted_pool(layer", "counts['batch']"),
+    "ragged_graphs": ("loss_and_grads(params", "batch.links"),
+    "reinit_model": ("train(model", "model.function"),
+    "scan_local_body": ("scan(langevin", None),
+    "sharded_state": ("train(params", "params['w1']"),
+    "short_last_batch": ("train(params", "batch[0]"),
+    "state_starts_none": ("listen(weights", "hidden"),
+    "transformer_closure": ("train(params", None),
+    "unravel_jitted": ("jax.jit(lambda", None),
+    "unread_label": ("analyse(Spectrum", "spectrum.name"),
+    "video_lengths": ("model(params", ("frames", "queries")),
+    "weak_type_flip": ("advance(world", "world['clock']"),
+    "while_local_body": ("return loop(", None),
+}
+
+
+def expected_count(name, variant):
+    return COUNTS.lookup((name, "small", variant), str(JAX))[0]
+
+
+def watched(name, variant, monkeypatch):
+    scenario = SCENARIOS[name]
+    check_needs(scenario.needs, scenario.min_jax, scenario.devices)
+    monkeypatch.syspath_prepend(scenario.path.parent)
+    with jitonce.watch() as seen:
+        step = runpy.run_path(str(scenario.path))[variant]("small")
+        # A pitfall that bites once may do so late; one that bites always need not be sat out.
+        count = expected_count(name, "naive")
+        for i in range(11 if count < 3 else 5 if name.startswith("eager") else 2):
+            step(i)
+    return seen
+
+
+def test_every_scenario_that_bites_is_listed():
+    assert {name for name in SCENARIOS if expected_count(name, "naive") not in (0, "skip")} <= {
+        *BLAME
+    }
+
+
+def test_advice_points_to_scenarios_that_exist():
+    assert {scenario for _, scenario in ADVICE.values()} <= {*SCENARIOS, None}
+
+
+@pytest.mark.parametrize("name", BLAME)
+def test_naive_is_explained(name, monkeypatch):
+    (text, path), entries = BLAME[name], watched(name, "naive", monkeypatch).recompiles
+    assert entries
+    for entry in entries:
+        assert entry.cause == SCENARIOS[name].cause
+        assert Path(entry.file) == SCENARIOS[name].path
+        assert text in linecache.getline(entry.file, entry.line)
+        assert entry.path is None if path is None else entry.path.startswith(path)
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "video_lengths"])
+def test_fixed_is_clean(name, monkeypatch):
+    assert watched(name, "fixed", monkeypatch).recompiles == []

@@ -1,0 +1,182 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from scipy import stats
+
+from jitonce.harness import stored
+from jitonce.harness.records import COUNTS, SAMPLED, Lesson, Result
+from jitonce.report.figures import ratio
+
+SAMPLES = Path(__file__).parent / "samples"
+FORMATS = ["terminal", "markdown", "html"]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_one_run(store, report, form):
+    done = report(store(), "--format", form)
+    assert done.exit_code == 0
+    for text in ("20 / 0", "50 ms / 100 us", "500x (400 to 630)", "The story.", "+  fast()"):
+        assert text in done.output
+
+
+def test_the_interval_is_welchs_on_logarithms():
+    above, below = [2.0, 4.0, 8.0], [1.0, 0.5, 2.0, 1.0]
+    top, bottom = (
+        Result("a", "b", "small", "ok", step_s=float(np.median(s)), samples={"step_s": s})
+        for s in (above, below)
+    )
+    wanted = stats.ttest_ind(np.log(above), np.log(below), equal_var=False).confidence_interval()
+    assert ratio(top, bottom).interval == pytest.approx(np.exp(wanted))
+
+
+def test_releases_are_in_order_and_changes_are_in_words(store, report):
+    gone = {"recompiles": 0}
+    files = [store("0.10.2", gone, {"recompiles": 2}), store("0.4.13", gone), store("0.4.3")]
+    output = report(*files).output
+    assert re.search(r"scenario +0\.4\.3 +0\.4\.13 +0\.10\.2", output)
+    assert "toy: bites on 0.4.3, gone by 0.4.13" in output
+    assert "toy: fixed recompiles 0 times on 0.4.13, 2 on 0.10.2" in output
+
+
+def test_skipped_failed_and_missing_look_like_what_they_are(store, report):
+    done = report(
+        store("1", every={"status": "skipped", "reason": "needs more"}),
+        store("2", fixed={"status": "failed", "reason": "it broke"}),
+        store("3", fixed={"status": "mismatch", "reason": "it differs"}),
+        store("4", fixed=None),
+    )
+    assert done.exit_code == 1
+    assert re.search("toy +skipped +failed +mismatch +not run", done.output)
+    assert all(reason in done.output for reason in ("needs more", "it broke", "it differs"))
+    assert "500x" not in done.output
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "selectors"),
+    [
+        ({"jax": "0.4.3"}, {"jax": "0.4.13"}, ["0.4.3", "0.4.13"]),
+        ({"commit": "aaaa1111"}, {"commit": "bbbb2222"}, ["aaaa", "bbbb"]),
+        ({"processor": "Chip"}, {"device": "gpu", "processor": "Chip"}, ["cpu", "gpu"]),
+        ({}, {}, ["run0.json", "run1.json"]),
+    ],
+)
+def test_any_two_side_by_side(store, report, before, after, selectors):
+    files = store(**before), store(fixed={"recompiles": 3, "step_s": 3e-4}, **after)
+    done = report(*files, "--compare", *selectors)
+    assert done.exit_code == 1
+    assert "toy fixed: 0 recompiles became 3" in done.output
+    assert "3.0x" in done.output
+    assert report(*files, "--compare", *selectors[::-1]).exit_code == 0
+
+
+def test_two_commits_are_paired_row_by_row(store):
+    files = [store(jax, commit=commit) for jax in "12" for commit in ("aaaa", "bbbb")]
+    pairs = stored.pairs(stored.load(files), "aaaa", "bbbb")
+    assert [(a.jax, b.jax) for a, b in pairs] == [("1", "1"), ("2", "2")]
+
+
+@pytest.mark.parametrize(
+    ("other", "warning"),
+    [({"machine": "two"}, "different machines"), ({"every": {"version": "v2"}}, "Edited between")],
+)
+def test_unlike_timings_are_never_compared_silently(store, report, other, warning):
+    files = store("1"), store("2", **other)
+    compared, page = (
+        report(*files, "--compare", 1, 2),
+        report(*files, "--format", "html", "--brief"),
+    )
+    assert warning in compared.output
+    assert "1.0x" not in compared.output
+    assert warning in page.output
+    assert "<img" not in page.output
+
+
+HOSTILE = "<script>x</script> | [red]a[/] *b* `c` ![d](e) \x1b[2J $f$ {{7*7}}\n# g"
+
+
+@pytest.fixture
+def hostile(store):
+    lesson = Lesson(
+        HOSTILE, HOSTILE, sources=[HOSTILE], code={"fixed": f"def f():\n```\n{HOSTILE}"}
+    )
+    failed = {"status": "failed", "reason": HOSTILE}
+    common = {"every": {"scenario": HOSTILE}, "lesson": lesson, "machine": HOSTILE}
+    return store("1", fixed=failed, **common), store(HOSTILE, **common)
+
+
+def test_text_stays_text_in_the_terminal(hostile, report):
+    output = report(*hostile).output
+    assert "[red]a[/]" in output
+    assert "\x1b" not in output
+
+
+@pytest.mark.parametrize("form", ["markdown", "html"])
+def test_text_stays_text_on_a_page(hostile, report, form):
+    page = report(*hostile, "--format", form).output
+    if form == "markdown":
+        page = MarkdownIt().enable("table").render(page)
+    assert "&lt;script&gt;x&lt;/script&gt; | [red]a[/] *b* `c` ![d](e)" in page
+    assert not re.search('<script|<em>b|<code>c|src="e"|<h1>g|\x1b', page)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:200], "truncated"),
+        (lambda text: "[1, 2]", "not a result file"),
+        (lambda text: "\udcff\x00", "not a text file"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2"),
+        (lambda text: text.replace('"recompiles": 20', '"recompiles": "20"'), "recompiles cannot"),
+        (lambda text: text.replace('"step_s": 0.05', '"step_s": NaN'), "step_s cannot"),
+        (lambda text: json.dumps({"commit_hash": 1, "result_columns": 2}), "damaged asv"),
+    ],
+)
+def test_a_bad_file_is_named(store, report, damage, message):
+    path = store()
+    path.write_text(damage(path.read_text()), errors="surrogateescape")
+    done = report(store("2"), path)
+    assert done.exit_code == 2
+    assert f"{path}: " in done.output
+    assert message in done.output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_or_crlf_changes_nothing(store, report, encoding):
+    path = store()
+    before = report(path).output
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    assert report(path).output == before
+
+
+def test_results_are_not_overwritten(store, report):
+    path = store()
+    assert report(path, "--format", "html", "-o", path).exit_code == 2
+    assert stored.load([path])
+
+
+@pytest.mark.parametrize("sample", ["run-format-1.json", "asv-format-1"])
+def test_stored_results_open_whole(sample):
+    """These files are as released. Never edit them: add new ones beside them."""
+    runs = stored.load([SAMPLES / sample])
+    run = runs[0]
+    naive, fixed = (
+        next(r for r in run.results if r.cell == ("unravel_static", "small", variant))
+        for variant in ("naive", "fixed")
+    )
+    assert (run.jax, naive.recompiles, fixed.recompiles) == ("0.4.3", 20, 0)
+    assert all(getattr(fixed, key) is not None for key in {*COUNTS, *SAMPLED} - {"lower_s"})
+    assert naive.warm_step_s is None
+    assert ratio(naive, fixed).interval is not None
+    assert "ravel_pytree" in run.lessons["unravel_static"].code["naive"]
+
+
+def test_asv_results_open_without_their_notes(tmp_path, report):
+    shutil.copytree(
+        SAMPLES / "asv-format-1", tmp_path / "r", ignore=shutil.ignore_patterns("*.notes")
+    )
+    assert "unravel_static: bites on 0.4.3, gone by 0.4.13" in report(tmp_path / "r").output

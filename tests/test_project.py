@@ -1,0 +1,54 @@
+"""The docs and the scripts around the package."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_catalogue_page_is_current():
+    render = runpy.run_path(str(ROOT / "docs/make_catalogue.py"))["render"]
+    assert (ROOT / "docs/catalogue.md").read_text() == render(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_history_of_results_is_kept_and_published(tmp_path):
+    """Two scheduled runs, each from a fresh clone, with one row's results each."""
+    samples = ROOT / "tests/report/samples/asv-format-1"
+    identity = {
+        f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
+
+    def run(folder, *command):
+        variables = {**os.environ, **identity}
+        return subprocess.check_output(command, cwd=folder, env=variables, text=True)
+
+    origin = tmp_path / "origin"
+    run(tmp_path, "git", "init", origin)
+    shutil.copy(ROOT / "asv.conf.json", origin)
+    run(origin, "git", "add", ".")
+    run(origin, "git", "commit", "-m", "Start")
+    commit = run(origin, "git", "rev-parse", "HEAD").strip()
+    for release, other in [("0.4.3", "0.4.13"), ("0.4.13", "0.4.3")]:
+        clone, row = tmp_path / f"clone{release}", tmp_path / f"row{release}"
+        shutil.copytree(samples, row, ignore=shutil.ignore_patterns(f"*JAX{other}.json"))
+        (file,) = row.glob("*/*JAX*.json")
+        file.write_text(re.sub(r'(?<="commit_hash": ")\w+', commit, file.read_text()))
+        run(tmp_path, "git", "clone", origin, clone)
+        run(clone, sys.executable, ROOT / "benchmarks/rows/history.py", row, "--site", "site")
+        run(clone, "git", "push", "origin", "results")
+    assert "bites on 0.4.3, gone by 0.4.13" in (clone / "site/index.html").read_text()
+    assert (clone / "site/history/index.html").exists()
