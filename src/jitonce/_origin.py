@@ -57,7 +57,7 @@ def is_installed_class(cls: type) -> bool:
     """Whether `cls` was defined by installed code."""
     if not cls.__flags__ & (1 << 9):  # not a heap type, so written in C
         return True
-    name = str(cls.__module__)
+    name = str(getattr(cls, "__module__", "builtins"))
     module = sys.modules.get(name)
     if not isinstance(module, ModuleType):
         return is_installed({"__name__": name})

@@ -312,3 +312,24 @@ def test_ever_new_values_are_let_go_and_one_in_use_is_not(monkeypatch):
     gc.collect()
     assert sum(reference() is not None for reference in references) <= 4
     assert (len(traces), jitonce.cache_info().currsize, len(cache.snapshots.live())) == (1, 4, 4)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_an_update_inside_an_object_that_is_no_pytree_is_refused(in_place):
+    def step(state):
+        updated = state if in_place else types.SimpleNamespace()
+        updated.w = state.w + 1
+        return updated
+
+    with pytest.raises(TypeError, match="SimpleNamespace, which is not a pytree"):
+        jitonce.jit(step)(types.SimpleNamespace(w=X))
+
+
+def test_eval_shape():
+    assert compiles(lambda i: documented.eval_shape(np.ones(i))) == 0
+    assert documented.eval_shape(X).shape == (3,)
+
+
+def test_a_function_under_nnx_jit_can_be_captured():
+    doubled = pytest.importorskip("flax.nnx").jit(lambda x: 2 * x)
+    assert_same(jitonce.jit(lambda x: doubled(x))(X), 2 * X)

@@ -243,3 +243,60 @@ def test_a_stable_reads_once():
     box["gain"][...] = 3
     assert old(1.0) == jax.jit(old)(1.0) == 2
     assert jitonce.stable(lambda x: box["gain"] * x)(1.0) == 3
+
+
+def test_a_write_while_tracing_does_not_serve_another_objects_value():
+    class Stepper:
+        def __init__(self, n):
+            self.n = n
+
+        def __call__(self, x):
+            self.n += 1
+            return x * self.n
+
+    assert [jitonce.jit(Stepper(n))(1) for n in range(4)] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("decay", [2.0, array(2)[0]])
+def test_a_helper_that_is_built_while_tracing_is_not_left_bound_to_a_copy(decay):
+    class Model:
+        is_built = False
+
+        def loss(self, x):
+            return self.decay * x * x
+
+        def step(self, x):
+            if not self.is_built:
+                self.gradient, self.is_built = jax.grad(self.loss), True
+            return self.gradient(x)
+
+    model = Model()
+    model.decay = decay
+    assert jitonce.jit(model.step)(1.0) == 4
+    model.decay = 3.0
+    assert jitonce.jit(model.step)(1.0) == model.step(1.0) == 6
+
+
+@pytest.mark.parametrize(
+    ("setup", "read", "change"),
+    [
+        ("f = jax.pmap(lambda x: x * g)", "f(x[None])[0]", "g = 2.0"),
+        ("import threading as t; box = t.local(); box.v = g", "box.v", "box.v = 2.0"),
+        ("import contextvars as c; v = c.ContextVar('v', default=g)", "v.get()", "v.set(2.0)"),
+        ("d = {0: g}; view = d.values()", "sum(view)", "d[0] = 2.0"),
+        ("import collections as c; d = c.Counter(a=g); get = d.get", "get('a')", "d['a'] = 2.0"),
+        (
+            "import dataclasses as d\n@d.dataclass\nclass C:\n"
+            " v: float = d.field(default_factory=lambda: g)",
+            "C().v",
+            "g = 2.0",
+        ),
+    ],
+)
+def test_less_usual_places(setup, read, change):
+    namespace = {"__name__": "__main__", "jax": jax, "g": 1.0}
+    exec(f"{setup}\ndef function(x): return x * {read}", namespace)
+    jitted = jitonce.jit(namespace["function"])
+    assert jitted(1.0) == 1
+    exec(change, namespace)
+    assert jitted(1.0) == 2

@@ -48,7 +48,9 @@ def is_weak(array: object) -> bool:
 
 def type_of(value: Any) -> Any:
     """The abstract value of an array or a number."""
-    typeof = vars(jax).get("typeof") or core.get_aval
+    while isinstance(value, Tracer) and (inner := _below(value)) is not None:
+        value = inner  # under `vmap`, the whole batch
+    typeof = vars(jax).get("typeof") or vars(core)["get_aval"]
     return typeof(value)
 
 
@@ -69,7 +71,8 @@ def transformations(value: Any) -> list[str]:
     """The kinds of tracer that wrap a value."""
     found = []
     while isinstance(value, Tracer):
-        found.append(type(value).__name__)
+        axis = value.batch_dim if "batch_dim" in getattr(type(value), "__slots__", ()) else ""
+        found.append(f"{type(value).__name__}{axis}")
         value = _below(value)
     return found
 
@@ -97,6 +100,16 @@ def treedef_metadata(treedef: Any) -> list[Any]:
     state = treedef.__getstate__()
     nodes = state if isinstance(state, list) else state[1]
     return [node[2] for node in nodes if node[2] is not None]
+
+
+def is_wrapped_function(value: object) -> bool:
+    """Whether `value` is JAX's own wrapper around a function, as `jax.pmap` holds one."""
+    return type(value).__name__ == "WrappedFun" and hasattr(value, "f")
+
+
+def is_own_tag(cls: type) -> bool:
+    """Whether instances look themselves up by identity, as Flax's NNX transformations do."""
+    return str(cls.__module__).startswith("flax.nnx.transforms")
 
 
 def is_tracing() -> bool:
@@ -154,7 +167,7 @@ def _is_set(option: Any) -> bool:
 def equinox_fields(cls: type) -> dict[str, bool] | None:
     """Field name -> whether it is static, if `cls` is an Equinox module."""
     for base in cls.__mro__:
-        if base.__name__ == "Module" and base.__module__.startswith("equinox"):
+        if base.__name__ == "Module" and str(base.__module__).startswith("equinox"):
             return {f.name: bool(f.metadata.get("static")) for f in dataclasses.fields(cls)}
     return None
 

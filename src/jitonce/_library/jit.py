@@ -7,11 +7,13 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+import jax
+
 from jitonce._compat import core
 from jitonce._library import cache
 from jitonce._library.call import NO_OPTIONS, PARAMETERS, Options, by_position
 from jitonce._library.program import Again, Program, runs_programs, settle
-from jitonce._library.results import Packed
+from jitonce._library.results import Packed, unpack
 from jitonce._library.stages import Lowered
 from jitonce._origin import is_installed_constant
 from jitonce._value import kinds
@@ -68,6 +70,14 @@ class Jitted(Generic[P, R]):
         args = by_position(self.__wrapped__, args, kwargs)
         lowered, value = self._read_and(lambda program: program.lower, args, kwargs)
         return Lowered(lowered, self.__wrapped__, self._options, value)
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the result, without compiling."""
+        args = by_position(self.__wrapped__, args, kwargs)
+        shapes, value = self._read_and(
+            lambda program: functools.partial(jax.eval_shape, program.run), args, kwargs
+        )
+        return unpack(shapes, value.at(value.returnable))
 
     @runs_programs
     def _read_and(

@@ -125,8 +125,10 @@ class Program(cache.Entry):
         call, value = _call_in_progress()
         if core.jit_is_disabled():
             return _run_eagerly(*call)
-        if value is None and (value := self._read(call)).key not in self.keys:
-            raise Again  # another thread changed it since the guard passed
+        if value is None:
+            value = self._read(call)
+            if value.key not in self.keys:
+                raise Again  # another thread changed it since the guard passed
         return self._trace_value(call, value, leaves)
 
     def _trace_value(self, call: Any, value: Value, leaves: Sequence[Any]) -> Any:
@@ -143,15 +145,18 @@ class Program(cache.Entry):
         if demands != self.demands:
             raise self.demand(demands)
         self.misses += 1
+        lost = copy.holding_new_tracers()
+        spoilt = {id(copy.objects[i]) for i in value.returnable if id(value.originals[i]) in lost}
         self._keep_side_effects(call, value, copy)
         if self.site is not None:
             self.site.history = history = self.site.history or History()
             history.record(self.name, value, 2 * self.misses > self.calls)
-        copies = [copy.objects[index] for index in value.returnable]
+        # One that holds a traced update does not stand for the caller's object any more.
+        copies = [None if id(c := copy.objects[i]) in spoilt else c for i in value.returnable]
         return pack(result, copies, self.options.given.get("out_shardings"))
 
     def _keep_side_effects(self, call: Any, value: Value, copy: Copy) -> None:
-        """Passes on what tracing wrote, and makes sure that it does not cause another trace."""
+        """Passes on what tracing wrote, and spares another trace if that would give the same."""
         has_changes = bool(copy.changes())
         is_as_read = not (has_changes or value.pinned) or self._read(call).key == value.key
         copy.write_back()
@@ -163,7 +168,13 @@ class Program(cache.Entry):
         elif is_as_read and has_changes and self.demands == NO_DEMANDS:
             after = self._read(call)
             old, new = ([*v.at(v.leaves), None, *v.at(v.returnable)] for v in (value, after))
-            if len(old) == len(new) and all(a is b for a, b in zip(old, new)):
+            is_laid_out_alike = len(old) == len(new) and all(a is b for a, b in zip(old, new))
+            tracers = [copy.objects[index] for index in value.leaves]
+            if (
+                after.key != value.key
+                and is_laid_out_alike
+                and rehearsal.trace_alike(value, after, tracers)
+            ):
                 self.keys.add(after.key)
                 cache.programs.setdefault(
                     (after.key, self.options.key, self.is_nested), lambda: self

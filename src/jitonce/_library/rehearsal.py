@@ -1,10 +1,9 @@
 """Traces that compile nothing and leave no mark, to find out what a function needs."""
 
 import contextlib
-import gc
 import itertools
 from collections.abc import Callable, Sequence
-from types import FrameType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -12,8 +11,9 @@ import numpy as np
 
 from jitonce._compat import core, jaxprs
 from jitonce._value.bytecode import usage_of
-from jitonce._value.copies import Copy
+from jitonce._value.copies import Copy, referents
 from jitonce._value.functions import Function
+from jitonce._value.tokens import constant_token
 from jitonce._value.value import Demands, Value
 
 _scopes = itertools.count()
@@ -130,16 +130,14 @@ def _reached(roots: list[Any], value: Value, copy: Copy) -> set[int]:
             continue
         met[id(item)] = item
         found.update(indices.get(id(item), ()))
-        if isinstance(item, FunctionType):
-            roots += [item.__closure__, item.__defaults__, item.__kwdefaults__]
-            if copy.owns(item.__globals__):
-                usage = usage_of(item.__code__)
-                roots += [item.__globals__.get(name) for name in usage.globals]
-                found.update(_writers_of(usage.rebound & usage.globals.keys(), value))
-        elif id(item) in indices and not core.is_array(item):
+        if isinstance(item, FunctionType) and copy.owns(item.__globals__):
+            usage = usage_of(item.__code__)
+            roots += [item.__globals__.get(name) for name in usage.globals]
+            found.update(_writers_of(usage.rebound & usage.globals.keys(), value))
+        if id(item) in indices and not isinstance(item, FunctionType):
             roots += [copy.objects[c] for i in indices[id(item)] for c in value.nodes[i].children]
-        elif not (isinstance(item, (type, ModuleType, FrameType)) or _is_jax_state(item)):
-            roots += gc.get_referents(item)
+        else:
+            roots += referents(item)
     return found
 
 
@@ -148,6 +146,16 @@ def _writers_of(names: set[str], value: Value) -> list[int]:
     return [i for i, node in nodes if isinstance(node, Function) and names & node.rebound]
 
 
-def _is_jax_state(item: Any) -> bool:
-    """Whether `item` leads into JAX's own machinery, and from there to everything."""
-    return core.is_array(item) or isinstance(item, core.MACHINERY)
+def trace_alike(first: Value, second: Value, tracers: Sequence[Any]) -> bool:
+    """Whether two values with the same leaves give the same program and static results."""
+
+    def outcome(value: Value) -> Any:
+        jaxpr, _, result = rehearse(value, tracers)
+        leaves, structure = jax.tree_util.tree_flatten(result)
+        static = [constant_token(leaf) for leaf in leaves if not core.is_array(leaf)]
+        return constant_token(jaxpr), static, str(structure)
+
+    try:
+        return outcome(first) == outcome(second)
+    except Exception:
+        return False

@@ -12,6 +12,7 @@ import jax
 
 from jitonce._compat import core
 from jitonce._value import kinds
+from jitonce._value.copies import holds_tracer
 from jitonce._value.node import Mode
 from jitonce._value.objects import make_module, module_fields
 from jitonce._value.source import Source, as_tuple
@@ -102,6 +103,13 @@ class _Packer:
             self.replaced += 1
             return f"own[{self.own[id(value)]}]"
         if not is_tree:
+            if holds_tracer(value):
+                name = type(value).__name__
+                raise TypeError(
+                    f"the result holds traced values inside a {name}, which is not a pytree, so "
+                    f"they would be lost. Return the arrays, or make {name} a pytree: an "
+                    "`eqx.Module`, a named tuple, or `jax.tree_util.register_dataclass`."
+                )
             self.is_plain = False
             return self.source.constant(value)
         before = self.replaced

@@ -108,7 +108,7 @@ class Stable(Generic[P, R]):
         pinned = snapshot.pinned()
         # An eager call reuses its copy, or control flow inside would compile on every call.
         made = None if is_tracing else vars(self).pop("_copy", None)
-        if made is None or made.pinned is not pinned:
+        if made is None or made.pinned is not pinned or made.changes():
             made = Copy(snapshot.value, self._leaves, pinned)
         with snapshot.scope() if is_tracing else contextlib.nullcontext():
             result = made.root(*args, **kwargs)

@@ -6,11 +6,10 @@ JAX, whose own caches cannot then serve a trace that was made when a global had 
 """
 
 import copy
-from collections.abc import Iterator, Sequence
-from types import ModuleType
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
-
-import jax
 
 from jitonce._compat import core
 from jitonce._value.data import COUNTERS, Sink
@@ -98,23 +97,40 @@ class Copy:
         return found
 
     def write_back(self, counters_only: bool = False) -> None:
-        """Repeats on the user's objects what has been written to the copy, tracers aside."""
-        originals = {
+        """Repeats on the user's objects what has been written to the copy.
+
+        A tracer, or a helper that is bound to the copy, is no use to them. Half of a lazy set-up
+        would be worse than none, so if there is such a write, only counters are passed on.
+        """
+        copies = {
             id(made): self._value.originals[index]
             for index, made in self.objects.items()
-            if self._value.nodes[index].shared or core.is_array(made)
+            if made is not self._value.originals[index]
+            and (self._value.nodes[index].shared or core.is_array(made))
         }
-        for node, original, slot, old, new in self.changes():
-            if counters_only:
-                now = None if original is None else node.state(original).get(slot)
-                if {type(old), type(new), type(now)} <= COUNTERS:
-                    node.write(original, slot, now + (new - old))
-                continue
-            if type(new) is tuple:
-                new = tuple(originals.get(id(item), item) for item in new)
-            new = originals.get(id(new), new)
-            if not _holds_tracer(new):
-                node.write(original, slot, new)
+
+        def restored(item: Any) -> Any:
+            if type(item) is tuple:
+                return tuple(map(restored, item))
+            return copies.get(id(item), item)
+
+        def is_ours(item: Any) -> bool:
+            is_bound = isinstance(item, FunctionType) and self.owns(item.__globals__)
+            return is_bound or id(item) in copies or isinstance(item, core.Tracer)
+
+        changes = self.changes()
+        if not (counters_only or leads_to([restored(change[-1]) for change in changes], is_ours)):
+            for node, original, slot, _, new in changes:
+                node.write(original, slot, restored(new))
+            return
+        for node, original, slot, old, new in changes:
+            now = None if original is None else node.state(original).get(slot)
+            if {type(old), type(new), type(now)} <= COUNTERS:
+                node.write(original, slot, now + (new - old))
+
+    def holding_new_tracers(self) -> set[int]:
+        """The ids of the user's objects whose copies have had a traced value written to them."""
+        return {id(change[1]) for change in self.changes() if holds_tracer(change[-1])}
 
 
 def _is_unchanged(old: Any, new: Any) -> bool:
@@ -123,8 +139,26 @@ def _is_unchanged(old: Any, new: Any) -> bool:
     return old is new or (type(old) is bytes and old == new)
 
 
-def _holds_tracer(value: Any) -> bool:
-    try:
-        return any(isinstance(leaf, core.Tracer) for leaf in jax.tree_util.tree_leaves(value))
-    except (TypeError, ValueError):  # a dict whose keys cannot be sorted
-        return False
+def leads_to(value: Any, is_wanted: Callable[[Any], bool]) -> bool:
+    """Whether `value` refers, however indirectly, to an object that `is_wanted`."""
+    waiting, met = [value], {}
+    while waiting:
+        item = waiting.pop()
+        if id(item) not in met:
+            met[id(item)] = item
+            if is_wanted(item):
+                return True
+            waiting += referents(item)
+    return False
+
+
+def referents(item: Any) -> list[Any]:
+    """What `item` holds, short of classes, modules and JAX's machinery, which lead everywhere."""
+    if isinstance(item, FunctionType):
+        return [item.__closure__, item.__defaults__, item.__kwdefaults__]
+    is_end = isinstance(item, (type, ModuleType, FrameType, *core.MACHINERY))
+    return [] if is_end or core.is_array(item) else gc.get_referents(item)
+
+
+def holds_tracer(value: Any) -> bool:
+    return leads_to(value, lambda item: isinstance(item, core.Tracer))

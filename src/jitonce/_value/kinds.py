@@ -1,6 +1,7 @@
 """Chooses the kind of node for an object."""
 
 import array
+import contextvars
 import dataclasses
 import enum
 import functools
@@ -10,7 +11,8 @@ import socket
 import sys
 import threading
 import types
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, MappingView
 from typing import Any
 
 import jax
@@ -35,12 +37,19 @@ _RESOURCES = (
 _OPEN_MODULES = frozenset({"argparse", "collections", "functools", "types", "contextlib"})
 _VALUE_PACKAGES = frozenset({"jax", "jaxlib", "numpy", "ml_dtypes"}) | sys.stdlib_module_names
 
+
+def _arguments(getter: Any) -> Any:
+    return getter.__reduce__()[1:]
+
+
 # Type -> (take apart, put together, the labels of the parts)
 _COMPOSITES: dict[type, tuple[Callable[[Any], Any], Callable[..., Any], tuple[str, ...]]] = {
     staticmethod: (lambda method: (method.__func__,), staticmethod, ("",)),
     classmethod: (lambda method: (method.__func__,), classmethod, ("",)),
     property: (operator.attrgetter("fget", "fset", "fdel"), property, ("", ".fset", ".fdel")),
     slice: (operator.attrgetter("start", "stop", "step"), slice, (".start", ".stop", ".step")),
+    operator.itemgetter: (_arguments, lambda items: operator.itemgetter(*items), ("",)),
+    operator.attrgetter: (_arguments, lambda names: operator.attrgetter(*names), ("",)),
     frozenset: (lambda items: (tuple(items),), frozenset, ("",)),
     types.MappingProxyType: (lambda view: (dict(view),), types.MappingProxyType, ("",)),
 }
@@ -141,13 +150,13 @@ def _code(value: Any, use: Use, facts: Facts) -> Node | None:
         return functions.Function(value, facts)
     if cls in (types.BuiltinMethodType, types.MethodWrapperType):
         owner = value.__self__
-        if value.__name__ not in ("append", "extend", "add") and type(owner) in _BOUND_TO:
+        if value.__name__ not in ("append", "extend", "add") and isinstance(owner, _BOUND_TO):
             return data.Composite(value, _BOUND_PARTS, getattr, (".__self__", ".__name__"))
         return objects.Opaque(value, by_value=True)
     return None
 
 
-_BOUND_TO = frozenset({dict, list, tuple, set, str, int, float, np.ndarray})
+_BOUND_TO = (dict, list, tuple, set, str, int, float, np.ndarray)
 _BOUND_PARTS = operator.attrgetter("__self__", "__name__")
 
 
@@ -159,10 +168,10 @@ def _object(value: Any, use: Use, facts: Facts) -> Node:
         return objects.Opaque(value, contents=bytes)
     if isinstance(value, np.ndarray):
         return objects.Opaque(value, contents=_array_contents)
-    is_immutable = cls.__hash__ is not None or cls.__module__.startswith("jax.")
+    is_immutable = cls.__hash__ is not None or _home(cls).startswith("jax.")
     is_value = is_immutable and cls.__eq__ is not object.__eq__
     if isinstance(value, enum.Enum):
-        return objects.Opaque(value, contents=operator.attrgetter("_value_"))
+        return objects.Opaque(value, contents=_enum_contents)
     if data.class_edges(cls):
         if _is_made_of_attributes(cls):
             return objects.Instance(value, use, facts)
@@ -175,8 +184,40 @@ def _object(value: Any, use: Use, facts: Facts) -> Node:
         return objects.Opaque(value, contents=_host_contents)
     if _is_open(value):
         return objects.Instance(value, use, facts)
-    wraps = isinstance(value, functools._lru_cache_wrapper)
-    return objects.Opaque(value, is_value, operator.attrgetter("__wrapped__") if wraps else None)
+    return objects.Opaque(value, is_value, _window_into(value))
+
+
+def _window_into(value: Any) -> Callable[[Any], Any] | None:
+    """How to see what an object that cannot be copied leads to."""
+    if core.is_wrapped_function(value):
+        return operator.attrgetter("f")
+    if isinstance(value, weakref.ref):
+        return operator.methodcaller("__call__")
+    if isinstance(value, contextvars.ContextVar):
+        return _current_value
+    if isinstance(value, MappingView):
+        return list
+    if isinstance(value, threading.local) or _home(type(value)).startswith("numpy.polynomial"):
+        return _attributes
+    if callable(value) and callable(getattr(value, "__wrapped__", None)):
+        return operator.attrgetter("__wrapped__")
+    return None
+
+
+def _current_value(variable: "contextvars.ContextVar[Any]") -> list[Any]:
+    try:
+        return [variable.get()]
+    except LookupError:
+        return []
+
+
+def _enum_contents(member: enum.Enum) -> Any:
+    own = {name: item for name, item in vars(member).items() if not name.startswith("_")}
+    return (member._value_, own) if own else member._value_
+
+
+def _home(cls: type) -> str:
+    return str(getattr(cls, "__module__", ""))
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -209,7 +250,7 @@ def _is_open(value: Any) -> bool:
     cls = type(value)
     if not _is_made_of_attributes(cls) or hasattr(cls, "__del__"):
         return False
-    package = cls.__module__.partition(".")[0]
+    package = _home(cls).partition(".")[0]
     if package in _OPEN_MODULES or cls in objects.CONTAINERS:
         return True
     if package == "jax":

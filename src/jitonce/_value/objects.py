@@ -119,7 +119,8 @@ class Instance(Node):
         self.cls = cls = type(value)
         self.base = next((base for base in CONTAINERS if isinstance(value, base)), None)
         self.slots = _slots(cls)
-        self.uncopyable = hasattr(cls, "__del__")  # a copy would clean up after the original
+        # A copy with a `__del__` would clean up after the original.
+        self.uncopyable = hasattr(cls, "__del__") or core.is_own_tag(cls)
         if use is Use.CALLED:
             facts.learn({("attribute", "__call__"): Use.CALLED})
         if use is not Use.WHOLE and not _keeps_to_named_attributes(cls, facts):
@@ -306,6 +307,8 @@ class Class(Node):
             for _, name, member in members
         ]
         self.edges += class_edges(type(cls))
+        self.factories = _default_factories(cls) if constructs else ()
+        self.edges += [Edge(self.factories, ".<default factories>")] if self.factories else []
         self.uncopyable = (
             type(cls) not in (type, abc.ABCMeta)
             or core.pytree_rule(cls) is not None
@@ -319,7 +322,8 @@ class Class(Node):
         for view, size in zip(views.values(), self.sizes):
             source.require(f"len({view}) == {size}")
         found = [f"{views[base]}[{member!r}]" for base, member in self.members]
-        return [*found, source.constant(type(self.cls))]
+        found += [source.constant(edge.value) for edge in class_edges(type(self.cls))]
+        return [*found, source.constant(self.factories)]
 
     def make(self, parts: Parts) -> Any:
         cls = self.cls
@@ -333,6 +337,12 @@ class Class(Node):
 
     def describe(self) -> str:
         return f"the class {self.cls.__qualname__}"
+
+
+def _default_factories(cls: type) -> tuple[Any, ...]:
+    """What a dataclass's generated `__init__`, which is not read, may call."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return tuple(f.default_factory for f in fields if f.default_factory is not dataclasses.MISSING)
 
 
 def _is_enum_machinery(cls: type, name: str) -> bool:

@@ -103,7 +103,7 @@ class Value:
         return any(isinstance(node, Function) and node.is_users for node in functions)
 
     def names_callbacks(self) -> bool:
-        return any("callback" in name or name == "id_tap" for name in self.names)
+        return any(name.endswith(("callback", "id_tap")) for name in self.names)
 
     def names_derivative_rules(self) -> bool:
         return any(
