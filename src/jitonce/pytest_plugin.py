@@ -13,6 +13,21 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
+    """Starts from empty caches, so that no earlier test sways the verdict, and sees fixtures."""
+    if item.get_closest_marker("max_recompiles") is None:
+        yield
+        return
+    import jax
+
+    from jitonce.observe.watching import Watch
+
+    getattr(jax, "clear_caches", lambda: None)()
+    with Watch(remember_earlier=False):
+        yield
+
+
+@pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     mark = item.get_closest_marker("max_recompiles")
     if mark is None:
@@ -25,8 +40,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         problem = f"max_recompiles takes one whole number, 0 or more, but got {given}"
         outcome = yield
     else:
-        # What earlier tests compiled is left out, or the verdict would depend on their order.
-        seen = Watch(given[0], remember_earlier=False).__enter__()
+        seen = Watch(given[0]).__enter__()
         outcome = yield
         seen.close()
         problem = str(seen) if seen.is_over_budget else ""

@@ -248,6 +248,44 @@ def method_under_filter_jit():
         Model(X)(np.ones(n))  # here
 
 
+@recompiles("shape", "x", count=1)
+def static_self_with_a_counter():
+    class Trainer:
+        steps = 0
+
+        @functools.partial(jax.jit, static_argnums=0)
+        def step(self, x):
+            return x * 2
+
+    trainer = Trainer()
+    for n in (3, 3, 4):
+        trainer.steps += 1
+        trainer.step(np.ones(n))  # here
+
+
+@recompiles("shape", "x", count=2, shows=("[2,3]", "[3,3]"))
+def batch_size_under_vmap():
+    f = jax.jit(twice)
+    for n in (2, 3, 4):
+        jax.vmap(f)(np.ones((n, 3)))  # here
+
+
+@recompiles("shape", "x", count=2)
+def loop_inside_a_library():
+    gradients = eval(
+        "lambda f, xs: [jax.grad(f)(x) for x in xs]", {"__name__": "optax.x", "jax": jax}
+    )
+    gradients(jax.jit(lambda x: jnp.sin(x).sum()), [np.ones(n) for n in (1, 2, 3)])  # here
+
+
+@recompiles("shape", "x", count=1, shows=("[5]", "[6]"))
+def lowerings_that_are_never_compiled():
+    f = jax.jit(twice)
+    f.lower(np.ones(2)).as_text()
+    for n in (5, 6):
+        f.lower(np.ones(n)).compile()  # here
+
+
 @recompiles("dtype", "x", count=1, shows=("int32", "float32"))
 def another_dtype():
     f = jax.jit(twice)

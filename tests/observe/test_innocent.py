@@ -69,6 +69,34 @@ def different_control_flow_under_jitonce():
         jitonce.scan(body, 1.0, X)
 
 
+def kept_bodies_from_one_factory():
+    bodies = [(lambda s: lambda c, x: (s * c, x))(scale) for scale in (1, 2)]
+    for body in bodies * 2:
+        jax.lax.scan(body, X[0], X)
+
+
+def an_actor_and_a_critic():
+    key = jax.random.PRNGKey(0)
+    models = [eqx.filter_jit(eqx.nn.Linear(3, outputs, key=key)) for outputs in (1, 2)]
+    for model in models:
+        model(X)
+
+
+def gradients_by_different_arguments():
+    f = jax.jit(lambda a, b: jnp.sin(a) @ b)
+    for position in (0, 1):
+        jax.grad(f, position)(X, X)
+
+
+def an_eager_gradient_through_layers_of_many_widths():
+    def loss(layers, x=X):
+        for weights in layers:
+            x = x @ weights
+        return x.sum()
+
+    jax.grad(loss)([np.ones((n, n + 1), np.float32) for n in range(3, 9)])
+
+
 def initial_weights():
     key, sizes = jax.random.PRNGKey(0), range(2, 9)
     params = [0.1 * jax.random.normal(key, (n, n + 1)) for n in sizes]
@@ -100,6 +128,10 @@ def a_helper_called_from_several_lines():
         one_jitted_function_under_transformations,
         a_differentiated_scan,
         different_control_flow_under_jitonce,
+        kept_bodies_from_one_factory,
+        an_actor_and_a_critic,
+        gradients_by_different_arguments,
+        an_eager_gradient_through_layers_of_many_widths,
         initial_weights,
         a_helper_called_from_several_lines,
     ],

@@ -60,7 +60,7 @@ class Stack:
     def __init__(self) -> None:
         self.library: list[FrameType] = []  # innermost first
         self.user: list[FrameType] = []
-        self.mapping: FrameType | None = None
+        self.outermost: FrameType | None = None  # of JAX's own frames
         frame: FrameType | None = sys._getframe(1)
         while frame is not None:
             code = frame.f_code
@@ -69,8 +69,8 @@ class Stack:
                 self.user.append(frame)
             elif not self.user:
                 self.library.append(frame)
-            elif code.co_name.startswith("tree_map") and self.mapping is None:
-                self.mapping = frame
+            if _module(frame).startswith("jax."):
+                self.outermost = frame
             frame = frame.f_back
 
     def place(self) -> tuple[str, int]:
@@ -85,11 +85,11 @@ class Stack:
         return tuple((frame.f_code, frame.f_lineno) for frame in self.user[:16])
 
     def execution(self) -> object:
-        """The same object for all that one run of the user's call compiles, and for no other run.
+        """The same object for all that one call into JAX, such as a `grad`, compiles.
 
-        Frames cannot be kept or weakly referred to, so the library's outermost one is marked.
+        Frames cannot be kept or weakly referred to, so JAX's outermost one is marked.
         """
-        frame = self.mapping or self.library[-1]
+        frame = self.outermost or self.library[-1]
         if "locals" in frame.f_code.co_names or not frame.f_code.co_flags & 1:
             return object()  # its variables are somebody's business
         return frame.f_locals.setdefault("<jitonce>", object())
@@ -104,6 +104,15 @@ class Stack:
 
     def is_backward_pass(self) -> bool:
         return any(frame.f_code.co_name.startswith("backward_pass") for frame in self.library)
+
+    def is_in_another_library(self) -> bool:
+        """Whether the user's call was to a package other than JAX."""
+        return not _module(self.library[-1]).startswith("jax.")
+
+    def lowered_shapes(self) -> list[tuple[int, ...]]:
+        """The shapes of the arguments of what is being compiled ahead of time."""
+        stage = next(f.f_locals["self"] for f in self.library if _module(f) == "jax._src.stages")
+        return [info.shape for info in jax.tree_util.tree_leaves(stage.args_info)]
 
     def is_sampling(self) -> bool:
         """Whether the user is drawing random numbers or initial weights."""
@@ -202,18 +211,21 @@ def _wrapper_call(found: Any, is_ours: bool) -> Call | None:
     return Call(Via.JITONCE, function, found["args"], found["kwargs"], static, wrapper)
 
 
-def _control_flow_call(frame: FrameType) -> Call:
+def _control_flow_call(frame: FrameType) -> Call | None:
     code, found = frame.f_code, frame.f_locals
     count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 4)  # with *operands
     given = {name: found[name] for name in code.co_varnames[:count] if name in found}
-    if given.get("xs") is not None:
-        given.pop("length", None)  # by now it has been worked out from `xs`
-    bodies = []
+    for name in {"init", "xs"} - given.keys():  # later releases keep only their flattened form
+        if hasattr(flat := found.get(f"{name}_flat"), "unflatten"):
+            given[name] = flat.unflatten()
+    bodies: list[Any] = []
     for name, value in list(given.items()):
         if name in ("f", "branches") or name.endswith("_fun"):
             bodies += value if name == "branches" else [value]
         if name in ("f", "branches") or name.endswith("_fun") or type(value) is object:
             del given[name]
+    if not bodies:
+        return None  # a wrapper that only passes its arguments on
     static: set[int | str] = {
         n for n in _CONTROL_STATICS & given.keys() if not core.is_array(given[n])
     }
@@ -244,7 +256,7 @@ def compiled_functions() -> dict[int, "weakref.ref[Any]"]:
     for jitted in gc.get_objects():
         if type(jitted) is core.JitFunction:
             with contextlib.suppress(AttributeError, TypeError):
-                if jitted._cache_size():
+                if jitted._cache_size():  # type: ignore[attr-defined]
                     function = core.jit_function(jitted)
                     found[id(function)] = weakref.ref(function)
     return found

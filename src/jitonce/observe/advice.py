@@ -17,7 +17,7 @@ ADVICE = {
     ),
     "static_value": (
         "Each static value has a program of its own. Pass it as a traced argument, or leave it "
-        "out if the function does not read it.",
+        "out if the function does not read it. For a flag with few values this is expected.",
         "unread_label",
     ),
     "filtered_number": (
@@ -75,7 +75,7 @@ def advise(finding: Finding) -> tuple[str, str | None]:
 
 def _case(finding: Finding) -> str:
     cause, path, before, _ = finding.change
-    if finding.is_eager and cause in ("shape", "static_value"):
+    if finding.is_eager and cause in ("shape", "static_value", "structure"):
         return "eager"
     if cause == "new_function" and finding.via is Via.CONTROL_FLOW:
         return "new_body"

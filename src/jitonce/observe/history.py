@@ -95,20 +95,13 @@ class History:
             change = _nearest(subject, earlier)._replace(path=None)
             return change, patience if subject.is_eager else 1
         same = [other for other in earlier if subject.is_same_function(other)]
-        if subject.via is Via.JITONCE:
-            same = [
-                o
-                for o in same
-                if o.site == subject.site or o.looks == subject.looks or o.handle == subject.handle
-            ]
         if same:
-            is_one_call = same[-1].execution is subject.execution
             change = _nearest(subject, same)
-            if is_one_call and (
-                change is UNKNOWN or (subject.signature and subject.signature.transformations)
-            ):
+            is_transformed = bool(subject.signature and subject.signature.transformations)
+            if same[-1].execution is subject.execution and (change is UNKNOWN or is_transformed):
                 return None
-            return change, 1
+            # `jvp` and `jacfwd`, say, look alike from here and need different programs.
+            return change, EAGER_PATIENCE if is_transformed and change is UNKNOWN else 1
         if change_since := self._since_before_watching(subject):
             return change_since, 1
         return _new_function(subject, earlier)
@@ -121,25 +114,22 @@ class History:
         if subject.via is Via.JIT and subject.signature is not None:
             with contextlib.suppress(Exception):  # JAX may not have kept the types
                 found = list(_type_changes(function, subject.signature))
-        return (
-            min(found, key=len)[0]
-            if found
-            else Change("unknown", None, "compiled before watching began")
-        )
+        # This call is among them. If another had its types too, something else has changed.
+        if sum(not changes for changes in found) > 1 or not any(found):
+            return Change("unknown", None, "compiled before watching began")
+        return min(filter(None, found), key=len)[0]
 
 
 def _type_changes(function: Any, now: Signature) -> Iterator[list[Change]]:
     for avals in frames.earlier_types(function):
         if len(avals) == len(now.traced):
-            changes = [
+            yield [
                 change
                 for aval, (path, new) in zip(avals, now.traced.items())
                 for change in signature.traced_changes(
                     signature.traced(aval, new.placement), new, path
                 )
             ]
-            if changes:
-                yield changes
 
 
 def _nearest(subject: Subject, earlier: list[Subject]) -> Change:
@@ -150,7 +140,7 @@ def _nearest(subject: Subject, earlier: list[Subject]) -> Change:
         signature.changes(o.signature, subject.signature) for o in reversed(earlier) if o.signature
     ]
     nearest = min(found, key=len, default=[])
-    if subject.is_eager:  # a slice of another length has other bounds too
+    if subject.is_eager or subject.via is Via.CONTROL_FLOW:  # bounds and lengths follow shapes
         nearest.sort(key=lambda change: change.cause != "shape")
     return nearest[0] if nearest else UNKNOWN
 
@@ -172,9 +162,7 @@ def _new_function(subject: Subject, earlier: list[Subject]) -> tuple[Change, int
             (p.looks, {k: v for k, v in p.identities.items() if k not in p.looks}) for p in of.looks
         ]
 
-    is_certain = any(
-        subject.via is Via.CONTROL_FLOW or contents(o) == contents(subject) for o in here
-    )
+    is_certain = any(contents(other) == contents(subject) for other in here)
     if not is_certain and len(earlier) < 3 and not any(other.is_dropped() for other in related):
         gc.collect()  # a function on a cycle outlives its last use
     is_certain = is_certain or any(other.is_dropped() for other in related)

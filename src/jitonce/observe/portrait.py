@@ -1,6 +1,8 @@
 """Describes a static object in words, field by field, without holding on to it."""
 
 import contextlib
+import dataclasses
+import enum
 import functools
 import hashlib
 import re
@@ -61,9 +63,12 @@ def _compares_by_identity(value: Any) -> bool:
 def _look(value: Any) -> tuple[str, Any]:
     """A text for `value` itself, and its labelled parts."""
     cls = type(value)
+    parts: Any
     if isinstance(value, _ATOMS):
         text = repr(value)
         return text if len(text) <= 60 else f"{text[:50]}... #{_digest(text.encode())}", ()
+    if isinstance(value, enum.Enum):
+        return f"{cls.__name__}.{value.name}", ()
     if core.is_array(value):
         return array_type(value), ()
     if isinstance(value, np.ndarray):
@@ -91,7 +96,9 @@ def _look(value: Any) -> tuple[str, Any]:
         return f"jaxpr #{_digest(str(value).encode())}", ()
     is_jax_value = cls.__module__.startswith("jax") and not callable(value)
     if not is_jax_value and (found := attributes(value)):
-        return cls.__name__, ((f".{name}", item) for name, item in found.items())
+        fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+        ignored = {field.name for field in fields if not field.compare}
+        return cls.__name__, ((f".{n}", item) for n, item in found.items() if n not in ignored)
     if not is_installed_class(cls) and cls.__repr__ is object.__repr__:
         return cls.__name__, ()
     return re.sub(r" at 0x\w+", "", _SHORT.repr(value)), ()

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -119,7 +120,9 @@ class _Walker:
         if aval := self.type_of(value, numbers_are_static):
             signature.nodes[path] = "an array"
             signature.traced[path] = traced(aval, core.placement(value))
-            signature.transformations.update(core.transformations(value))
+            if tracers := core.transformations(value):
+                argument = re.split(r"[.\[]", path)[0]
+                signature.transformations.add(f"{argument}: {tracers}")
             return
         if cls is dict:
             children = [(f"[{key!r}]", value[key]) for key in sorted(value)]
@@ -158,8 +161,9 @@ class _Walker:
         names = Portrait({}, {})
         for name, item in named.items():
             if f".{name}" not in labels and not any(item is child for child in items):
-                for whole, part in zip(names, portray(item, f"{path}.{name}")):
-                    whole.update(part)
+                part = portray(item, f"{path}.{name}")
+                names.looks.update(part.looks)
+                names.identities.update(part.identities)
         self.signature.nodes[path] = f"{type(value).__name__} of {len(items)}"
         self.signature.static[path] = _static(metadata, f"{path}.<metadata>")._replace(names=names)
         return [(str(label), item) for label, item in zip(labels, items)]
@@ -192,7 +196,11 @@ def _changes(old: Signature, new: Signature) -> Iterator[Change]:
 
 
 def traced_changes(old: Traced, new: Traced, path: str) -> Iterator[Change]:
-    if old.shape.removeprefix(old.dtype) != new.shape.removeprefix(new.dtype):
+    is_new_kind_of_key = old.dtype != new.dtype and "key<" in old.dtype + new.dtype
+    if (
+        old.shape.removeprefix(old.dtype) != new.shape.removeprefix(new.dtype)
+        and not is_new_kind_of_key
+    ):
         yield Change("shape", path, old.shape, new.shape)
     for cause in ("dtype", "weak_type", "placement"):
         if getattr(old, cause) != getattr(new, cause):
@@ -225,10 +233,18 @@ def _may_hide_changes(old: Static, new: Static) -> bool:
 
 def difference(old: Portrait, new: Portrait) -> Change | None:
     """The first field that looks different, or else what looks the same but is another object."""
+    # JAX never looks inside an object that compares by identity and is still the same one.
+    kept = [
+        path for path, identity in new.identities.items() if old.identities.get(path) == identity
+    ]
+
+    def is_compared(path: str) -> bool:
+        return not any(_is_within(path, owner) for owner in kept)
+
     for path, text in new.looks.items():
-        if old.looks.get(path, text) != text:
+        if old.looks.get(path, text) != text and is_compared(path):
             return Change("static_value", path, old.looks[path], text)
-    if odd := old.looks.keys() ^ new.looks.keys():
+    if odd := list(filter(is_compared, old.looks.keys() ^ new.looks.keys())):
         path = min(odd)
         return Change(
             "static_value", path, old.looks.get(path, "absent"), new.looks.get(path, "absent")

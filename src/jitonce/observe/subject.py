@@ -37,6 +37,9 @@ class Subject:
         if call.via is Via.CONTROL_FLOW:
             functions = list(call.function)
         self.is_eager = _is_eager(call, stack)
+        code = getattr(portrait.innermost(call.function), "__code__", None)
+        if code is not None and not stack.user:  # a thread pool has called it
+            self.place = code.co_filename, code.co_firstlineno
         self.name = call.name or portrait.name_of(call.function)
         if call.via is Via.CONTROL_FLOW:
             self.name += f"({', '.join(map(portrait.name_of, functions))})"
@@ -49,6 +52,7 @@ class Subject:
             self.is_creation = not any(core.is_array(a) and a.ndim for a in call.args) and (
                 self.name in _CREATORS
             )
+            self.is_creation |= stack.is_in_another_library()  # such as a model's constructor
             self.is_sampling = stack.is_sampling()
             return
         self._note_functions(call, functions, under)
@@ -73,8 +77,18 @@ class Subject:
         self.inner = None if call.inner is None or under else _refer(call.inner)
 
     def is_same_function(self, other: "Subject") -> bool:
+        if self.via is Via.JITONCE:
+            is_kept = self.handle == other.handle
+            return is_kept or self.site == other.site or self.looks == other.looks
+        if not self.functions:  # a module under `filter_jit`: another one only if both are in use
+            return self.handle == other.handle or other.is_dropped()
         pairs = [(mine(), theirs()) for mine, theirs in zip(self.functions, other.functions)]
         return all(a is b is not None or (b is not None and (a == b) is True) for a, b in pairs)
+
+    def has_shapes(self, shapes: list[tuple[int, ...]]) -> bool:
+        known = self.signature.traced.values() if self.signature else ()
+        texts = [f"[{','.join(map(str, shape))}]" for shape in shapes]
+        return [traced.shape.removeprefix(traced.dtype) for traced in known] == texts
 
     def is_dropped(self) -> bool:
         return any(

@@ -69,8 +69,10 @@ class Tracker:
         if stack.is_ahead_of_time() and self._lowered:
             name = stack.compiled_name()
             named = [pair for pair in self._lowered if pair[0].name == name] or [self._lowered[-1]]
-            subject, earlier_seconds = named[0]
-            self._lowered.remove(named[0])
+            shapes = stack.lowered_shapes()
+            chosen = ([pair for pair in named if pair[0].has_shapes(shapes)] or named)[-1]
+            subject, earlier_seconds = chosen
+            self._lowered.remove(chosen)
             return self._history.judge(subject, seconds + earlier_seconds)
         return self._history.judge(_subject(stack), seconds)
 

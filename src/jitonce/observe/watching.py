@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from jitonce.observe.history import Finding
 
 FORMAT = 1
-_SHOWN = 10
+_SHOWN = 10  # sites in a report
+_NAMED = 5  # eager operations of one line
 
 
 @dataclass
 class Recompile:
-    """The recompiles at one site for one cause. `before` and `after` are those of the first."""
+    """The recompiles at one site for one cause."""
 
     function: str
     file: str
@@ -80,6 +81,7 @@ class Watch:
         self.seconds = 0.0
         self._remember_earlier = remember_earlier
         self._entries: dict[tuple[Any, ...], Recompile] = {}
+        self._leads: dict[tuple[Any, ...], int] = {}
         self._is_open = False
 
     @property
@@ -119,20 +121,32 @@ class Watch:
             self._is_open = False
 
     def _note(self, seconds: float, findings: "list[Finding]") -> None:
-        from jitonce.observe.advice import advise
-
         self.compiles += 1
         self.seconds += seconds
         for found in findings:
             # One line of eager code is one site, however many operations it takes.
             key = found.file, found.line, found.change.cause, found.is_eager or found.function
-            if key not in self._entries:
-                if not found.count:
-                    continue
-                site = found.function, found.file, found.line
-                self._entries[key] = Recompile(*site, *found.change, 0, 0.0, *advise(found))
-            self._entries[key].count += found.count
-            self._entries[key].seconds += found.seconds
+            if found.count or key in self._entries:
+                self._add(key, found)
+
+    def _add(self, key: tuple[Any, ...], found: "Finding") -> None:
+        from jitonce.observe.advice import advise
+
+        first = Recompile(
+            found.function, found.file, found.line, *found.change, 0, 0.0, *advise(found)
+        )
+        entry = self._entries.setdefault(key, first)
+        entry.count += found.count
+        entry.seconds += found.seconds
+        names = entry.function.split(", ")
+        if found.function not in names and found.is_eager and len(names) < _NAMED:
+            entry.function += f", {found.function}"
+        # A running majority vote, so that the path shown is the one that is mostly to blame.
+        self._leads[key] = self._leads.get(key, 0) + (1 if first.path == entry.path else -1)
+        if self._leads[key] < 0:
+            self._leads[key] = 1
+            entry.path, entry.before, entry.after = first.path, first.before, first.after
+            entry.advice, entry.scenario = first.advice, first.scenario
 
     def to_json(self) -> str:
         entries = [dataclasses.asdict(entry) for entry in self.recompiles]
