@@ -5,7 +5,7 @@ Symptom: nothing recompiles, but the one compilation takes longer with every lay
 Cause: `jit` unrolls a Python loop, so XLA optimises and compiles each layer separately.
 
 Fix: stack the layers' weights and `lax.scan` over them, which compiles one layer. Compare the first
-steps here: the later ones gain nothing, and may lose a little.
+steps here. The later ones compile nothing either way, and the scan's may well be the slower.
 """
 
 from typing import Any
@@ -20,22 +20,23 @@ KIND = "compile cost"
 SOURCES = ("https://github.com/jax-ml/jax/issues/352",)
 SIZES = ("small", "large")
 STEPS = 5
+TOLERANCE = 1e-3
 
 # Size -> (layers, width, tokens)
-SHAPES = {"small": (12, 8, 8), "large": (48, 64, 64)}
+SHAPES = {"small": (6, 8, 8), "large": (16, 128, 128)}
 
 
 def naive(size: str) -> Step:
     depth, width, length = SHAPES[size]
     layers, tokens = [make_layer(seed, width) for seed in range(depth)], stream(length, width)
 
-    @jax.jit
     def forward(layers: list[Layer], x: jax.Array) -> jax.Array:
         for layer in layers:
             x = block(layer, x)
         return x
 
-    return lambda i: forward(layers, tokens(i))
+    saliency = jax.jit(jax.grad(lambda layers, x: forward(layers, x).var(), argnums=1))
+    return lambda i: saliency(layers, tokens(i))
 
 
 def manual(size: str) -> Step:
@@ -43,11 +44,11 @@ def manual(size: str) -> Step:
     layers, tokens = [make_layer(seed, width) for seed in range(depth)], stream(length, width)
     stacked = jax.device_put(jax.tree_util.tree_map(lambda *w: np.stack(w), *layers))
 
-    @jax.jit
     def forward(layers: Any, x: jax.Array) -> jax.Array:
         return jax.lax.scan(lambda x, layer: (block(layer, x), None), x, layers)[0]
 
-    return lambda i: forward(stacked, tokens(i))
+    saliency = jax.jit(jax.grad(lambda layers, x: forward(layers, x).var(), argnums=1))
+    return lambda i: saliency(stacked, tokens(i))
 
 
 fixed = manual

@@ -1,6 +1,7 @@
 """Merges folders of asv results into the `results` branch, and builds a site from all of it.
 
 Run it from the repository's root. It commits to the local branch, and pushes nothing.
+Where two folders hold the same row the first wins, so a pinned row goes before `latest`.
 """
 
 import json
@@ -48,7 +49,7 @@ def main(folders: tuple[str, ...], site: Path) -> None:
         tree = Path(scratch, BRANCH)
         check_out(tree)
         try:
-            for folder in folders:
+            for folder in reversed(folders):
                 shutil.copytree(folder, tree, dirs_exist_ok=True)
             build_site(tree, site.resolve(), Path(scratch))
             git("-C", tree, "add", "--all")

@@ -35,6 +35,8 @@ def check_writable(path: Path) -> None:
     """Fails now, rather than after the work whose result is to go there."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder, and a file is needed")
+    if path.suffix == ".py":
+        raise InputError(f"{path}: is named like Python source, which this output would replace")
     if not path.parent.is_dir():
         raise InputError(f"{path}: the folder {path.parent} does not exist")
     if not os.access(path if path.exists() else path.parent, os.W_OK):

@@ -22,7 +22,7 @@ from jitonce import _files
 from jitonce.harness import catalogue, scenario
 from jitonce.harness.asv_results import NOTES, notes_path
 from jitonce.harness.records import COUNTS, DISPATCH_CASES, METHOD, SAMPLED, Result, Run
-from jitonce.harness.runner import DEFAULT_TIMEOUT, Harness
+from jitonce.harness.runner import DEFAULT_TIMEOUT, Harness, commit_in
 
 DEFAULT_REPEAT = 3
 
@@ -35,22 +35,24 @@ def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None
     `paths` are scenario files, or folders of them, relative to the folder of asv.conf.json.
     `pins` is a file of `name==version` lines that the environment must match.
     """
-    for path in (_conf_dir() / path for path in paths):
+    project = _Project(namespace, pins)
+    for path in (project.root / path for path in paths):
         for file in catalogue.files_in(path) if path.is_dir() else [path]:
             found = scenario.load(file)
             for size in found.sizes:
                 name = re.sub(r"\W", "_", found.name) + ("" if size == "small" else f"_{size}")
-                _add_class(namespace, name, _scenario_members(found, size, pins))
+                _add_class(namespace, name, _scenario_members(found, size, project))
 
 
 def track_dispatch(namespace: dict[str, Any], pins: str | Path | None = None) -> None:
     """Adds the dispatch benchmark to `namespace`."""
+    project = _Project(namespace, pins)
 
     def setup_cache(self: Any) -> Measured:
-        with _harness(pins) as harness:
+        with project.harness() as harness:
             run = harness.new_run()
             run.dispatch = harness.dispatch()
-        return run, _file_notes(run)
+        return run, project.file_notes(run)
 
     def track_ratio(self: Any, measured: Measured, pair: str) -> Any:
         return next(d.ratio for d in measured[0].dispatch if f"{d.case}/{d.peer}" == pair)
@@ -69,15 +71,15 @@ def track_dispatch(namespace: dict[str, Any], pins: str | Path | None = None) ->
     _add_class(namespace, "dispatch", members)
 
 
-def _scenario_members(found: scenario.Scenario, size: str, pins: Any) -> dict[str, Any]:
+def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") -> dict[str, Any]:
     repeat = int(os.environ.get("JITONCE_REPEAT", DEFAULT_REPEAT))
 
     def setup_cache(self: Any) -> Measured:
-        with _harness(pins) as harness:
+        with project.harness() as harness:
             run = harness.new_run()
             run.results = harness.measure(found, size, repeat)
         run.lessons[found.name] = found.lesson
-        return run, _file_notes(run)
+        return run, project.file_notes(run)
 
     return {
         "params": [list(found.variants), [size]],
@@ -121,16 +123,37 @@ def _add_class(namespace: dict[str, Any], name: str, members: dict[str, Any]) ->
     namespace[name] = type(name, (), {**members, f"track_{NOTES}": track_notes})
 
 
-def _conf_dir() -> Path:
-    return Path(os.environ.get("ASV_CONF_DIR", "."))
+class _Project:
+    """The repository that is being benchmarked."""
 
+    def __init__(self, namespace: dict[str, Any], pins: str | Path | None) -> None:
+        # asv says where its config is, except to an existing environment.
+        above = Path(namespace["__file__"]).resolve().parents
+        found = next((folder for folder in above if (folder / "asv.conf.json").exists()), above[1])
+        self.root = Path(os.environ.get("ASV_CONF_DIR", found))
+        self.pins = pins
 
-def _harness(pins: str | Path | None) -> Harness:
-    wanted = [f"jax=={os.environ['JAX']}"] if os.environ.get("JAX") else []
-    if pins is not None:
-        wanted += _files.read_text(_conf_dir() / pins).splitlines()
-    check_pins(wanted)
-    return Harness(os.environ.get("JITONCE_DEVICE", "cpu"), any_commit=True)
+    def harness(self) -> Harness:
+        wanted = [f"jax=={os.environ['JAX']}"] if os.environ.get("JAX") else []
+        if self.pins is not None:
+            wanted += _files.read_text(self.root / self.pins).splitlines()
+        check_pins(wanted)
+        # On the checked-out commit, a name that the library lacks is a mistake and no skip.
+        head = (commit_in(self.root) or "").removesuffix("-dirty")
+        is_other_commit = os.environ.get("ASV_COMMIT", head) != head
+        return Harness(os.environ.get("JITONCE_DEVICE", "cpu"), any_commit=is_other_commit)
+
+    def file_notes(self, run: Run) -> int:
+        """Stores what asv has no place for (the device, reasons, samples) beside its results."""
+        text = run.to_json()
+        number = int(hashlib.sha256(text.encode()).hexdigest()[:12], 16)
+        conf = self.root / "asv.conf.json"
+        setting = r'^(?!\s*//).*"results_dir"\s*:\s*"([^"]*)"'  # asv's JSON may have comments
+        named = re.search(setting, _files.read_text(conf), re.MULTILINE) if conf.exists() else None
+        path = notes_path(self.root / (named[1] if named else "results"), number)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _files.write_text(path, text)
+        return number
 
 
 def check_pins(lines: list[str]) -> None:
@@ -147,16 +170,3 @@ def check_pins(lines: list[str]) -> None:
                     f"this row pins {wanted} but has {found or 'none'} installed. asv does not "
                     "reinstall when pins change: delete its env_dir and run it again."
                 )
-
-
-def _file_notes(run: Run) -> int:
-    """Stores what asv has no place for (the device, reasons, samples) beside its results."""
-    text = run.to_json()
-    number = int(hashlib.sha256(text.encode()).hexdigest()[:12], 16)
-    conf = _conf_dir() / "asv.conf.json"
-    setting = r'^(?!\s*//).*"results_dir"\s*:\s*"([^"]*)"'  # asv's JSON may have comments
-    named = re.search(setting, _files.read_text(conf), re.MULTILINE) if conf.exists() else None
-    path = notes_path(_conf_dir() / (named[1] if named else "results"), number)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    _files.write_text(path, text)
-    return number

@@ -18,7 +18,7 @@ TABLE = "scenario,size,variant,0.4.3,0.4.13\nplanted,small,naive,9,4\nplanted,sm
 
 @pytest.fixture
 def check(write, tmp_path):
-    path = write()
+    path = write(top="NEEDS = ('flax',)")
     (tmp_path / "expected_counts.csv").write_text(TABLE)
 
     def check(*options, jax="0.4.13", naive=(), fixed=()):
@@ -49,8 +49,12 @@ SKIPPED = {"status": "skipped", "reason": "needs flax, which is not installed"}
     [
         ({"fixed": {"recompiles": 1}}, "found 1: it has started to recompile", True),
         ({"naive": {"recompiles": 0}}, "expected 4 recompiles, found 0: the pitfall has", True),
-        ({"jax": "0.4.1"}, "nothing is expected yet", True),
-        ({"fixed": {"status": "skipped", "reason": "too old"}}, "expected 0, found skip", True),
+        ({"jax": "0.4.1"}, "with no entry in the table", True),
+        (
+            {"fixed": {"status": "skipped", "reason": "needs more work"}},
+            "expected 0, found skip",
+            True,
+        ),
         ({"fixed": {"status": "failed", "reason": "boom"}}, "failed: boom", False),
         ({"fixed": {"status": "mismatch", "reason": "differs"}}, "mismatch: differs", False),
         ({"fixed": None}, "has no result", False),

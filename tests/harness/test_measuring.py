@@ -195,6 +195,7 @@ def test_run_keeps_the_others_results_and_writes_strict_json(write, tmp_path):
     ("arguments", "message"),
     [
         (["reinit_modle"], "Did you mean reinit_model?"),
+        (["--json", "mine.py"], "named like Python source"),
         (["--kind", "nonsense"], "The kinds: "),
         (["python_ints", "--size", "large"], "has a large size"),
         (["python_ints", "--json", "absent/out.json"], "does not exist"),

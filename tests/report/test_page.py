@@ -31,6 +31,6 @@ def test_the_page_works_offline_and_fits(store, report, tmp_path, width):
         assert story.is_visible()
         assert page.get_by_text("<b>it broke</b>").is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 2
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
         assert [url for url in requests if not url.startswith(("file:", "data:"))] == errors == []
         browser.close()

@@ -38,7 +38,7 @@ def test_releases_are_in_order_and_changes_are_in_words(store, report):
     gone = {"recompiles": 0}
     files = [store("0.10.2", gone, {"recompiles": 2}), store("0.4.13", gone), store("0.4.3")]
     output = report(*files).output
-    assert re.search(r"scenario +0\.4\.3 +0\.4\.13 +0\.10\.2", output)
+    assert re.search(r"scenario +steps +0\.4\.3 +0\.4\.13 +0\.10\.2", output)
     assert "toy: bites on 0.4.3, gone by 0.4.13" in output
     assert "toy: fixed recompiles 0 times on 0.4.13, 2 on 0.10.2" in output
 
@@ -51,7 +51,7 @@ def test_skipped_failed_and_missing_look_like_what_they_are(store, report):
         store("4", fixed=None),
     )
     assert done.exit_code == 1
-    assert re.search("toy +skipped +failed +mismatch +not run", done.output)
+    assert re.search("toy +20 +skipped +failed +mismatch +not run", done.output)
     assert all(reason in done.output for reason in ("needs more", "it broke", "it differs"))
     assert "500x" not in done.output
 
@@ -180,3 +180,13 @@ def test_asv_results_open_without_their_notes(tmp_path, report):
         SAMPLES / "asv-format-1", tmp_path / "r", ignore=shutil.ignore_patterns("*.notes")
     )
     assert "unravel_static: bites on 0.4.3, gone by 0.4.13" in report(tmp_path / "r").output
+
+
+def test_a_comparison_of_nothing_is_no_all_clear(store, report):
+    files = store("1"), store("2", every={"scenario": "other"})
+    assert "no counts were compared" in report(*files, "--compare", 1, 2).output
+
+
+def test_different_settings_are_pointed_out(store, report):
+    files = store("1", settings={}), store("2", settings={"XLA_FLAGS": "--fast"})
+    assert "different settings: XLA_FLAGS" in report(*files).output

@@ -158,6 +158,8 @@ def _update(run: Run, groups: Groups, is_whole: bool, timing: expected.Expected 
 
 def _said(run: Run, verdict: gate.Verdict, updated: bool) -> list[Block]:
     notes = list(verdict.notes)
+    if run.origin:
+        notes.append(f"These results are of commit {stored.commit_of(run)}, from {run.origin}")
     if verdict.stand_ins:
         earlier = ", ".join(sorted(verdict.stand_ins, key=stored.release_order))
         notes.insert(
@@ -166,7 +168,10 @@ def _said(run: Run, verdict: gate.Verdict, updated: bool) -> list[Block]:
     lines = [*notes, *verdict.differences, *verdict.problems]
     blocks: list[Block] = [Bullets(lines)] if lines else []
     if updated:
-        return [*blocks, Paragraph(f"UPDATED for JAX {run.jax}.", "good")]
+        return [
+            *blocks,
+            Paragraph(f"UPDATED for JAX {run.jax}: what was found is now expected.", "good"),
+        ]
     if verdict.passes:
         return [
             *blocks,

@@ -52,7 +52,7 @@ def command(
     runs = stored.load(paths or [Path(".asv/results")])
     for target in filter(None, (output, chart)):
         _files.check_writable(target)
-        if any(target.resolve() == Path(run.origin).resolve() for run in runs):
+        if any(target.resolve() == file.resolve() for run in runs for file in run.files):
             raise click.UsageError(f"{target} holds results, which writing there would destroy")
     runs = stored.only(runs, names) if names else runs
     if compare:

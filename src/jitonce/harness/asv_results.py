@@ -52,7 +52,7 @@ def _convert(document: dict[str, Any], path: Path) -> Run:
         "device_name": machine.get("cpu") if device == "cpu" else "unnamed GPU",
         "python": document["python"],
     }
-    run = Run(environment, origin=str(path))
+    run = Run(environment, files=[path])
     for name, rows in classes.items():
         notes = _notes(rows, path)
         run.environment.update(notes.environment)

@@ -68,12 +68,12 @@ def _judge(
         return verdict.problems.append(f"{name}: was measured on another version of the scenario")
     found = SKIP if result.status == "skipped" else result.recompiles
     if entry is None:
-        return verdict.differences.append(f"{name}: {found}, and nothing is expected yet")
+        return verdict.differences.append(f"{name}: {found}, with no entry in the table")
     expected, release = entry
     verdict.stand_ins |= {release} - {run.jax}
     if found == expected:
         verdict.held += found != SKIP
-    elif lacks_something_optional(result):
+    elif lacks_something_optional(result, scenario):
         verdict.notes.append(f"{name}: skipped: {result.reason}")
     elif expected == SKIP and scenario.needs:
         verdict.notes.append(
@@ -90,10 +90,11 @@ def _judge(
         )
 
 
-def lacks_something_optional(result: Result) -> bool:
-    """Whether a result was skipped for want of a package or a device, rather than by JAX's age."""
-    reason = result.reason or ""
-    return result.status == "skipped" and reason.startswith("needs ") and "JAX" not in reason
+def lacks_something_optional(result: Result, scenario: Scenario) -> bool:
+    """Whether a result was skipped for want of a package or a device that its file declares."""
+    declared = [f"needs {package}," for package in scenario.needs]
+    declared += [f"needs {scenario.devices} devices,"] * (scenario.devices > 1)
+    return result.status == "skipped" and (result.reason or "").startswith(tuple(declared))
 
 
 def judge_dispatch(run: Run, table: Expected, verdict: Verdict) -> None:
@@ -142,7 +143,7 @@ def update_counts(run: Run, scenarios: Sequence[Scenario], table: Expected) -> N
             table.set(result.cell, run.jax, result.recompiles)
             continue
         known, _ = table.lookup(result.cell, run.jax) or (SKIP, None)
-        if known == SKIP or not lacks_something_optional(result):
+        if known == SKIP or not lacks_something_optional(result, by_name[result.scenario]):
             table.set(result.cell, run.jax, SKIP)
 
 

@@ -135,7 +135,7 @@ def _warm_times(step: Step, start: int, recorder: Recorder) -> Iterator[float]:
     for count, i in enumerate(range(start, start + WARM_STEPS)):
         try:
             seconds, _ = _time(step, i)
-        except (LookupError, StopIteration):  # it has data for its own steps and no more
+        except Exception:  # it need only work for its own steps
             return
         spent += seconds
         cold = cold + 1 if any(e.stage is not Stage.TRACE for e in recorder.log) else 0
@@ -159,8 +159,9 @@ def _on_host(value: Any, path: str = "output") -> Iterator[tuple[str, np.ndarray
     array = core.to_host(value) if is_array else np.asarray(value)
     if array.dtype.kind in "OSUMm":
         raise Unusable(f"{path} of a step has dtype {array.dtype}, which cannot be compared")
-    # A NumPy float64 and a JAX float32 are the same answer.
-    yield path, array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    # A NumPy float64 and a JAX float32 are the same answer. Integers must lose nothing.
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    yield path, array if array.dtype.kind in "iu" and (narrow != array).any() else narrow
 
 
 def _nothing_to_compare(output: Any) -> Any:

@@ -44,6 +44,8 @@ def _compare(expected: Any, found: Any, tolerance: float) -> str | None:
         )
     if expected.dtype.kind in "biu":
         close = expected == found
+    elif expected.size and np.isnan(expected).all():
+        return "is all NaN in naive, so nothing can agree with it"
     else:
         expected, found = expected.astype(np.complex128), found.astype(np.complex128)
         # Relative to the array's scale: a sum that cancels is as uncertain as its largest term.

@@ -95,7 +95,11 @@ class Run:
     results: list[Result] = field(default_factory=list)
     lessons: dict[str, Lesson] = field(default_factory=dict)
     dispatch: list[Dispatch] = field(default_factory=list)
-    origin: str = ""  # the file that it was read from
+    files: list[Path] = field(default_factory=list)  # that it was read from
+
+    @property
+    def origin(self) -> str:
+        return str(self.files[0]) if self.files else ""
 
     @property
     def jax(self) -> str:
@@ -103,7 +107,7 @@ class Run:
 
     def to_json(self) -> str:
         document = {"format": FORMAT, **dataclasses.asdict(self)}
-        del document["origin"]
+        del document["files"]
         return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
@@ -121,7 +125,7 @@ def run_from(document: Any, path: Path) -> Run:
             [checked(_record(Result, entry)) for entry in document["results"]],
             {name: _record(Lesson, entry) for name, entry in document.get("lessons", {}).items()},
             [_record(Dispatch, entry) for entry in document.get("dispatch", [])],
-            str(path),
+            [path],
         )
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path}: damaged results ({error})") from None

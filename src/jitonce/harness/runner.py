@@ -108,11 +108,13 @@ class Harness:
             if self.device == "gpu":
                 raise InputError(
                     "no GPU is available to JAX, so nothing was measured. It needs an NVIDIA card "
-                    f"and a CUDA build, such as `pip install 'jax[cuda13]'`. JAX said: {cause}"
+                    "and a CUDA build, such as `pip install 'jax[cuda13]'`. "
+                    + ("" if cause == "AssertionError" else f"JAX said: {cause}")
                 )
             raise InputError(f"JAX does not start in this environment: {cause}")
+        commit = os.environ.get("ASV_COMMIT") or commit_in(Path.cwd())
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-        return {**found, "method": METHOD, "commit": _commit(), "date": now}
+        return {**found, "method": METHOD, "commit": commit, "date": now}
 
     def _ask(self, job: dict[str, Any]) -> dict[str, Any]:
         worker = self._worker = self._worker or self._start()
@@ -167,12 +169,12 @@ def _summary(answers: list[dict[str, Any]]) -> dict[str, Any]:
     return {**summary, **{key: last[key] for key in COUNTS}, **medians, "samples": samples}
 
 
-def _commit() -> str | None:
-    """The commit of the repository that the measurement was started in."""
-    if commit := os.environ.get("ASV_COMMIT"):
-        return commit
+def commit_in(folder: Path) -> str | None:
+    """The commit that is checked out there, ending in "-dirty" if it has been edited."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
-        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+        return subprocess.check_output(
+            command, cwd=folder, text=True, stderr=subprocess.DEVNULL
+        ).strip()
     except (OSError, subprocess.CalledProcessError):
         return None

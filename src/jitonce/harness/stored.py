@@ -26,6 +26,7 @@ def load(paths: Sequence[Path]) -> list[Run]:
         # A small and a large run, say, are one column. Two of the same cell are two.
         if earlier := next((other for other in runs if _completes(other, run)), None):
             earlier.results += run.results
+            earlier.files += run.files
             earlier.lessons.update(run.lessons)
             earlier.dispatch = earlier.dispatch or run.dispatch
         else:
@@ -148,7 +149,7 @@ _TRAITS = {
 def _trait_named(run: Run, word: str) -> str | None:
     if len(word) >= 4 and str(run.environment.get("commit")).startswith(word):
         return "commit"
-    if word in (run.origin, Path(run.origin).name):
+    if any(word in (str(file), file.name) for file in run.files):
         return "file"
     return next((name for name, describe in _TRAITS.items() if describe(run) == word), None)
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -11,12 +12,12 @@ from jitonce.report.document import Chart, one_line
 from jitonce.report.figures import seconds
 
 # Told apart by shape and dash as well as by colour.
-_STYLES = {
+_STYLES: dict[str, Any] = {
     "naive": {"color": "#d55e00", "marker": "o"},
     "manual": {"color": "#767676", "marker": "s", "linestyle": "--"},
     "fixed": {"color": "#0072b2", "marker": "^"},
 }
-_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "jitonce", "text.parse_math": False}
+_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "jitonce", "text.parse_math": False}
 
 
 def svg(chart: Chart) -> str:

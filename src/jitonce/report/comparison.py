@@ -27,8 +27,9 @@ def regressions(before: Run, after: Run) -> list[str]:
             continue
         if new.status in ("failed", "mismatch"):
             found.append(f"{name}: {new.status}: {new.reason}")
-        elif old.version == new.version and (new.recompiles or 0) > (old.recompiles or 0):
-            found.append(f"{name}: {old.recompiles} recompiles became {new.recompiles}")
+        elif (new.recompiles or 0) > (old.recompiles or 0):
+            edited = "" if old.version == new.version else ", in an edited scenario"
+            found.append(f"{name}: {old.recompiles} recompiles became {new.recompiles}{edited}")
     return found
 
 
@@ -42,13 +43,24 @@ def document(pairs: Sequence[tuple[Run, Run]]) -> list[Block]:
         if worse := regressions(before, after):
             blocks += [Paragraph("Worse in B:", "failed"), Bullets(worse)]
         else:
-            blocks.append(Paragraph("Nothing that both ran recompiles more often in B.", "good"))
+            blocks.append(_all_clear(before, after))
         if before.results or after.results:
             table = _table(before, after, same_machine)
             blocks.append(Details("Every variant", [table], is_open=len(table.rows) < 40))
         if before.dispatch and after.dispatch:
             blocks.append(_dispatch(before, after))
     return blocks
+
+
+def _all_clear(before: Run, after: Run) -> Paragraph:
+    cells = [(old, new) for _, old, new in _cells(before, after)]
+    both = sum(bool(old and new and old.status == new.status == "ok") for old, new in cells)
+    if not both:
+        return Paragraph("No variant ran on both sides, so no counts were compared.", "bad")
+    text = f"Of the {both} variants that ran on both sides, none recompiles more often in B."
+    if both < len(cells):
+        return Paragraph(f"{text} Another {len(cells) - both} could not be compared.", "bad")
+    return Paragraph(text, "good")
 
 
 def _table(before: Run, after: Run, same_machine: bool) -> Table:

@@ -3,6 +3,7 @@
 import difflib
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from jitonce.harness import stored
 from jitonce.harness.records import Lesson, Result, Run
@@ -33,9 +34,13 @@ def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> lis
         blocks.append(Paragraph(f"{left_out} runs of older commits are not shown: see --compare."))
     if len(runs) > 1 and keys:
         blocks += [Heading("At a glance"), _overview(runs, labels, keys)]
-        blocks.append(Paragraph("Recompiles of naive / of fixed, then the speed-up of a step."))
+        blocks.append(
+            Paragraph("Recompiles of naive / of fixed, and the speed-up over those steps.")
+        )
     if len({run.jax for run in runs}) > 1:
-        said = changes.between_releases(runs) or ["Nothing: every count is the same."]
+        said = changes.between_releases(runs) or [
+            "No count differs between releases that ran the same scenario."
+        ]
         blocks += [Heading("What changed between releases"), Bullets(said), *main_charts(runs)]
     blocks.append(Heading("Each run"))
     for run, label in zip(runs, labels):
@@ -63,6 +68,14 @@ def cautions(runs: Sequence[Run]) -> Iterator[Block]:
             "Their timings differ by the hosts' noise as well.",
             "bad",
         )
+    settings = [
+        run.environment["settings"]
+        for run in runs
+        if isinstance(run.environment.get("settings"), dict)
+    ]
+    names = {name for found in settings for name in found} - {"JAX_PLATFORMS"}
+    if differing := sorted(n for n in names if len({str(found.get(n)) for found in settings}) > 1):
+        yield Paragraph(f"These runs had different settings: {', '.join(differing)}.", "bad")
     versions: dict[str, set[str | None]] = {}
     for run in runs:
         for result in run.results:
@@ -75,9 +88,10 @@ def cautions(runs: Sequence[Run]) -> Iterator[Block]:
 
 def _overview(runs: Sequence[Run], labels: list[str], keys: list[Key]) -> Table:
     grouped = list(map(tables.by_scenario, runs))
-    table = Table(["scenario", *labels])
+    table = Table(["scenario", "steps", *labels])
     for key in keys:
-        table.rows.append([Cell(tables.title_of(*key))])
+        steps = {r.steps for found in grouped for r in found.get(key, {}).values() if r.steps}
+        table.rows.append([Cell(tables.title_of(*key)), Cell(", ".join(map(str, sorted(steps))))])
         for variants in (found.get(key, {}) for found in grouped):
             naive, fixed = variants.get("naive"), variants.get("fixed")
             broken = [r for r in variants.values() if r.status in ("failed", "mismatch")]
@@ -85,7 +99,9 @@ def _overview(runs: Sequence[Run], labels: list[str], keys: list[Key]) -> Table:
             if mark is None and naive and fixed:
                 found = ratio(naive, fixed)
                 text = f"{naive.recompiles} / {fixed.recompiles}"
-                text += f", {number(found.value)}x" if found else ""
+                text += f" ({number(found.value)}x)" if found else ""
+                if not naive.recompiles and (first := ratio(naive, fixed, "first_step_s")):
+                    text += f", first step {number(first.value)}x" * (first.value > changes.NOISE)
                 mark = Cell(text, "bad" if naive.recompiles else "good")
             table.rows[-1].append(mark or Cell(""))
     return table
@@ -142,7 +158,7 @@ def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
     blocks: list[Block] = list(_lesson(lesson)) if lesson else []
     for where, series in _series(runs):
         lines = {variant: _timeline(series, key, variant) for variant in _MAIN}
-        panels = {
+        panels: dict[str, dict[str, list[Any]]] = {
             title: {
                 v: [r and getattr(r, name) for r in line] for v, line in lines.items() if any(line)
             }

@@ -52,6 +52,9 @@ def headline(run: Run) -> Table:
             continue
         steps = next((str(r.steps) for r in variants.values() if r.steps), "-")
         pairs = [_pair(variants, name) for name in ("recompiles", "first_step_s", "step_s")]
+        broken = [r for r in variants.values() if r.status in ("failed", "mismatch")]
+        if broken and not mark:
+            mark = Cell(f"{broken[0].variant}: {broken[0].status}", "failed")
         speed_up = mark or ratio_cell(ratio(naive, fixed))
         table.rows.append([Cell(title_of(*key)), Cell(steps), *pairs, speed_up])
     return table
