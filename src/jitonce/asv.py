@@ -24,7 +24,8 @@ from jitonce.harness.asv_results import NOTES, notes_path
 from jitonce.harness.records import COUNTS, DISPATCH_CASES, METHOD, SAMPLED, Result, Run
 from jitonce.harness.runner import DEFAULT_TIMEOUT, Harness, commit_in
 
-DEFAULT_REPEAT = 3
+# Processes for each variant. One at the large size can take a minute on an old JAX.
+DEFAULT_REPEAT = {"small": 3, "large": 2}
 
 Measured = tuple[Run, int]  # with the number under which its notes are filed
 
@@ -72,7 +73,7 @@ def track_dispatch(namespace: dict[str, Any], pins: str | Path | None = None) ->
 
 
 def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") -> dict[str, Any]:
-    repeat = int(os.environ.get("JITONCE_REPEAT", DEFAULT_REPEAT))
+    repeat = int(os.environ.get("JITONCE_REPEAT", DEFAULT_REPEAT[size]))
 
     def setup_cache(self: Any) -> Measured:
         with project.harness() as harness:
