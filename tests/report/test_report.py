@@ -12,6 +12,8 @@ from jitonce.harness import stored
 from jitonce.harness.records import COUNTS, SAMPLED, Lesson, Result
 from jitonce.report.figures import ratio
 
+from helpers import cli
+
 SAMPLES = Path(__file__).parent / "samples"
 FORMATS = ["terminal", "markdown", "html"]
 
@@ -190,3 +192,8 @@ def test_a_comparison_of_nothing_is_no_all_clear(store, report):
 def test_different_settings_are_pointed_out(store, report):
     files = store("1", settings={}), store("2", settings={"XLA_FLAGS": "--fast"})
     assert "different settings: XLA_FLAGS" in report(*files).output
+
+
+def test_an_ascii_locale(store, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Chip\\xae" in cli("report", store(device_name="Chip\xae")).stdout

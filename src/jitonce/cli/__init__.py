@@ -1,6 +1,8 @@
 """The `jitonce` command. Exits with 0 when all is well, 1 for a finding, and 2 for bad input."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -35,5 +37,9 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(jitonce.__version__)
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Measure, track and find JAX recompilation."""
+    # Results may hold any text, whatever the locale. Under `why`, stdout is the script's.
+    if context.invoked_subcommand != "why" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
