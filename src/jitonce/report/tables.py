@@ -25,9 +25,8 @@ def title_of(scenario: str, size: str) -> str:
 
 def hardware(run: Run) -> str:
     found = run.environment
-    parts = [
-        f"{str(found.get('device', 'unknown device')).upper()}: {found.get('device_name') or 'unnamed'}"
-    ]
+    kind = str(found.get("device", "unknown device")).upper()
+    parts = [f"{kind}: {found.get('device_name') or 'unnamed'}"]
     parts += [f"{found['cores']} cores"] if found.get("cores") else []
     parts += [f"Python {found['python']}"] if found.get("python") else []
     return f"JAX {run.jax} on {', '.join(parts)}"
