@@ -216,8 +216,8 @@ def _control_flow_call(frame: FrameType) -> Call | None:
     count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 4)  # with *operands
     given = {name: found[name] for name in code.co_varnames[:count] if name in found}
     for name in {"init", "xs"} - given.keys():  # later releases keep only their flattened form
-        if hasattr(flat := found.get(f"{name}_flat"), "unflatten"):
-            given[name] = flat.unflatten()
+        if hasattr(found.get(f"{name}_flat"), "unflatten"):
+            given[name] = found[f"{name}_flat"].unflatten()
     bodies: list[Any] = []
     for name, value in list(given.items()):
         if name in ("f", "branches") or name.endswith("_fun"):
