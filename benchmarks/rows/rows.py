@@ -130,8 +130,7 @@ def python(release: str, arguments: tuple[str, ...], gpu: bool) -> None:
     """Runs a row's Python on the working tree's code, building the row if need be."""
     row, conf, repository = environment(release, gpu)
     row.create()
-    if row.installed_commit_hash is None:
-        row.install_project(conf, repository, repository.get_hash_from_name("HEAD"))
+    row.install_project(conf, repository, repository.get_hash_from_name("HEAD"))
     variables = {**os.environ, "PYTHONPATH": str(Path("src").resolve())}
     sys.exit(subprocess.call([row.find_executable("python"), *arguments], env=variables))
 

@@ -22,7 +22,8 @@ X = array(1, 2)
 def test_events_for_each_stage():
     with Recorder() as recorder:
         jax.jit(lambda x: x + 1)(X)
-    assert {event.stage for event in recorder.log} == {Stage.TRACE, Stage.LOWER, Stage.COMPILE}
+    lowering = {Stage.LOWER} if jax.__version_info__ >= (0, 4, 13) else set()  # else unreported
+    assert {event.stage for event in recorder.log} == {Stage.TRACE, Stage.COMPILE, *lowering}
     assert backend.has_started()
 
 

@@ -155,4 +155,5 @@ def test_memory_is_bounded_over_10000_recompiles(monkeypatch):
         growth = tracemalloc.get_traced_memory()[0] - before
         tracemalloc.stop()
     assert seen.count == 10_000
-    assert growth < 20_000
+    # One record is several kB. Python's own cache of attribute names takes up to 200 kB to fill.
+    assert growth < 250_000
