@@ -42,6 +42,8 @@ lint-workflows: setup
 docs: setup
 	$(BIN)/python docs/make_catalogue.py
 
+# Two samples keep it within ten minutes on two cores. Three give much narrower intervals.
+bench: export JITONCE_REPEAT ?= 2
 bench: setup $(ASV_MACHINE)
 	bench=$(BENCH) && rows=$$($(ROW_TOOL) select $(ROWS)) || exit; \
 	$(ASV_RUN) $$rows --bench "$$bench" 'HEAD^!'; \
