@@ -1,11 +1,11 @@
 """A scan body that is wrapped in `jax.checkpoint` anew recompiles the scan.
 
-Symptom: a simulation that ran without recompiling starts to once it is checkpointed to save memory.
+Symptom: once its body is checkpointed, a rollout compiles on every call, even without a gradient.
 
 Cause: the body is a named function, but `jax.checkpoint(body)` is a new wrapper on each call, and
 that is what `lax.scan` sees.
 
-Fix: apply `jax.checkpoint` once, with the whole rollout under `jit`, or use `jitonce.scan`.
+Fix: jit the whole rollout, so that the body is wrapped only once, or use `jitonce.scan`.
 """
 
 import jax
@@ -17,7 +17,10 @@ from _shared import Step, normal, stream
 
 KIND = "function identity"
 CAUSE = "new_function"
-SOURCES = ("https://github.com/jax-ml/jax/issues/9661",)
+SOURCES = (
+    "https://docs.jax.dev/en/latest/201/jit.html#jit-and-caching",
+    "https://github.com/jax-ml/jax/issues/14743",
+)
 
 
 def diffuse(heat: jax.Array, source: jax.Array) -> tuple[jax.Array, None]:

@@ -18,7 +18,7 @@ from _shared import Step, normal, stream
 
 KIND = "control flow"
 CAUSE = "new_function"
-SOURCES = ("https://github.com/jax-ml/jax/pull/14059", "https://github.com/google/flax/pull/5525")
+SOURCES = ("https://github.com/jax-ml/jax/issues/5210", "https://github.com/google/flax/pull/5525")
 
 
 def guarded_update(

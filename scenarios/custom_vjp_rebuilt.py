@@ -1,6 +1,6 @@
 """A `custom_vjp` from a factory recompiles the function that it is passed to.
 
-Symptom: a jitted gradient compiles on every call, once one of its layers has a custom rule.
+Symptom: a jitted gradient compiles on every call, though it is always given the same rule.
 
 Cause: the factory makes a new `jax.custom_vjp` object each time. As a static argument it compares
 by identity.
@@ -21,7 +21,7 @@ from _shared import Step, normal, stream
 
 KIND = "function identity"
 CAUSE = "static_identity"
-SOURCES = ("https://github.com/jax-ml/jax/issues/3755",)
+SOURCES = ("https://docs.jax.dev/en/latest/201/jit.html#marking-arguments-as-static",)
 
 
 def make_quantiser(levels: int) -> Callable[..., Any]:

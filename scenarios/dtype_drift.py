@@ -3,8 +3,7 @@
 Symptom: the second step is as slow as the first, and the running totals are not the ints that they
 began as.
 
-Cause: the totals start as integer zeros, and adding a float to them promotes them. The same happens
-to bfloat16 parameters under a float32 update.
+Cause: the totals start as integer zeros, and adding a float to them promotes them.
 
 Fix: start the state in the dtype that it will have.
 """
@@ -16,7 +15,7 @@ from _shared import Step, stream
 
 KIND = "types and structure"
 CAUSE = "dtype"
-SOURCES = ("https://docs.jax.dev/en/latest/201/jit.html",)
+SOURCES = ("https://docs.jax.dev/en/latest/201/jit.html#jit-and-caching",)
 
 
 @jax.jit

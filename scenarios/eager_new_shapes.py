@@ -16,7 +16,7 @@ from _shared.disk_cache import turn_on_disk_cache
 
 KIND = "shapes"
 CAUSE = "shape"
-SOURCES = ("https://github.com/jax-ml/jax/issues/2032",)
+SOURCES = ("https://docs.jax.dev/en/latest/debugging/slow_tracing_compilation.html",)
 EXTRA_VARIANTS = ("disk_cache",)
 STEPS = 10
 

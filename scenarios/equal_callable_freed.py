@@ -1,7 +1,7 @@
 """An equal callable misses the cache once the earlier one has been freed.
 
 Symptom: `jax.jit` of a frozen dataclass compiles every time, though its `__eq__` and `__hash__` are
-right. In a notebook, where the old one is still around, the same code is fast.
+right.
 
 Cause: `jax.jit` holds its function weakly. A temporary dies after the call, and takes its compiled
 program along.

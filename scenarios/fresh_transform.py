@@ -16,7 +16,7 @@ from _shared import Step, stream
 
 KIND = "function identity"
 CAUSE = "new_function"
-SOURCES = ("https://github.com/jax-ml/jax/issues/2095",)
+SOURCES = ("https://github.com/jax-ml/jax/issues/1832",)
 EXTRA_VARIANTS = ("no_jit",)
 
 

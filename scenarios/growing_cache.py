@@ -14,7 +14,7 @@ from _shared import Step, normal, stream
 
 KIND = "shapes"
 CAUSE = "shape"
-SOURCES = ("https://github.com/cactus-compute/needle/pull/44",)
+SOURCES = ("https://docs.jax.dev/en/latest/201/jit.html#jit-and-caching",)
 
 WIDTH, LENGTH = 16, 21
 

@@ -17,7 +17,10 @@ from _shared import Step, normal
 
 KIND = "function identity"
 CAUSE = "new_function"
-SOURCES = ("https://github.com/jax-ml/jax/issues/14743",)
+SOURCES = (
+    "https://docs.jax.dev/en/latest/201/jit.html#jit-and-caching",
+    "https://github.com/jax-ml/jax/issues/14743",
+)
 EXTRA_VARIANTS = ("no_jit",)
 
 

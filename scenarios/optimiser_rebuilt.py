@@ -17,7 +17,10 @@ from _shared.regression import fit, make_batch, make_params
 
 KIND = "optimisers"
 CAUSE = "static_identity"
-SOURCES = ("https://github.com/google-deepmind/optax/issues/353",)
+SOURCES = (
+    "https://github.com/google-deepmind/optax/issues/353",
+    "https://github.com/google-deepmind/optax/issues/197",
+)
 STEPS = 10
 
 

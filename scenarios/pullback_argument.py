@@ -22,7 +22,7 @@ from _shared.regression import Params, make_params, predict
 
 KIND = "function identity"
 CAUSE = "static_identity"
-SOURCES = ("https://github.com/jax-ml/jax/issues/14743",)
+SOURCES = ("https://github.com/jax-ml/jax/issues/282", "https://github.com/jax-ml/jax/issues/14743")
 EXTRA_VARIANTS = ("jitted_forward",)
 
 

@@ -22,7 +22,10 @@ from _shared import Step, stream
 
 KIND = "static data"
 CAUSE = "static_value"
-SOURCES = ('Equinox\'s issue "jitting a module with segment sums"',)
+SOURCES = (
+    "https://github.com/patrick-kidger/equinox/issues/903",
+    "https://docs.kidger.site/equinox/api/transformations/",
+)
 
 
 def pool(layer: eqx.nn.Linear, nodes: jax.Array, counts: dict[str, Any]) -> jax.Array:

@@ -20,7 +20,10 @@ from _shared.graphs import loss, make_batch, make_params
 
 KIND = "shapes"
 CAUSE = "shape"
-SOURCES = ('Equinox\'s issue "jitting a module with segment sums"',)
+SOURCES = (
+    "https://github.com/patrick-kidger/equinox/issues/903",
+    "https://docs.jax.dev/en/latest/201/jit.html#jit-and-caching",
+)
 SIZES = ("small", "large")
 STEPS = 10
 

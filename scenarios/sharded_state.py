@@ -1,6 +1,6 @@
 """Parameters that start on one device compile again once they are on several.
 
-Symptom: data-parallel training compiles twice, and for a large model the second time is no shorter.
+Symptom: data-parallel training compiles on its first step, and again on its second.
 
 Cause: the parameters go in on one device and come out replicated over the mesh, so the second
 call's inputs are sharded otherwise than the first's.
@@ -19,7 +19,7 @@ from _shared.regression import Batch, Params, loss, make_batch, make_params
 
 KIND = "placement and context"
 CAUSE = "placement"
-SOURCES = ("https://github.com/AI-Hypercomputer/maxtext/pull/4174",)
+SOURCES = ("https://github.com/marin-community/marin/pull/8911",)
 DEVICES = 2
 MIN_JAX = "0.4.13"
 

@@ -14,7 +14,7 @@ from _shared import Step, normal, stream
 
 KIND = "types and structure"
 CAUSE = "structure"
-SOURCES = ("https://github.com/patrick-kidger/equinox/issues/234",)
+SOURCES = ("https://github.com/google/jaxopt/issues/116",)
 
 
 @jax.jit

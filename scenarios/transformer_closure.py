@@ -23,7 +23,10 @@ from _shared.transformer import VOCABULARY, make_params, make_tokens, token_loss
 
 KIND = "function identity"
 CAUSE = "new_function"
-SOURCES = ("https://github.com/jax-ml/jax/issues/282",)
+SOURCES = (
+    "https://github.com/uwplasma/vmex/pull/199",
+    "https://docs.jax.dev/en/latest/debugging/slow_tracing_compilation.html",
+)
 SIZES = ("small", "large")
 STEPS = 5
 

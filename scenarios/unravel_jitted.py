@@ -20,7 +20,10 @@ from _shared.regression import loss, make_batch, make_params
 
 KIND = "function identity"
 CAUSE = "new_function"
-SOURCES = ("https://github.com/jax-ml/jax/pull/14954",)
+SOURCES = (
+    "https://github.com/jax-ml/jax/pull/14954",
+    "https://docs.jax.dev/en/latest/201/jit.html#jit-and-caching",
+)
 
 
 def naive(size: str) -> Step:

@@ -17,7 +17,10 @@ from _shared import Step, stream
 from _shared.transformer import Layer, block, make_layer
 
 KIND = "compile cost"
-SOURCES = ("https://github.com/jax-ml/jax/issues/352",)
+SOURCES = (
+    "https://github.com/jax-ml/jax/issues/1897",
+    "https://docs.jax.dev/en/latest/debugging/slow_tracing_compilation.html",
+)
 SIZES = ("small", "large")
 STEPS = 5
 TOLERANCE = 1e-3

@@ -22,7 +22,7 @@ from _shared.tracker import MAX_FRAMES, MAX_QUERIES, make_params, make_video, tr
 
 KIND = "shapes"
 CAUSE = "shape"
-SOURCES = ("https://github.com/google-deepmind/tapnet/issues/44",)
+SOURCES = ("https://github.com/jax-ml/jax/issues/2521", "https://github.com/jax-ml/jax/issues/803")
 SIZES = ("small", "large")
 EXTRA_VARIANTS = ("fine_buckets", "coarse_buckets", "one_bucket")
 STEPS = 16

@@ -19,7 +19,10 @@ from _shared import Step, stream
 
 KIND = "control flow"
 CAUSE = "new_function"
-SOURCES = ("https://github.com/jax-ml/jax/issues/587",)
+SOURCES = (
+    "https://github.com/jax-ml/jax/issues/587",
+    "https://github.com/google-deepmind/optax/issues/1171",
+)
 
 
 def solve_kepler(anomaly: jax.Array, loop: Callable[..., Any] = jax.lax.while_loop) -> jax.Array:
