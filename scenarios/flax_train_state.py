@@ -20,7 +20,7 @@ from flax.training.train_state import TrainState
 import jitonce
 
 from _shared import Step, cycle, normal
-from _shared.regression import Batch, make_batch
+from _shared.regression import UPDATES, Batch, make_batch
 
 KIND = "optimisers"
 CAUSE = "static_identity"
@@ -43,7 +43,9 @@ def runs(jitted_train: Callable[..., TrainState], optimiser: Callable[[], Any]) 
 
     def step(i: int) -> Any:
         state = TrainState.create(apply_fn=model.apply, params=params(i), tx=optimiser())
-        return jitted_train(state, batch).params
+        for _ in range(UPDATES):
+            state = jitted_train(state, batch)
+        return state.params
 
     return step
 

@@ -1,8 +1,8 @@
 """A float that goes through Python recompiles a function under `eqx.filter_jit`.
 
-Symptom: an integrator compiles for every interval, ever since its end time has been logged.
+Symptom: an integrator compiles for every interval, each of which starts where the last one ended.
 
-Cause: `float(t)` turns the time into a Python number, and `eqx.filter_jit` treats each as static.
+Cause: `float(end)` turns the time into a Python number, which `eqx.filter_jit` treats as static.
 
 Fix: hand it an array. `jitonce.dynamic` makes one that stays weakly typed, as the number was.
 """
@@ -26,8 +26,10 @@ SOURCES = ("https://github.com/patrick-kidger/diffrax/issues/333",)
 
 @eqx.filter_jit
 def advance(y: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
-    dt = 0.1 / (1 + jnp.abs(y).max())
-    return y + dt * (jnp.sin(now) - y), now + dt
+    """One interval of a hundred Euler steps."""
+    dt = 0.001 / (1 + jnp.abs(y).max())
+    y = jax.lax.fori_loop(0, 100, lambda k, y: y + dt * (jnp.sin(now + k * dt) - y), y)
+    return y, now + 100 * dt
 
 
 def intervals(prepare: Callable[[float], Any]) -> Step:

@@ -19,7 +19,7 @@ from flax import nnx
 
 import jitonce
 
-from _shared import Step, normal
+from _shared import Step, stream
 
 KIND = "optimisers"
 CAUSE = "static_identity"
@@ -27,6 +27,8 @@ SOURCES = ("https://github.com/google/flax/issues/5548",)
 NEEDS = ("flax",)
 MIN_JAX = "0.7"
 STEPS = 10
+
+BATCHES = 32  # in one epoch
 
 
 @nnx.jit
@@ -36,11 +38,14 @@ def learn(critic: nnx.Linear, optimiser: nnx.Optimizer, x: jax.Array) -> jax.Arr
 
 
 def epochs(transformation: Callable[[], Any]) -> Step:
-    x = normal(0, 16, 8)
+    batches = stream(16, 8)
 
     def step(i: int) -> jax.Array:
         critic = nnx.Linear(8, 1, rngs=nnx.Rngs(i))
-        return learn(critic, nnx.Optimizer(critic, transformation(), wrt=nnx.Param), x)
+        optimiser = nnx.Optimizer(critic, transformation(), wrt=nnx.Param)
+        for batch in range(BATCHES):
+            scores = learn(critic, optimiser, batches(batch))
+        return scores
 
     return step
 

@@ -27,7 +27,8 @@ SIZES = ("small", "large")
 STEPS = 10
 
 # Size -> (layers, width, batch)
-SHAPES = {"small": (1, 8, 16), "large": (40, 128, 256)}
+SHAPES = {"small": (1, 8, 16), "large": (8, 64, 256)}
+UPDATES = 100  # for each model
 optimiser = optax.adam(1e-3)
 
 
@@ -66,7 +67,9 @@ def restarts(size: str, wrap: Callable[..., Any]) -> Step:
 
     def step(i: int) -> Any:
         model = Model(size, keys(i), wrap)
-        model, _, loss = train(model, optimiser.init(eqx.filter(model, eqx.is_array)), x)
+        state = optimiser.init(eqx.filter(model, eqx.is_array))
+        for _ in range(UPDATES):
+            model, state, loss = train(model, state, x)
         return loss, model.scale
 
     return step

@@ -1,6 +1,6 @@
 """A training step that closes over each round's data compiles for each round.
 
-Symptom: a transformer's first update takes seconds in every round of a curriculum.
+Symptom: in every round of a curriculum, a transformer's first update is as slow as the very first.
 
 Cause: the step is defined inside the function that runs a round, so that it can see that round's
 token weights. Its `@jax.jit` therefore runs each round, on a new function.
@@ -18,7 +18,7 @@ import optax
 
 import jitonce
 
-from _shared import Step, cycle, stream
+from _shared import Step, stream
 from _shared.transformer import VOCABULARY, make_params, make_tokens, token_losses
 
 KIND = "function identity"
@@ -31,7 +31,8 @@ SIZES = ("small", "large")
 STEPS = 5
 
 # Size -> (layers, width, batch, length)
-SHAPES = {"small": (1, 8, 2, 9), "large": (6, 128, 8, 65)}
+SHAPES = {"small": (1, 8, 2, 9), "large": (2, 64, 4, 33)}
+UPDATES = 100  # in one round
 optimiser = optax.adamw(1e-3)
 
 
@@ -45,37 +46,49 @@ def update(params: Any, state: Any, tokens: jax.Array, emphasis: jax.Array) -> A
 def curriculum(size: str, run_round: Callable[..., Any]) -> Step:
     layers, width, batch, length = SHAPES[size]
     params, emphasis = make_params(layers, width), stream(VOCABULARY, scale=0.1)
-    state, tokens = optimiser.init(params), cycle(lambda seed: make_tokens(seed, batch, length))
+    state = optimiser.init(params)
+    batches = [make_tokens(seed, batch, length) for seed in range(UPDATES)]
 
     def step(i: int) -> jax.Array:
         nonlocal params, state
-        params, state, loss = run_round(params, state, tokens(i), emphasis(i))
+        params, state, loss = run_round(params, state, batches, emphasis(i))
         return loss
 
     return step
 
 
 def naive(size: str) -> Step:
-    def run_round(params: Any, state: Any, tokens: jax.Array, emphasis: jax.Array) -> Any:
+    def run_round(params: Any, state: Any, batches: list[jax.Array], emphasis: jax.Array) -> Any:
         @jax.jit
         def train(params: Any, state: Any, tokens: jax.Array) -> Any:
             return update(params, state, tokens, emphasis)
 
-        return train(params, state, tokens)
+        for tokens in batches:
+            params, state, loss = train(params, state, tokens)
+        return params, state, loss
 
     return curriculum(size, run_round)
 
 
 def manual(size: str) -> Step:
-    return curriculum(size, run_round=jax.jit(update))
+    train = jax.jit(update)
+
+    def run_round(params: Any, state: Any, batches: list[jax.Array], emphasis: jax.Array) -> Any:
+        for tokens in batches:
+            params, state, loss = train(params, state, tokens, emphasis)
+        return params, state, loss
+
+    return curriculum(size, run_round)
 
 
 def fixed(size: str) -> Step:
-    def run_round(params: Any, state: Any, tokens: jax.Array, emphasis: jax.Array) -> Any:
+    def run_round(params: Any, state: Any, batches: list[jax.Array], emphasis: jax.Array) -> Any:
         @jitonce.jit
         def train(params: Any, state: Any, tokens: jax.Array) -> Any:
             return update(params, state, tokens, emphasis)
 
-        return train(params, state, tokens)
+        for tokens in batches:
+            params, state, loss = train(params, state, tokens)
+        return params, state, loss
 
     return curriculum(size, run_round)

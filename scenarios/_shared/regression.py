@@ -11,6 +11,8 @@ from _shared import normal
 Params = dict[str, jax.Array]
 Batch = tuple[jax.Array, jax.Array]
 
+UPDATES = 100  # in one fit
+
 
 def make_params(seed: int = 0) -> Params:
     return {"w1": normal(seed, 8, 16, scale=0.3), "w2": normal(seed + 1, 16, scale=0.3)}
@@ -30,12 +32,12 @@ def loss(params: Params, batch: Batch) -> jax.Array:
 
 
 def fit(optimiser: Any, params: Params, batch: Batch) -> jax.Array:
-    """The loss after ten updates."""
+    """The loss after `UPDATES` updates."""
 
     def update(carry: Any, _: None) -> tuple[Any, None]:
         params, state = carry
         updates, state = optimiser.update(jax.grad(loss)(params, batch), state, params)
         return (optax.apply_updates(params, updates), state), None
 
-    (params, _), _ = jax.lax.scan(update, (params, optimiser.init(params)), None, length=10)
+    (params, _), _ = jax.lax.scan(update, (params, optimiser.init(params)), None, length=UPDATES)
     return loss(params, batch)

@@ -53,7 +53,7 @@ BLAME = {
     "short_last_batch": ("train(params", "batch[0]"),
     "state_starts_none": ("listen(weights", "hidden"),
     "transformer_closure": ("train(params", None),
-    "unravel_jitted": ("jax.jit(lambda", None),
+    "unravel_jitted": ("gradient(flat)", None),
     "unread_label": ("analyse(Spectrum", "spectrum.name"),
     "video_lengths": ("model(params", ("frames", "queries")),
     "weak_type_flip": ("advance(world", "world['clock']"),
