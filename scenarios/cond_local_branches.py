@@ -11,33 +11,40 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 import jitonce
 
-from _shared import Step, normal, stream
+from _shared import Step, cycle, normal
 
 KIND = "control flow"
 CAUSE = "new_function"
 SOURCES = ("https://github.com/jax-ml/jax/issues/5210", "https://github.com/google/flax/pull/5525")
 
 
+def make_grads(seed: int) -> jax.Array:
+    """Every fifth gradient has overflowed."""
+    return normal(1 + seed, 16, scale=np.inf if seed % 5 == 4 else 1.0)
+
+
 def guarded_update(
-    is_sound: bool, weights: jax.Array, grads: jax.Array, cond: Callable[..., Any] = jax.lax.cond
+    weights: jax.Array, grads: jax.Array, cond: Callable[..., Any] = jax.lax.cond
 ) -> jax.Array:
-    return cond(is_sound, lambda w: w - 0.1 * grads, lambda w: w, weights)
+    return cond(jnp.isfinite(grads).all(), lambda w: w - 0.1 * grads, lambda w: w, weights)
 
 
 def naive(size: str) -> Step:
-    weights, grads = normal(0, 16), stream(16)
-    return lambda i: guarded_update(i % 5 != 4, weights, grads(i))
+    weights, grads = normal(0, 16), cycle(make_grads)
+    return lambda i: guarded_update(weights, grads(i))
 
 
 def manual(size: str) -> Step:
-    weights, grads = normal(0, 16), stream(16)
+    weights, grads = normal(0, 16), cycle(make_grads)
     jitted = jax.jit(guarded_update)
-    return lambda i: jitted(i % 5 != 4, weights, grads(i))
+    return lambda i: jitted(weights, grads(i))
 
 
 def fixed(size: str) -> Step:
-    weights, grads = normal(0, 16), stream(16)
-    return lambda i: guarded_update(i % 5 != 4, weights, grads(i), jitonce.cond)
+    weights, grads = normal(0, 16), cycle(make_grads)
+    return lambda i: guarded_update(weights, grads(i), jitonce.cond)

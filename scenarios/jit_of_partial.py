@@ -5,7 +5,7 @@ Symptom: a sweep over one setting compiles at each point, though `Partial` is me
 Cause: a `Partial` is taken apart only when it is an argument. As the function under `jax.jit` it is
 one more new object, and its value is compiled in.
 
-Fix: pass the `Partial` to one jitted caller, or use `jitonce.jit`.
+Fix: jit the function itself and pass it the value, or use `jitonce.jit`.
 """
 
 import jax
@@ -35,8 +35,8 @@ def naive(size: str) -> Step:
 
 def manual(size: str) -> Step:
     logits = normal(0, 16, 10)
-    call = jax.jit(lambda function, x: function(x))
-    return lambda i: call(Partial(soften, 1 + 0.1 * i), logits)
+    jitted = jax.jit(soften)
+    return lambda i: jitted(1 + 0.1 * i, logits)
 
 
 def fixed(size: str) -> Step:

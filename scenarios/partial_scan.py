@@ -5,7 +5,7 @@ Symptom: a scan outside `jit` is slow every time, though only the values of its 
 Cause: `lax.scan` caches on the identity of its body. It does not look inside a `Partial`, so a new
 one is a new function.
 
-Fix: jit `lax.scan` itself once, which takes the `Partial` apart as a pytree, or use `jitonce.scan`.
+Fix: jit a function that takes the arrays and makes the `Partial` inside, or use `jitonce.scan`.
 """
 
 import jax
@@ -32,8 +32,8 @@ def naive(size: str) -> Step:
 
 def manual(size: str) -> Step:
     weights, start, xs = stream(8, 8, scale=0.3), normal(0, 8), normal(1, 16, 8)
-    scan = jax.jit(jax.lax.scan)
-    return lambda i: scan(Partial(recur, weights(i)), start, xs)
+    rollout = jax.jit(lambda weights, start, xs: jax.lax.scan(Partial(recur, weights), start, xs))
+    return lambda i: rollout(weights(i), start, xs)
 
 
 def fixed(size: str) -> Step:

@@ -5,9 +5,10 @@ Symptom: a jitted backward pass compiles after every forward pass.
 Cause: a pullback is a pytree whose leaves are the residuals, but its metadata holds a function and
 a jaxpr that are new each time and compare by identity.
 
-Fix: make the pullback under `jit` as well, so that one trace makes them all, or use `jitonce.jit`,
-which compares jaxprs by structure. The first is much faster, as it also spares the eager `jax.vjp`
-(`jitted_forward` does both): the library is for pullbacks that come from code that is not yours.
+Fix: put each pullback's residuals into the first one's structure, which is right only while they
+all come from one computation, or use `jitonce.jit`, which compares their jaxprs. If the forward
+pass is yours to change, jit it too (`jitted_forward`): that needs no library and is much faster
+than either, since it also spares the eager `jax.vjp`.
 """
 
 from collections.abc import Callable
@@ -44,7 +45,16 @@ def naive(size: str) -> Step:
 
 
 def manual(size: str) -> Step:
-    return sensitivities(jax.jit(forward), jax.jit(backward))
+    jitted, first = jax.jit(backward), None
+
+    def backward_like_the_first(pullback: Callable[..., Any], cotangents: jax.Array) -> Any:
+        nonlocal first
+        residuals, structure = jax.tree_util.tree_flatten(pullback)
+        if first is None:
+            first = structure
+        return jitted(first.unflatten(residuals), cotangents)
+
+    return sensitivities(forward, backward_like_the_first)
 
 
 def fixed(size: str) -> Step:
@@ -52,4 +62,4 @@ def fixed(size: str) -> Step:
 
 
 def jitted_forward(size: str) -> Step:
-    return sensitivities(jitonce.jit(forward), jitonce.jit(backward))
+    return sensitivities(jax.jit(forward), jax.jit(backward))
