@@ -5,7 +5,8 @@ Symptom: nothing recompiles, but the one compilation takes longer with every lay
 Cause: `jit` unrolls a Python loop, so XLA optimises and compiles each layer separately.
 
 Fix: stack the layers' weights and `lax.scan` over them, which compiles one layer. Compare the first
-steps here. The later ones compile nothing either way, and the scan's may well be the slower.
+steps here: the gain is several times larger on JAX 0.4.3 than on recent releases. The later steps
+compile nothing either way, and the scan's may well be the slower.
 """
 
 from typing import Any
@@ -26,7 +27,7 @@ STEPS = 5
 TOLERANCE = 1e-3
 
 # Size -> (layers, width, tokens)
-SHAPES = {"small": (6, 8, 8), "large": (16, 128, 128)}
+SHAPES = {"small": (16, 8, 8), "large": (16, 128, 128)}
 
 
 def naive(size: str) -> Step:
