@@ -14,8 +14,9 @@ HEAD = """\
 <!-- Written by `make docs` from scenarios/ and benchmarks/expected_counts.csv. Edit those. -->
 
 Find your symptom, then see what it costs with `jitonce run NAME`. The sources are public reports
-of the same or a closely related mechanism. The programs are this project's own, and the causes are
-model-labelled.
+of the mechanism, or documentation that describes it. The programs are this project's own, and the
+causes are model-labelled. Where a pitfall bites once for each fit, run or round, a step is that
+whole fit, so the speed-up counts the work that one compilation serves.
 """
 
 
