@@ -21,7 +21,9 @@ whole fit, so the speed-up counts the work that one compilation serves.
 
 
 def releases(scenario: Scenario, table: expected.Expected) -> str:
-    naive, fixed = (table.cells[scenario.name, "small", variant] for variant in ("naive", "fixed"))
+    naive, fixed = (
+        table.cells[scenario.name, "small", v, "recompiles"] for v in ("naive", "fixed")
+    )
 
     def verdict(release: str) -> str:
         if naive[release] == expected.SKIP:

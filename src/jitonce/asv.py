@@ -6,12 +6,15 @@ In a module under asv's `benchmark_dir`:
     jitonce.asv.track(globals(), "scenarios")
 """
 
+import contextlib
 import hashlib
 import importlib.metadata
+import math
 import os
 import re
+import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,13 +22,18 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from jitonce import _files
-from jitonce.harness import catalogue, scenario
-from jitonce.harness.asv_results import NOTES, notes_path
+from jitonce._errors import InputError
+from jitonce.harness import asv_call, asv_notes, catalogue, git, ratios, scenario
+from jitonce.harness.bench import DEFAULT_TIMEOUT
 from jitonce.harness.records import COUNTS, DISPATCH_CASES, METHOD, SAMPLED, Result, Run
-from jitonce.harness.runner import DEFAULT_TIMEOUT, Harness, commit_in
+from jitonce.harness.runner import Harness
 
 # Processes for each variant. One at the large size can take a minute on an old JAX.
 DEFAULT_REPEAT = {"small": 3, "large": 2}
+
+# How far identical code may differ between two runs. Timings have `ratios.NOISE`.
+_DISPATCH_NOISE = 1.5
+_GROWTH_NOISE_BYTES = 1e6
 
 Measured = tuple[Run, int]  # with the number under which its notes are filed
 
@@ -37,9 +45,8 @@ def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None
     `pins` is a file of `name==version` lines that the environment must match.
     """
     project = _Project(namespace, pins)
-    for path in (project.root / path for path in paths):
-        for file in catalogue.files_in(path) if path.is_dir() else [path]:
-            found = scenario.load(file)
+    for path in paths:
+        for found in catalogue.at(project.call.root / path):
             for size in found.sizes:
                 name = re.sub(r"\W", "_", found.name) + ("" if size == "small" else f"_{size}")
                 _add_class(namespace, name, _scenario_members(found, size, project))
@@ -53,10 +60,11 @@ def track_dispatch(namespace: dict[str, Any], pins: str | Path | None = None) ->
         with project.harness() as harness:
             run = harness.new_run()
             run.dispatch = harness.dispatch()
-        return run, project.file_notes(run)
+        return run, project.notes.file(run)
 
     def track_ratio(self: Any, measured: Measured, pair: str) -> Any:
-        return next(d.ratio for d in measured[0].dispatch if f"{d.case}/{d.peer}" == pair)
+        ratio = next(d.ratio for d in measured[0].dispatch if f"{d.case}/{d.peer}" == pair)
+        return {"samples": _spread([ratio or math.nan], _DISPATCH_NOISE), "number": measured[1]}
 
     track_ratio.unit = "ratio"  # type: ignore[attr-defined]
     pairs = [f"{case}/{peer}" for case, peers in DISPATCH_CASES.items() for peer in peers]
@@ -65,7 +73,7 @@ def track_dispatch(namespace: dict[str, Any], pins: str | Path | None = None) ->
         "params": [pairs],
         "param_names": ["case/peer"],
         "version": f"{METHOD}-{hashlib.sha256(code).hexdigest()[:12]}",
-        "timeout": 2 * DEFAULT_TIMEOUT,
+        "timeout": project.timeout + DEFAULT_TIMEOUT,
         "setup_cache": setup_cache,
         "track_ratio": track_ratio,
     }
@@ -73,20 +81,20 @@ def track_dispatch(namespace: dict[str, Any], pins: str | Path | None = None) ->
 
 
 def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") -> dict[str, Any]:
-    repeat = int(os.environ.get("JITONCE_REPEAT", DEFAULT_REPEAT[size]))
+    repeat = 1 if project.call.quick else math.ceil(project.setting("repeat", DEFAULT_REPEAT[size]))
 
     def setup_cache(self: Any) -> Measured:
         with project.harness() as harness:
             run = harness.new_run()
             run.results = harness.measure(found, size, repeat)
         run.lessons[found.name] = found.lesson
-        return run, project.file_notes(run)
+        return run, project.notes.file(run)
 
     return {
         "params": [list(found.variants), [size]],
         "param_names": ["variant", "size"],
         "version": found.version,
-        "timeout": (repeat * len(found.variants) + 1) * DEFAULT_TIMEOUT,
+        "timeout": repeat * len(found.variants) * project.timeout + DEFAULT_TIMEOUT,
         "setup_cache": setup_cache,
         **{f"track_{key}": _tracker(key) for key in (*COUNTS, *SAMPLED)},
     }
@@ -95,66 +103,93 @@ def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") 
 def _tracker(key: str) -> Callable[..., Any]:
     def track_key(self: Any, measured: Measured, variant: str, size: str) -> Any:
         result: Result = next(r for r in measured[0].results if r.variant == variant)
-        if result.status not in ("ok", "skipped"):
-            raise RuntimeError(f"{result.scenario} {variant}: {result.status}: {result.reason}")
+        if result.is_broken:
+            said = f"{result.scenario} {variant}: {result.status}: {result.reason}"
+            raise RuntimeError("\n".join(filter(None, (said, result.stack))))
         if result.status == "skipped" or getattr(result, key) is None:
-            return float("nan")
+            return math.nan
         if key in COUNTS:
-            return getattr(result, key)
-        return {"samples": result.samples[key], "number": 1}
+            samples = [getattr(result, key)] * 2  # one would have an infinite interval
+        else:
+            slack = _GROWTH_NOISE_BYTES if key == "growth_bytes" else 0.0
+            samples = _spread(result.samples[key], ratios.noise_of(result.samples[key]), slack)
+        return {"samples": samples, "number": measured[1]}
 
     unit = "count" if key in COUNTS else "bytes" if key.endswith("bytes") else "seconds"
     track_key.unit = unit  # type: ignore[attr-defined]
     return track_key
 
 
+def _spread(samples: Sequence[float], noise: float, slack: float = 0.0) -> list[float]:
+    """The median and quartiles of the samples, between two ends that allow for `noise`.
+
+    asv finds a change where the intervals of two runs do not overlap. Those runs are measured
+    apart, and the samples of one know nothing of the drift between them.
+    """
+    quartiles = statistics.quantiles([*samples] * (1 + (len(samples) < 2)), method="inclusive")
+    ends = [*samples, quartiles[1] / noise**0.5, quartiles[1] * noise**0.5]
+    return [min(ends) - slack, *quartiles, max(ends) + slack]
+
+
 def _add_class(namespace: dict[str, Any], name: str, members: dict[str, Any]) -> None:
     if name in namespace:
         raise ValueError(f"two benchmarks would be called {name!r}: rename one scenario")
 
-    def track_notes(self: Any, measured: Measured) -> int:
-        return measured[1]
+    def track_notes(self: Any, measured: Measured) -> Any:
+        return {"samples": [1, 1], "number": measured[1]}
 
-    vars(track_notes).update(params=[], param_names=[], unit="id")
+    vars(track_notes).update(params=[], param_names=[], unit="files")
     # asv keys a `setup_cache` by its module and line, so classes made here would all be served
     # the first one's data. Each gets a module of its own.
     module = f"{namespace['__name__']}.{name}"
     sys.modules[module] = ModuleType(module)
     members["setup_cache"].__module__ = module
-    namespace[name] = type(name, (), {**members, f"track_{NOTES}": track_notes})
+    namespace[name] = type(name, (), {**members, f"track_{asv_notes.BENCHMARK}": track_notes})
 
 
 class _Project:
     """The repository that is being benchmarked."""
 
     def __init__(self, namespace: dict[str, Any], pins: str | Path | None) -> None:
-        # asv says where its config is, except to an existing environment.
-        above = Path(namespace["__file__"]).resolve().parents
-        found = next((folder for folder in above if (folder / "asv.conf.json").exists()), above[1])
-        self.root = Path(os.environ.get("ASV_CONF_DIR", found))
-        self.pins = pins
+        self.call, self.pins = asv_call.find(Path(namespace["__file__"])), pins
+        self.notes = asv_notes.Notes(self.call.results_dir, print)
+        self.timeout = self.setting("timeout", max(DEFAULT_TIMEOUT, self.call.default_timeout))
 
-    def harness(self) -> Harness:
+    def setting(self, name: str, default: float) -> float:
+        """From asv's `--attribute name=`, or else from `JITONCE_NAME`."""
+        variable = f"JITONCE_{name.upper()}"
+        text = self.call.attributes.get(name) or os.environ.get(variable) or str(default)
+        with contextlib.suppress(ValueError):
+            if 0 < float(text) < math.inf:
+                return float(text)
+        raise InputError(f"{variable} and `-a {name}=` take a number above 0, not {text!r}")
+
+    @contextlib.contextmanager
+    def harness(self) -> Iterator[Harness]:
         wanted = [f"jax=={os.environ['JAX']}"] if os.environ.get("JAX") else []
         if self.pins is not None:
-            wanted += _files.read_text(self.root / self.pins).splitlines()
-        check_pins(wanted)
+            wanted += _files.read_text(self.call.root / self.pins).splitlines()
         # On the checked-out commit, a name that the library lacks is a mistake and no skip.
-        head = (commit_in(self.root) or "").removesuffix("-dirty")
+        head = (git.commit_in(self.call.root) or "").removesuffix("-dirty")
         is_other_commit = os.environ.get("ASV_COMMIT", head) != head
-        return Harness(os.environ.get("JITONCE_DEVICE", "cpu"), any_commit=is_other_commit)
+        device, now = os.environ.get("JITONCE_DEVICE", "cpu"), None
+        with contextlib.ExitStack() as stack:
+            try:
+                check_pins(wanted)
+                harness = stack.enter_context(Harness(device, self.timeout, is_other_commit))
+                now = asv_notes.identity_of(harness.environment)
+            finally:  # asv also overwrites results with a failure to start
+                self._keep_earlier_results(now)
+            yield harness
 
-    def file_notes(self, run: Run) -> int:
-        """Stores what asv has no place for (the device, reasons, samples) beside its results."""
-        text = run.to_json()
-        number = int(hashlib.sha256(text.encode()).hexdigest()[:12], 16)
-        conf = self.root / "asv.conf.json"
-        setting = r'^(?!\s*//).*"results_dir"\s*:\s*"([^"]*)"'  # asv's JSON may have comments
-        named = re.search(setting, _files.read_text(conf), re.MULTILINE) if conf.exists() else None
-        path = notes_path(self.root / (named[1] if named else "results"), number)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _files.write_text(path, text)
-        return number
+    def _keep_earlier_results(self, now: asv_notes.Identity | None) -> None:
+        commit = self.call.commit and git.resolve(self.call.root, self.call.commit)
+        name = os.environ.get("ASV_ENV_NAME")
+        for path in self.call.results_dir.glob(f"*/{commit[:8]}-*.json") if commit else ():
+            with contextlib.suppress(InputError, LookupError, TypeError):  # not one of asv's
+                document = _files.read_json(path)
+                if document["env_name"] == name or document["python"] == sys.executable:
+                    self.notes.set_aside(path, document, now)
 
 
 def check_pins(lines: list[str]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from jitonce.harness import catalogue, expected, gate
-from jitonce.harness.scenario import MAIN_VARIANTS
+from jitonce.harness.records import MAIN_VARIANTS
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = catalogue.built_in()
@@ -20,6 +20,8 @@ each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.n
 def test_variants_agree_and_counts_are_as_expected(scenario, harness):
     run, verdict = harness.new_run(), gate.Verdict()
     run.results = harness.measure(scenario)
+    for result in run.results:  # these follow Equinox and Optax, which only the rows pin
+        result.retraces = result.equations = None
     gate.judge_counts(run, [scenario], "small", COUNTS, verdict)
     assert verdict.problems + verdict.differences == []
 
@@ -42,14 +44,16 @@ def test_the_lesson_is_whole(scenario):
 def test_every_row_has_counts_and_no_fix_compiles_more_than_manual(scenario):
     for size in scenario.sizes:
         for variant in scenario.variants:
-            assert COUNTS.cells[scenario.name, size, variant].keys() >= set(ROWS)
-        manual, fixed = (COUNTS.cells[scenario.name, size, v] for v in ("manual", "fixed"))
+            assert COUNTS.cells[scenario.name, size, variant, "recompiles"].keys() >= set(ROWS)
+        manual, fixed = (
+            COUNTS.cells[scenario.name, size, v, "recompiles"] for v in ("manual", "fixed")
+        )
         assert all(fixed[row] <= manual[row] for row in ROWS)
 
 
 def test_the_catalogue_is_large_and_bites():
     def count(scenario, variant):
-        return COUNTS.cells[scenario.name, "small", variant]["0.10.2"]
+        return COUNTS.cells[scenario.name, "small", variant, "recompiles"]["0.10.2"]
 
     assert len(SCENARIOS) >= 30
     assert sum(count(s, "naive") > count(s, "fixed") for s in SCENARIOS) >= 26

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from jitonce._errors import InputError
 from jitonce.cli import main
 from jitonce.harness import expected, gate, scenario
-from jitonce.harness.records import DISPATCH_CASES, Dispatch, Result, Run
+from jitonce.harness.records import DISPATCH_CASES, METHOD, Dispatch, Result, Run
 
 from helpers import cli
 
@@ -28,7 +28,7 @@ def check(write, tmp_path):
             for variant, count, changes in [("naive", 4, naive), ("fixed", 0, fixed)]
             if changes is not None
         ]
-        (tmp_path / "run.json").write_text(Run({"jax": jax}, results).to_json())
+        (tmp_path / "run.json").write_text(Run({"jax": jax, "method": METHOD}, results).to_json())
         arguments = ["check", str(path), "--results", str(tmp_path / "run.json"), *options]
         return CliRunner().invoke(main, arguments)
 
@@ -81,13 +81,19 @@ def test_a_new_release_is_held_against_the_nearest_earlier_one(check):
 def test_an_update_keeps_the_other_releases(check, tmp_path):
     check("--update", jax="0.10.0", naive={"recompiles": 2})
     cells = expected.counts(tmp_path / "expected_counts.csv").cells
-    assert cells["planted", "small", "naive"] == {"0.4.3": 9, "0.4.13": 4, "0.10.0": 2}
+    assert cells["planted", "small", "naive", "recompiles"] == {
+        "0.4.3": 9,
+        "0.4.13": 4,
+        "0.10.0": 2,
+    }
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TABLE.replace(",", ";"), "with commas between"),
+        (TABLE.replace("size", "sice"), "needs a header of `scenario,size,variant`"),
+        (TABLE.replace("0.4.3", "3 April"), "line 1.*not a release"),
+        (TABLE.replace("9", "1.000"), "line 2.*neither a count"),
         (TABLE.replace("9", "many"), "line 2.*neither a count"),
         (TABLE + "planted,small,fixed,1,1\n", "line 4.*twice"),
         (TABLE + "other,small,fixed,1,1,1\n", "line 4.*6 cells"),
@@ -99,12 +105,67 @@ def test_a_damaged_table(tmp_path, text, message):
         expected.counts(tmp_path / "t.csv")
 
 
-def test_a_table_saved_by_a_spreadsheet(tmp_path):
-    (tmp_path / "t.csv").write_bytes(("\ufeff" + TABLE + ",,,,\n").replace("\n", "\r\n").encode())
-    assert expected.counts(tmp_path / "t.csv").lookup(("planted", "small", "fixed"), "1") == (
-        0,
-        "0.4.3",
-    )
+@pytest.mark.parametrize(
+    "text",
+    [
+        ("\ufeff" + TABLE + ",,,,\n").replace("\n", "\r\n"),
+        TABLE.replace(",", ";"),
+        TABLE.replace(",", "\t"),
+        "sep=;\n" + TABLE.replace(",", ";").replace(";9;", ";9,00;"),
+        TABLE.replace("scenario,size,variant", "SCENARIO,Size,VARIANT"),
+        "Counts; as of spring, by release,,\n\n" + TABLE,
+        "".join(f",{line}\n" for line in TABLE.splitlines()),
+    ],
+)
+def test_a_table_saved_by_a_spreadsheet(tmp_path, text):
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    wanted = {
+        ("planted", "small", "naive", "recompiles"): {"0.4.3": 9, "0.4.13": 4},
+        ("planted", "small", "fixed", "recompiles"): {"0.4.3": 0},
+    }
+    table = expected.counts(tmp_path / "t.csv")
+    assert table.cells == wanted
+    table.save()
+    assert expected.counts(tmp_path / "t.csv").cells == wanted
+    assert ("spring" in (tmp_path / "t.csv").read_text()) == ("spring" in text)
+
+
+def test_ratios_with_decimal_commas(tmp_path):
+    (tmp_path / "t.csv").write_text("Case;Peer;0.4.3\nkept;jax.jit;1,38\n")
+    assert expected.ratios(tmp_path / "t.csv").cells == {("kept", "jax.jit"): {"0.4.3": 1.38}}
+
+
+def test_a_missing_table_is_a_wrong_call(check, tmp_path):
+    done = check("--expected", str(tmp_path / "absent.csv"))
+    assert done.exit_code == 2
+    assert "absent.csv: no such file" in done.output
+    assert check("--expected", str(tmp_path / "absent.csv"), "--update").exit_code == 0
+
+
+@pytest.mark.parametrize("key", ["retraces", "equations"])
+def test_counts_that_belong_to_one_release(check, key):
+    done = check(fixed={key: 7})
+    assert (done.exit_code, "are not judged" in done.output) == (0, True)  # the table has none yet
+    check("--update", fixed={key: 7})
+    assert "1 for retraces and equations" in check(fixed={key: 7}).output
+    for other in (6, 14):
+        done = check(fixed={key: other})
+        assert done.exit_code == 1
+        assert f"planted fixed: expected 7 {key}, found {other}" in done.output
+    assert check(jax="0.10.0", fixed={key: 14}).exit_code == 0
+
+
+def test_counts_of_the_first_method_are_still_judged(write, tmp_path):
+    path = write(top="")
+    (tmp_path / "expected_counts.csv").write_text(TABLE)
+    version = scenario.load(path).version_under(1)
+    results = [
+        Result("planted", variant, "small", "ok", version=version, recompiles=count)
+        for variant, count in [("naive", 4), ("fixed", 0)]
+    ]
+    (tmp_path / "run.json").write_text(Run({"jax": "0.4.13", "method": 1}, results).to_json())
+    done = CliRunner().invoke(main, ["check", str(path), "--results", str(tmp_path / "run.json")])
+    assert done.exit_code == 0
 
 
 @pytest.mark.parametrize(

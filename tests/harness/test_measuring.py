@@ -113,9 +113,8 @@ def test_a_fix_is_not_trusted_without_naive(measure):
 
 
 def test_the_worker_is_replaced_if_it_dies(measure):
-    assert (
-        measure(fixed="lambda i: os.kill(os.getppid(), signal.SIGKILL) or i")[1].status == "failed"
-    )
+    kill = "lambda i: i or os.kill(os.getppid(), signal.SIGKILL) or os._exit(0)"
+    assert measure(fixed=kill)[1].reason == "the worker was killed, or did not answer"
     assert measure()[1].status == "ok"
 
 
@@ -145,9 +144,10 @@ def test_the_users_disk_cache_does_not_leak_in(write, tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     path = write("lambda i: jax.jit(lambda x: x + 0)(i)")
+    others = set(psutil.Process().children())
     with Harness() as harness:
         assert harness.measure(scenario.load(path))[0].recompiles == 4
-        worker = psutil.Process(harness._worker.pid)
+        (worker,) = set(psutil.Process().children()) - others
     assert not (tmp_path / "cache").exists()
     assert not worker.is_running()
 

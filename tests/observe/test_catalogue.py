@@ -9,7 +9,7 @@ import pytest
 import jitonce
 from jitonce._compat.frames import CAN_EXPLAIN
 from jitonce.harness import catalogue, expected
-from jitonce.harness.measure import check_needs
+from jitonce.harness.probe.measure import check_needs
 from jitonce.observe.advice import ADVICE
 
 from helpers import JAX
@@ -62,7 +62,7 @@ BLAME = {
 
 
 def expected_count(name, variant):
-    return COUNTS.lookup((name, "small", variant), str(JAX))[0]
+    return COUNTS.lookup((name, "small", variant, "recompiles"), str(JAX))[0]
 
 
 def watched(name, variant, monkeypatch):

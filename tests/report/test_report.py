@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 from jitonce.harness import stored
+from jitonce.harness.ratios import within_run
 from jitonce.harness.records import COUNTS, SAMPLED, Lesson, Result
-from jitonce.report.figures import ratio
 
 from helpers import cli
 
@@ -22,18 +22,26 @@ FORMATS = ["terminal", "markdown", "html"]
 def test_one_run(store, report, form):
     done = report(store(), "--format", form)
     assert done.exit_code == 0
-    for text in ("20 / 0", "50 ms / 100 us", "500x (400 to 630)", "The story.", "+  fast()"):
+    for text in (
+        "20 in 20",
+        "compile time",
+        "steady step",
+        "100 us",
+        "500x (400 to 630)",
+        "The story.",
+        "+  fast()",
+    ):
         assert text in done.output
 
 
 def test_the_interval_is_welchs_on_logarithms():
-    above, below = [2.0, 4.0, 8.0], [1.0, 0.5, 2.0, 1.0]
+    above, below = [3.2, 4.0, 5.0], [1.0, 0.8, 1.25, 1.0]
     top, bottom = (
         Result("a", "b", "small", "ok", step_s=float(np.median(s)), samples={"step_s": s})
         for s in (above, below)
     )
     wanted = stats.ttest_ind(np.log(above), np.log(below), equal_var=False).confidence_interval()
-    assert ratio(top, bottom).interval == pytest.approx(np.exp(wanted))
+    assert within_run(top, bottom)[1:] == pytest.approx(np.exp(wanted))
 
 
 def test_releases_are_in_order_and_changes_are_in_words(store, report):
@@ -123,7 +131,7 @@ def test_text_stays_text_on_a_page(hostile, report, form):
     if form == "markdown":
         page = MarkdownIt().enable("table").render(page)
     assert "&lt;script&gt;x&lt;/script&gt; | [red]a[/] *b* `c` ![d](e)" in page
-    assert not re.search('<script|<em>b|<code>c|src="e"|<h1>g|\x1b', page)
+    assert not re.search('<script|<em>b|src="e"|<h1>g|\x1b', page)
 
 
 @pytest.mark.parametrize(
@@ -171,9 +179,12 @@ def test_stored_results_open_whole(sample):
         for variant in ("naive", "fixed")
     )
     assert (run.jax, naive.recompiles, fixed.recompiles) == ("0.4.3", 20, 0)
-    assert all(getattr(fixed, key) is not None for key in {*COUNTS, *SAMPLED} - {"lower_s"})
+    assert all(
+        getattr(fixed, key) is not None for key in {*COUNTS, *SAMPLED} - {"lower_s", "equations"}
+    )
     assert naive.warm_step_s is None
-    assert ratio(naive, fixed).interval is not None
+    assert len(fixed.samples["step_s"]) == 3
+    assert within_run(naive, fixed).low > 1
     assert "ravel_pytree" in run.lessons["unravel_static"].code["naive"]
 
 
@@ -186,7 +197,9 @@ def test_asv_results_open_without_their_notes(tmp_path, report):
 
 def test_a_comparison_of_nothing_is_no_all_clear(store, report):
     files = store("1"), store("2", every={"scenario": "other"})
-    assert "no counts were compared" in report(*files, "--compare", 1, 2).output
+    done = report(*files, "--compare", 1, 2)
+    assert done.exit_code == 2
+    assert "NOTHING COMPARED" in done.output
 
 
 def test_different_settings_are_pointed_out(store, report):
@@ -197,3 +210,91 @@ def test_different_settings_are_pointed_out(store, report):
 def test_an_ascii_locale(store, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "Chip\\xae" in cli("report", store(device_name="Chip\xae")).stdout
+
+
+@pytest.mark.parametrize("brief", [(), ("--brief",)])
+def test_a_large_change_in_time_is_always_listed(store, report, brief):
+    files = store("1"), store("2", fixed={"step_s": 1e-2})
+    assert "slower on 2 than on 1, measured apart: toy fixed" in report(*files, *brief).output
+    done = report(*files, *brief, "--compare", 1, 2)
+    assert done.exit_code == 0
+    assert "mean step 100 us became 10 ms, 100x (50 to 200)" in done.output
+    assert "measured apart" in done.output
+    assert report(*files, "--compare", 1, 2, "--fail-on-slower").exit_code == 1
+    assert report(*files, "--compare", 2, 1, "--fail-on-slower").exit_code == 0
+
+
+def test_no_change_is_claimed_within_the_noise(store, report):
+    files = store("1"), store("2", fixed={"step_s": 1.8e-4})
+    done = report(*files, "--compare", 1, 2, "--fail-on-slower", "--all")
+    assert (done.exit_code, "1.8" in done.output + report(*files).output) == (0, False)
+    assert "NO CHANGE FOUND" in done.output
+
+
+@pytest.mark.parametrize(
+    ("samples", "said"), [([1e-4], "over 200x"), ([1e-5, 1e-3], "over 45x"), ([1e-6, 1], "noise")]
+)
+def test_a_ratio_needs_a_useful_interval(store, report, samples, said):
+    output = report(store(fixed={"samples": {"step_s": samples}})).output
+    assert said in output
+    assert "500x" not in output
+
+
+def test_timings_of_two_methods_are_not_compared(store, report):
+    files = store("1", method=1), store("2", method=2, every={"version": "v2", "step_s": 9.0})
+    for done in (report(*files), report(*files, "--compare", 1, 2, "--fail-on-slower")):
+        assert done.exit_code == 0
+        assert "different methods (1, 2)" in done.output
+        assert not re.search("slower|[Ee]dited", done.output)
+
+
+def test_branches_and_tags_choose_runs(store, report, repository):
+    old, new = repository.commit({}), repository.commit({})
+    repository.git("tag", "v1", old)
+    files = store(commit=old), store(commit=new, fixed={"recompiles": 1})
+    assert "0 recompiles became 1" in report(*files, "--compare", "v1", "main").output
+    assert "no run is 'absent'" in report(*files, "--compare", "v1", "absent").output
+
+
+@pytest.mark.parametrize("key", ["machine", "processor"])
+def test_each_machine_has_its_own_heading(store, report, key):
+    pairs = [(name, commit) for name in ("one", "two") for commit in ("aaaa", "bbbb")]
+    files = [store(commit=commit, **{key: name}) for name, commit in pairs]
+    output = report(*files, "--compare", "aaaa", "bbbb", "--format", "markdown").output
+    headings = re.findall("^## .*", output, re.MULTILINE)
+    assert len(headings) == len(set(headings)) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("._run.json", b"\x00\x05\x16\x07\xff"),
+        ("epyc-2core/cut.json", b'{"commit_hash": "1'),
+        ("verdicts.json", b'{"format": 1, "comparisons": []}'),
+        ("jitonce-notes/05c76ce416b9.notes", b'{"format'),
+    ],
+)
+def test_a_bad_file_in_a_folder_is_named_and_passed_over(tmp_path, report, name, content):
+    shutil.copytree(SAMPLES / "asv-format-1", tmp_path / "r")
+    (tmp_path / "r" / name).write_bytes(content)
+    done = report(tmp_path / "r")
+    assert done.exit_code == 0
+    assert done.stderr.count(name) == 1
+    assert "bites on 0.4.3, gone by 0.4.13" in done.stdout
+
+
+@pytest.mark.parametrize("form", ["markdown", "html"])
+def test_code_in_a_title_is_shown_as_code(store, report, form):
+    page = report(
+        store(lesson=Lesson("`jax.jit` <twice>.", "Use `scan`.")), "--format", form
+    ).output
+    page = MarkdownIt().render(page) if form == "markdown" else page
+    assert "<code>jax.jit</code> &lt;twice&gt;." in page
+    assert "<code>scan</code>" in page
+    assert "`" not in page
+
+
+def test_a_workload_has_figures_and_a_chart(store, report):
+    files = [store(jax, naive={"variant": "workload"}, fixed=None) for jax in "12"]
+    assert "not run" not in report(*files).output
+    assert "<img" in report(*files, "--format", "html").output

@@ -1,5 +1,7 @@
 """The structure of jaxprs."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -34,13 +36,48 @@ def deferred_objects(jaxpr: Any) -> Iterator[tuple[bool, Any]]:
     """Yields (is it a host callback's?, object) for all that the equations hold on to."""
     for eqn in _opened(jaxpr).eqns:
         is_callback = "callback" in eqn.primitive.name or eqn.primitive.name == "outside_call"
-        for param in eqn.params.values():
-            for value in param if isinstance(param, (tuple, list)) else (param,):
-                if isinstance(value, JAXPR_TYPES):
-                    yield from deferred_objects(value)
-                else:
-                    yield is_callback, value
+        for value in _parameters(eqn):
+            if isinstance(value, JAXPR_TYPES):
+                yield from deferred_objects(value)
+            else:
+                yield is_callback, value
 
 
 def _opened(jaxpr: Any) -> Any:
     return jaxpr if isinstance(jaxpr, JAXPR_TYPES[0]) else jaxpr.jaxpr
+
+
+def size(jaxpr: Any, known: dict[int, int] | None = None) -> int:
+    """The number of equations, with those of a nested jaxpr counted wherever it is called."""
+    known = {} if known is None else known
+    jaxpr = _opened(jaxpr)
+    if id(jaxpr) not in known:
+        nested = [v for eqn in jaxpr.eqns for v in _parameters(eqn) if isinstance(v, JAXPR_TYPES)]
+        known[id(jaxpr)] = len(jaxpr.eqns) + sum(size(inner, known) for inner in nested)
+    return known[id(jaxpr)]
+
+
+@contextlib.contextmanager
+def lowered() -> Iterator[list[Any] | None]:
+    """Collects the jaxpr of each program that is lowered. None on a JAX that hides them."""
+    homes = map(sys.modules.get, ("jax._src.interpreters.mlir", "jax.interpreters.mlir"))
+    mlir: Any = next((home for home in homes if hasattr(home, "lower_jaxpr_to_module")), None)
+    if mlir is None:
+        yield None
+        return
+    found, lower = [], mlir.lower_jaxpr_to_module
+
+    def noting(module_name: str, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
+        found.append(jaxpr)
+        return lower(module_name, jaxpr, *args, **kwargs)
+
+    mlir.lower_jaxpr_to_module = noting
+    try:
+        yield found
+    finally:
+        mlir.lower_jaxpr_to_module = lower
+
+
+def _parameters(eqn: Any) -> Iterator[Any]:
+    for param in eqn.params.values():
+        yield from param if isinstance(param, (tuple, list)) else (param,)

@@ -10,7 +10,7 @@ import click
 import jitonce
 from jitonce._errors import InputError
 
-_COMMANDS = ("list", "run", "report", "check", "why")
+_COMMANDS = ("list", "run", "compare", "report", "check", "why")
 
 
 class _Refusal(click.ClickException):

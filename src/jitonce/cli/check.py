@@ -9,7 +9,7 @@ import click
 
 from jitonce import _files
 from jitonce._errors import InputError
-from jitonce.cli import measuring
+from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue, expected, gate, stored
 from jitonce.harness.records import Run
 from jitonce.harness.runner import Harness
@@ -58,9 +58,10 @@ def command(
     out: Path | None,
     timeout: float,
 ) -> None:
-    """Hold counts of recompiles, and the library's cost per call, against what is expected.
+    """Hold counts, and the library's cost per call, against what is expected.
 
-    Counts must match exactly, in both directions. Scenario timings are shown but not judged.
+    Recompiles, retraces and equations must match exactly, in both directions. Scenario timings are
+    shown but not judged: `jitonce compare` does that.
     The dispatch benchmark is judged when no NAME or --kind is given.
     """
     is_whole = not (names or kinds)
@@ -68,6 +69,8 @@ def command(
         raise click.UsageError("--dispatch-only goes with no NAME, --kind, --counts-only or GPU")
     if results and out:
         raise click.UsageError("--json stores a new measurement, and --results makes none")
+    if table is not None and not (update or table.exists()):
+        raise InputError(f"{table}: no such file. Check the path, or add --update to create it.")
     scenarios = [] if dispatch_only else catalogue.select(names, kinds, size)
     groups = _tables_for(scenarios, table)
     baselines = expected.ratios(catalogue.folder("benchmarks") / DISPATCH_FILE)
@@ -75,13 +78,12 @@ def command(
     if update:
         _check_updatable([table for table, _ in groups] + [baselines] * with_dispatch)
     if results:
-        runs = stored.latest(stored.load(results))
+        runs = stored.latest(stored.load(results, showing.warn))
     else:
-        if out is not None:
-            _files.check_writable(out)
+        store = _files.Store(out, showing.warn)
         with Harness(device, timeout) as harness:
             timed = with_dispatch and device == "cpu"
-            runs = [measuring.measure(harness, scenarios, size, 1, timed, out)]
+            runs = [measuring.measure(harness, scenarios, size, 1, timed, store)]
         terminal.show(tables.summary(runs[0], with_variants=False))
     passed = True
     for run in runs:
@@ -165,6 +167,11 @@ def _said(run: Run, verdict: gate.Verdict, updated: bool) -> list[Block]:
         notes.insert(
             0, f"JAX {run.jax} has no entry, so it is held against the nearest earlier: {earlier}"
         )
+    if verdict.unjudged and not updated:
+        notes.append(
+            f"Some {' and '.join(sorted(verdict.unjudged))} are not judged, since the table has "
+            f"none for JAX {run.jax} or the results lack them. --update records them"
+        )
     lines = [*notes, *verdict.differences, *verdict.problems]
     blocks: list[Block] = [Bullets(lines)] if lines else []
     if updated:
@@ -173,10 +180,10 @@ def _said(run: Run, verdict: gate.Verdict, updated: bool) -> list[Block]:
             Paragraph(f"UPDATED for JAX {run.jax}: what was found is now expected.", "good"),
         ]
     if verdict.passes:
-        return [
-            *blocks,
-            Paragraph(f"PASS on JAX {run.jax}: {verdict.held} counts are as expected.", "good"),
-        ]
+        said = f"{verdict.held} counts are as expected"
+        if verdict.held_by_release:
+            said += f" for recompiles, and {verdict.held_by_release} for retraces and equations"
+        return [*blocks, Paragraph(f"PASS on JAX {run.jax}: {said}.", "good")]
     blocks.append(Paragraph(f"FAIL on JAX {run.jax}.", "failed"))
     if verdict.problems:
         return [*blocks, Paragraph("A failed or missing result cannot be accepted with --update.")]

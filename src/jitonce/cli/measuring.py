@@ -1,16 +1,28 @@
 """The options and the progress display of the commands that measure."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from jitonce import _files
+from jitonce.harness.bench import DEFAULT_TIMEOUT
 from jitonce.harness.records import SIZES, Run
-from jitonce.harness.runner import DEFAULT_TIMEOUT, Harness
+from jitonce.harness.runner import Harness
 from jitonce.harness.scenario import Scenario
 
-names_argument = click.argument("names", nargs=-1, metavar="[NAME | FILE.py ...]")
+
+class FiniteRange(click.FloatRange):
+    """Refuses `nan`, which passes any bounds, and `inf`."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        number = super().convert(value, param, ctx)
+        return number if math.isfinite(number) else self.fail(f"{value} is not finite", param, ctx)
+
+
+names_argument = click.argument("names", nargs=-1, metavar="[NAME | FILE.py | FOLDER ...]")
 kind_option = click.option(
     "--kind", "kinds", multiple=True, help="Only scenarios of this kind. May be repeated."
 )
@@ -20,7 +32,7 @@ device_option = click.option(
 )
 timeout_option = click.option(
     "--timeout",
-    type=click.FloatRange(min=0, min_open=True),
+    type=FiniteRange(min=0, min_open=True),
     default=DEFAULT_TIMEOUT,
     show_default=True,
     help="Seconds after which one process counts as hung.",
@@ -30,30 +42,35 @@ json_option = click.option(
 )
 
 
+def with_progress(scenarios: Sequence[Scenario]) -> Iterator[Scenario]:
+    """Begins a line on stderr for each, which the caller ends."""
+    for position, scenario in enumerate(scenarios, 1):
+        click.echo(f"[{position}/{len(scenarios)}] {scenario.name} ... ", nl=False, err=True)
+        yield scenario
+
+
 def measure(
     harness: Harness,
     scenarios: Sequence[Scenario],
     size: str,
     repeat: int,
     with_dispatch: bool,
-    out: Path | None,
+    store: _files.Store,
 ) -> Run:
-    """Measures with progress on stderr. `out` is rewritten as results come, so none is lost."""
+    """Measures with progress on stderr. Results are stored as they come, so none is lost."""
     run = harness.new_run()
-    for position, scenario in enumerate(scenarios, 1):
-        click.echo(f"[{position}/{len(scenarios)}] {scenario.name} ... ", nl=False, err=True)
+    for scenario in with_progress(scenarios):
         results = harness.measure(scenario, size, repeat)
         click.echo(next((r.status for r in results if r.status != "ok"), "ok"), err=True)
         run.results += results
         run.lessons[scenario.name] = scenario.lesson
-        if out is not None and (out.is_file() or not out.exists()):
-            _files.write_text(out, run.to_json())
+        store.keep(run.to_json())
     if with_dispatch:
         click.echo("dispatch benchmark ...", err=True)
         try:
             run.dispatch = harness.dispatch()
         except RuntimeError as error:
             raise click.ClickException(str(error)) from None
-    if out is not None:
-        _files.write_text(out, run.to_json())
+    has_figures = bool(run.dispatch) or any(result.status == "ok" for result in run.results)
+    store.finish(run.to_json(), has_figures, run.has_failures)
     return run

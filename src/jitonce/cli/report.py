@@ -6,28 +6,30 @@ from pathlib import Path
 import click
 
 from jitonce import _files
-from jitonce.harness import stored
-from jitonce.report import comparison, html, markdown, sections, terminal
-
-_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown"}
+from jitonce._errors import InputError
+from jitonce.cli import showing
+from jitonce.harness import apart, stored
+from jitonce.report import comparison, sections
+from jitonce.report.document import Paragraph
 
 
 @click.command("report")
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[RESULTS ...]")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["terminal", "markdown", "html"]),
-    help="[default: by the ending of --output, else terminal]",
-)
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this file.")
+@showing.format_option
+@showing.output_option
 @click.option(
     "--compare",
     nargs=2,
     metavar="A B",
-    help="Two runs side by side. Each is a JAX version, device, commit, machine or file name, or "
-    "several with commas between.",
+    help="Two runs side by side. Each is a JAX version, device, git revision, machine or file "
+    "name, or several with commas between.",
 )
+@click.option(
+    "--fail-on-slower",
+    is_flag=True,
+    help="With --compare, also exit with 1 if B is slower beyond the noise, or traces more.",
+)
+@showing.all_option
 @click.option("--scenario", "names", multiple=True, help="Only this scenario. May be repeated.")
 @click.option("--brief", is_flag=True, help="Leave out the section on each scenario.")
 @click.option("--chart", type=click.Path(path_type=Path), help="Also write the main chart, as SVG.")
@@ -36,6 +38,8 @@ def command(
     form: str | None,
     output: Path | None,
     compare: tuple[str, str] | None,
+    fail_on_slower: bool,
+    show_all: bool,
     names: tuple[str, ...],
     brief: bool,
     chart: Path | None,
@@ -44,34 +48,36 @@ def command(
 
     Exits with 1 if a result shown has failed, or if B recompiles more often than A.
     """
-    form = form or (_BY_SUFFIX.get(output.suffix.lower()) if output else "terminal")
-    if form is None or (form == "terminal" and output):
-        raise click.UsageError(
-            "--output needs a name that ends in .html or .md, or such a --format"
-        )
-    runs = stored.load(paths or [Path(".asv/results")])
+    form = showing.chosen_format(form, output)
+    if fail_on_slower and not compare:
+        raise click.UsageError("--fail-on-slower needs --compare A B")
+    unread: list[str] = []
+    runs = stored.load(paths or [Path(".asv/results")], unread.append)
+    for text in unread:
+        showing.warn(text)
     for target in filter(None, (output, chart)):
         _files.check_writable(target)
         if any(target.resolve() == file.resolve() for run in runs for file in run.files):
             raise click.UsageError(f"{target} holds results, which writing there would destroy")
     runs = stored.only(runs, names) if names else runs
     if compare:
-        pairs = stored.pairs(runs, *compare)
-        shown, blocks = [second for _, second in pairs], comparison.document(pairs)
-        is_worse = any(comparison.regressions(*pair) for pair in pairs)
+        found = [(*pair, apart.compare(*pair)) for pair in stored.pairs(runs, *compare)]
+        blocks = comparison.apart(found, show_all)
+        is_worse = any(apart.has_worsened(outcome, fail_on_slower) for *_, outcome in found)
+        is_empty = not any(o.comparisons or (a.dispatch and b.dispatch) for a, b, o in found)
     else:
-        shown, is_worse = stored.latest(runs), False
+        shown = stored.latest(runs)
         blocks = sections.document(shown, len(runs) - len(shown), brief)
+        is_worse, is_empty = any(run.has_failures for run in shown), False
     if chart is not None:
         from jitonce.report import charts
 
-        if not (found := sections.main_charts(stored.latest(runs))):
+        if not (drawn := sections.main_charts(stored.latest(runs))):
             raise click.UsageError("--chart needs results for two JAX versions from one machine")
-        _files.write_text(chart, charts.svg(found[0]))
-    if form == "terminal":
-        terminal.show(blocks)
-    else:
-        text = (html if form == "html" else markdown).render(blocks)
-        _files.write_text(output, text) if output else click.echo(text, nl=False)
-    has_failed = any(r.status in ("failed", "mismatch") for run in shown for r in run.results)
-    sys.exit(int(is_worse or has_failed))
+        _files.write_text(chart, charts.svg(drawn[0]))
+    if output is not None:  # whoever reads the file has not seen the warnings
+        blocks += [Paragraph(text, "bad") for text in unread]
+    showing.show(blocks, form, output)
+    if is_empty:
+        raise InputError("no variant ran on both sides, so nothing was compared")
+    sys.exit(int(is_worse))

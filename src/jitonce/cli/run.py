@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from jitonce import _files
-from jitonce.cli import measuring
+from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue
 from jitonce.harness.runner import Harness
 from jitonce.report import tables, terminal
+from jitonce.report.document import Paragraph
 
 
 @click.command("run")
@@ -37,11 +38,13 @@ def command(
 ) -> None:
     """Measure scenarios in this environment, naive beside fixed."""
     scenarios = [] if dispatch and not (names or kinds) else catalogue.select(names, kinds, size)
-    if out is not None:
-        _files.check_writable(out)
+    store, repeat = _files.Store(out, showing.warn), repeat or (3 if names else 1)
     with Harness(device, timeout) as harness:
-        run = measuring.measure(
-            harness, scenarios, size, repeat or (3 if names else 1), dispatch, out
-        )
-    terminal.show(tables.summary(run, with_variants=0 < len(names) <= 3))
-    sys.exit(int(any(result.status in ("failed", "mismatch") for result in run.results)))
+        run = measuring.measure(harness, scenarios, size, repeat, dispatch, store)
+    blocks = tables.summary(run, with_variants=0 < len(scenarios) <= 3)
+    if any(result.status == "ok" for result in run.results):
+        blocks.append(tables.LEGEND)
+        if repeat == 1:
+            blocks.append(Paragraph("One process each says little: `--repeat 3` gives intervals."))
+    terminal.show(blocks)
+    sys.exit(int(run.has_failures))

@@ -46,18 +46,26 @@ def command(
         raise InputError(f"no module is called {target!r}")
     if not is_module and not os.path.exists(target):
         raise InputError(f"{target}: no such file")
-    if out is not None:
-        _files.check_writable(out)
-        if out.resolve() == Path(target).resolve():
-            raise InputError(f"{out}: is the script itself, which --json would overwrite")
+    store = _files.Store(out, lambda text: _say(f"Warning: {text}"))
+    if out is not None and out.resolve() == Path(target).resolve():
+        raise InputError(f"{out}: is the script itself, which --json would overwrite")
     seen = Watch(max_recompiles, remember_earlier=False)
     script.after_jax(seen.__enter__)
     # At exit, so that it comes after the script's threads and its own exit handlers.
-    atexit.register(_report, seen, out and out.absolute(), os.getpid())
-    sys.exit(script.run(target, arguments, is_module))
+    statuses: list[object] = []
+    atexit.register(_report, seen, store, statuses, os.getpid())
+    try:
+        sys.exit(script.run(target, arguments, is_module))
+    except SystemExit as ending:
+        statuses.append(ending.code)
+        raise
 
 
-def _report(seen: Watch, out: Path | None, process: int) -> None:
+def _say(text: str) -> None:
+    os.write(2, f"{text}\n".encode(errors="replace"))
+
+
+def _report(seen: Watch, store: _files.Store, statuses: list[object], process: int) -> None:
     if os.getpid() != process:
         return
     seen.close()
@@ -65,12 +73,12 @@ def _report(seen: Watch, out: Path | None, process: int) -> None:
     for stream in (sys.stdout, sys.__stdout__):
         if stream is not None and not stream.closed:
             stream.flush()
-    os.write(2, f"{seen}\n".encode(errors="replace"))
+    _say(str(seen))
+    has_failed = any(statuses)
     try:
-        if out is not None:
-            _files.write_text(out, seen.to_json())
+        store.finish(seen.to_json(), seen.compiles > 0 or not has_failed, has_failed)
     except InputError as error:
-        os.write(2, f"Error: {error}\n".encode())
+        _say(f"Error: {error}")
         status = 2
     if status is not None:
         _finalise_open_files()

@@ -1,5 +1,5 @@
-"""Measures scenarios, each in a process of its own, and yields plain records.
+"""Measures scenarios in turns, each in a process of its own, and yields plain records.
 
-Only `worker` and what it imports (`measure`, `dispatch`) touch JAX. The process that asks for a
-measurement never does, so it holds no GPU memory and nothing that a repeat could be served from.
+Only `probe` and `dispatch` touch JAX. The process that asks for a measurement never does, so it
+holds no GPU memory and nothing that a repeat could be served from.
 """

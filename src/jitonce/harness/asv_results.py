@@ -1,135 +1,165 @@
 """Reads asv's result files into runs.
 
-asv stores numbers only. Each benchmark class therefore also tracks the number of a *notes* file,
-which is a run in jitonce's own format. The figures come from asv, and the rest from the notes. A
-result whose notes are lost still opens, without its reasons and intervals.
+The figures come from asv, and the rest from their notes. A result whose notes are lost still opens,
+without its reasons and intervals.
 """
 
 import ast
+import dataclasses
 import datetime
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitonce._errors import InputError
-from jitonce.harness.records import COUNTS, SAMPLED, Dispatch, Result, Run, read_run
+from jitonce.harness.asv_notes import BENCHMARK, Notes, Row, identity_of, numbers_in, rows_of
+from jitonce.harness.records import COUNTS, SAMPLED, Dispatch, Result, Run
 
-NOTES = "notes"
-NOTES_FOLDER = "jitonce-notes"
 _NO_REASON = "asv stores no reason: `asv run --show-stderr` prints it"
 
-Row = dict[str, Any]
 
+class _Figure(NamedTuple):
+    """Skipped is NaN and failed is None. `number` is that of its notes, if they are there."""
 
-def notes_path(results_dir: Path, number: int) -> Path:
-    # Not `.json`, which asv would take for one of its own.
-    return results_dir / NOTES_FOLDER / f"{number:012x}.notes"
+    value: Any
+    number: int | None
 
 
 def is_asv(document: Any) -> bool:
     return isinstance(document, dict) and {"commit_hash", "result_columns"} <= document.keys()
 
 
-def run_from_asv(document: dict[str, Any], path: Path) -> Run:
-    try:
-        return _convert(document, path)
-    except (KeyError, TypeError, ValueError, AttributeError, SyntaxError, OverflowError) as error:
-        raise InputError(f"{path}: damaged asv results ({error!r})") from None
+class Reader:
+    """Reads each measurement once, though a copy that was set aside may hold it too."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._notes: dict[Path, Notes] = {}
+        self._seen: set[Any] = set()
+
+    def runs(self, document: dict[str, Any], path: Path) -> list[Run]:
+        """One for each set of packages that the file's results were measured with."""
+        folder = path.resolve().parents[1]
+        notes = self._notes.setdefault(folder, Notes(folder, self._warn))
+        try:
+            return self._convert(document, path, notes)
+        except (
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            SyntaxError,
+            OverflowError,
+        ) as e:
+            raise InputError(f"{path}: damaged asv results ({e!r})") from None
+
+    def _convert(self, document: dict[str, Any], path: Path, notes: Notes) -> list[Run]:
+        classes: dict[str, dict[str, Row]] = defaultdict(dict)
+        for name, row in rows_of(document):
+            owner, _, key = name.rpartition(".track_")
+            classes[owner.rpartition(".")[2]][key] = {**row, "numbers": numbers_in(name, row)}
+        entries = [
+            (number, notes.get(number) or Run({}), entry)
+            for name, rows in classes.items()
+            for number, entry in _entries(name, rows, notes)
+        ]
+        runs: dict[Any, Run] = {}
+        kept: dict[Any, dict[Any, Any]] = defaultdict(dict)
+        for number, note, entry in sorted(entries, key=lambda e: str(e[1].environment.get("date"))):
+            cell = entry.cell if isinstance(entry, Result) else (entry.case, entry.peer)
+            mark = document["commit_hash"], document["params"]["machine"], number, cell
+            if number and mark in self._seen:
+                continue
+            self._seen.add(mark)
+            identity = identity_of(note.environment) if number else None
+            run = runs.setdefault(identity, Run({}, files=[path]))
+            run.environment.update(note.environment)
+            run.lessons.update(note.lessons)
+            kept[identity][cell] = entry
+        if len(runs) == 2 and None in runs:  # what has lost its notes can only belong to the rest
+            del runs[None]
+            kept[next(iter(runs))].update(kept[None])
+        for identity, run in runs.items():
+            run.environment = _environment(document, run.environment)
+            for entry in kept[identity].values():
+                (run.results if isinstance(entry, Result) else run.dispatch).append(entry)
+        return list(runs.values())
 
 
-def _convert(document: dict[str, Any], path: Path) -> Run:
-    classes: dict[str, dict[str, Row]] = defaultdict(dict)
-    for name, values in document["results"].items():
-        owner, _, key = name.rpartition(".track_")
-        classes[owner.rpartition(".")[2]][key] = dict(zip(document["result_columns"], values))
+def _environment(document: dict[str, Any], noted: dict[str, Any]) -> dict[str, Any]:
     machine, variables = document["params"], document.get("env_vars", {})
     device = variables.get("JITONCE_DEVICE", "cpu")
-    environment = {
+    date = datetime.datetime.fromtimestamp(document["date"] / 1000, datetime.timezone.utc)
+    return {
         "jax": variables.get("JAX"),
         "device": device,
         "device_name": machine.get("cpu") if device == "cpu" else "unnamed GPU",
         "python": document["python"],
+        "method": 2 if any(n.endswith(".track_equations") for n in document["results"]) else 1,
+        **noted,
+        **({"host": noted["machine"]} if "machine" in noted else {}),
+        "machine": machine["machine"],
+        "commit": document["commit_hash"],
+        "commit_date": date.isoformat(timespec="seconds"),
+        "row": document["env_name"],
     }
-    run = Run(environment, files=[path])
-    for name, rows in classes.items():
-        notes = _notes(rows, path)
-        run.environment.update(notes.environment)
-        run.lessons.update(notes.lessons)
-        if name == "dispatch" and "ratio" in rows:
-            run.dispatch = _dispatch(rows["ratio"], notes)
-        elif "recompiles" in rows:
-            run.results += _results(name, rows, notes)
-    date = datetime.datetime.fromtimestamp(document["date"] / 1000, datetime.timezone.utc)
-    if "machine" in run.environment:
-        run.environment["host"] = run.environment["machine"]
-    run.environment.update(
-        machine=machine["machine"],
-        commit=document["commit_hash"],
-        commit_date=date.isoformat(timespec="seconds"),
-        row=document["env_name"],
-    )
-    return run
 
 
-def _notes(rows: dict[str, Row], path: Path) -> Run:
-    number = (rows.get(NOTES, {}).get("result") or [None])[0]
-    if isinstance(number, (int, float)) and math.isfinite(number):
-        file = notes_path(path.resolve().parents[1], int(number))
-        if file.exists():
-            return read_run(file)
-    return Run({})
+def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[int | None, Any]]:
+    """The results or dispatch ratios of one benchmark class, each with the number of its notes."""
+    shared = next(iter(rows.get(BENCHMARK, {}).get("numbers", ())), None)
+
+    def figures(row: Row) -> dict[tuple[str, ...], _Figure]:
+        parameters = [[ast.literal_eval(text) for text in values] for values in row["params"]]
+        values = row["result"] or itertools.repeat(None)  # a row that failed whole
+        numbers = (n or shared for n in itertools.chain(row["numbers"], itertools.repeat(None)))
+        return {
+            cell: _Figure(value, number if notes.get(number) else None)
+            for cell, value, number in zip(itertools.product(*parameters), values, numbers)
+        }
+
+    if name == "dispatch" and "ratio" in rows:
+        for (pair,), (ratio, number) in figures(rows["ratio"]).items():
+            case, peer = pair.split("/")
+            noted = (notes.get(number) or Run({})).dispatch
+            entry = next((d for d in noted if (d.case, d.peer) == (case, peer)), None)
+            yield (
+                number,
+                dataclasses.replace(entry or Dispatch(case, peer, None), ratio=_sound(ratio)),
+            )
+        return
+    cells: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
+    for key in (*COUNTS, *SAMPLED):
+        for cell, (value, number) in figures(rows[key]).items() if key in rows else ():
+            cells[(*cell, rows[key].get("version"), number)][key] = value
+    current = rows.get("recompiles", {}).get("version")
+    for (variant, size, version, number), values in cells.items():
+        # A key that was last measured on another version of the scenario says nothing of this one.
+        if current is None or version == current:
+            blank = Result(name.removesuffix(f"_{size}"), variant, size, "ok", version=version)
+            if result := _result(blank, values, notes.get(number) or Run({})):
+                yield number, result
 
 
-def _cells(row: Row) -> dict[tuple[str, ...], Any]:
-    """Value by parameters. Skipped is NaN and failed is None, as is a row that failed whole."""
-    parameters = [[ast.literal_eval(text) for text in values] for values in row["params"]]
-    values = row["result"] or itertools.repeat(None)
-    return dict(zip(itertools.product(*parameters), values))
-
-
-def _number(value: Any) -> Any:
+def _sound(value: Any) -> Any:
     return None if value is None or math.isnan(value) else value
 
 
-def _dispatch(row: Row, notes: Run) -> list[Dispatch]:
-    noted = {(entry.case, entry.peer): entry for entry in notes.dispatch}
-    found = []
-    for (pair,), ratio in _cells(row).items():
-        case, peer = pair.split("/")
-        entry = noted.get((case, peer), Dispatch(case, peer, None))
-        entry.ratio = _number(ratio)
-        found.append(entry)
-    return found
-
-
-def _results(name: str, rows: dict[str, Row], notes: Run) -> list[Result]:
-    version = rows["recompiles"].get("version")
-    # A key that was last measured on another version of the scenario says nothing of this one.
-    values = {
-        key: _cells(row)
-        for key, row in rows.items()
-        if key in (*COUNTS, *SAMPLED) and row.get("version") == version
-    }
-    noted = {(r.variant, r.size): r for r in notes.results if r.version == version}
-    found = []
-    for (variant, size), count in values["recompiles"].items():
-        note = noted.get((variant, size))
-        status = "failed" if count is None else "skipped" if math.isnan(count) else "ok"
-        if note is not None and status != "ok":
-            if note.status != "ok":
-                found.append(note)
-            continue  # if the notes have it, it was measured but left out by `--bench`
-        scenario = note.scenario if note else name.removesuffix(f"_{size}")
-        result = Result(scenario, variant, size, status, version=version)
-        if status == "ok":
-            for key, cells in values.items():
-                value = _number(cells.get((variant, size)))
-                setattr(result, key, int(value) if key in COUNTS and value is not None else value)
-            result.samples = note.samples if note else {}
-        else:
-            result.reason = _NO_REASON
-        result.device_name = note.device_name if note else None
-        found.append(result)
-    return found
+def _result(blank: Result, values: dict[str, Any], notes: Run) -> Result | None:
+    wanted = blank.variant, blank.size, blank.version
+    note = next((r for r in notes.results if (r.variant, r.size, r.version) == wanted), None)
+    sound = {key: value for key, value in values.items() if _sound(value) is not None}
+    sound |= {key: int(sound[key]) for key in COUNTS if key in sound}
+    if note is not None and note.status != "ok" and not sound:
+        return note
+    if note is not None and note.status == "ok" and sound:
+        return dataclasses.replace(note, **sound)
+    if "recompiles" in sound:
+        return dataclasses.replace(blank, **sound)
+    if "recompiles" not in values or (note is not None and values["recompiles"] is not None):
+        return None  # left out by `--bench`
+    status = "failed" if values["recompiles"] is None else "skipped"
+    return dataclasses.replace(blank, status=status, reason=_NO_REASON)

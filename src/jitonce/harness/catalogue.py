@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jitonce._errors import InputError
-from jitonce.harness.scenario import Scenario, load
+from jitonce.harness.scenario import Scenario, load, with_helpers
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -26,11 +26,30 @@ def folder(name: str) -> Path:
 
 
 def files_in(directory: Path) -> list[Path]:
-    return sorted(path for path in directory.glob("*.py") if not path.name.startswith("_"))
+    return sorted(path for path in directory.glob("*.py") if not path.name.startswith(("_", ".")))
+
+
+def at(path: Path) -> list[Scenario]:
+    """The scenario in a file, or those in a folder, where their helpers may lie as well."""
+    if not path.is_dir():
+        return [load(path)]
+    found, refused = [], {}
+    for file in files_in(path):
+        try:
+            found.append(load(file))
+        except InputError as error:
+            refused[file.resolve()] = error
+    helpers = {file for s in found for file in with_helpers(s.path)} if refused else set()
+    for file, refusal in refused.items():
+        if file not in helpers:
+            raise InputError(f"{refusal} (a file whose name starts with _ is passed over)")
+    if not found:
+        raise InputError(f"{path}: holds no scenario files")
+    return found
 
 
 def built_in() -> list[Scenario]:
-    return [load(path) for path in files_in(folder("scenarios"))]
+    return at(folder("scenarios"))
 
 
 def select(
@@ -40,7 +59,7 @@ def select(
 
     One that was asked for by name stays in even if it lacks `size`, to be reported as skipped.
     """
-    found = list({s.path: s for s in map(_find, names)}.values()) if names else built_in()
+    found = list({s.path: s for name in names for s in _find(name)}.values()) or built_in()
     by_name: dict[str, Path] = {}
     for scenario in found:
         if by_name.setdefault(scenario.name, scenario.path) != scenario.path:
@@ -55,12 +74,12 @@ def select(
     return found if names else offering
 
 
-def _find(name: str) -> Scenario:
-    if name.endswith(".py") or "/" in name:
-        return load(Path(name))
+def _find(name: str) -> list[Scenario]:
     files = {path.stem: path for path in files_in(folder("scenarios"))}
-    if name not in files:
-        close = difflib.get_close_matches(name, files, n=1)
-        hint = f"Did you mean {close[0]}?" if close else "`jitonce list` shows them all."
-        raise InputError(f"no scenario is called {name!r}. {hint}")
-    return load(files[name])
+    if name in files:
+        return at(files[name])
+    if name.endswith(".py") or "/" in name or Path(name).is_dir():
+        return at(Path(name))
+    close = difflib.get_close_matches(name, files, n=1)
+    hint = f"Did you mean {close[0]}?" if close else "`jitonce list` shows them all."
+    raise InputError(f"no scenario is called {name!r}. {hint}")

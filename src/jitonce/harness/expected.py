@@ -1,7 +1,7 @@
 """The committed tables of what is expected: CSV, with one column for each JAX release."""
 
 import csv
-import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,53 +9,78 @@ from typing import Any
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.harness.stored import release_order
+from jitonce.harness.verdicts import COUNTED
 
 SKIP = "skip"
+_DELIMITERS = ",;\t|"
 
 Row = tuple[str, ...]
 
 
 class Expected:
-    """Values by row and release. An empty cell defers to the nearest earlier release."""
+    """Values by row and release. An empty cell defers to the nearest earlier release.
 
-    def __init__(self, path: Path, keys: Row, parse: Callable[[str], Any]) -> None:
-        self.path, self.keys = path, keys
+    A table may lack its last key's column, if that has `choices`. The first of them is then meant.
+    """
+
+    def __init__(
+        self, path: Path, keys: Row, parse: Callable[[str], Any], choices: Row = ()
+    ) -> None:
+        self.path, self.keys, self._choices = path, keys, choices
         self.cells: dict[Row, dict[str, Any]] = {}
-        if path.exists():
-            self._read(_files.read_text(path), parse)
-
-    def _read(self, text: str, parse: Callable[[str], Any]) -> None:
-        try:
-            numbered = enumerate(csv.reader(io.StringIO(text), skipinitialspace=True), 1)
-            lines = [
-                (n, [c.strip() for c in cells]) for n, cells in numbered if "".join(cells).strip()
-            ]
-        except csv.Error as error:
-            raise InputError(f"{self.path}: not CSV ({error})") from None
-        header, width = lines[0][1] if lines else list(self.keys), len(self.keys)
-        while header and not header[-1]:
-            header.pop()
-        releases = header[width:]
-        are_releases = not any(release_order(release)[0] for release in releases)
-        if (
-            tuple(header[:width]) != self.keys
-            or not are_releases
-            or len({*releases}) < len(releases)
-        ):
-            raise InputError(
-                f"{self.path}: the first line must be `{','.join(self.keys)}` and then distinct "
-                f"JAX releases, with commas between, but is `{','.join(header)[:80]}`"
-            )
-        for number, cells in lines[1:]:
-            row = tuple(cells[:width])
+        self._title: list[str] = []  # the lines above the header, which saving keeps
+        self._delimiter = ","
+        if path.exists() and (text := _files.read_text(path)).strip():
             try:
+                self._read(text.split("\n"), parse)
+            except csv.Error as error:
+                raise InputError(f"{path}: not CSV ({error})") from None
+
+    def _cells(self, line: str, delimiter: str) -> list[str]:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return [cell.strip() for cell in cells]
+
+    def _find_header(self, lines: list[str]) -> list[str]:
+        """Takes the first line that begins with our keys, and the delimiter that makes it so."""
+        needed = list(self.keys[: -1 if self._choices else None])
+        for position, line in enumerate(lines):
+            for delimiter in _DELIMITERS:
+                header = [cell.lower() for cell in self._cells(line, delimiter)]
+                if [cell for cell in header if cell][: len(needed)] == needed:
+                    self._title, self._delimiter = lines[:position], delimiter
+                    return header
+        raise InputError(
+            f"{self.path}: needs a header of `{','.join(needed)}` and then JAX releases, "
+            f"but begins with `{lines[0][:80]}`"
+        )
+
+    def _read(self, lines: list[str], parse: Callable[[str], Any]) -> None:
+        header = self._find_header(lines)
+        names = [name for name in header if name]
+        for name in names:
+            if names.count(name) > 1 or (name not in self.keys and release_order(name)[0]):
+                raise InputError(
+                    f"{self.path}, line {len(self._title) + 1}: the heading {name!r} stands twice, "
+                    "or is not a release of JAX"
+                )
+        for number, line in list(enumerate(lines, 1))[len(self._title) + 1 :]:
+            cells = self._cells(line, self._delimiter)
+            found = {name: cell for name, cell in zip(header, cells) if name and cell}
+            if not any(cells):
+                continue
+            if self._choices:
+                found[self.keys[-1]] = found.get(self.keys[-1], self._choices[0]).lower()
+            row = tuple(found.pop(key, "") for key in self.keys)
+            try:
+                if not all(row) or any(
+                    c for i, c in enumerate(cells) if not any(header[i : i + 1])
+                ):
+                    raise ValueError(f"it has {len(cells)} cells under {len(names)} headings")
                 if row in self.cells:
                     raise ValueError("it stands twice")
-                if len(cells) < width or any(cells[len(header) :]):
-                    raise ValueError(f"it has {len(cells)} cells under {len(header)} headings")
-                self.cells[row] = {
-                    r: parse(cell) for r, cell in zip(releases, cells[width:]) if cell
-                }
+                if self._choices and row[-1] not in self._choices:
+                    raise ValueError(f"the {self.keys[-1]} must be {' or '.join(self._choices)}")
+                self.cells[row] = {release: parse(cell) for release, cell in found.items()}
             except ValueError as error:
                 raise InputError(f"{self.path}, line {number}: {' '.join(row)}: {error}") from None
 
@@ -74,32 +99,42 @@ class Expected:
             {r for entries in self.cells.values() for r in entries}, key=release_order
         )
         lines = [[*self.keys, *releases]]
-        for row, entries in sorted(self.cells.items(), key=lambda item: item[0][:-1]):
+        for row, entries in sorted(self.cells.items(), key=lambda item: self._position(item[0])):
             lines.append([*row, *(str(entries.get(release, "")) for release in releases)])
-        lines = [[_quoted(cell) for cell in line] for line in lines]
-        widths = [max(map(len, column)) + 2 for column in zip(*lines)]
-        padded = ["".join(f"{c},".ljust(w) for c, w in zip(line, widths)) for line in lines]
-        _files.write_text(self.path, "".join(line.rstrip()[:-1] + "\n" for line in padded))
+        lines = [[self._quoted(cell) for cell in line] for line in lines]
+        widths = [(max(map(len, column)) + 2) * (self._delimiter == ",") for column in zip(*lines)]
+        padded = [
+            "".join((c + self._delimiter).ljust(w) for c, w in zip(line, widths)).rstrip(" ")[:-1]
+            for line in lines
+        ]
+        _files.write_text(self.path, "".join(f"{line}\n" for line in [*self._title, *padded]))
 
+    def _position(self, row: Row) -> tuple[Any, ...]:
+        """The rows of one choice stand together. Variants and peers keep their order."""
+        return (self._choices.index(row[-1]), *row[:-2]) if self._choices else row[:-1]
 
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"' if "," in cell or '"' in cell else cell
+    def _quoted(self, cell: str) -> str:
+        is_plain = self._delimiter not in cell and '"' not in cell
+        return cell if is_plain else '"' + cell.replace('"', '""') + '"'
 
 
 def _count(cell: str) -> int | str:
-    if cell != SKIP and not cell.isdecimal():
+    if cell.lower() == SKIP:
+        return SKIP
+    # Three zeros might be a separator of thousands, so that is no whole number of ours.
+    if not (whole := re.fullmatch(r"(\d+)([.,]00?)?", cell)):
         raise ValueError(f"{cell!r} is neither a count nor `{SKIP}`")
-    return cell if cell == SKIP else int(cell)
+    return int(whole[1])
 
 
 def _ratio(cell: str) -> float:
-    if not 0 < float(cell) < float("inf"):
+    if not 0 < (value := float(cell.replace(",", "."))) < float("inf"):
         raise ValueError(f"{cell!r} is not a ratio")
-    return float(cell)
+    return value
 
 
 def counts(path: Path) -> Expected:
-    return Expected(path, ("scenario", "size", "variant"), _count)
+    return Expected(path, ("scenario", "size", "variant", "count"), _count, COUNTED)
 
 
 def ratios(path: Path) -> Expected:

@@ -12,6 +12,12 @@ from jitonce.harness.scenario import Scenario
 OVERALL_LIMIT = 1.3
 CASE_LIMIT = 1.7
 
+# Count -> what fewer and more of them mean.
+_BY_RELEASE = {
+    "retraces": ("it traces less often", "it traces more often"),
+    "equations": ("its programs have shrunk", "its programs have grown"),
+}
+
 
 @dataclass
 class Verdict:
@@ -20,7 +26,9 @@ class Verdict:
     problems: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    held: int = 0
+    held: int = 0  # counts of recompiles
+    held_by_release: int = 0  # counts of retraces and equations
+    unjudged: set[str] = field(default_factory=set)  # those of them that some result or row lacks
     stand_ins: set[str] = field(default_factory=set)  # earlier releases whose entries were used
 
     @property
@@ -35,7 +43,7 @@ def judge_counts(
     results = {result.cell: result for result in run.results}
     for scenario in scenarios:
         sizes = {size} | {result.size for result in run.results if result.scenario == scenario.name}
-        listed = [row for row in table.cells if row[0] == scenario.name and row[1] in sizes]
+        listed = {row[:3]: 0 for row in table.cells if row[0] == scenario.name and row[1] in sizes}
         wanted = [
             (scenario.name, s, variant) for s in sorted(sizes) for variant in scenario.variants
         ]
@@ -44,7 +52,7 @@ def judge_counts(
                 verdict.differences.append(f"{_name(cell)}: is expected, but no longer exists")
         for cell in wanted:
             if cell[1] in scenario.sizes:
-                _judge(cell, results.get(cell), scenario, table.lookup(cell, run.jax), run, verdict)
+                _judge(cell, results.get(cell), scenario, table, run, verdict)
 
 
 def _name(cell: Sequence[str]) -> str:
@@ -55,17 +63,19 @@ def _judge(
     cell: tuple[str, ...],
     result: Result | None,
     scenario: Scenario,
-    entry: tuple[int | str, str] | None,
+    table: Expected,
     run: Run,
     verdict: Verdict,
 ) -> None:
-    name = _name(cell)
+    name, entry = _name(cell), table.lookup((*cell, "recompiles"), run.jax)
     if result is None:
         return verdict.problems.append(f"{name}: has no result")
-    if result.status in ("failed", "mismatch"):
+    if result.is_broken:
         return verdict.problems.append(f"{name}: {result.status}: {result.reason}")
-    if result.version not in (None, scenario.version):
+    if result.version not in (None, scenario.version_under(run.method)):
         return verdict.problems.append(f"{name}: was measured on another version of the scenario")
+    if result.status == "ok":
+        _judge_by_release(result, table, run.jax, verdict)
     found = SKIP if result.status == "skipped" else result.recompiles
     if entry is None:
         return verdict.differences.append(f"{name}: {found}, with no entry in the table")
@@ -88,6 +98,24 @@ def _judge(
         verdict.differences.append(
             f"{name}: expected {expected} recompiles, found {found}: {story}"
         )
+
+
+def _judge_by_release(result: Result, table: Expected, release: str, verdict: Verdict) -> None:
+    """Every release traces in its own way, so no other one's entry stands in."""
+    for key in _BY_RELEASE:
+        found, expected = (
+            getattr(result, key),
+            table.cells.get((*result.cell, key), {}).get(release),
+        )
+        if found is None or expected in (None, SKIP):
+            verdict.unjudged.add(key)
+        elif found == expected:
+            verdict.held_by_release += 1
+        else:
+            story = _BY_RELEASE[key][found > expected]
+            verdict.differences.append(
+                f"{_name(result.cell)}: expected {expected} {key}, found {found}: {story}"
+            )
 
 
 def lacks_something_optional(result: Result, scenario: Scenario) -> bool:
@@ -139,12 +167,15 @@ def update_counts(run: Run, scenarios: Sequence[Scenario], table: Expected) -> N
     for result in run.results:
         if result.scenario not in by_name or result.size not in by_name[result.scenario].sizes:
             continue
+        row = (*result.cell, "recompiles")
         if result.status == "ok":
-            table.set(result.cell, run.jax, result.recompiles)
+            for key in ("recompiles", *_BY_RELEASE):
+                if getattr(result, key) is not None:
+                    table.set((*result.cell, key), run.jax, getattr(result, key))
             continue
-        known, _ = table.lookup(result.cell, run.jax) or (SKIP, None)
+        known, _ = table.lookup(row, run.jax) or (SKIP, None)
         if known == SKIP or not lacks_something_optional(result, by_name[result.scenario]):
-            table.set(result.cell, run.jax, SKIP)
+            table.set(row, run.jax, SKIP)
 
 
 def update_dispatch(run: Run, table: Expected) -> None:

@@ -13,11 +13,13 @@ from jitonce._errors import InputError
 
 FORMAT = 1
 # Raise this whenever a change to the harness makes its numbers incomparable with earlier ones.
-METHOD = 1
+METHOD = 2
 
 SIZES = ("small", "large")
+MAIN_VARIANTS = ("naive", "manual", "fixed")
+WORKLOAD = "workload"
 STATUSES = ("ok", "skipped", "failed", "mismatch")
-COUNTS = ("recompiles", "retraces", "steps", "setup_compiles")
+COUNTS = ("recompiles", "retraces", "equations", "steps", "setup_compiles")
 TIMINGS = (
     *("first_step_s", "trace_s", "lower_s", "compile_s"),
     *("recompile_s", "step_s", "warm_step_s"),
@@ -59,10 +61,18 @@ class Result:
     steps: int | None = None
     setup_compiles: int | None = None
     samples: dict[str, list[float]] = field(default_factory=dict)
+    equations: int | None = None
+    cores: list[int] = field(default_factory=list)  # that its processes could run on
+    pinned: bool | None = None
+    stack: str | None = None  # where it raised, crashed or hung
 
     @property
     def cell(self) -> tuple[str, str, str]:
         return self.scenario, self.size, self.variant
+
+    @property
+    def is_broken(self) -> bool:
+        return self.status in ("failed", "mismatch")
 
 
 @dataclass
@@ -105,6 +115,15 @@ class Run:
     def jax(self) -> str:
         return str(self.environment.get("jax") or "unknown")
 
+    @property
+    def has_failures(self) -> bool:
+        return any(result.is_broken for result in self.results)
+
+    @property
+    def method(self) -> int:
+        method = self.environment.get("method")
+        return method if isinstance(method, int) else 1
+
     def to_json(self) -> str:
         document = {"format": FORMAT, **dataclasses.asdict(self)}
         del document["files"]
@@ -113,6 +132,8 @@ class Run:
 
 def run_from(document: Any, path: Path) -> Run:
     """The run in a parsed JSON file. Keys that this release does not know are passed over."""
+    if isinstance(document, dict) and "comparisons" in document:
+        raise InputError(f"{path}: holds the verdicts of `jitonce compare`, and no results")
     if not (isinstance(document, dict) and {"format", "environment", "results"} <= document.keys()):
         raise InputError(f"{path}: not a result file of `jitonce run` or of asv")
     if document["format"] != FORMAT:

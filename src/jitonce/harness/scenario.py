@@ -1,9 +1,11 @@
 """A scenario file, read without running it."""
 
 import ast
+import difflib
 import functools
 import hashlib
 import inspect
+import re
 import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from jitonce._errors import InputError
-from jitonce.harness.records import METHOD, SIZES, Lesson
-
-MAIN_VARIANTS = ("naive", "manual", "fixed")
+from jitonce.harness.records import MAIN_VARIANTS, METHOD, SIZES, WORKLOAD, Lesson
 
 # Constant -> its default, which also gives its type.
 _CONSTANTS: dict[str, Any] = {
@@ -26,6 +26,7 @@ _CONSTANTS: dict[str, Any] = {
     "DEVICES": 1,
     "CAUSE": "",
 }
+_SETTINGS = ("STEPS", "TOLERANCE")  # which may be computed, so the measuring process reads them
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,11 @@ class Scenario:
     @functools.cached_property
     def version(self) -> str:
         """Changes with the code of the file or its helpers, and with the harness's method."""
-        digest = hashlib.sha256(f"method {METHOD}".encode())
-        for path in _with_helpers(self.path, self.path.parent, set()):
+        return self.version_under(METHOD)
+
+    def version_under(self, method: int) -> str:
+        digest = hashlib.sha256(f"method {method}".encode())
+        for path in with_helpers(self.path):
             text, tree = _parse(path)
             start = tree.body[0].end_lineno if ast.get_docstring(tree) else 0
             digest.update("\n".join(text.splitlines()[start:]).encode())
@@ -61,12 +65,18 @@ def load(path: Path) -> Scenario:
     text, tree = _parse(path)
     bound = dict(_bindings(tree.body))
     constants = {name: _constant(path, name, bound.get(name)) for name in _CONSTANTS}
-    for name in ("naive", "fixed", *constants["EXTRA_VARIANTS"]):
-        if name not in bound:
-            raise InputError(f"{path}: a scenario needs a function `{name}(size)`, and has none")
+    is_workload = WORKLOAD in bound and not bound.keys() & {"naive", "fixed"}
+    main = (WORKLOAD,) if is_workload else MAIN_VARIANTS
+    _check_spelling(path, tree, bound, constants["EXTRA_VARIANTS"])
+    for name in (*main, *constants["EXTRA_VARIANTS"]):
+        if name not in bound and name != "manual":
+            other = f", or else only `{WORKLOAD}(size)`" * (name in main)
+            raise InputError(f"{path}: a scenario needs a function `{name}(size)`{other}")
+    if not re.match(r"v?\d", constants["MIN_JAX"]):
+        raise InputError(f"{path}: MIN_JAX must be a release, not {constants['MIN_JAX']!r}")
     if not constants["SIZES"] or not set(constants["SIZES"]) <= set(SIZES):
         raise InputError(f"{path}: SIZES may hold {' and '.join(SIZES)}, not {constants['SIZES']}")
-    variants = (*(name for name in MAIN_VARIANTS if name in bound), *constants["EXTRA_VARIANTS"])
+    variants = (*(name for name in main if name in bound), *constants["EXTRA_VARIANTS"])
     title, _, story = inspect.cleandoc(ast.get_docstring(tree) or path.stem).partition("\n")
     code = {name: ast.get_source_segment(text, bound[name]) or "" for name in variants}
     return Scenario(
@@ -79,6 +89,29 @@ def load(path: Path) -> Scenario:
         devices=constants["DEVICES"],
         cause=constants["CAUSE"],
     )
+
+
+def _check_spelling(
+    path: Path, tree: ast.Module, bound: dict[str, ast.stmt], extras: tuple[str, ...]
+) -> None:
+    """Refuses a name that nothing reads and that is nearly one which the file lacks."""
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    known = (*MAIN_VARIANTS, WORKLOAD, *extras, *_CONSTANTS, *_SETTINGS)
+    used = {node.id for node in names if isinstance(node.ctx, ast.Load)}.union(known)
+    for name, statement in bound.items():
+        if name in used or name.startswith("_") or isinstance(statement, ast.ImportFrom):
+            continue
+        may_be_constant = isinstance(statement, (ast.Assign, ast.AnnAssign))
+        absent = {
+            other.lower(): other
+            for other in known
+            if other not in bound and (may_be_constant or other.islower())
+        }
+        if close := difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.75):
+            raise InputError(
+                f"{path}, line {statement.lineno}: nothing reads `{name}`. Did you mean "
+                f"`{absent[close[0]]}`? If not, call it `_{name}`."
+            )
 
 
 def _parse(path: Path) -> tuple[str, ast.Module]:
@@ -127,8 +160,12 @@ def _constant(path: Path, name: str, statement: Any) -> Any:
     raise InputError(f"{path}, line {statement.lineno}: {name} must be a literal {wanted}")
 
 
+def with_helpers(path: Path) -> list[Path]:
+    """`path`, and the modules beside it that it imports, directly or not."""
+    return list(_with_helpers(path, path.parent, set()))
+
+
 def _with_helpers(path: Path, root: Path, met: set[Path]) -> Iterator[Path]:
-    """`path`, and the modules under `root` that it imports, directly or not."""
     if path in met or not path.is_file():
         return
     met.add(path)

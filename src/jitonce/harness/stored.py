@@ -1,7 +1,7 @@
 """Finds stored runs, of either kind, and picks among them."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +9,48 @@ from packaging.version import InvalidVersion, Version
 
 from jitonce import _files
 from jitonce._errors import InputError
-from jitonce.harness.asv_results import is_asv, run_from_asv
+from jitonce.harness import asv_results, git
 from jitonce.harness.records import Run, run_from
 
 _ASV_OWN = ("machine.json", "benchmarks.json")
 
 
-def load(paths: Sequence[Path]) -> list[Run]:
-    """Every run in these `jitonce run` files, asv result files and folders of them."""
+def load(paths: Sequence[Path], warn: Callable[[str], None] = print) -> list[Run]:
+    """Every run in these `jitonce run` files, asv result files and folders of them.
+
+    A file in a folder that cannot be read is passed over with a warning, but not a named one.
+    """
     runs: list[Run] = []
+    reader, unread = asv_results.Reader(warn), []
     for file in {file.resolve(): file for path in paths for file in _files_in(path)}.values():
-        document = _files.read_json(file)
-        run = run_from_asv(document, file) if is_asv(document) else run_from(document, file)
-        if not (run.results or run.dispatch):
+        try:
+            document = _files.read_json(file)
+            is_asv = asv_results.is_asv(document)
+            found = reader.runs(document, file) if is_asv else [run_from(document, file)]
+        except InputError as error:
+            if file in paths:
+                raise
+            unread.append(str(error))
             continue
-        # A small and a large run, say, are one column. Two of the same cell are two.
-        if earlier := next((other for other in runs if _completes(other, run)), None):
-            earlier.results += run.results
-            earlier.files += run.files
-            earlier.lessons.update(run.lessons)
-            earlier.dispatch = earlier.dispatch or run.dispatch
-        else:
-            runs.append(run)
+        for run in found:
+            _add(run, runs)
     if not runs:
-        raise InputError(f"{', '.join(map(str, paths))}: no results of jitonce in there")
+        said = f"{', '.join(map(str, paths))}: no results of jitonce in there"
+        raise InputError("\n".join([said, *unread]))
+    for text in unread:
+        warn(f"{text}. It is left out")
     return sorted(runs, key=lambda run: (release_order(run.jax), device_of(run), _age(run)))
+
+
+def _add(run: Run, runs: list[Run]) -> None:
+    """A small and a large run, say, are one column. Two of the same cell are two."""
+    if earlier := next((other for other in runs if _completes(other, run)), None):
+        earlier.results += run.results
+        earlier.files += run.files
+        earlier.lessons.update(run.lessons)
+        earlier.dispatch = earlier.dispatch or run.dispatch
+    elif run.results or run.dispatch:
+        runs.append(run)
 
 
 def _files_in(path: Path) -> Iterator[Path]:
@@ -46,7 +63,7 @@ def _files_in(path: Path) -> Iterator[Path]:
 def _completes(first: Run, second: Run) -> bool:
     def identity(run: Run) -> tuple[Any, ...]:
         keys = ("commit", "row", "settings", "python")
-        return run.jax, device_of(run), machine_of(run), *map(run.environment.get, keys)
+        return run.jax, run.method, device_of(run), machine_of(run), *map(run.environment.get, keys)
 
     sizes = [{(result.scenario, result.size) for result in run.results} for run in (first, second)]
     overlap = sizes[0] & sizes[1] or (first.dispatch and second.dispatch)
@@ -75,9 +92,13 @@ def machine_of(run: Run) -> str:
     return f"{found.get('machine', 'an unnamed machine')} ({', '.join(parts) or 'unknown'})"
 
 
+def short(commit: str) -> str:
+    return commit[:8] + "+" * commit.endswith("-dirty")
+
+
 def commit_of(run: Run) -> str:
-    commit = str(run.environment.get("commit") or "no commit")
-    return commit[:8] + "+" * commit.endswith("-dirty") if commit != "no commit" else commit
+    commit = run.environment.get("commit")
+    return short(str(commit)) if commit else "no commit"
 
 
 def _age(run: Run) -> tuple[str, str]:
@@ -89,7 +110,8 @@ def latest(runs: Sequence[Run]) -> list[Run]:
     newest: dict[Any, Run] = {}
     for run in sorted(runs, key=_age):
         row = run.environment.get("row")
-        newest[(str(row), run.jax, str(run.environment.get("machine"))) if row else id(run)] = run
+        where = str(row), run.jax, str(run.environment.get("machine"))
+        newest[where if row else id(run)] = run
     return [run for run in runs if any(run is kept for kept in newest.values())]
 
 
@@ -113,6 +135,8 @@ def labels(runs: Sequence[Run]) -> list[str]:
         (device_of, True),
         (lambda run: str(run.environment.get("machine")), True),
         (commit_of, False),
+        (machine_of, False),
+        (lambda run: f"method {run.method}", False),
         (lambda run: Path(run.origin).name, False),
         (lambda run: run.origin, False),
     ]:
@@ -127,6 +151,7 @@ def pairs(runs: Sequence[Run], before: str, after: str) -> list[tuple[Run, Run]]
     """The runs to put side by side: those chosen, matched up on all that was not chosen."""
     (firsts, by), (seconds, also_by) = _chosen(runs, before), _chosen(runs, after)
     rest = [describe for name, describe in _TRAITS.items() if name not in by | also_by]
+    rest += [machine_of] * ("machine" not in by | also_by)  # two may go by one name
     found = [
         (first, second)
         for first in firsts
@@ -154,14 +179,22 @@ def _trait_named(run: Run, word: str) -> str | None:
     return next((name for name, describe in _TRAITS.items() if describe(run) == word), None)
 
 
+def _as_stored(runs: Sequence[Run], word: str) -> str:
+    """A branch or tag as its commit. What the results themselves say comes first."""
+    if any(_trait_named(run, word) for run in runs):
+        return word
+    return git.resolve(Path.cwd(), word) or word
+
+
 def _chosen(runs: Sequence[Run], selector: str) -> tuple[list[Run], set[str | None]]:
-    words = selector.split(",")
+    words = [_as_stored(runs, word) for word in selector.split(",")]
     found = [run for run in runs if all(_trait_named(run, word) for word in words)]
     if not found:
-        raise InputError(f"no run is {selector!r}: {_known(runs)}")
+        meant = "" if ",".join(words) == selector else f" ({','.join(words)})"
+        raise InputError(f"no run is {selector!r}{meant}: {_known(runs)}")
     return latest(found), {_trait_named(found[0], word) for word in words}
 
 
 def _known(runs: Sequence[Run]) -> str:
     names = dict.fromkeys(f"{run.jax},{device_of(run)},{commit_of(run)}" for run in runs)
-    return f"choose by version, device, commit, machine or file among {'; '.join(names)}"
+    return f"choose by version, device, git revision, machine or file among {'; '.join(names)}"

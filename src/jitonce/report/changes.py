@@ -1,16 +1,13 @@
 """What changed between releases of JAX, in words."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from jitonce.harness import stored
-from jitonce.harness.records import Result, Run
-from jitonce.report.figures import number, ratio
+from jitonce.harness import apart, stored
+from jitonce.harness.records import MAIN_VARIANTS, Result, Run
+from jitonce.harness.verdicts import TIMED, Comparison
+from jitonce.report import comparison
 from jitonce.report.tables import title_of
-
-# Identical code varies by this factor between processes, so less is not worth a sentence.
-NOISE = 1.8
 
 
 def between_releases(runs: Sequence[Run]) -> list[str]:
@@ -20,19 +17,20 @@ def between_releases(runs: Sequence[Run]) -> list[str]:
         series = list({run.jax: run for run in runs if stored.device_of(run) == device}.values())
         where = "" if device == "cpu" else f" ({device})"
         for cell in sorted({result.cell for run in series for result in run.results}):
-            history = [(run.jax, r) for run in series for r in run.results if r.cell == cell]
+            history = [(run, r) for run in series for r in run.results if r.cell == cell]
             found += [text + where for pair in pairwise(history) if (text := _change(*pair))]
         found += [text + where for pair in pairwise(series) for text in _cost(*pair)]
     return list(dict.fromkeys(found))
 
 
-def _change(before: tuple[str, Result], after: tuple[str, Result]) -> str | None:
-    (old_jax, old), (new_jax, new) = before, after
+def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None:
+    (old_run, old), (new_run, new) = before, after
+    old_jax, new_jax = old_run.jax, new_run.jax
     name = title_of(new.scenario, new.size)
-    if old.version != new.version:
+    if old.version != new.version and old_run.method == new_run.method:
         return f"{name}: edited between the runs on {old_jax} and {new_jax}, so not compared"
     if old.status != new.status:
-        subject = name if new.variant in ("naive", "manual", "fixed") else f"{name}, {new.variant}"
+        subject = name if new.variant in MAIN_VARIANTS else f"{name}, {new.variant}"
         words = {"ok": "runs", "skipped": "is skipped", "failed": "fails", "mismatch": "disagrees"}
         return f"{subject}: {words[old.status]} on {old_jax}, {words[new.status]} on {new_jax}"
     if old.status != "ok" or old.recompiles == new.recompiles:
@@ -48,17 +46,12 @@ def _change(before: tuple[str, Result], after: tuple[str, Result]) -> str | None
 
 
 def _cost(old: Run, new: Run) -> Iterator[str]:
-    if stored.machine_of(old) != stored.machine_of(new):
-        return
-    earlier = {result.cell: result for result in old.results}
-    for variant, key, what in [
-        ("naive", "compile_s", "XLA's first compilation"),
-        ("manual", "warm_step_s", "a warm step"),
-    ]:
-        ratios = [ratio(r, earlier.get(r.cell), key) for r in new.results if r.variant == variant]
-        values = [found.value for found in ratios if found]
-        if len(values) >= 3 and not 1 / NOISE < (typical := statistics.median(values)) < NOISE:
-            yield (
-                f"{what} takes {number(typical)} times as long on {new.jax} as on {old.jax} "
-                f"(the median over {len(values)} scenarios)"
-            )
+    """A line for each scenario with a change in time beyond the noise: its largest."""
+    changed: dict[tuple[str, str], list[Comparison]] = {}
+    for row in apart.compare(old, new).comparisons:
+        if row.key in TIMED and row.verdict != "undecided":
+            changed.setdefault((row.scenario, row.verdict), []).append(row)
+    for (_, verdict), rows in changed.items():
+        others = f" ({len(rows) - 1} more of its timings are {verdict} too)" * (len(rows) > 1)
+        largest = comparison.sentence(max(rows, key=comparison.magnitude))
+        yield f"{verdict} on {new.jax} than on {old.jax}, measured apart: {largest}{others}"

@@ -15,6 +15,7 @@ from jitonce.report.figures import seconds
 _STYLES: dict[str, Any] = {
     "naive": {"color": "#d55e00", "marker": "o"},
     "manual": {"color": "#767676", "marker": "s", "linestyle": "--"},
+    "workload": {"color": "#009e73", "marker": "D"},
     "fixed": {"color": "#0072b2", "marker": "^"},
 }
 _SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "jitonce", "text.parse_math": False}

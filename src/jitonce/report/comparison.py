@@ -1,87 +1,130 @@
-"""Two runs side by side."""
+"""The report on a comparison: the verdict, then what changed, then the rest, folded."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from jitonce.harness import stored
-from jitonce.harness.records import Result, Run
-from jitonce.report import sections, tables
+from jitonce.harness.records import Run
+from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome
+from jitonce.report import tables
+from jitonce.report.cautions import cautions
 from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Paragraph, Table
-from jitonce.report.figures import NONE, ratio, ratio_cell, seconds, status_cell
+from jitonce.report.figures import KEY_NAMES, NONE, factor, ratio_cell, seconds
 
-_TIMINGS = {"first step": "first_step_s", "step": "step_s"}
-
-
-def _cells(before: Run, after: Run) -> Iterator[tuple[Result, Result | None, Result | None]]:
-    old, new = ({result.cell: result for result in run.results} for run in (before, after))
-    for variants in tables.by_scenario(Run({}, [*before.results, *after.results])).values():
-        for result in variants.values():
-            yield result, old.get(result.cell), new.get(result.cell)
+_CHANGES = ("differs", "slower", "faster")
+_UNDECIDED_SHOWN = 8
 
 
-def regressions(before: Run, after: Run) -> list[str]:
-    """What worked or compiled less often before."""
-    found = []
-    for result, old, new in _cells(before, after):
-        name = f"{tables.title_of(result.scenario, result.size)} {result.variant}"
-        if not (old and new and old.status == "ok"):
-            continue
-        if new.status in ("failed", "mismatch"):
-            found.append(f"{name}: {new.status}: {new.reason}")
-        elif (new.recompiles or 0) > (old.recompiles or 0):
-            edited = "" if old.version == new.version else ", in an edited scenario"
-            found.append(f"{name}: {old.recompiles} recompiles became {new.recompiles}{edited}")
-    return found
+def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
+    """What `jitonce compare` prints."""
+    a, b = outcome.sides
+    undecided = sorted(_rows(outcome, "undecided"), key=magnitude, reverse=True)
+    shown, rest = undecided[:_UNDECIDED_SHOWN], undecided[_UNDECIDED_SHOWN:]
+    blocks = [_verdict(outcome, a["name"], b["name"]), *_findings(outcome)]
+    blocks += [Bullets([f"undecided: {sentence(row)}" for row in shown])] * bool(shown)
+    blocks += _folded(rest, "more rows are undecided", show_all)
+    blocks += _folded(_rows(outcome, "same"), "rows are the same", show_all)
+    about = [
+        f"{letter}: {side['name']}{_at(side.get('commit'))}, {tables.hardware(side)}"
+        for letter, side in zip("AB", outcome.sides)
+    ]
+    placed = tables.placement((s.get("pinned"), s.get("cores_used", ())) for s in outcome.sides)
+    about.append(f"{placed} Ratios are B / A, and the threshold is {outcome.threshold:g}.".strip())
+    if a["jax"] != b["jax"]:
+        about.append("Retraces and equations are not compared between releases of JAX.")
+    return [*blocks, Bullets(about)]
 
 
-def document(pairs: Sequence[tuple[Run, Run]]) -> list[Block]:
-    blocks: list[Block] = [Heading("JAX recompilation: two runs side by side", 1)]
-    for before, after in pairs:
-        a, b = stored.labels([before, after])
-        same_machine = stored.machine_of(before) == stored.machine_of(after)
-        blocks += [Heading(f"A: {a}, B: {b}"), *sections.cautions([before, after])]
-        blocks.append(Bullets([f"A: {tables.hardware(before)}", f"B: {tables.hardware(after)}"]))
-        if worse := regressions(before, after):
-            blocks += [Paragraph("Worse in B:", "failed"), Bullets(worse)]
-        else:
-            blocks.append(_all_clear(before, after))
-        if before.results or after.results:
-            table = _table(before, after, same_machine)
-            blocks.append(Details("Every variant", [table], is_open=len(table.rows) < 40))
+def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Block]:
+    """What `jitonce report --compare` prints."""
+    runs = list({id(run): run for *pair, _ in found for run in pair}.values())
+    label = dict(zip(map(id, runs), stored.labels(runs)))
+    blocks: list[Block] = []
+    for before, after, outcome in found:
+        a, b = label[id(before)], label[id(after)]
+        blocks += [Heading(f"A: {a}, B: {b}"), _verdict(outcome, a, b), *_findings(outcome)]
+        blocks += [Paragraph(text, "bad") for text in cautions([before, after])]
+        blocks += _folded(_rows(outcome, "same"), "counts are the same", show_all)
+        blocks += _folded(_rows(outcome, "undecided"), "timings are within noise", show_all)
         if before.dispatch and after.dispatch:
             blocks.append(_dispatch(before, after))
-    return blocks
+        blocks.append(Bullets([f"{x}: {tables.hardware(s)}" for x, s in zip("AB", outcome.sides)]))
+    said = (
+        "These runs were measured apart, so only a change in time of twofold or more can show. "
+        "`jitonce compare` measures two sides in turns, and sees one of 15%."
+    )
+    return [*blocks, Paragraph(said)]
 
 
-def _all_clear(before: Run, after: Run) -> Paragraph:
-    cells = [(old, new) for _, old, new in _cells(before, after)]
-    both = sum(bool(old and new and old.status == new.status == "ok") for old, new in cells)
-    if not both:
-        return Paragraph("No variant ran on both sides, so no counts were compared.", "bad")
-    text = f"Of the {both} variants that ran on both sides, none recompiles more often in B."
-    if both < len(cells):
-        return Paragraph(f"{text} Another {len(cells) - both} could not be compared.", "bad")
-    return Paragraph(text, "good")
+def _at(commit: str | None) -> str:
+    return f" at {stored.short(commit)}" if commit else ""
 
 
-def _table(before: Run, after: Run, same_machine: bool) -> Table:
-    header = [text for name in _TIMINGS for text in (f"{name}\nA, B", "B / A")]
-    table = Table(["scenario", "variant", "recompiles\nA, B", *header], labels=2)
-    for result, old, new in _cells(before, after):
-        row = [Cell(tables.title_of(result.scenario, result.size)), Cell(result.variant)]
-        table.rows.append(row)
-        marks = status_cell(old), status_cell(new)
-        texts = [
-            mark.text if mark else str(r and r.recompiles) for mark, r in zip(marks, (old, new))
-        ]
-        if not (old and new) or any(marks):
-            row += [Cell(", ".join(texts), next(m.tone for m in marks if m)), *[NONE] * len(header)]
-            continue
-        row.append(Cell(", ".join(texts), "plain" if texts[0] == texts[1] else "bad"))
-        why = "edited" if old.version != new.version else "" if same_machine else "other machine"
-        for key in _TIMINGS.values():
-            row.append(Cell(f"{seconds(getattr(old, key))}, {seconds(getattr(new, key))}"))
-            row.append(Cell(why, "skipped") if why else ratio_cell(ratio(new, old, key)))
-    return table
+def _rows(outcome: Outcome, verdict: str) -> list[Comparison]:
+    return [row for row in outcome.comparisons if row.verdict == verdict]
+
+
+def _verdict(outcome: Outcome, a: str, b: str) -> Block:
+    counts: Counter[str] = Counter(row.verdict for row in outcome.comparisons)
+    if not counts:
+        return Paragraph("NOTHING COMPARED: no variant ran on both sides.", "failed")
+    words = {"undecided": "within noise"} if outcome.threshold is None else {}
+    kinds = (*_CHANGES, "undecided", "same")
+    tally = [f"{counts[kind]} {words.get(kind, kind)}" for kind in kinds if counts[kind]]
+    tally += [f"{len(outcome.skipped)} variants not compared"] * bool(outcome.skipped)
+    said = f"B ({b}) against A ({a}): {', '.join(tally)}."
+    if worst := next((kind for kind in _CHANGES if counts[kind]), None):
+        return Paragraph(f"{worst.upper()}: {said}", "good" if worst == "faster" else "failed")
+    if counts["undecided"] or outcome.skipped:
+        return Paragraph(f"NO CHANGE FOUND: {said}", "plain")
+    return Paragraph(f"SAME: {said}", "good")
+
+
+def _findings(outcome: Outcome) -> Iterator[Block]:
+    changed = [row for kind in _CHANGES for row in _rows(outcome, kind)]
+    if changed:
+        yield Bullets([f"{row.verdict}: {sentence(row)}" for row in changed])
+    yield from tables.stacks((_name(row), row.stack) for row in changed)
+    yield from (Paragraph(text, "bad") for text in outcome.cautions)
+    skipped: dict[str, list[str]] = {}
+    for skip in outcome.skipped:
+        skipped.setdefault(skip.reason, []).append(tables.title_of(skip.scenario, skip.size))
+    said = [f"not compared: {', '.join(dict.fromkeys(v))}: {why}" for why, v in skipped.items()]
+    yield from [Bullets(said)] * bool(said)
+
+
+def _name(row: Comparison) -> str:
+    return f"{tables.title_of(row.scenario, row.size)} {row.variant}"
+
+
+def magnitude(row: Comparison) -> float:
+    return abs(math.log(row.ratio)) if row.ratio else math.inf
+
+
+def sentence(row: Comparison) -> str:
+    if row.key in TIMED:
+        a, b = seconds(row.a), seconds(row.b)
+        change = f"{a} in A, {b} in B" if row.verdict == "undecided" else f"{a} became {b}"
+        parts = [f"{KEY_NAMES[row.key]} {change}"]
+        parts += [factor(row.interval)] if row.interval else []
+    else:
+        parts = [f"{row.a} {row.key} became {row.b}"] if row.key in COUNTED else []
+    return f"{_name(row)}: " + "; ".join(filter(None, (", ".join(parts), row.note)))
+
+
+def _folded(rows: Sequence[Comparison], summary: str, is_open: bool) -> list[Block]:
+    table = Table(["scenario", "variant", "figure", "A", "B", "B / A"], labels=3)
+    for row in rows:
+        names = (
+            tables.title_of(row.scenario, row.size),
+            row.variant,
+            KEY_NAMES.get(row.key, row.key),
+        )
+        write = seconds if row.key in TIMED else str
+        sides = [NONE if value is None else Cell(write(value)) for value in (row.a, row.b)]
+        table.rows.append([*map(Cell, names), *sides, ratio_cell(row.interval)])
+    return [Details(f"{len(rows)} {summary}", [table], is_open, is_minor=True)] if rows else []
 
 
 def _dispatch(before: Run, after: Run) -> Table:

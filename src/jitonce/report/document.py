@@ -1,4 +1,7 @@
-"""The blocks that a report is made of. All their text is plain: each renderer escapes it."""
+"""The blocks that a report is made of. Each renderer escapes their text.
+
+The one piece of markup is `code` between backticks, in prose and headings but not in tables.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -46,6 +49,13 @@ class Diff:
 
 
 @dataclass
+class Listing:
+    """Text whose lines and indentation matter, such as a stack."""
+
+    lines: list[str]
+
+
+@dataclass
 class Chart:
     """Lines of seconds against JAX version, one panel for each title. None leaves a gap."""
 
@@ -56,14 +66,15 @@ class Chart:
 
 @dataclass
 class Details:
-    """Folded away where the medium can fold."""
+    """Folded away where the medium can fold. A terminal cannot, and leaves out what is minor."""
 
     summary: str
     blocks: list["Block"]
     is_open: bool = False
+    is_minor: bool = False
 
 
-Block = Heading | Paragraph | Bullets | Table | Diff | Chart | Details
+Block = Heading | Paragraph | Bullets | Table | Diff | Listing | Chart | Details
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -71,3 +82,9 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 def one_line(text: str) -> str:
     """`text` without line breaks, terminal escapes or other control characters."""
     return _CONTROL.sub(" ", text)
+
+
+def spans(text: str) -> list[tuple[bool, str]]:
+    """One line of prose in pieces, each with whether it is code."""
+    pieces = re.split("(?<!`)`([^`]+)`(?!`)", one_line(text).strip())
+    return [(position % 2 == 1, piece) for position, piece in enumerate(pieces) if piece]

@@ -1,49 +1,36 @@
-"""Ratios with their intervals, and numbers in words."""
+"""Numbers and ratios in words."""
 
-import math
-import statistics
-from typing import NamedTuple
-
+from jitonce.harness.ratios import Ratio
 from jitonce.harness.records import Result
 from jitonce.report.document import Cell
 
 MISSING = Cell("not run", "missing")
 NONE = Cell("-")
 
+KEY_NAMES = {
+    "first_step_s": "first step",
+    "compile_s": "compile time",
+    "step_s": "mean step",
+    "warm_step_s": "steady step",
+}
 
-class Ratio(NamedTuple):
-    value: float
-    interval: tuple[float, float] | None
-
-    def __str__(self) -> str:
-        if self.interval is None:
-            return f"{number(self.value)}x"
-        return f"{number(self.value)}x ({number(self.interval[0])} to {number(self.interval[1])})"
+# The most that an interval's ends may lie apart, if it leaves out 1 and if it does not.
+_USEFUL_CHANGE = 4.01
+_USEFUL_LIKENESS = 2.0
 
 
-def ratio(top: Result | None, bottom: Result | None, key: str = "step_s") -> Ratio | None:
-    """The ratio of two results' medians, if both are sound and of the same scenario.
+def factor(found: Ratio, with_interval: bool = True) -> str:
+    """A ratio, if its interval is narrow enough to act on. Otherwise what is certain of it."""
+    if found.high / found.low <= (_USEFUL_CHANGE if found.excludes_one else _USEFUL_LIKENESS):
+        interval = f" ({_times(found.low)} to {_times(found.high)})"
+        return f"{_times(found.value)}x{interval * with_interval}"
+    if not found.excludes_one:
+        return "within noise"
+    return f"over {_times(found.low)}x" if found.low > 1 else f"under {_times(found.high)}x"
 
-    With several processes a side it has a 95% interval: Welch's, on the logarithms, since noise
-    between processes is a factor rather than an amount.
-    """
-    if not (
-        top and bottom and top.status == bottom.status == "ok" and top.version == bottom.version
-    ):
-        return None
-    above, below = getattr(top, key), getattr(bottom, key)
-    if not (above and below and above > 0 and below > 0):
-        return None
-    sides = [[math.log(x) for x in r.samples.get(key, []) if x > 0] for r in (top, bottom)]
-    if min(map(len, sides)) < 2:
-        return Ratio(above / below, None)
-    from scipy.special import stdtrit  # slow to import, and seldom needed
 
-    spreads = [statistics.variance(side) / len(side) for side in sides]
-    weights = sum(spread**2 / (len(side) - 1) for spread, side in zip(spreads, sides))
-    half = stdtrit(sum(spreads) ** 2 / weights, 0.975) * sum(spreads) ** 0.5 if weights else 0.0
-    factor = math.exp(min(half, 50))
-    return Ratio(above / below, (above / below / factor, above / below * factor))
+def _times(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 1.995 else number(value)
 
 
 def number(value: float) -> str:
@@ -77,4 +64,4 @@ def status_cell(result: Result | None) -> Cell | None:
 
 
 def ratio_cell(found: Ratio | None) -> Cell:
-    return NONE if found is None else Cell(str(found))
+    return NONE if found is None else Cell(factor(found))

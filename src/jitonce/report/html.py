@@ -1,9 +1,10 @@
 """Draws a document as one page that needs no network and no script."""
 
 import base64
+import html
 from collections.abc import Sequence
 
-from jitonce.report.document import Block, Chart, Heading, one_line
+from jitonce.report.document import Block, Chart, Heading, one_line, spans
 
 
 def render(blocks: Sequence[Block]) -> str:
@@ -16,9 +17,17 @@ def render(blocks: Sequence[Block]) -> str:
         lstrip_blocks=True,
         finalize=lambda value: one_line(value) if type(value) is str else value,
     )
-    environment.filters.update(kind=lambda block: type(block).__name__, images=_images)
+    environment.filters.update(kind=lambda block: type(block).__name__, images=_images, prose=prose)
     title = next((block.text for block in blocks if isinstance(block, Heading)), "jitonce")
     return environment.get_template("page.html").render(title=title, blocks=blocks)
+
+
+def prose(text: str) -> str:
+    """Escaped, with its code marked as code."""
+    return "".join(
+        f"<code>{html.escape(piece)}</code>" if is_code else html.escape(piece)
+        for is_code, piece in spans(text)
+    )
 
 
 def _images(chart: Chart) -> list[tuple[str, str]]:

@@ -11,10 +11,13 @@ from jitonce.report.document import (
     Details,
     Diff,
     Heading,
+    Listing,
     Paragraph,
     Table,
     one_line,
+    spans,
 )
+from jitonce.report.html import prose
 
 # An underscore inside a word marks nothing, and scenario names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
@@ -23,7 +26,7 @@ _WRAP = {"failed": "**", "skipped": "*", "missing": "*"}
 
 def escape(text: str) -> str:
     """`text`, such that it shows as written and neither formats nor mentions anyone."""
-    plain = _MARKUP.sub(lambda match: "\\" + match[0], one_line(text).strip())
+    plain = _MARKUP.sub(lambda match: "\\" + match[0], one_line(text))
     return html.escape(plain, quote=False).replace("@", "@&#8203;")
 
 
@@ -35,26 +38,40 @@ def render(blocks: Iterable[Block]) -> str:
 def _parts(blocks: Iterable[Block]) -> Iterator[str]:
     for block in blocks:
         if isinstance(block, Heading):
-            yield f"{'#' * block.level} {escape(block.text)}"
+            yield f"{'#' * block.level} {_prose(block.text)}"
         elif isinstance(block, Paragraph):
-            yield ("> " if block.tone == "bad" else "") + _cell(Cell(block.text, block.tone))
+            yield ("> " if block.tone == "bad" else "") + _toned(_prose(block.text), block.tone)
         elif isinstance(block, Bullets):
-            yield "\n".join(f"- {escape(item)}" for item in block.items)
+            yield "\n".join(f"- {_prose(item)}" for item in block.items)
         elif isinstance(block, Table):
             rule = ["---" if i < block.labels else "---:" for i in range(len(block.header))]
             rows = [map(escape, block.header), rule, *(map(_cell, row) for row in block.rows)]
             yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
         elif isinstance(block, Diff):
-            code = "\n".join(map(one_line, block.lines))
-            fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
-            yield f"{escape(block.title)}\n\n{fence}diff\n{code}\n{fence}"
+            yield f"{_prose(block.title)}\n\n{_fenced(block.lines, 'diff')}"
+        elif isinstance(block, Listing):
+            yield _fenced(block.lines, "text")
         elif isinstance(block, Details):
-            summary = html.escape(one_line(block.summary)).replace("@", "@&#8203;")
+            summary = prose(block.summary).replace("@", "@&#8203;")
             yield f"<details{' open' * block.is_open}><summary>{summary}</summary>"
             yield from _parts(block.blocks)
             yield "</details>"
 
 
+def _prose(text: str) -> str:
+    return "".join(f"`{piece}`" if is_code else escape(piece) for is_code, piece in spans(text))
+
+
+def _fenced(lines: list[str], language: str) -> str:
+    code = "\n".join(map(one_line, lines))
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
+    return f"{fence}{language}\n{code}\n{fence}"
+
+
+def _toned(text: str, tone: str) -> str:
+    wrap = _WRAP.get(tone, "")
+    return f"{wrap}{text}{wrap}"
+
+
 def _cell(cell: Cell) -> str:
-    wrap = _WRAP.get(cell.tone, "")
-    return f"{wrap}{escape(cell.text)}{wrap}"
+    return _toned(escape(cell.text.strip()), cell.tone) if cell.text else ""

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jitonce.harness import stored
-from jitonce.harness.records import Lesson, Result, Run
+from jitonce.harness.records import MAIN_VARIANTS, WORKLOAD, Lesson, Result, Run
 from jitonce.report import changes, tables
+from jitonce.report.cautions import cautions
 from jitonce.report.document import (
     Block,
     Bullets,
@@ -19,71 +20,36 @@ from jitonce.report.document import (
     Paragraph,
     Table,
 )
-from jitonce.report.figures import number, ratio, status_cell
+from jitonce.report.figures import status_cell
 
 Key = tuple[str, str]  # scenario, size
 _PANELS = {"Compile time, first step": "compile_s", "Step cost, as paid": "step_s"}
-_MAIN = ("naive", "manual", "fixed")
 
 
 def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> list[Block]:
     labels = stored.labels(runs)
     keys = list(tables.by_scenario(Run({}, [r for run in runs for r in run.results])))
-    blocks: list[Block] = [Heading("JAX recompilation: naive beside fixed", 1), *cautions(runs)]
+    blocks: list[Block] = [Heading("JAX recompilation: naive beside fixed", 1)]
+    blocks += [Paragraph(text, "bad") for text in cautions(runs)]
     if left_out:
         blocks.append(Paragraph(f"{left_out} runs of older commits are not shown: see --compare."))
-    if len(runs) > 1 and keys:
-        blocks += [Heading("At a glance"), _overview(runs, labels, keys)]
-        blocks.append(
-            Paragraph("Recompiles of naive / of fixed, and the speed-up over those steps.")
-        )
-    if len({run.jax for run in runs}) > 1:
-        said = changes.between_releases(runs) or [
-            "No count differs between releases that ran the same scenario."
-        ]
-        blocks += [Heading("What changed between releases"), Bullets(said), *main_charts(runs)]
-    blocks.append(Heading("Each run"))
-    for run, label in zip(runs, labels):
-        about = f"Measured on {stored.machine_of(run)} at {stored.commit_of(run)}."
+    for run, label in reversed(list(zip(runs, labels))):
+        about = f"On {stored.machine_of(run)} at {stored.commit_of(run)}."
         body = [*tables.summary(run, with_variants=False), Paragraph(about)]
         blocks.append(Details(f"JAX {label}", body, is_open=run is runs[-1]))
+    blocks += [tables.LEGEND] * bool(keys)
+    if len({run.jax for run in runs}) > 1:
+        said = changes.between_releases(runs) or [
+            "No count differs between releases that ran the same scenario, and no timing differs "
+            "by more than runs that were measured apart do anyway."
+        ]
+        blocks += [Heading("What changed between releases"), Bullets(said), *main_charts(runs)]
+    if len(runs) > 1 and keys:
+        blocks += [Heading("Recompiles in each run, naive / fixed"), _overview(runs, labels, keys)]
     if keys and not brief:
         blocks.append(Heading("Each scenario"))
         blocks += [_scenario(key, runs, labels) for key in keys]
     return blocks
-
-
-def cautions(runs: Sequence[Run]) -> Iterator[Block]:
-    """Says which timings cannot be set against each other."""
-    machines = list(dict.fromkeys(map(stored.machine_of, runs)))
-    if len(machines) > 1:
-        yield Paragraph(
-            f"These results come from different machines: {'; '.join(machines)}. "
-            "Their counts can be compared, but not their timings.",
-            "bad",
-        )
-    elif len({str(run.environment["host"]) for run in runs if "host" in run.environment}) > 1:
-        yield Paragraph(
-            "These results were measured on different hosts of one kind, under one machine name. "
-            "Their timings differ by the hosts' noise as well.",
-            "bad",
-        )
-    settings = [
-        run.environment["settings"]
-        for run in runs
-        if isinstance(run.environment.get("settings"), dict)
-    ]
-    names = {name for found in settings for name in found} - {"JAX_PLATFORMS"}
-    if differing := sorted(n for n in names if len({str(found.get(n)) for found in settings}) > 1):
-        yield Paragraph(f"These runs had different settings: {', '.join(differing)}.", "bad")
-    versions: dict[str, set[str | None]] = {}
-    for run in runs:
-        for result in run.results:
-            versions.setdefault(result.scenario, set()).add(result.version)
-    if edited := sorted(name for name, found in versions.items() if len(found) > 1):
-        yield Paragraph(
-            f"Edited between these runs, so not comparable across them: {', '.join(edited)}.", "bad"
-        )
 
 
 def _overview(runs: Sequence[Run], labels: list[str], keys: list[Key]) -> Table:
@@ -94,15 +60,13 @@ def _overview(runs: Sequence[Run], labels: list[str], keys: list[Key]) -> Table:
         table.rows.append([Cell(tables.title_of(*key)), Cell(", ".join(map(str, sorted(steps))))])
         for variants in (found.get(key, {}) for found in grouped):
             naive, fixed = variants.get("naive"), variants.get("fixed")
-            broken = [r for r in variants.values() if r.status in ("failed", "mismatch")]
-            mark = status_cell(broken[0] if broken else naive) or status_cell(fixed)
+            broken, only = [r for r in variants.values() if r.is_broken], variants.get(WORKLOAD)
+            mark = status_cell(broken[0] if broken else naive or only) or status_cell(fixed or only)
             if mark is None and naive and fixed:
-                found = ratio(naive, fixed)
                 text = f"{naive.recompiles} / {fixed.recompiles}"
-                text += f" ({number(found.value)}x)" if found else ""
-                if not naive.recompiles and (first := ratio(naive, fixed, "first_step_s")):
-                    text += f", first step {number(first.value)}x" * (first.value > changes.NOISE)
                 mark = Cell(text, "bad" if naive.recompiles else "good")
+            elif mark is None and only:
+                mark = Cell(str(only.recompiles), "bad" if only.recompiles else "good")
             table.rows[-1].append(mark or Cell(""))
     return table
 
@@ -129,7 +93,7 @@ def main_charts(runs: Sequence[Run]) -> list[Chart]:
     found = []
     for where, series in _series(runs):
         keys = [key for key in tables.by_scenario(series[-1]) if key[1] == "small"]
-        variants = [v for v in _MAIN if any(all(_timeline(series, key, v)) for key in keys)]
+        variants = [v for v in MAIN_VARIANTS if any(all(_timeline(series, key, v)) for key in keys)]
         lines = {key: {v: _timeline(series, key, v) for v in variants} for key in keys}
         whole = [
             by_variant
@@ -157,7 +121,7 @@ def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
     lesson = next((run.lessons[key[0]] for run in reversed(runs) if key[0] in run.lessons), None)
     blocks: list[Block] = list(_lesson(lesson)) if lesson else []
     for where, series in _series(runs):
-        lines = {variant: _timeline(series, key, variant) for variant in _MAIN}
+        lines = {variant: _timeline(series, key, variant) for variant in tables.LEADING}
         panels: dict[str, dict[str, list[Any]]] = {
             title: {
                 v: [r and getattr(r, name) for r in line] for v, line in lines.items() if any(line)
@@ -169,7 +133,8 @@ def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
     merged: dict[int, Table] = {}
     for run, label in zip(runs, labels):
         variants = tables.by_scenario(run).get(key, {})
-        for position, table in enumerate(tables.variant_tables(variants)):
+        main = tables.variant_table(variants.values())
+        for position, table in enumerate((main, tables.stages(variants))):
             target = merged.setdefault(position, Table(["JAX", *table.header], labels=2))
             target.rows += [[Cell("" if i else label), *row] for i, row in enumerate(table.rows)]
     title = tables.title_of(*key) + (f": {lesson.title}" if lesson else "")

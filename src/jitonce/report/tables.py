@@ -1,20 +1,24 @@
 """Tables of one run."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sized
+from typing import Any
 
-from jitonce.harness.records import Result, Run
-from jitonce.report.document import Block, Bullets, Cell, Paragraph, Table
-from jitonce.report.figures import NONE, memory, ratio, ratio_cell, seconds, status_cell
+from jitonce.harness.ratios import within_run
+from jitonce.harness.records import MAIN_VARIANTS, WORKLOAD, Result, Run
+from jitonce.report.document import Block, Bullets, Cell, Listing, Paragraph, Table
+from jitonce.report.figures import NONE, memory, ratio_cell, seconds, status_cell
 
 Variants = dict[str, Result]
 
-_ORDER = {"naive": 0, "manual": 1, "fixed": 2}
+LEADING = (*MAIN_VARIANTS, WORKLOAD)
+_FIGURES = ("recompiles", "compile time", "steady step", "mean step", "speed-up")
+_ORDER = {variant: position for position, variant in enumerate(LEADING)}
 
 
 def by_scenario(run: Run) -> dict[tuple[str, str], Variants]:
     """The variants of each (scenario, size)."""
     found: dict[tuple[str, str], Variants] = {}
-    for result in sorted(run.results, key=lambda r: _ORDER.get(r.variant, 3)):
+    for result in sorted(run.results, key=lambda r: _ORDER.get(r.variant, len(_ORDER))):
         found.setdefault((result.scenario, result.size), {})[result.variant] = result
     return dict(sorted(found.items(), key=lambda item: (item[0][0], item[0][1] != "small")))
 
@@ -23,65 +27,78 @@ def title_of(scenario: str, size: str) -> str:
     return scenario if size == "small" else f"{scenario} ({size})"
 
 
-def hardware(run: Run) -> str:
-    found = run.environment
+def hardware(found: dict[str, Any]) -> str:
     kind = str(found.get("device", "unknown device")).upper()
     parts = [f"{kind}: {found.get('device_name') or 'unnamed'}"]
     parts += [f"{found['cores']} cores"] if found.get("cores") else []
     parts += [f"Python {found['python']}"] if found.get("python") else []
-    return f"JAX {run.jax} on {', '.join(parts)}"
+    return f"JAX {found.get('jax') or 'unknown'} on {', '.join(parts)}"
 
 
-def _pair(variants: Variants, key: str) -> Cell:
-    texts = []
-    for result in (variants.get("naive"), variants.get("fixed")):
-        value = getattr(result, key, None)
-        mark = status_cell(result)
-        texts.append(mark.text if mark else str(value) if key == "recompiles" else seconds(value))
-    return Cell(" / ".join(texts))
+def placement(used: Iterable[tuple[bool | None, Sized]]) -> str:
+    """How processes were placed, from whether each was pinned and the cores that it could use."""
+    said = {
+        "pinned to one core"
+        if pinned
+        else f"on {len(cores)} core{'s' * (len(cores) > 1)}, not pinned"
+        for pinned, cores in used
+        if cores
+    }
+    return f"Measured in turns, {' or '.join(sorted(said))}." if said else ""
 
 
-def headline(run: Run) -> Table:
-    """Naive beside fixed, a line for each scenario."""
-    header = ["scenario", "steps", "recompiles\nnaive / fixed", "first step\nnaive / fixed"]
-    table = Table([*header, "step\nnaive / fixed", "speed-up"])
-    for key, variants in by_scenario(run).items():
-        naive, fixed = variants.get("naive"), variants.get("fixed")
-        mark = status_cell(naive) or status_cell(fixed)
-        if mark and not any(result.status == "ok" for result in variants.values()):
-            table.rows.append([Cell(title_of(*key)), *[NONE] * 4, mark])
+def _steady_step(result: Result) -> float | None:
+    """A variant that compiles on every step, and never stops, has that as its steady state."""
+    always_compiles = (result.recompiles or 0) >= (result.steps or 1)
+    return result.warm_step_s or (result.step_s if always_compiles else None)
+
+
+def variant_table(results: Collection[Result]) -> Table:
+    """What people come for, for some variants of one scenario."""
+    table = Table(["variant", *_FIGURES])
+    naive = next((result for result in results if result.variant == "naive"), None)
+    for r in results:
+        if mark := status_cell(r):
+            table.rows.append([Cell(r.variant), mark, *[NONE] * (len(_FIGURES) - 1)])
             continue
-        steps = next((str(r.steps) for r in variants.values() if r.steps), "-")
-        pairs = [_pair(variants, name) for name in ("recompiles", "first_step_s", "step_s")]
-        broken = [r for r in variants.values() if r.status in ("failed", "mismatch")]
-        if broken and not mark:
-            mark = Cell(f"{broken[0].variant}: {broken[0].status}", "failed")
-        speed_up = mark or ratio_cell(ratio(naive, fixed))
-        table.rows.append([Cell(title_of(*key)), Cell(steps), *pairs, speed_up])
+        count = Cell(f"{r.recompiles} in {r.steps}", "bad" if r.recompiles else "plain")
+        times = [Cell(seconds(value)) for value in (r.compile_s, _steady_step(r), r.step_s)]
+        speed_up = NONE if r is naive else ratio_cell(within_run(naive, r))
+        table.rows.append([Cell(r.variant), count, *times, speed_up])
     return table
 
 
-def variant_tables(variants: Variants) -> list[Table]:
-    """Every figure of every variant of one scenario."""
-    first = Table(["variant", "first step", "trace", "lower", "compile"])
-    later = Table(["variant", "recompiles", "time lost", "step", "warm step", "growth", "speed-up"])
+def headline(run: Run, with_extras: bool) -> Table:
+    """The same for every scenario."""
+    table = Table(["scenario", "variant", *_FIGURES], labels=2)
+    for key, variants in by_scenario(run).items():
+        shown = [r for r in variants.values() if with_extras or r.variant in LEADING or r.is_broken]
+        rows = variant_table(shown).rows
+        table.rows += [[Cell("" if i else title_of(*key)), *row] for i, row in enumerate(rows)]
+    return table
+
+
+def stages(variants: Variants) -> Table:
+    """The figures of one scenario that the headline leaves out."""
+    header = ["first step", "trace", "lower", "equations", "retraces", "time lost", "growth"]
+    table = Table(["variant", *header])
     for name, r in variants.items():
-        if mark := status_cell(r):
-            first.rows.append([Cell(name), mark, *[NONE] * 3])
-            later.rows.append([Cell(name), mark, *[NONE] * 5])
-            continue
-        stages = (r.first_step_s, r.trace_s, r.lower_s, r.compile_s)
-        first.rows.append([Cell(name), *(Cell(seconds(value)) for value in stages)])
-        later.rows.append(
-            [
-                Cell(name),
-                Cell(f"{r.recompiles} in {r.steps} steps", "bad" if r.recompiles else "plain"),
-                *(Cell(seconds(value)) for value in (r.recompile_s, r.step_s, r.warm_step_s)),
-                Cell(memory(r.growth_bytes)),
-                NONE if name == "naive" else ratio_cell(ratio(variants.get("naive"), r)),
-            ]
-        )
-    return [later, first]
+        if r.status == "ok":
+            first = [seconds(value) for value in (r.first_step_s, r.trace_s, r.lower_s)]
+            counts = ["-" if count is None else str(count) for count in (r.equations, r.retraces)]
+            later = [seconds(r.recompile_s), memory(r.growth_bytes)]
+            table.rows.append([*map(Cell, (name, *first, *counts, *later))])
+    return table
+
+
+def stacks(found: Iterable[tuple[str, str | None]]) -> Iterator[Block]:
+    """Each distinct stack, under the first name that it comes with."""
+    first: dict[str, str] = {}
+    for name, stack in found:
+        if stack:
+            first.setdefault(stack, name)
+    for stack, name in first.items():
+        yield from (Paragraph(f"{name}:"), Listing(stack.splitlines()))
 
 
 def reasons(run: Run) -> Iterator[Block]:
@@ -97,13 +114,14 @@ def reasons(run: Run) -> Iterator[Block]:
         yield Bullets(
             [f"{name} ({', '.join(v)}): {status}: {why}" for (name, status, why), v in items]
         )
+    yield from stacks((f"{title_of(r.scenario, r.size)} {r.variant}", r.stack) for r in run.results)
 
 
-def legend(run: Run) -> Paragraph:
-    text = "Speed-up is naive's mean step over fixed's, across the steps after the first"
-    if any(len(result.samples.get("step_s", ())) > 1 for result in run.results):
-        return Paragraph(f"{text}, with a 95% interval over fresh processes.")
-    return Paragraph(f"{text}, from one process each: `jitonce run --repeat 3` adds an interval.")
+LEGEND = Paragraph(
+    "Compile time is XLA's, for the first step. The recompiles and the mean step are of the steps "
+    "after it, and the steady step comes later still. The speed-up is naive's mean step over the "
+    "variant's, with its interval; where that is too wide, only its lower end."
+)
 
 
 def dispatch_table(run: Run) -> Table:
@@ -116,10 +134,12 @@ def dispatch_table(run: Run) -> Table:
 
 
 def summary(run: Run, with_variants: bool) -> list[Block]:
-    """What `jitonce run` prints."""
-    blocks: list[Block] = [Paragraph(hardware(run))]
-    for key, variants in by_scenario(run).items() if with_variants else ():
-        blocks += [Paragraph(title_of(*key)), *variant_tables(variants)]
+    """The tables of one run. `with_variants` adds the extra variants and the minor figures."""
+    placed = placement((result.pinned, result.cores) for result in run.results)
+    blocks: list[Block] = [Paragraph(f"{hardware(run.environment)}. {placed}".strip())]
     if run.results:
-        blocks += [headline(run), legend(run), *reasons(run)]
+        blocks += [headline(run, with_variants), *reasons(run)]
+    for key, variants in by_scenario(run).items() if with_variants else ():
+        if (table := stages(variants)).rows:
+            blocks += [Paragraph(f"{title_of(*key)}, in detail"), table]
     return blocks + ([dispatch_table(run)] if run.dispatch else [])

@@ -13,6 +13,7 @@ from jitonce.report.document import (
     Details,
     Diff,
     Heading,
+    Listing,
     Paragraph,
     Table,
     one_line,
@@ -47,6 +48,11 @@ def show(blocks: Iterable[Block], console: Console | None = None) -> None:
             for line in block.lines:
                 style = {"+": "green", "-": "red"}.get(line[:1], "")
                 console.print(Text(f"  {one_line(line)}", style), soft_wrap=True)
+        elif isinstance(block, Listing):
+            for line in block.lines:
+                console.print(Text(f"  {one_line(line)}", "dim"), soft_wrap=True)
+        elif isinstance(block, Details) and block.is_minor and not block.is_open:
+            console.print(Text(f"{one_line(block.summary)} (--all shows them)"), soft_wrap=True)
         elif isinstance(block, Details):
             show([Heading(block.summary, 3), *block.blocks], console)
             continue

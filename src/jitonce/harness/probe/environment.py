@@ -1,4 +1,4 @@
-"""Describes where a measurement is made."""
+"""Where a measurement is made."""
 
 import contextlib
 import importlib.metadata
@@ -33,6 +33,16 @@ def describe() -> dict[str, Any]:
     settings = [name for name in os.environ if name.startswith(("JAX_", "XLA_"))]
     found["settings"] = {name: os.environ[name] for name in sorted(settings)}
     return found
+
+
+def pin(core: int | None) -> dict[str, Any]:
+    """Confines this process to `core`, where that is possible, and says where it may run."""
+    try:
+        if core is not None:
+            os.sched_setaffinity(0, [core])
+        return {"cores": sorted(os.sched_getaffinity(0)), "pinned": core is not None}
+    except (AttributeError, OSError):  # macOS has no such call, and a sandbox may refuse it
+        return {"cores": list(range(os.cpu_count() or 1)), "pinned": False}
 
 
 def _processor() -> str:

@@ -1,0 +1,46 @@
+"""The options that say where a document goes, and in which format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from jitonce import _files
+from jitonce.report import html, markdown, terminal
+from jitonce.report.document import Block
+
+_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown"}
+
+format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["terminal", "markdown", "html"]),
+    help="[default: by the ending of --output, else terminal]",
+)
+output_option = click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="Write to this file."
+)
+all_option = click.option(
+    "--all", "show_all", is_flag=True, help="Show the unchanged rows of a comparison too."
+)
+
+
+def chosen_format(form: str | None, output: Path | None) -> str:
+    form = form or (_BY_SUFFIX.get(output.suffix.lower()) if output else "terminal")
+    if form is None or (form == "terminal" and output):
+        raise click.UsageError(
+            "--output needs a name that ends in .html or .md, or such a --format"
+        )
+    return form
+
+
+def show(blocks: Sequence[Block], form: str, output: Path | None) -> None:
+    if form == "terminal":
+        terminal.show(blocks)
+        return
+    text = (html if form == "html" else markdown).render(blocks)
+    _files.write_text(output, text) if output else click.echo(text, nl=False)
+
+
+def warn(text: str) -> None:
+    click.echo(f"Warning: {text}", err=True)

@@ -1,0 +1,54 @@
+"""Compares two stored runs. They were measured apart, so only a large change in time can show."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from jitonce.harness import ratios, stored, verdicts
+from jitonce.harness.records import Result, Run
+from jitonce.harness.verdicts import TIMED, Comparison, Outcome, Skip
+
+
+def compare(before: Run, after: Run) -> Outcome:
+    outcome = Outcome((before.environment, after.environment))
+    olds, news = ({result.cell: result for result in run.results} for run in (before, after))
+    for cell in {**olds, **news}:
+        (scenario, size, variant), old, new = cell, olds.get(cell), news.get(cell)
+        row = functools.partial(Comparison, scenario, variant, size)
+        if new and new.is_broken:
+            note = f"{new.status} on B: {new.reason}"
+            outcome.comparisons.append(
+                row("outputs", verdict="differs", note=note, stack=new.stack)
+            )
+        elif old and new and old.status == new.status == "ok":
+            outcome.comparisons += [
+                row(k, **found) for k, found in _judged(before, old, after, new)
+            ]
+        else:
+            states = [result.status if result else "not run" for result in (old, new)]
+            reason = ", ".join(f"{s} on {name}" for name, s in zip("AB", states) if s != "ok")
+            outcome.skipped.append(Skip(scenario, variant, size, reason))
+    return outcome
+
+
+def _judged(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple[str, Any]]:
+    is_edited = old.version != new.version and before.method == after.method
+    for key in verdicts.counted_keys(before.jax, after.jax):
+        if None not in (a := getattr(old, key), b := getattr(new, key)):
+            note = "in an edited scenario" if is_edited else None
+            yield key, {**verdicts.of_counts([a], [b]), "note": note}
+    elsewhere = stored.machine_of(before) != stored.machine_of(after)
+    for key in TIMED:
+        found = ratios.apart(new, old, key, ratios.NOISE_BETWEEN_MACHINES if elsewhere else 1)
+        if found is not None and before.method == after.method:
+            change = "slower" if found.value > 1 else "faster"
+            fields = {"a": getattr(old, key), "b": getattr(new, key)}
+            fields |= {"ratio": found.value, "low": found.low, "high": found.high}
+            fields["verdict"] = change if found.excludes_one else "undecided"
+            yield key, {**fields, "note": "on another machine" if elsewhere else None}
+
+
+def has_worsened(outcome: Outcome, by_any_key: bool) -> bool:
+    """Recompiles and failures always count, and time, retraces and equations only on request."""
+    findings = [row for row in outcome.comparisons if row.is_finding]
+    return any(by_any_key or row.key in ("recompiles", "outputs") for row in findings)

@@ -1,0 +1,96 @@
+"""The notes that are kept beside asv's results, which hold numbers only.
+
+A notes file is a run in jitonce's own format, filed under a number and never overwritten. Each of
+asv's figures names its notes in its `number` statistic, which asv stores and does not compare.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jitonce import _files
+from jitonce._errors import InputError
+from jitonce.harness.records import Run, read_run
+
+BENCHMARK = "notes"  # `track_notes` names the notes of the variants that have no figures
+FOLDER = "jitonce-notes"
+_INSTALLED = ("jax", "jaxlib", "numpy", "equinox", "optax", "flax", "device", "method")
+
+Row = dict[str, Any]
+Identity = tuple[Any, ...]
+
+
+def identity_of(environment: dict[str, Any]) -> Identity:
+    """What an upgrade in place can change without changing asv's name for the environment."""
+    return tuple(str(environment.get(key)) for key in _INSTALLED)
+
+
+def rows_of(document: dict[str, Any]) -> Iterator[tuple[str, Row]]:
+    for name, values in document["results"].items():
+        yield name, dict(zip(document["result_columns"], values))
+
+
+def numbers_in(name: str, row: Row) -> list[int | None]:
+    """The number of the notes behind each of a row's figures, where it has one."""
+    found = row.get("stats_number") or []
+    if not found and name.endswith(f".track_{BENCHMARK}"):  # under method 1 it was the figure
+        found = row.get("result") or []
+    return [int(n) if isinstance(n, (int, float)) and 1 < n < math.inf else None for n in found]
+
+
+class Notes:
+    """Those of one results folder. One that is damaged is reported, and then counts as lost."""
+
+    def __init__(self, results_dir: Path, warn: Callable[[str], None]) -> None:
+        self._folder, self._warn = results_dir / FOLDER, warn
+        self._read: dict[int | None, Run | None] = {None: None}
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{number:012x}.notes"  # not `.json`, which asv would try to read
+
+    def file(self, run: Run) -> int:
+        text = run.to_json()
+        number = int(hashlib.sha256(text.encode()).hexdigest()[:12], 16)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        _files.write_text(self._path(number), text)
+        return number
+
+    def get(self, number: int | None) -> Run | None:
+        if number is not None and number not in self._read:
+            self._read[number], path = None, self._path(number)
+            try:
+                self._read[number] = read_run(path) if path.exists() else None
+            except InputError as error:
+                self._warn(f"{error}. Its results lack their reasons and intervals")
+        return self._read[number]
+
+    def set_aside(self, path: Path, document: dict[str, Any], now: Identity | None) -> None:
+        """Copies the results that were not measured in `now`, before asv overwrites them.
+
+        The copies are asv's own kind of file, under an environment name that has their JAX.
+        """
+        if document.get("set_aside"):
+            return
+        foreign: dict[Identity, dict[str, Any]] = {}
+        for name, row in rows_of(document):
+            found = filter(None, map(self.get, self._behind(name, row, document)))
+            for identity in {identity_of(notes.environment) for notes in found} - {now}:
+                foreign.setdefault(identity, {})[name] = document["results"][name]
+        for identity, rows in foreign.items():
+            ending = f"-jax{identity[0]}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:6]}"
+            copy = path.with_name(f"{path.stem}{ending}.json")
+            earlier = _files.read_json(copy)["results"] if copy.exists() else {}
+            renamed = {"env_name": document["env_name"] + ending, "results": {**earlier, **rows}}
+            _files.write_text(copy, json.dumps({**document, **renamed, "set_aside": True}))
+
+    @staticmethod
+    def _behind(name: str, row: Row, document: dict[str, Any]) -> list[int | None]:
+        """A row's own numbers, or else that of its class."""
+        if any(own := numbers_in(name, row)):
+            return own
+        shared = f"{name.rpartition('.track_')[0]}.track_{BENCHMARK}"
+        values = document["results"].get(shared, ())
+        return numbers_in(shared, dict(zip(document["result_columns"], values)))

@@ -1,0 +1,105 @@
+"""One side on one device, ready to run jobs."""
+
+import contextlib
+import datetime
+import os
+import random
+import tempfile
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from jitonce._errors import InputError
+from jitonce.harness import git, outputs
+from jitonce.harness.processes import Answer, Child, Worker
+from jitonce.harness.records import METHOD
+from jitonce.harness.sides import Side
+
+DEFAULT_TIMEOUT = 300.0
+
+_Self = TypeVar("_Self", bound="Bench")
+
+
+class Bench:
+    """A context manager, which ends its workers on the way out.
+
+    With `any_commit`, a scenario that needs more of the library than the side has is skipped.
+    """
+
+    def __init__(
+        self,
+        device: str = "cpu",
+        timeout: float = DEFAULT_TIMEOUT,
+        any_commit: bool = False,
+        side: Side | None = None,
+    ) -> None:
+        self.device, self.timeout, self.any_commit = device, timeout, any_commit
+        self.side = side or Side()
+        self._can_pin = device == "cpu" and hasattr(os, "sched_getaffinity")
+        self._workers: dict[bool, Worker] = {}  # by whether its children are pinned
+
+    def __enter__(self: _Self) -> _Self:
+        if not hasattr(os, "fork"):
+            raise InputError("measuring needs fork(): use Linux, macOS or WSL")
+        with contextlib.ExitStack() as stack:
+            self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            stack.callback(self._stop)
+            self.environment = self._describe()
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def choose_core(self, size: str) -> int | None:
+        """The idlest core, or None for all of them: one would hide a change in threading."""
+        if size != "small" or not self._can_pin:
+            return None
+        busy = dict(enumerate(psutil.cpu_percent(0.05, percpu=True)))
+        return min(os.sched_getaffinity(0), key=lambda core: (busy.get(core, 0), random.random()))
+
+    def start(self, job: dict[str, Any], timeout: float | None = None) -> Child:
+        is_pinned = job["core"] is not None
+        worker = self._workers.get(is_pinned)
+        if worker is None or worker.process.poll() is not None:
+            if worker is not None:
+                worker.close()
+            try:
+                worker = Worker(self.side, self.device, job["core"], self._scratch)
+            except OSError as error:
+                raise InputError(f"{self.side.python}: {error.strerror}") from None
+            self._workers[is_pinned] = worker
+        return Child(worker, {**job, "any_commit": self.any_commit}, timeout or self.timeout)
+
+    def ask(self, job: dict[str, Any], timeout: float) -> Answer:
+        """Runs a job that takes one turn."""
+        with contextlib.closing(self.start(job, timeout)) as child:
+            child.take_turn()
+        del child.found["outputs"]
+        return child.found
+
+    def difference(self, reference: Answer, answer: Answer, whose: str) -> str | None:
+        """How an answer's outputs differ from the reference's, beyond what this device allows."""
+        tolerance = max(answer["tolerance"], outputs.GPU_TOLERANCE if self.device == "gpu" else 0)
+        return outputs.difference(reference["outputs"], answer["outputs"], tolerance, whose)
+
+    def _describe(self) -> dict[str, Any]:
+        core = self.choose_core("small")  # so that one worker serves most runs
+        found = self.ask({"task": "describe", "core": core}, DEFAULT_TIMEOUT)
+        if found.pop("status") != "ok" or found["device"] != self.device:
+            cause = found.get("reason", "it fell back to another device").splitlines()[0]
+            if self.device == "gpu":
+                raise InputError(
+                    "no GPU is available to JAX, so nothing was measured. It needs an NVIDIA card "
+                    "and a CUDA build, such as `pip install 'jax[cuda13]'`. "
+                    + ("" if cause == "AssertionError" else f"JAX said: {cause}")
+                )
+            raise InputError(f"JAX does not start in {self.side.name}: {cause}")
+        commit = self.side.commit or os.environ.get("ASV_COMMIT") or git.commit_in(Path.cwd())
+        now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+        return {**found, "method": METHOD, "commit": commit, "date": now}
+
+    def _stop(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()

@@ -1,0 +1,184 @@
+"""Compares two sides in turns, sampling each variant until its verdicts are clear."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jitonce.harness import ratios, turns, verdicts
+from jitonce.harness.bench import Bench
+from jitonce.harness.processes import Answer
+from jitonce.harness.scenario import Scenario
+from jitonce.harness.verdicts import MINIMUM_PAIRS, TIMED, Comparison, Outcome, Skip
+
+DEFAULT_BUDGET = {"small": 30.0, "large": 120.0}
+
+# Where every step compiles, each is a sample of the same thing, and a few are enough.
+_STEPS_THAT_COMPILE = 3
+_ROUNDS_TO_CONFIRM = 8
+
+
+class Judge:
+    """Compares scenarios on two benches. `outcome` grows as it goes."""
+
+    def __init__(
+        self, a: Bench, b: Bench, scenarios: Sequence[Scenario], size: str, threshold: float
+    ) -> None:
+        self.benches, self.size, self.threshold = (a, b), size, threshold
+        self.rows = len(TIMED) * sum(len(scenario.variants) for scenario in scenarios)
+        self.counted = verdicts.counted_keys(a.environment["jax"], b.environment["jax"])
+        first, second = ({"name": x.side.name, **x.environment} for x in self.benches)
+        self.outcome = Outcome((first, second), threshold)
+        self._own: set[str] = set()
+        self._borrowed: tuple[set[str], set[str]] = (set(), set())
+
+    def compare(self, scenario: Scenario, budget: float) -> list[Comparison]:
+        """After the first round, only a seeming change is sampled beyond `budget` seconds."""
+        start, core = time.monotonic(), self.benches[0].choose_core(self.size)
+        variants = due = [_Variant(self, scenario, name) for name in scenario.variants]
+        while due:
+            due = [v for v in due if v.play(core, time.monotonic() - start + v.seconds < budget)]
+        found = [row for variant in variants for row in variant.final_rows()]
+        for row in found:
+            if row.verdict == "undecided" and row.note is None:
+                spent = max(time.monotonic() - start, budget)
+                row.note = verdicts.what_would_decide(row, self.threshold, spent)
+        self.outcome.comparisons += found
+        for variant in variants:
+            self._note(variant)
+        self.outcome.cautions = list(self._cautions())
+        return found
+
+    def _note(self, variant: "_Variant") -> None:
+        self.outcome.skipped += [variant.skip] if variant.skip else []
+        for answers in variant.rounds[:1]:
+            for answer, side, borrowed in zip(answers, self.outcome.sides, self._borrowed):
+                answer["outputs"].unlink(missing_ok=True)
+                side.update(cores_used=answer["cores"], pinned=answer["pinned"])
+                self._own.update(answer["own"])
+                borrowed.update(answer["borrowed"])
+
+    def _cautions(self) -> Iterator[str]:
+        """The ways in which two revisions may have run the same code after all."""
+        sides = [bench.side for bench in self.benches]
+        has_run = any(row.key in TIMED for row in self.outcome.comparisons)
+        if has_run and not self._own and all(side.repository for side in sides):
+            yield "These files import nothing from the repository, so both sides ran the same code."
+        for side, borrowed in zip(sides, self._borrowed):
+            if names := side.differing(borrowed):
+                listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+                yield (
+                    f"{side.name} ran the working tree's {listed}, which that revision lacks or "
+                    "has in another form. A module beside a scenario counts as part of it."
+                )
+
+
+class _Variant:
+    """The samples of one variant on both sides, and what they say so far."""
+
+    def __init__(self, judge: Judge, scenario: Scenario, name: str) -> None:
+        self._judge, self._scenario, self._name = judge, scenario, name
+        self.rounds: list[list[Answer]] = []
+        self.rows: list[Comparison] = []
+        self.skip: Skip | None = None
+        self.seconds = 0.0  # that the last round took
+        self._outputs: dict[str, Any] = {"verdict": "same"}
+
+    def play(self, core: int | None, has_time: bool) -> bool:
+        """Takes another pair of samples if one is needed, and says whether that went well."""
+        start, size = time.monotonic(), self._judge.size
+        if size not in self._scenario.sizes:
+            self._give_up(f"has no {size} size")
+        if self.skip or (wanted := self._wanted(has_time)) is None:
+            return False
+        entrants = [turns.Entrant(bench, self._name, **wanted) for bench in self._judge.benches]
+        answers = turns.play_round(self._scenario, size, entrants, core, len(self.rounds))
+        self.seconds = time.monotonic() - start
+        if not self._are_sound(answers):
+            return False
+        self.rounds.append(answers)
+        self._check_outputs(*answers)
+        self.rows = list(self._judged())
+        return True
+
+    def final_rows(self) -> list[Comparison]:
+        """With too few processes, the turns within them can still show that warm steps agree."""
+        for position, row in enumerate(self.rows):
+            if row.key == "warm_step_s" and (row.samples or 0) < MINIMUM_PAIRS:
+                pairs = [pair for a, b in self.rounds for pair in _bursts(a, b)]
+                found = verdicts.of_timings(pairs, self._judge.threshold, self._judge.rows)
+                if found.get("verdict") == "same":
+                    self.rows[position] = self._row(row.key, **{**found, "samples": row.samples})
+        return self.rows
+
+    def _wanted(self, has_time: bool) -> dict[str, Any] | None:
+        """All of it at first, and afterwards only what is still in doubt."""
+        if not self.rounds:
+            return {"imports": True}
+        doubts = [row for row in self.rows if row.verdict == "undecided" and row.note is None]
+        if not has_time:
+            may_confirm = len(self.rounds) < _ROUNDS_TO_CONFIRM
+            doubts = [r for r in doubts if may_confirm and r.seems_changed(self._judge.threshold)]
+        keys = {row.key for row in doubts}
+        is_changed = any(row.key not in TIMED and row.verdict != "same" for row in self.rows)
+        if "warm_step_s" in keys or (is_changed and len(self.rounds) == 1):  # which may be chance
+            return {"warm": "warm_step_s" in keys}
+        if "step_s" not in keys:
+            return {"warm": False, "steps": 0} if keys else None
+        always_compiles = all(answer["recompiles"] >= answer["steps"] for answer in self.rounds[0])
+        return {"warm": False, "steps": _STEPS_THAT_COMPILE if always_compiles else None}
+
+    def _are_sound(self, answers: list[Answer]) -> bool:
+        for status in ("failed", "skipped"):
+            if found := {name: x for name, x in zip("AB", answers) if x["status"] == status}:
+                reasons = {name: answer["reason"] for name, answer in found.items()}
+                is_alike = len(found) == 2 and reasons["A"] == reasons["B"]
+                reasons = {"both sides": reasons["A"]} if is_alike else reasons
+                said = "; ".join(f"{status} on {name}: {why}" for name, why in reasons.items())
+                if status == "skipped":
+                    self._give_up(said)
+                else:
+                    stack = [*found.values()][-1].get("stack")
+                    self.rows = [self._row("outputs", verdict="differs", note=said, stack=stack)]
+                return False
+        return True
+
+    def _give_up(self, reason: str) -> None:
+        self.skip = Skip(self._scenario.name, self._name, self._judge.size, reason)
+        self.rows = []
+
+    def _check_outputs(self, a: Answer, b: Answer) -> None:
+        """Every process is held against A's first. If A's own differ, B cannot be blamed."""
+        reference, bench = self.rounds[0][0], self._judge.benches[0]
+        if a is not reference and (unsteady := bench.difference(reference, a, "A")):
+            self._outputs = {"note": f"two runs of A differ, so seed its inputs: {unsteady}"}
+            self._outputs["verdict"] = "undecided"
+        if self._outputs["verdict"] == "same" and (found := bench.difference(reference, b, "A")):
+            self._outputs = {"verdict": "differs", "note": found}
+        for answer in (a, b) if a is not reference else ():
+            answer["outputs"].unlink(missing_ok=True)
+
+    def _judged(self) -> Iterator[Comparison]:
+        judge = self._judge
+        yield self._row("outputs", **self._outputs)
+        whole = [pair for pair in self.rounds if pair[0]["steps"] == self.rounds[0][0]["steps"]]
+        for key in judge.counted:
+            if pairs := _pairs(whole, key):
+                yield self._row(key, **verdicts.of_counts(*zip(*pairs)))
+        for key in TIMED:
+            if pairs := _pairs(self.rounds, key):
+                yield self._row(key, **verdicts.of_timings(pairs, judge.threshold, judge.rows))
+
+    def _row(self, key: str, **fields: Any) -> Comparison:
+        return Comparison(self._scenario.name, self._name, self._judge.size, key, **fields)
+
+
+def _pairs(rounds: list[list[Answer]], key: str) -> list[ratios.Pair]:
+    """One pair for each two processes. For the warm step it is made of their neighbouring turns."""
+    both = [(a, b) for a, b in rounds if None not in (a.get(key), b.get(key))]
+    if key == "warm_step_s":
+        return [ratios.typical(_bursts(a, b)) for a, b in both]
+    return [(a[key], b[key]) for a, b in both]
+
+
+def _bursts(a: Answer, b: Answer) -> list[ratios.Pair]:
+    return list(zip(a.get("bursts", ()), b.get("bursts", ())))

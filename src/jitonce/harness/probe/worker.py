@@ -1,0 +1,139 @@
+"""The process that imports JAX once, computes nothing, and forks a child for each job.
+
+Importing is most of a small job's cost. Its socket brings two requests: `fork` with a socket for
+the child, and `end PID`. A child reads its job from its socket, and then takes one turn for each
+further line, answering each with a line of JSON.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+import unittest
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jitonce._compat import backend
+from jitonce.harness.probe import environment, measure
+from jitonce.harness.probe.imports import Tree
+
+Job = dict[str, Any]
+
+
+def _perform(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
+    placed = environment.pin(job.get("core"))
+    if job.get("devices", 1) > 1:
+        flag = f"--xla_force_host_platform_device_count={job['devices']}"
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flag}"
+    measure.start_backend()
+    if job["task"] == "describe":
+        yield environment.describe()
+    elif job["task"] == "dispatch":
+        yield {"dispatch": importlib.import_module("jitonce.harness.dispatch").measure()}
+    else:
+        measure.check_needs(job["needs"], job["min_jax"], job["devices"])
+        tree.add_scenario(Path(job["path"]))
+        for found in measure.turns(job):
+            is_last = "next" not in found
+            yield {**found, **placed, **(tree.imported() if is_last and job["imports"] else {})}
+
+
+def _answers(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
+    try:
+        for found in _perform(job, tree):
+            yield {"status": "ok", **found}
+    except unittest.SkipTest as skip:
+        yield {"status": "skipped", "reason": str(skip) or "the scenario skipped itself"}
+    except BaseException as error:
+        lacks_name = isinstance(error, (AttributeError, ImportError)) and (
+            "module 'jitonce' has no" in str(error) or "from 'jitonce'" in str(error)
+        )
+        if lacks_name and job.get("any_commit"):
+            yield {"status": "skipped", "reason": f"this commit's library is too old: {error}"}
+        else:
+            reason = _explain(error, job.get("path"))
+            yield {"status": "failed", "reason": reason, "stack": _stack(error)}
+
+
+def _explain(error: BaseException, path: str | None) -> str:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+    where = "" if path is None else Path(path).name + (f", line {lines[-1]}: " if lines else ": ")
+    kind = "" if isinstance(error, measure.Unusable) else f"{type(error).__name__}: "
+    return f"{where}{kind}{str(error).strip()[:1000]}".rstrip(": ")
+
+
+def _stack(error: BaseException) -> str | None:
+    """The traceback, from the first frame that is not the harness's."""
+    ours, rest = (os.path.dirname(__file__), "<frozen importlib"), error.__traceback__
+    while rest is not None and rest.tb_frame.f_code.co_filename.startswith(ours):
+        rest = rest.tb_next
+    return rest and "".join(traceback.format_exception(type(error), error, rest))
+
+
+def _be_child(descriptor: int, tree: Tree) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        os.set_inheritable(descriptor, False)
+        channel = socket.socket(fileno=descriptor)
+        requests = channel.makefile()
+        job = json.loads(requests.readline())
+        output = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        stack = os.open(job["stack"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        faulthandler.enable(stack)
+        faulthandler.register(signal.SIGUSR1, stack, chain=True)  # which then ends the process
+        answers = _answers(job, tree)
+        while requests.readline():
+            channel.sendall(json.dumps(next(answers)).encode() + b"\n")
+    finally:
+        os._exit(0)
+
+
+def _end(child: int) -> int:
+    """Ends a child with whatever it has started, and gives its exit code."""
+    for kill in (os.killpg, os.kill):  # it may not have made its group yet
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(child, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def _import_libraries() -> None:
+    """A side need have none of these. A scenario that needs a broken one will say so."""
+    for name in ("equinox", "optax", "jitonce"):
+        with contextlib.suppress(Exception):
+            module = importlib.import_module(name)
+            for public in module.__all__ if name == "jitonce" else ():
+                getattr(module, public)
+
+
+def main(descriptor: int, tree: Tree) -> None:
+    control, children = socket.socket(fileno=descriptor), set()
+    _import_libraries()
+    if backend.has_started():
+        sys.exit("importing JAX, Equinox and Optax started a backend, so forking would hang")
+    # Or each child's first full collection would copy every page that these imports filled.
+    gc.freeze()
+    try:
+        while (request := socket.recv_fds(control, 64, 1))[0]:
+            if descriptors := request[1]:
+                if (answer := os.fork()) == 0:
+                    control.close()
+                    _be_child(descriptors[0], tree)
+                os.close(descriptors[0])
+                children.add(answer)
+            else:
+                children.remove(child := int(request[0].split()[1]))
+                answer = _end(child)
+            control.sendall(str(answer).encode())
+    finally:  # whoever asked has gone
+        for child in children:
+            _end(child)
+        os._exit(0)

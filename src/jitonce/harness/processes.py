@@ -1,0 +1,151 @@
+"""Starts, talks to and ends the processes of `probe`."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from jitonce.harness.sides import Side
+
+_PROBE = Path(__file__).resolve().with_name("probe")
+_STACK_LINES = 60
+
+# Settings that would serve a compilation from elsewhere, prevent it, or slow it with logging.
+_UNSET = (
+    *("JAX_COMPILATION_CACHE", "JAX_PERSISTENT_CACHE", "JAX_ENABLE_COMPILATION_CACHE"),
+    *("JAX_DISABLE_JIT", "JAX_LOG_COMPILES", "JAX_EXPLAIN_CACHE_MISSES", "JAX_PLATFORM"),
+)
+
+Answer = dict[str, Any]
+
+
+class Worker:
+    """A process that has imported one side's JAX, and forks a child for each job."""
+
+    def __init__(self, side: Side, device: str, core: int | None, scratch: Path) -> None:
+        self.scratch = Path(tempfile.mkdtemp(dir=scratch))
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(_UNSET)}
+        variables["JAX_PLATFORMS"] = "cuda" if device == "gpu" else "cpu"
+        variables["CUDA_CACHE_DISABLE"] = "1"  # the driver has a disk cache of its own
+        variables["TMPDIR"] = str(self.scratch)  # children end without cleaning up
+        variables.setdefault("PYTHONHASHSEED", "0")  # or each side's sets have another order
+        if device == "gpu":  # those that take turns share the card
+            variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        self._control, theirs = socket.socketpair()
+        tree = {"repository": side.repository, "folder": side.folder, "roots": side.roots}
+        settings = json.dumps({"socket": theirs.fileno(), "core": core, "tree": tree}, default=str)
+        with theirs, (self.scratch / "worker.txt").open("w") as log:
+            self.process = subprocess.Popen(
+                [side.python, _PROBE / "boot.py", settings],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                env=variables,
+                start_new_session=True,  # it ends when its socket does, with its children
+            )
+
+    def ask(self, request: str, timeout: float, *descriptors: int) -> int | None:
+        """None if the worker has died or hangs."""
+        self._control.settimeout(timeout)
+        try:
+            socket.send_fds(self._control, [request.encode()], descriptors)
+            return int(self._control.recv(64))
+        except (OSError, ValueError):
+            self.process.kill()
+            self.process.wait()
+            return None
+
+    def last_words(self) -> str:
+        said = (self.scratch / "worker.txt").read_text(errors="replace").strip().splitlines()
+        return said[-1] if said else "the worker was killed, or did not answer"
+
+    def close(self) -> None:
+        self._control.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(5)
+        self.process.kill()  # it may hang in an import
+        self.process.wait()
+
+
+class Child:
+    """One job in a fresh process. `found` gathers its answers, and always has a `status`.
+
+    `timeout` limits the sum of its own turns. Waiting for the others does not count.
+    """
+
+    def __init__(self, worker: Worker, job: dict[str, Any], timeout: float) -> None:
+        self._worker, self._timeout, self._spent = worker, timeout, 0.0
+        self._files = Path(tempfile.mkdtemp(dir=worker.scratch))
+        files = {name: str(self._files / name) for name in ("log", "stack", "outputs")}
+        self.found: Answer = {"status": "ok", "outputs": Path(files["outputs"])}
+        self.phase: str | None = "set-up"
+        self._channel, theirs = socket.socketpair()
+        self._answers = self._channel.makefile()
+        with theirs:  # a short limit on a job is not meant for importing JAX
+            self._id = worker.ask("fork", max(timeout, 300), theirs.fileno())
+        self._unsent = json.dumps({**job, **files}).encode() + b"\n"
+
+    def take_turn(self) -> None:
+        start, line, has_hung = time.monotonic(), "", False
+        self._channel.settimeout(max(self._timeout - self._spent, 1e-3))
+        try:
+            self._channel.sendall(self._unsent + b"go\n")
+            line = self._answers.readline()
+        except OSError as error:
+            has_hung = isinstance(error, TimeoutError)
+        self._unsent, self._spent = b"", self._spent + time.monotonic() - start
+        answer = json.loads(line) if line else self._failure(has_hung)
+        self.phase = answer.pop("next", None)
+        self.found.update(answer)
+        if stack := self.found.get("stack"):
+            self.found["stack"] = _shortened(stack)
+
+    def close(self) -> int | None:
+        """Ends the process, and gives its exit code if that can be known."""
+        child, self._id = self._id, None
+        code = None if child is None else self._worker.ask(f"end {child}", 60)
+        if child is not None and code is None:  # its worker has gone
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(child, signal.SIGKILL)
+        self._answers.close()
+        self._channel.close()
+        return code
+
+    def _failure(self, has_hung: bool) -> Answer:
+        if has_hung and self._id is not None:
+            with contextlib.suppress(OSError):  # it writes its stack and dies
+                os.kill(self._id, signal.SIGUSR1)
+                self._channel.settimeout(2)
+                self._channel.recv(1)
+        code = self.close()
+        if has_hung:
+            reason = f"timed out after {self._timeout:g} s"
+        elif code is None:
+            reason = self._worker.last_words()
+        else:
+            how = f"killed by {signal.Signals(-code).name}" if code < 0 else None
+            last = self._read("log")[-300:]
+            reason = f"the process {how or f'exited with status {code}'}" + f": {last}" * bool(last)
+        lines = self._read("stack").splitlines()
+        theirs = [line for line in lines if str(_PROBE) not in line and "<frozen " not in line]
+        stack = re.sub(r"hread 0x\w+", "hread", "\n".join(theirs))  # alike stacks are shown once
+        return {"status": "failed", "reason": reason, "stack": stack or None}
+
+    def _read(self, name: str) -> str:
+        file = self._files / name
+        return file.read_text(errors="replace").strip() if file.exists() else ""
+
+
+def _shortened(stack: str) -> str:
+    lines, half = stack.splitlines(), _STACK_LINES // 2
+    if len(lines) > _STACK_LINES:
+        lines[half:-half] = ["  ..."]
+    return "\n".join(line[:500] for line in lines)

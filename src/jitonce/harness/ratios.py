@@ -1,0 +1,98 @@
+"""Ratios of timings, with intervals. All work on logarithms, since noise is a factor."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitonce.harness.records import Result
+
+# Two interpreters that run the same code in turns differ by up to this much, however long we wait.
+BIAS = 0.02
+
+# The factor by which identical code may differ when it was not measured in turns: for medians of
+# several processes, for single ones, and for two machines. docs/results.md has the measurements.
+NOISE = 2.0
+NOISE_OF_ONE = 2.5
+NOISE_BETWEEN_MACHINES = 10.0
+
+Pair = tuple[float, float]
+
+
+class Ratio(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    @property
+    def excludes_one(self) -> bool:
+        return not self.low <= 1 <= self.high
+
+
+def _around(value: float, half: float) -> Ratio:
+    factor = math.exp(min(half, 50))
+    return Ratio(value, value / factor, value * factor)
+
+
+def _student(freedom: float, risk: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and not always needed
+
+    return float(stdtrit(freedom, 1 - risk / 2))
+
+
+def _trimmed(pairs: Sequence[Pair]) -> list[Pair]:
+    """In order of their ratio, without the most extreme sixth at either end."""
+    cut = len(pairs) // 6
+    return sorted(pairs, key=lambda pair: pair[1] / pair[0])[cut : len(pairs) - cut]
+
+
+def typical(pairs: Sequence[Pair]) -> Pair:
+    """Each side's geometric mean over the same pairs, so that their ratio is a paired one."""
+    a, b = map(statistics.geometric_mean, zip(*_trimmed(pairs)))
+    return a, b
+
+
+def in_turns(pairs: Sequence[Pair], risk: float = 0.05) -> Ratio:
+    """Second over first, for two pairs or more: a trimmed mean, with Yuen's interval."""
+    kept = [math.log(b / a) for a, b in _trimmed(pairs)]
+    cut = (len(pairs) - len(kept)) // 2
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    squares = statistics.variance(winsorised) * (len(pairs) - 1)
+    error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
+    half = math.hypot(_student(len(kept) - 1, risk) * error, BIAS)
+    return _around(math.exp(statistics.fmean(kept)), half)
+
+
+def noise_of(*samples: Sequence[float]) -> float:
+    return NOISE if min(map(len, samples)) > 1 else NOISE_OF_ONE
+
+
+def _samples(result: Result | None, key: str) -> list[float]:
+    if result is None or result.status != "ok" or not (getattr(result, key) or 0) > 0:
+        return []
+    return [x for x in result.samples.get(key, ()) if x > 0] or [getattr(result, key)]
+
+
+def apart(top: Result | None, bottom: Result | None, key: str, noise: float = 1) -> Ratio | None:
+    """The ratio of two results' medians, if both are sound and of one scenario and method.
+
+    The interval covers the noise between runs, and the most that any two samples disagree.
+    """
+    above, below = _samples(top, key), _samples(bottom, key)
+    if not (top and bottom and above and below and top.version == bottom.version):
+        return None
+    value, noise = getattr(top, key) / getattr(bottom, key), max(noise, noise_of(above, below))
+    low, high = min(above) / max(below), max(above) / min(below)
+    return Ratio(value, min(value / noise, low), max(value * noise, high))
+
+
+def within_run(top: Result | None, bottom: Result | None, key: str = "step_s") -> Ratio | None:
+    """The same for two variants of one run, with Welch's 95% interval where that is narrower."""
+    found = apart(top, bottom, key)
+    sides = [list(map(math.log, _samples(result, key))) for result in (top, bottom)]
+    if found is None or min(map(len, sides)) < 2:
+        return found
+    spreads = [statistics.variance(side) / len(side) for side in sides]
+    weights = sum(spread**2 / (len(side) - 1) for spread, side in zip(spreads, sides))
+    half = _student(sum(spreads) ** 2 / weights, 0.05) * sum(spreads) ** 0.5 if weights else 0.0
+    return min(found, _around(found.value, max(half, BIAS)), key=lambda r: r.high / r.low)

@@ -1,0 +1,38 @@
+"""Says which timings cannot be set against each other."""
+
+from collections.abc import Iterator, Sequence
+
+from jitonce.harness import stored
+from jitonce.harness.records import Run
+
+
+def cautions(runs: Sequence[Run]) -> Iterator[str]:
+    machines = list(dict.fromkeys(map(stored.machine_of, runs)))
+    if len(machines) > 1:
+        yield (
+            f"These results come from different machines: {'; '.join(machines)}. "
+            "Their counts can be compared, but of their timings only a tenfold change."
+        )
+    elif len({str(run.environment["host"]) for run in runs if "host" in run.environment}) > 1:
+        yield (
+            "These results were measured on different hosts of one kind, under one machine name. "
+            "Their timings differ by the hosts' noise as well."
+        )
+    if len(methods := sorted({run.method for run in runs})) > 1:
+        yield (
+            f"These results were measured by different methods ({', '.join(map(str, methods))}), "
+            "so their timings are not compared. Measure the older ones again."
+        )
+    placed = {(r.size, r.pinned, len(r.cores)) for run in runs for r in run.results if r.cores}
+    if len(placed) > len({size for size, *_ in placed}):
+        yield "These runs used different numbers of cores, or only some of them were pinned."
+    settings = [found for run in runs if isinstance(found := run.environment.get("settings"), dict)]
+    names = {name for found in settings for name in found} - {"JAX_PLATFORMS"}
+    if differing := sorted(n for n in names if len({str(found.get(n)) for found in settings}) > 1):
+        yield f"These runs had different settings: {', '.join(differing)}."
+    versions: dict[tuple[str, int], set[str | None]] = {}
+    for run in runs:
+        for result in run.results:
+            versions.setdefault((result.scenario, run.method), set()).add(result.version)
+    if edited := sorted({name for (name, _), found in versions.items() if len(found) > 1}):
+        yield f"Edited between these runs, so not comparable across them: {', '.join(edited)}."
