@@ -9,12 +9,14 @@ ROWS ?= oldest newest
 # `make bench` and `make compare` measure these, so their time does not grow with the catalogue.
 SCENARIOS ?= reinit_model partial_scan hash_without_eq jit_of_partial pullback_argument \
 	unravel_static unravel_jitted fresh_transform python_ints ragged_graphs video_lengths
-BENCH = "$$($(BIN)/jitonce list --regex --size small $(SCENARIOS))"
 BASE ?= main
+AGAINST ?= .
 SUMMARY ?= .asv/summary.md
 need_jax = $(or $(JAX),$(error name a release, as in: make $@ JAX=0.9.2))
 # The rows set JAX themselves, and make would pass ours on to them.
 unexport JAX
+# Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup test lint lint-workflows docs bench gate compare row measure-row
 
@@ -22,11 +24,12 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]' >.venv/pip.log 2>&1 || \
+		{ cat .venv/pip.log; exit 1; }
 	touch $@
 
 $(ASV_MACHINE): | .venv/installed
-	$(BIN)/asv machine --yes
+	$(BIN)/asv machine --yes >/dev/null
 
 test: setup
 	$(BIN)/pytest --quiet --numprocesses 2
@@ -42,23 +45,18 @@ lint-workflows: setup
 docs: setup
 	$(BIN)/python docs/make_catalogue.py
 
-# Two samples keep it within ten minutes on two cores. Three give much narrower intervals.
-bench: export JITONCE_REPEAT ?= 2
 bench: setup $(ASV_MACHINE)
-	bench=$(BENCH) && rows=$$($(ROW_TOOL) select $(ROWS)) || exit; \
-	$(ASV_RUN) $$rows --bench "$$bench" 'HEAD^!'; \
-	status=$$?; $(BIN)/jitonce report --brief && exit $$status
+	@$(BIN)/python benchmarks/rows/bench.py $(addprefix --row ,$(ROWS)) \
+		$(if $(MACHINE),--machine $(MACHINE)) $(SCENARIOS)
 
 # The gate on the newest row, whose packages are pinned.
 gate: setup
 	$(ROW_TOOL) python newest -m jitonce check
 
-# BASE against HEAD on the newest row. A scenario that fails on BASE does not stop it.
-compare: setup $(ASV_MACHINE)
-	base=$$(git rev-parse --verify '$(BASE)^{commit}') && head=$$(git rev-parse HEAD) && \
-	bench=$(BENCH) && row=$$($(ROW_TOOL) select newest) || exit; \
-	for commit in $$base $$head; do $(ASV_RUN) $$row --bench "$$bench" --bench dispatch "$$commit^!"; done; \
-	$(BIN)/jitonce report --compare $$base $$head --format markdown --output '$(SUMMARY)'
+# The working tree against BASE, in turns on the newest row. Fails on `slower` or `differs`.
+compare: setup
+	@$(ROW_TOOL) python newest -m jitonce compare '$(BASE)' '$(AGAINST)' $(SCENARIOS) \
+		--format markdown --output '$(SUMMARY)'
 
 row: setup
 	@$(ROW_TOOL) add $(need_jax)

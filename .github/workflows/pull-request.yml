@@ -40,6 +40,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      # Fails if anything is slower, or gives other outputs.
       - run: make compare BASE="$BASE" SUMMARY="$RUNNER_TEMP/summary.md"
         env:
           BASE: ${{ github.event.pull_request.base.sha }}

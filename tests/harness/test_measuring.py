@@ -168,6 +168,11 @@ def test_the_version_follows_code_and_helpers_but_not_prose(write, tmp_path):
     [
         ("def naive(size): pass", "needs a function `fixed"),
         ("def naive(:", "line 1"),
+        ("naive = fixed = 0\ndef manaul(size): pass", "line 2.*`manaul`. Did you mean `manual`"),
+        ("naive = fixed = 0\nSTEP = 3", "Did you mean `STEPS`"),
+        ("naive = fixed = 0\ntolerance = 3", "Did you mean `TOLERANCE`"),
+        ("def worklaod(size): pass", "Did you mean `workload`"),
+        ("naive = fixed = 0\nMIN_JAX = 'new'", "MIN_JAX must be a release"),
         ("naive = fixed = 0\nSIZES = ('huge',)", "SIZES may hold"),
         ("naive = fixed = 0\nDEVICES = len('ab')", "line 2: DEVICES must be a literal"),
     ],
@@ -176,6 +181,38 @@ def test_a_file_that_is_no_scenario(tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=f"mine.py.*{message}"):
         catalogue.select([str(tmp_path / "mine.py")])
+
+
+def test_a_name_that_is_used_is_no_misspelling(write):
+    path = write(fixed="lambda i: STEP * SIZE", top="STEP = SIZE = 1\ndef step(i): pass")
+    assert scenario.load(path).variants == ("naive", "fixed")
+
+
+def test_a_folder_of_workloads_with_their_helper(tmp_path, harness):
+    (tmp_path / "common.py").write_text("def step(i): return i")
+    (tmp_path / "._one.py").write_bytes(b"\x00\x05")
+    (tmp_path / "one.py").write_text("import common\ndef workload(size): return common.step")
+    (found,) = catalogue.select([str(tmp_path)])
+    assert [(r.variant, r.status) for r in harness.measure(found)] == [("workload", "ok")]
+    (tmp_path / "stray.py").write_text("def bench(size): pass")
+    with pytest.raises(InputError, match=r"stray\.py: a scenario needs"):
+        catalogue.select([str(tmp_path)])
+
+
+def test_a_bad_run_costs_no_good_results(write, tmp_path):
+    out = tmp_path / "out.json"
+    out.write_text("good")
+    assert cli("run", write(top="import absent"), "--json", out).returncode == 1
+    assert out.read_text() == "good"
+    assert "absent" in (tmp_path / "out.json.partial").read_text()
+    (tmp_path / "script.py").write_text("import absent")
+    assert cli("why", "--json", out, tmp_path / "script.py").returncode == 1
+    assert out.read_text() == "good"
+    done = cli("run", write(fixed="1 / 0"), "--repeat", 1, "--json", out)
+    assert "kept in out.json.previous" in done.stderr
+    assert (tmp_path / "out.json.previous").read_text() == "good"
+    assert "ZeroDivisionError" in out.read_text()
+    assert not (tmp_path / "out.json.partial").exists()
 
 
 def test_run_keeps_the_others_results_and_writes_strict_json(write, tmp_path):

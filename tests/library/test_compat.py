@@ -90,3 +90,9 @@ def test_what_the_watch_reads():
 def test_docstring_examples(module):
     names = {"jax": jax, "jnp": jnp, "np": np, "jitonce": jitonce}
     assert doctest.testmod(importlib.import_module(f"jitonce.{module}"), globs=names).failed == 0
+
+
+def test_the_size_of_lowered_programs():
+    with jaxprs.lowered() as programs:
+        jax.jit(lambda x: jax.lax.sin(jax.lax.cos(x)))(1.0)
+    assert list(map(jaxprs.size, programs)) == [2]

@@ -22,7 +22,15 @@ def store(tmp_path):
 
     def store(jax="0.4.3", naive=(), fixed=(), every=(), lesson=None, **environment):
         results = [
-            result(variant, **{"recompiles": count, "step_s": step_s, **dict(every), **dict(own)})
+            result(
+                **{
+                    "variant": variant,
+                    "recompiles": count,
+                    "step_s": step_s,
+                    **dict(every),
+                    **dict(own),
+                }
+            )
             for variant, count, step_s, own in [
                 ("naive", 20, 0.05, naive),
                 ("fixed", 0, 1e-4, fixed),

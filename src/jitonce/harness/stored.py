@@ -151,7 +151,6 @@ def pairs(runs: Sequence[Run], before: str, after: str) -> list[tuple[Run, Run]]
     """The runs to put side by side: those chosen, matched up on all that was not chosen."""
     (firsts, by), (seconds, also_by) = _chosen(runs, before), _chosen(runs, after)
     rest = [describe for name, describe in _TRAITS.items() if name not in by | also_by]
-    rest += [machine_of] * ("machine" not in by | also_by)  # two may go by one name
     found = [
         (first, second)
         for first in firsts
@@ -159,6 +158,9 @@ def pairs(runs: Sequence[Run], before: str, after: str) -> list[tuple[Run, Run]]
         if first is not second
         and (len(firsts) == len(seconds) == 1 or all(f(first) == f(second) for f in rest))
     ]
+    # Two machines may go by one name. A run that has a partner on its own needs no other.
+    at_home = {id(first) for first, second in found if machine_of(first) == machine_of(second)}
+    found = [(a, b) for a, b in found if id(a) not in at_home or machine_of(a) == machine_of(b)]
     if not found:
         raise InputError(f"{before!r} and {after!r} have no two runs that match: {_known(runs)}")
     return found

@@ -126,10 +126,10 @@ def what_would_decide(row: Comparison, threshold: float, spent: float) -> str:
     interval = row.interval
     if interval is None or (row.samples or 0) <= MINIMUM_PAIRS:
         return f"needs more samples: try --budget {_rounded_up(8 / (row.samples or 1) * spent)}"
-    margin = abs(abs(math.log(interval.value)) - math.log(threshold)) - ratios.BIAS / 2
-    times = (math.log(interval.high / interval.value) / max(margin, 1e-9)) ** 2
-    if times < 16:
-        return f"needs more samples: try --budget {_rounded_up(max(times, 2) * spent)}"
+    margin = abs(abs(math.log(interval.value)) - math.log(threshold))
+    if margin > ratios.BIAS * 1.5:
+        times = (math.log(interval.high / interval.value) / margin) ** 2
+        return f"needs more samples: try --budget {_rounded_up(min(max(times, 2), 8) * spent)}"
     reach = math.ceil(100 * max(interval.high, 1 / interval.low)) / 100
     return f"too near the threshold for its noise: it is within --threshold {reach:g}"
 

@@ -1,0 +1,145 @@
+"""Measures `jitonce compare` itself: its false alarms, its catches and its time.
+
+It plants each change in a small package, in a repository of its own, and prints a Markdown table.
+"""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+# Step 0 compiles `programs` kernels of equal cost, and a later step calls one `calls` times.
+PACKAGE = """
+import jax
+import jax.numpy as jnp
+
+
+def kernel(shift):
+    def layers(x):
+        for _ in range({depth}):
+            x = jnp.tanh(x @ x) + shift
+        return x.sum(0) * {scale}
+
+    return layers
+
+
+def make_step(x):
+    kernels = [jax.jit(kernel(0.1 + k)) for k in range({programs})]
+
+    def step(i):
+        if {traces}:
+            jax.eval_shape(kernel(0.0), x)
+        return [f(x).block_until_ready() for f in (kernels[:1] * {calls} if i else kernels)][0]
+
+    return step
+"""
+WORKLOAD = """
+import jax
+import numpy as np
+
+import package
+
+
+def workload(size):
+    return package.make_step(jax.device_put(np.full((16, 16), 0.01, np.float32)))
+"""
+PLAIN = {"depth": 2, "scale": 1.0, "programs": 2, "traces": False, "calls": 10}
+STRICT = ("--threshold", "1.05", "--budget", "10")
+
+
+class Trial(NamedTuple):
+    title: str
+    runs: int
+    key: str
+    verdict: str
+    b: dict[str, Any]
+    a: dict[str, Any] = {}  # noqa: RUF012
+    options: tuple[str, ...] = ()
+
+
+TRIALS = [
+    Trial("identical sides", 20, "warm_step_s", "same", {}),
+    Trial("steady step 1.3x", 10, "warm_step_s", "slower", {"calls": 13}),
+    Trial("first step 1.5x", 10, "first_step_s", "slower", {"programs": 3}),
+    Trial("a trace on every call", 3, "retraces", "slower", {"traces": True}),
+    Trial("outputs changed by 0.1%", 3, "outputs", "differs", {"scale": 1.001}),
+    Trial("a program twice the size", 3, "equations", "slower", {"depth": 4}),
+    Trial("identical sides, strict", 20, "warm_step_s", "same", {}, {}, STRICT),
+    Trial("steady step 1.1x, strict", 10, "warm_step_s", "slower", {"calls": 11}, {}, STRICT),
+    Trial(
+        "first step 1.2x, strict",
+        *(10, "first_step_s", "slower", {"programs": 6}, {"programs": 5}, STRICT[:2]),
+    ),
+]
+
+
+def commit(folder: Path, changes: dict[str, Any]) -> None:
+    (folder / "package.py").write_text(PACKAGE.format(**{**PLAIN, **changes}))
+    git = ["git", "-c", "user.name=trial", "-c", "user.email=trial@example.org"]
+    for command in (["init"], ["add", "."], ["commit", "--allow-empty", "-m", "Plant"]):
+        subprocess.run([*git, *command], cwd=folder, check=True, capture_output=True)
+
+
+def compare(folder: Path, options: tuple[str, ...]) -> tuple[dict[str, Any], float]:
+    command = [sys.executable, "-m", "jitonce", "compare", "HEAD~", "HEAD", "workload.py", *options]
+    start = time.monotonic()
+    done = subprocess.run([*command, "--json", "out.json"], cwd=folder, capture_output=True)
+    if done.returncode > 1:
+        sys.exit(done.stderr.decode())
+    rows = json.loads((folder / "out.json").read_text())["comparisons"]
+    return {row["key"]: row for row in rows}, time.monotonic() - start
+
+
+def line(trial: Trial) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "workload.py").write_text(WORKLOAD)
+        commit(folder, trial.a)
+        commit(folder, trial.b)
+        found, seconds = zip(*(compare(folder, trial.options) for _ in range(trial.runs)))
+    hits = sum(rows[trial.key]["verdict"] == trial.verdict for rows in found)
+    said = f"`{trial.key}` {trial.verdict} in {hits} of {trial.runs}"
+    if not trial.b:
+        alarms = sum(any(r["verdict"] == "slower" for r in rows.values()) for rows in found)
+        said += f"; any key slower in {alarms}"
+    ratios = [ratio for rows in found if (ratio := rows[trial.key]["ratio"])]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}" if ratios else "-"
+    took = f"{statistics.median(seconds):.0f} s, {max(seconds):.0f} s"
+    return f"| {trial.title} | {said} | {spread} | {took} |"
+
+
+@contextlib.contextmanager
+def busy_cores() -> Iterator[None]:
+    """Leaves one core to this process, and keeps each of the others spinning."""
+    *others, own = sorted(os.sched_getaffinity(0))
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in others]
+    for spinner, core in zip(spinners, others):
+        os.sched_setaffinity(spinner.pid, [core])
+    os.sched_setaffinity(0, [own])
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+
+
+@click.command(help=__doc__)
+@click.option("--busy", is_flag=True, help="Keep the other cores busy.")
+def main(busy: bool) -> None:
+    click.echo("| trial | found | B / A | median and longest time |\n| --- | --- | ---: | ---: |")
+    with busy_cores() if busy else contextlib.nullcontext():
+        for trial in TRIALS:
+            click.echo(line(trial))
+
+
+if __name__ == "__main__":
+    main()

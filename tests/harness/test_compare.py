@@ -1,0 +1,182 @@
+"""`jitonce compare` in a user's repository. Planted waits stand in for slow code."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from helpers import cli
+
+WORKLOAD = """\
+import numpy as np
+{top}
+import mine
+
+STEPS = 2
+
+def workload(size):
+    return lambda i: mine.step(np.ones(3, np.float32))
+"""
+PLAIN = "import jax\nstep = jax.jit(lambda x: x * 2)\n"
+OTHER = PLAIN.replace("2", "3")
+
+
+@pytest.fixture
+def compare(tmp_path):
+    """Gives the finished process, with its rows by key. It samples only what seems changed."""
+
+    def compare(*arguments, **options):
+        out = tmp_path / "out.json"
+        done = cli("compare", *arguments, "--budget", 0, "--json", out, **options)
+        done.document = json.loads(out.read_text(), parse_constant=sys.exit) if out.exists() else {}
+        done.rows = {row["key"]: row for row in done.document.get("comparisons", ())}
+        done.verdicts = {key: row["verdict"] for key, row in done.rows.items()}
+        return done
+
+    return compare
+
+
+def test_identical_revisions(repository, compare, tmp_path):
+    repository.commit({"mine.py": PLAIN, "bench/double.py": WORKLOAD.format(top="")})
+    repository.git("tag", "v1")
+    done = compare("v1", "main", "bench", "-o", tmp_path / "out.md")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.document["format"] == 1
+    assert set(done.rows) == {
+        *("first_step_s", "compile_s", "step_s", "warm_step_s"),
+        *("recompiles", "retraces", "equations", "outputs"),
+    }
+    wanted = {"scenario": "double", "variant": "workload", "size": "small", "key": "equations"}
+    wanted |= {"a": 1, "b": 1, "ratio": 1, "low": None, "high": None, "verdict": "same"}
+    assert done.rows["equations"].items() >= wanted.items()
+    assert done.stdout.startswith(("SAME", "NO CHANGE FOUND"))
+    assert "equations" not in done.stdout
+    assert "<details><summary>" in (tmp_path / "out.md").read_text()
+    assert done.document["cautions"] == []
+    assert repository.git("status", "--porcelain", "--untracked-files=no") == ""
+
+
+def test_planted_changes_in_the_working_tree(repository, compare):
+    repository.commit({"mine.py": PLAIN})
+    changed = """
+import time, jax
+twice = jax.jit(lambda x: x * 3 - x)
+def step(x):
+    time.sleep(0.03)
+    jax.eval_shape(lambda x: x, x)
+    return twice(x)
+"""
+    repository.write({"mine.py": changed, "double.py": WORKLOAD.format(top="")})
+    done = compare("HEAD", ".", "double.py")
+    assert done.returncode == 1
+    assert done.stdout.startswith("SLOWER")
+    assert [done.verdicts[key] for key in ("warm_step_s", "retraces", "equations")] == [
+        "slower"
+    ] * 3
+    assert (done.verdicts["outputs"], done.verdicts["recompiles"]) == ("same", "same")
+    assert "1 equations became 2" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("package", "scenario", "top", "on_path"),
+    [
+        ("mine/__init__.py", "double.py", "", None),
+        ("src/mine/__init__.py", "bench/double.py", "", "src"),
+        ("code/py/mine.py", "bench/double.py", "", "code/py"),
+        ("mine.py", "bench/double.py", "import sys; sys.path.insert(0, '.')", None),
+    ],
+    ids=["beside", "src", "editable", "own-path"],
+)
+def test_each_side_imports_its_own_revision(repository, compare, package, scenario, top, on_path):
+    repository.commit({package: PLAIN})
+    repository.commit({package: OTHER, scenario: WORKLOAD.format(top=top)})
+    variables = {**os.environ, "PYTHONPATH": str(repository.root / (on_path or "nowhere"))}
+    done = compare("HEAD~", "HEAD", scenario, env=variables)
+    assert (done.returncode, done.verdicts["outputs"]) == (1, "differs")
+    assert "holds 3 where A's holds 2" in done.stdout
+
+
+def test_generated_files_and_submodules_come_along(repository, compare, tmp_path):
+    inner = type(repository)(tmp_path / "inner")
+    inner.commit({"__init__.py": PLAIN})
+    repository.git(
+        "-c", "protocol.file.allow=always", "submodule", "add", str(inner.root), "mine/core"
+    )
+    package = "from mine._version import NUMBER\nfrom mine.core import step\n"
+    files = {".gitignore": "_version.py", "mine/_version.py": "NUMBER = 1"}
+    repository.commit({**files, "mine/__init__.py": package, "w.py": WORKLOAD.format(top="")})
+    repository.write({"mine/core/__init__.py": OTHER})
+    assert "holds 3 where A's holds 2" in compare("HEAD", ".", "w.py").stdout
+
+
+def test_code_that_both_sides_share_is_pointed_out(repository, compare):
+    repository.commit({"bench/mine.py": PLAIN})
+    repository.write({"bench/mine.py": OTHER, "bench/w.py": WORKLOAD.format(top="")})
+    repository.commit({})
+    done = compare("HEAD~", "HEAD", "bench")
+    assert "import nothing from the repository" in done.stdout
+    assert "HEAD~ ran the working tree's bench/mine.py" in done.stdout
+
+
+def test_a_side_that_fails_differs_and_shows_where(repository, compare):
+    repository.commit({"mine.py": PLAIN, "w.py": WORKLOAD.format(top="")})
+    repository.write({"mine.py": "def step(x):\n    return 1 / 0\n"})
+    done = compare("HEAD", ".", "w.py")
+    assert (done.returncode, done.verdicts) == (1, {"outputs": "differs"})
+    assert "failed on B" in done.stdout
+    assert 'mine.py", line 2, in step' in done.stdout
+
+
+def test_unseeded_outputs_are_not_blamed_on_b(repository, compare):
+    repository.commit({"mine.py": "import os\nstep = lambda x: os.getpid()"})
+    repository.write({"w.py": WORKLOAD.format(top="")})
+    done = compare("HEAD", ".", "w.py")
+    assert done.verdicts["outputs"] == "undecided"
+    assert "seed its inputs" in done.rows["outputs"]["note"]
+
+
+def test_an_interpreter_with_nothing_but_jax(repository, compare, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    (packages,) = (tmp_path / "bare").glob("lib/*/site-packages")
+    for found in Path(sysconfig.get_path("purelib")).iterdir():
+        if found.name.startswith(("jax", "numpy", "scipy", "ml_dtypes", "opt_einsum")):
+            (packages / found.name).symlink_to(found)
+    (packages / "mine.py").write_text(OTHER)
+    repository.write({"mine.py": PLAIN, "b/w.py": WORKLOAD.format(top="")})
+    assert "holds 3 where A's holds 2" in compare(".", tmp_path / "bare/bin/python", "b").stdout
+
+
+def test_each_side_has_its_own_jitonce(repository, compare):
+    repository.commit({"src/jitonce/__init__.py": "ANSWER = 1"})
+    repository.commit({"src/jitonce/__init__.py": "ANSWER = 2"})
+    repository.write(
+        {"w.py": "import jitonce\ndef workload(size): return lambda i: jitonce.ANSWER"}
+    )
+    assert "holds 2 where A's holds 1" in compare("HEAD~", "HEAD", "w.py").stdout
+
+
+def test_nothing_compared_is_no_pass(repository, compare):
+    repository.commit({"w.py": WORKLOAD.format(top="NEEDS = ('absent',)")})
+    done = compare("HEAD", ".", "w.py")
+    assert done.returncode == 2
+    assert "needs absent" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["mian", "."], "'mian' is not a revision"),
+        (["HEAD", "/bin/true"], "JAX does not start in /bin/true"),
+        (["HEAD", ".", "--threshold", "nan"], "not finite"),
+        (["HEAD", ".", "--threshold", "0.9"], "--threshold"),
+    ],
+)
+def test_a_wrong_call(repository, compare, arguments, message):
+    repository.commit({})
+    done = compare(*arguments, "python_ints")
+    assert done.returncode == 2
+    assert message in done.stderr
