@@ -67,35 +67,33 @@ class Store:
         if path is not None:
             check_writable(path)
         self._path, self._warn = path and path.absolute(), warn
-        self._is_taken = bool(path and path.is_file() and path.stat().st_size)
+        is_taken = path is not None and path.is_file() and path.stat().st_size > 0
+        self._partial = self._unused("partial") if is_taken else None
 
     def keep(self, text: str) -> None:
         """Stores what there is so far: beside the file, if that holds something."""
-        if self._is_taken:
-            write_text(self._beside("partial"), text)
-        elif self._path is not None and (self._path.is_file() or not self._path.exists()):
-            write_text(self._path, text)
+        if self._path is not None and (self._path.is_file() or not self._path.exists()):
+            write_text(self._partial or self._path, text)
 
     def finish(self, text: str, has_figures: bool, has_failures: bool) -> None:
         if self._path is None:
             return
-        if self._is_taken and not has_figures:
+        if self._partial and not has_figures:
             self.keep(text)
             self._warn(
                 f"nothing was measured, so {self._path.name} is left as it was. "
-                f"This run is in {self._beside('partial').name}"
+                f"This run is in {self._partial.name}"
             )
             return
-        if self._is_taken and has_failures:
-            # Under a new name, since an earlier run of this kind may have set a sound one aside.
-            names = (self._beside(f"previous{n or ''}") for n in itertools.count())
-            previous = next(name for name in names if not name.exists())
+        if self._partial and has_failures and self._path.exists():
+            previous = self._unused("previous")
             shutil.copy2(self._path, previous)
             self._warn(f"this run has failures, so the earlier one is kept in {previous.name}")
         write_text(self._path, text)
-        if self._is_taken:
-            self._beside("partial").unlink(missing_ok=True)
+        if self._partial:
+            self._partial.unlink(missing_ok=True)
 
-    def _beside(self, ending: str) -> Path:
-        assert self._path is not None
-        return self._path.with_name(f"{self._path.name}.{ending}")
+    def _unused(self, ending: str) -> Path:
+        """An earlier run may have left something worth keeping under the plain name."""
+        names = (Path(f"{self._path}.{ending}{number or ''}") for number in itertools.count())
+        return next(name for name in names if not name.exists())

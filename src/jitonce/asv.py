@@ -159,6 +159,7 @@ class _Project:
         """From asv's `--attribute name=`, or else from `JITONCE_NAME`."""
         variable = f"JITONCE_{name.upper()}"
         text = self.call.attributes.get(name) or os.environ.get(variable) or str(default)
+        text = text.strip("([").partition(",")[0]  # asv's `repeat` may be (least, most, seconds)
         with contextlib.suppress(ValueError):
             if 0 < float(text) < math.inf:
                 return float(text)

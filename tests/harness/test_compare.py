@@ -2,11 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+import psutil
 import pytest
 
 from helpers import cli
@@ -117,7 +119,7 @@ def test_code_that_both_sides_share_is_pointed_out(repository, compare):
     repository.commit({"bench/mine.py": PLAIN})
     repository.write({"bench/mine.py": OTHER, "bench/w.py": WORKLOAD.format(top="")})
     repository.commit({})
-    done = compare("HEAD~", "HEAD", "bench")
+    done = compare("HEAD~", ".", "bench")
     assert "import nothing from the repository" in done.stdout
     assert "HEAD~ ran the working tree's bench/mine.py" in done.stdout
 
@@ -139,6 +141,13 @@ def test_unseeded_outputs_are_not_blamed_on_b(repository, compare):
     assert "seed its inputs" in done.rows["outputs"]["note"]
 
 
+def test_an_unsteady_or_nan_output_hides_no_other(repository, compare):
+    source = "import os\nstep = lambda x: (os.getpid(), float('nan'), {})"
+    repository.commit({"mine.py": source.format(2)})
+    repository.write({"mine.py": source.format(3), "w.py": WORKLOAD.format(top="")})
+    assert "output[2] holds 3 where A's holds 2" in compare("HEAD", ".", "w.py").stdout
+
+
 def test_an_interpreter_with_nothing_but_jax(repository, compare, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     (packages,) = (tmp_path / "bare").glob("lib/*/site-packages")
@@ -146,8 +155,10 @@ def test_an_interpreter_with_nothing_but_jax(repository, compare, tmp_path):
         if found.name.startswith(("jax", "numpy", "scipy", "ml_dtypes", "opt_einsum")):
             (packages / found.name).symlink_to(found)
     (packages / "mine.py").write_text(OTHER)
-    repository.write({"mine.py": PLAIN, "b/w.py": WORKLOAD.format(top="")})
-    assert "holds 3 where A's holds 2" in compare(".", tmp_path / "bare/bin/python", "b").stdout
+    repository.write({"mine.py": PLAIN, "w.py": WORKLOAD.format(top="")})
+    assert "holds 3 where A's holds 2" in compare(".", tmp_path / "bare/bin/python", "w.py").stdout
+    repository.write({"b/mine.py": PLAIN, "b/w.py": WORKLOAD.format(top="")})
+    assert "has its own mine, but ran the one beside" in compare(".", tmp_path / "bare", "b").stdout
 
 
 def test_each_side_has_its_own_jitonce(repository, compare):
@@ -157,6 +168,22 @@ def test_each_side_has_its_own_jitonce(repository, compare):
         {"w.py": "import jitonce\ndef workload(size): return lambda i: jitonce.ANSWER"}
     )
     assert "holds 2 where A's holds 1" in compare("HEAD~", "HEAD", "w.py").stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_nothing_behind(repository, tmp_path, number):
+    repository.commit({"w.py": "import time\ntime.sleep(60)\ndef workload(size): pass"})
+    (scratch := tmp_path / "scratch").mkdir()
+    start = "import signal as s; s.signal(2, s.default_int_handler); import jitonce.__main__"
+    command = [sys.executable, "-c", start, "compare", "HEAD", ".", "w.py"]
+    variables = {**os.environ, "TMPDIR": str(scratch)}
+    with psutil.Popen(command, env=variables, stderr=subprocess.PIPE) as process:
+        assert process.stderr.read(5) == b"[1/1]"
+        workers = process.children()
+        process.send_signal(number)
+        assert process.wait() == 128 + number
+    assert not any(worker.is_running() for worker in workers)
+    assert list(scratch.iterdir()) == []
 
 
 def test_nothing_compared_is_no_pass(repository, compare):
@@ -170,6 +197,7 @@ def test_nothing_compared_is_no_pass(repository, compare):
     ("arguments", "message"),
     [
         (["mian", "."], "'mian' is not a revision"),
+        (["head", "."], "'head' is not a revision"),
         (["HEAD", "/bin/true"], "JAX does not start in /bin/true"),
         (["HEAD", ".", "--threshold", "nan"], "not finite"),
         (["HEAD", ".", "--threshold", "0.9"], "--threshold"),

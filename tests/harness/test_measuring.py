@@ -81,6 +81,10 @@ def test_a_fix_that_returns_something_else(measure, fixed, reason):
     assert reason in fixed.reason
 
 
+def test_nothing_agrees_with_all_nan(measure):
+    assert "all NaN in naive" in measure(*["lambda i: np.nan"] * 2)[1].reason
+
+
 def test_tolerance_and_its_allowance_for_a_gpu(measure, harness, monkeypatch):
     variants = "lambda i: 1.0", "lambda i: 1.001"
     assert measure(*variants)[1].status == "mismatch"
@@ -161,6 +165,10 @@ def test_the_version_follows_code_and_helpers_but_not_prose(write, tmp_path):
     assert scenario.load(path).version == first
     helper.write_text("A = 2")
     assert scenario.load(path).version != first
+    (tmp_path / "pyproject.toml").touch()  # so what lies beside it is the code under test
+    at_the_top = scenario.load(path).version
+    helper.write_text("A = 3")
+    assert scenario.load(path).version == at_the_top
 
 
 @pytest.mark.parametrize(
@@ -172,6 +180,8 @@ def test_the_version_follows_code_and_helpers_but_not_prose(write, tmp_path):
         ("naive = fixed = 0\nSTEP = 3", "Did you mean `STEPS`"),
         ("naive = fixed = 0\ntolerance = 3", "Did you mean `TOLERANCE`"),
         ("def worklaod(size): pass", "Did you mean `workload`"),
+        ("naive = fixed = workload = 0", "`workload` would never run"),
+        ("manual = workload = 0", "`manual` would never run"),
         ("naive = fixed = 0\nMIN_JAX = 'new'", "MIN_JAX must be a release"),
         ("naive = fixed = 0\nSIZES = ('huge',)", "SIZES may hold"),
         ("naive = fixed = 0\nDEVICES = len('ab')", "line 2: DEVICES must be a literal"),
@@ -184,7 +194,10 @@ def test_a_file_that_is_no_scenario(tmp_path, source, message):
 
 
 def test_a_name_that_is_used_is_no_misspelling(write):
-    path = write(fixed="lambda i: STEP * SIZE", top="STEP = SIZE = 1\ndef step(i): pass")
+    path = write(
+        fixed="lambda i: STEP * SIZE",
+        top="STEP = SIZE = 1\nDEVICE = jax.devices()[0]\ndef step(i): pass",
+    )
     assert scenario.load(path).variants == ("naive", "fixed")
 
 
@@ -212,7 +225,8 @@ def test_a_bad_run_costs_no_good_results(write, tmp_path):
     assert "kept in out.json.previous" in done.stderr
     assert (tmp_path / "out.json.previous").read_text() == "good"
     assert "ZeroDivisionError" in out.read_text()
-    assert not (tmp_path / "out.json.partial").exists()
+    assert "absent" in (tmp_path / "out.json.partial").read_text()
+    assert not (tmp_path / "out.json.partial2").exists()
 
 
 def test_run_keeps_the_others_results_and_writes_strict_json(write, tmp_path):

@@ -232,7 +232,8 @@ def test_no_change_is_claimed_within_the_noise(store, report):
 
 
 @pytest.mark.parametrize(
-    ("samples", "said"), [([1e-4], "over 200x"), ([1e-5, 1e-3], "over 45x"), ([1e-6, 1], "noise")]
+    ("samples", "said"),
+    [([1e-4], "at least 200x"), ([1e-5, 1e-3], "at least 45x"), ([1e-6, 1], "too noisy")],
 )
 def test_a_ratio_needs_a_useful_interval(store, report, samples, said):
     output = report(store(fixed={"samples": {"step_s": samples}})).output
@@ -242,10 +243,22 @@ def test_a_ratio_needs_a_useful_interval(store, report, samples, said):
 
 def test_timings_of_two_methods_are_not_compared(store, report):
     files = store("1", method=1), store("2", method=2, every={"version": "v2", "step_s": 9.0})
-    for done in (report(*files), report(*files, "--compare", 1, 2, "--fail-on-slower")):
+    for done in (report(*files), report(*files, "--compare", 1, 2)):
         assert done.exit_code == 0
         assert "different methods (1, 2)" in done.output
-        assert not re.search("slower|[Ee]dited", done.output)
+        assert not re.search("slower|SAME|[Ee]dited", done.output)
+    assert report(*files, "--compare", 1, 2, "--fail-on-slower").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("other", "note"),
+    [({"machine": "two"}, "on another machine"), ({"every": {"version": "v2"}}, "in an edited")],
+)
+def test_between_unlike_runs_only_a_huge_change_is_listed(store, report, other, note):
+    for step_s, status in [(5e-4, 0), (1e-2, 1)]:
+        files = store("1"), store("2", fixed={"step_s": step_s}, **other)
+        done = report(*files, "--compare", 1, 2, "--fail-on-slower")
+        assert (done.exit_code, note in done.output) == (status, bool(status))
 
 
 def test_branches_and_tags_choose_runs(store, report, repository):

@@ -2,7 +2,9 @@
 
 import importlib
 import io
+import signal
 import sys
+from threading import current_thread, main_thread
 from typing import Any
 
 import click
@@ -11,6 +13,7 @@ import jitonce
 from jitonce._errors import InputError
 
 _COMMANDS = ("list", "run", "compare", "report", "check", "why")
+_MEASURING = ("run", "compare", "check")
 
 
 class _Refusal(click.ClickException):
@@ -33,6 +36,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except InputError as error:
             raise _Refusal(str(error)) from None
+        except KeyboardInterrupt:  # click would exit with 1, which stands for a finding
+            click.echo("\nInterrupted.", err=True)
+            sys.exit(128 + signal.SIGINT)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,3 +49,7 @@ def main(context: click.Context) -> None:
     # Results may hold any text, whatever the locale. Under `why`, stdout is the script's.
     if context.invoked_subcommand != "why" and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if context.invoked_subcommand in _MEASURING and current_thread() is main_thread():
+        # So that a cancelled job removes its temporary folders.
+        earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        context.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))

@@ -66,7 +66,7 @@ def command(
     is `slower` or `differs`.
 
     \b
-      jitonce compare main . benchmarks/
+      jitonce compare main . workloads/
       jitonce compare old/bin/python new/bin/python train_step.py
     """
     form = showing.chosen_format(form, output)

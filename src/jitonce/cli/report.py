@@ -65,10 +65,11 @@ def command(
         blocks = comparison.apart(found, show_all)
         is_worse = any(apart.has_worsened(outcome, fail_on_slower) for *_, outcome in found)
         is_empty = not any(o.comparisons or (a.dispatch and b.dispatch) for a, b, o in found)
+        lacks_timings = fail_on_slower and not any(o.has_timings for *_, o in found)
     else:
         shown = stored.latest(runs)
         blocks = sections.document(shown, len(runs) - len(shown), brief)
-        is_worse, is_empty = any(run.has_failures for run in shown), False
+        is_worse, is_empty, lacks_timings = any(run.has_failures for run in shown), False, False
     if chart is not None:
         from jitonce.report import charts
 
@@ -80,4 +81,6 @@ def command(
     showing.show(blocks, form, output)
     if is_empty:
         raise InputError("no variant ran on both sides, so nothing was compared")
+    if lacks_timings and not is_worse:
+        raise InputError("no timing could be compared, so --fail-on-slower has nothing to judge")
     sys.exit(int(is_worse))

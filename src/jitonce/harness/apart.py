@@ -33,19 +33,19 @@ def compare(before: Run, after: Run) -> Outcome:
 
 def _judged(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple[str, Any]]:
     is_edited = old.version != new.version and before.method == after.method
+    note = "in an edited scenario" if is_edited else None
     for key in verdicts.counted_keys(before.jax, after.jax):
         if None not in (a := getattr(old, key), b := getattr(new, key)):
-            note = "in an edited scenario" if is_edited else None
             yield key, {**verdicts.of_counts([a], [b]), "note": note}
     elsewhere = stored.machine_of(before) != stored.machine_of(after)
-    for key in TIMED:
-        found = ratios.apart(new, old, key, ratios.NOISE_BETWEEN_MACHINES if elsewhere else 1)
-        if found is not None and before.method == after.method:
+    note = note or ("on another machine" if elsewhere else None)
+    for key in TIMED if before.method == after.method else ():
+        if found := ratios.apart(new, old, key, ratios.NOISE_OF_UNLIKE if note else 1):
             change = "slower" if found.value > 1 else "faster"
             fields = {"a": getattr(old, key), "b": getattr(new, key)}
             fields |= {"ratio": found.value, "low": found.low, "high": found.high}
             fields["verdict"] = change if found.excludes_one else "undecided"
-            yield key, {**fields, "note": "on another machine" if elsewhere else None}
+            yield key, {**fields, "note": note}
 
 
 def has_worsened(outcome: Outcome, by_any_key: bool) -> bool:

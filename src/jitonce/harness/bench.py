@@ -79,10 +79,10 @@ class Bench:
         del child.found["outputs"]
         return child.found
 
-    def difference(self, reference: Answer, answer: Answer, whose: str) -> str | None:
+    def differences(self, reference: Answer, answer: Answer, whose: str) -> dict[str, str]:
         """How an answer's outputs differ from the reference's, beyond what this device allows."""
         tolerance = max(answer["tolerance"], outputs.GPU_TOLERANCE if self.device == "gpu" else 0)
-        return outputs.difference(reference["outputs"], answer["outputs"], tolerance, whose)
+        return outputs.differences(reference["outputs"], answer["outputs"], tolerance, whose)
 
     def _describe(self) -> dict[str, Any]:
         core = self.choose_core("small")  # so that one worker serves most runs
@@ -96,7 +96,9 @@ class Bench:
                     + ("" if cause == "AssertionError" else f"JAX said: {cause}")
                 )
             raise InputError(f"JAX does not start in {self.side.name}: {cause}")
-        commit = self.side.commit or os.environ.get("ASV_COMMIT") or git.commit_in(Path.cwd())
+        commit = self.side.commit
+        if self.side == Side():
+            commit = os.environ.get("ASV_COMMIT") or git.commit_in(Path.cwd())
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
         return {**found, "method": METHOD, "commit": commit, "date": now}
 

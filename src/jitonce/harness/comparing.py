@@ -1,6 +1,7 @@
 """Compares two sides in turns, sampling each variant until its verdicts are clear."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -28,8 +29,7 @@ class Judge:
         self.counted = verdicts.counted_keys(a.environment["jax"], b.environment["jax"])
         first, second = ({"name": x.side.name, **x.environment} for x in self.benches)
         self.outcome = Outcome((first, second), threshold)
-        self._own: set[str] = set()
-        self._borrowed: tuple[set[str], set[str]] = (set(), set())
+        self._imports: list[dict[str, set[str]]] = [defaultdict(set), defaultdict(set)]
 
     def compare(self, scenario: Scenario, budget: float) -> list[Comparison]:
         """After the first round, only a seeming change is sampled beyond `budget` seconds."""
@@ -39,7 +39,7 @@ class Judge:
             due = [v for v in due if v.play(core, time.monotonic() - start + v.seconds < budget)]
         found = [row for variant in variants for row in variant.final_rows()]
         for row in found:
-            if row.verdict == "undecided" and row.note is None:
+            if row.needs_samples:
                 spent = max(time.monotonic() - start, budget)
                 row.note = verdicts.what_would_decide(row, self.threshold, spent)
         self.outcome.comparisons += found
@@ -51,25 +51,28 @@ class Judge:
     def _note(self, variant: "_Variant") -> None:
         self.outcome.skipped += [variant.skip] if variant.skip else []
         for answers in variant.rounds[:1]:
-            for answer, side, borrowed in zip(answers, self.outcome.sides, self._borrowed):
+            for answer, side, imports in zip(answers, self.outcome.sides, self._imports):
                 answer["outputs"].unlink(missing_ok=True)
+                for kind, names in answer["imports"].items():
+                    imports[kind].update(names)
                 side.update(cores_used=answer["cores"], pinned=answer["pinned"])
-                self._own.update(answer["own"])
-                borrowed.update(answer["borrowed"])
+                side["packages"] = sorted(imports["packages"])
 
     def _cautions(self) -> Iterator[str]:
-        """The ways in which two revisions may have run the same code after all."""
+        """The ways in which the two sides may have run the same code after all."""
         sides = [bench.side for bench in self.benches]
-        has_run = any(row.key in TIMED for row in self.outcome.comparisons)
-        if has_run and not self._own and all(side.repository for side in sides):
+        has_own = any(imports["packages"] for imports in self._imports)
+        if self.outcome.has_timings and not has_own and all(side.repository for side in sides):
             yield "These files import nothing from the repository, so both sides ran the same code."
-        for side, borrowed in zip(sides, self._borrowed):
-            if names := side.differing(borrowed):
+        for side, imports in zip(sides, self._imports):
+            if names := side.differing(imports["borrowed"]):
                 listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
                 yield (
                     f"{side.name} ran the working tree's {listed}, which that revision lacks or "
                     "has in another form. A module beside a scenario counts as part of it."
                 )
+            if hidden := ", ".join(sorted(imports["hidden"])):
+                yield f"{side.name} has its own {hidden}, but ran the one beside the scenario."
 
 
 class _Variant:
@@ -81,7 +84,8 @@ class _Variant:
         self.rows: list[Comparison] = []
         self.skip: Skip | None = None
         self.seconds = 0.0  # that the last round took
-        self._outputs: dict[str, Any] = {"verdict": "same"}
+        self._unsteady: dict[str, str] = {}  # the outputs in which A's own processes differ
+        self._differing: dict[str, str] = {}
 
     def play(self, core: int | None, has_time: bool) -> bool:
         """Takes another pair of samples if one is needed, and says whether that went well."""
@@ -103,7 +107,7 @@ class _Variant:
     def final_rows(self) -> list[Comparison]:
         """With too few processes, the turns within them can still show that warm steps agree."""
         for position, row in enumerate(self.rows):
-            if row.key == "warm_step_s" and (row.samples or 0) < MINIMUM_PAIRS:
+            if row.key == "warm_step_s" and row.samples in range(MINIMUM_PAIRS):
                 pairs = [pair for a, b in self.rounds for pair in _bursts(a, b)]
                 found = verdicts.of_timings(pairs, self._judge.threshold, self._judge.rows)
                 if found.get("verdict") == "same":
@@ -114,7 +118,7 @@ class _Variant:
         """All of it at first, and afterwards only what is still in doubt."""
         if not self.rounds:
             return {"imports": True}
-        doubts = [row for row in self.rows if row.verdict == "undecided" and row.note is None]
+        doubts = [row for row in self.rows if row.needs_samples]
         if not has_time:
             may_confirm = len(self.rounds) < _ROUNDS_TO_CONFIRM
             doubts = [r for r in doubts if may_confirm and r.seems_changed(self._judge.threshold)]
@@ -147,19 +151,28 @@ class _Variant:
         self.rows = []
 
     def _check_outputs(self, a: Answer, b: Answer) -> None:
-        """Every process is held against A's first. If A's own differ, B cannot be blamed."""
+        """Every process is held against A's first."""
         reference, bench = self.rounds[0][0], self._judge.benches[0]
-        if a is not reference and (unsteady := bench.difference(reference, a, "A")):
-            self._outputs = {"note": f"two runs of A differ, so seed its inputs: {unsteady}"}
-            self._outputs["verdict"] = "undecided"
-        if self._outputs["verdict"] == "same" and (found := bench.difference(reference, b, "A")):
-            self._outputs = {"verdict": "differs", "note": found}
+        if a is not reference:
+            self._unsteady = bench.differences(reference, a, "A") | self._unsteady
+        self._differing = bench.differences(reference, b, "A") | self._differing
         for answer in (a, b) if a is not reference else ():
             answer["outputs"].unlink(missing_ok=True)
 
+    def _outputs_row(self) -> Comparison:
+        """B cannot be blamed for an output in which A differs from itself."""
+        for path, difference in self._differing.items():
+            if path not in self._unsteady:
+                return self._row("outputs", verdict="differs", note=difference)
+        for difference in self._unsteady.values():
+            return self._row(
+                "outputs", note=f"two runs of A differ, so seed its inputs: {difference}"
+            )
+        return self._row("outputs", verdict="same")
+
     def _judged(self) -> Iterator[Comparison]:
         judge = self._judge
-        yield self._row("outputs", **self._outputs)
+        yield self._outputs_row()
         whole = [pair for pair in self.rounds if pair[0]["steps"] == self.rounds[0][0]["steps"]]
         for key in judge.counted:
             if pairs := _pairs(whole, key):
@@ -167,6 +180,10 @@ class _Variant:
         for key in TIMED:
             if pairs := _pairs(self.rounds, key):
                 yield self._row(key, **verdicts.of_timings(pairs, judge.threshold, judge.rows))
+        a, b = (answer["warm_step_s"] for answer in self.rounds[0])
+        if (a is None) != (b is None):
+            note = f"{'B' if a else 'A'} compiles or raises on every further step"
+            yield self._row("warm_step_s", a=a, b=b, note=note)
 
     def _row(self, key: str, **fields: Any) -> Comparison:
         return Comparison(self._scenario.name, self._name, self._judge.size, key, **fields)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from jitonce.harness.stored import release_order
 from jitonce.harness.verdicts import COUNTED
 
 SKIP = "skip"
+_KEYWORDS = ("size", "count")  # the columns in which case means nothing
 _DELIMITERS = ",;\t|"
 
 Row = tuple[str, ...]
@@ -41,12 +43,12 @@ class Expected:
         return [cell.strip() for cell in cells]
 
     def _find_header(self, lines: list[str]) -> list[str]:
-        """Takes the first line that begins with our keys, and the delimiter that makes it so."""
+        """Takes the first line that has our keys, and the delimiter that makes it so."""
         needed = list(self.keys[: -1 if self._choices else None])
         for position, line in enumerate(lines):
             for delimiter in _DELIMITERS:
                 header = [cell.lower() for cell in self._cells(line, delimiter)]
-                if [cell for cell in header if cell][: len(needed)] == needed:
+                if set(needed) <= set(header):
                     self._title, self._delimiter = lines[:position], delimiter
                     return header
         raise InputError(
@@ -69,12 +71,13 @@ class Expected:
             if not any(cells):
                 continue
             if self._choices:
-                found[self.keys[-1]] = found.get(self.keys[-1], self._choices[0]).lower()
+                found.setdefault(self.keys[-1], self._choices[0])
+            found |= {key: found[key].lower() for key in _KEYWORDS if key in found}
             row = tuple(found.pop(key, "") for key in self.keys)
             try:
-                if not all(row) or any(
-                    c for i, c in enumerate(cells) if not any(header[i : i + 1])
-                ):
+                if not all(row):
+                    raise ValueError(f"it has no {self.keys[row.index('')]}")
+                if any(cell for name, cell in zip_longest(header, cells) if not name):
                     raise ValueError(f"it has {len(cells)} cells under {len(names)} headings")
                 if row in self.cells:
                     raise ValueError("it stands twice")

@@ -78,7 +78,8 @@ def _judge(
         _judge_by_release(result, table, run.jax, verdict)
     found = SKIP if result.status == "skipped" else result.recompiles
     if entry is None:
-        return verdict.differences.append(f"{name}: {found}, with no entry in the table")
+        said = "skipped" if found == SKIP else f"{found} recompiles"
+        return verdict.differences.append(f"{name}: {said}, with no entry in the table")
     expected, release = entry
     verdict.stand_ins |= {release} - {run.jax}
     if found == expected:

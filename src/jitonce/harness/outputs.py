@@ -37,25 +37,34 @@ def _stored(path: Path) -> Iterator[dict[str, tuple[str, np.ndarray]]]:
             }
 
 
-def difference(reference: Path, candidate: Path, tolerance: float, whose: str) -> str | None:
-    """The first way in which the candidate's outputs differ from those of `whose`, if any."""
-    for step, (expected, found) in enumerate(zip(_stored(reference), _stored(candidate))):
-        if expected.keys() != found.keys():
-            ours, theirs = ", ".join(found), ", ".join(expected)
-            return f"step {step} returns {ours} where {whose} returns {theirs}"
-        for path, (kind, array) in expected.items():
-            if found[path][0] != kind:
-                return f"step {step}: {path} is {found[path][0]} where {whose}'s is {kind}"
-            if problem := _compare(array, found[path][1], tolerance, whose):
-                return f"step {step}: {path} {problem}"
+def differences(reference: Path, candidate: Path, tolerance: float, whose: str) -> dict[str, str]:
+    """By path, the first way in which each of the candidate's outputs differs from `whose`."""
+    found: dict[str, str] = {}
+    for step, (theirs, ours) in enumerate(zip(_stored(reference), _stored(candidate))):
+        if theirs.keys() != ours.keys():
+            said = f"returns {', '.join(ours)} where {whose} returns {', '.join(theirs)}"
+            found.setdefault("", f"step {step} {said}")
+        for path in (path for path in theirs if path in ours and path not in found):
+            (kind, expected), (our_kind, array) = theirs[path], ours[path]
+            if our_kind != kind:
+                found[path] = f"step {step}: {path} is {our_kind} where {whose}'s is {kind}"
+            elif problem := _compare(expected, array, tolerance, whose):
+                found[path] = f"step {step}: {path} {problem}"
+    return found
+
+
+def all_nan(stored: Path) -> str | None:
+    """The first output that holds nothing but NaN, with which anything that overflows agrees."""
+    for step, output in enumerate(_stored(stored)):
+        for path, (_, array) in output.items():
+            if array.size and np.isnan(array).all():
+                return f"step {step}: {path}"
     return None
 
 
 def _compare(expected: Any, found: Any, tolerance: float, whose: str) -> str | None:
     if expected.dtype.kind in "biu":
         close = expected == found
-    elif expected.size and np.isnan(expected).all():
-        return f"is all NaN in {whose}, so nothing can agree with it"
     else:
         expected, found = expected.astype(np.complex128), found.astype(np.complex128)
         # Relative to the array's scale: a sum that cancels is as uncertain as its largest term.

@@ -11,10 +11,11 @@ from jitonce.harness.records import Result
 BIAS = 0.02
 
 # The factor by which identical code may differ when it was not measured in turns: for medians of
-# several processes, for single ones, and for two machines. docs/results.md has the measurements.
+# several processes, for single ones, and for two machines or two versions of a
+# scenario. docs/results.md has the measurements.
 NOISE = 2.0
 NOISE_OF_ONE = 2.5
-NOISE_BETWEEN_MACHINES = 10.0
+NOISE_OF_UNLIKE = 10.0
 
 Pair = tuple[float, float]
 
@@ -74,12 +75,12 @@ def _samples(result: Result | None, key: str) -> list[float]:
 
 
 def apart(top: Result | None, bottom: Result | None, key: str, noise: float = 1) -> Ratio | None:
-    """The ratio of two results' medians, if both are sound and of one scenario and method.
+    """The ratio of two results' medians, if both are sound.
 
     The interval covers the noise between runs, and the most that any two samples disagree.
     """
     above, below = _samples(top, key), _samples(bottom, key)
-    if not (top and bottom and above and below and top.version == bottom.version):
+    if not (above and below):
         return None
     value, noise = getattr(top, key) / getattr(bottom, key), max(noise, noise_of(above, below))
     low, high = min(above) / max(below), max(above) / min(below)

@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from jitonce.harness import turns
+from jitonce.harness import outputs, turns
 from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
 from jitonce.harness.records import COUNTS, SAMPLED, Dispatch, Result, Run
@@ -65,10 +65,12 @@ class Harness(Bench):
         if reference["status"] != "ok":
             reason = f"{leader} gave no outputs to check these against"
             answer.update(status=reference["status"], reason=reason)
-        elif difference := self.difference(reference, answer, leader):
-            if variant == leader:
-                difference = f"two runs of {leader} differ, so seed its inputs: {difference}"
-            answer.update(status="mismatch", reason=difference)
+        elif where := outputs.all_nan(reference["outputs"]):
+            reason = f"{where} is all NaN in {leader}, so nothing can agree with it"
+            answer.update(status="mismatch", reason=reason)
+        elif differences := self.differences(reference, answer, leader):
+            advice = f"two runs of {leader} differ, so seed its inputs: " * (variant == leader)
+            answer.update(status="mismatch", reason=advice + next(iter(differences.values())))
 
 
 def _summary(answers: list[Answer]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from typing import Any
 from jitonce._errors import InputError
 from jitonce.harness.records import MAIN_VARIANTS, METHOD, SIZES, WORKLOAD, Lesson
 
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
 # Constant -> its default, which also gives its type.
 _CONSTANTS: dict[str, Any] = {
     "KIND": "other",
@@ -26,7 +28,8 @@ _CONSTANTS: dict[str, Any] = {
     "DEVICES": 1,
     "CAUSE": "",
 }
-_SETTINGS = ("STEPS", "TOLERANCE")  # which may be computed, so the measuring process reads them
+# These may be computed, so the measuring process reads them. The values stand for their types.
+_SETTINGS = {"STEPS": 1, "TOLERANCE": 1.0}
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,13 @@ class Scenario:
     def name(self) -> str:
         return self.path.stem
 
+    @property
+    def lies_among_packages(self) -> bool:
+        """At a project's top, the modules beside it are the code under test and no helpers."""
+        folder = self.path.parent
+        top = folder.parent if folder.name == "src" else folder
+        return any((top / name).exists() for name in (".git", *PROJECT_FILES))
+
     @functools.cached_property
     def version(self) -> str:
         """Changes with the code of the file or its helpers, and with the harness's method."""
@@ -53,7 +63,8 @@ class Scenario:
 
     def version_under(self, method: int) -> str:
         digest = hashlib.sha256(f"method {method}".encode())
-        for path in with_helpers(self.path):
+        is_alone = method > 1 and self.lies_among_packages
+        for path in [self.path] if is_alone else with_helpers(self.path):
             text, tree = _parse(path)
             start = tree.body[0].end_lineno if ast.get_docstring(tree) else 0
             digest.update("\n".join(text.splitlines()[start:]).encode())
@@ -67,7 +78,7 @@ def load(path: Path) -> Scenario:
     constants = {name: _constant(path, name, bound.get(name)) for name in _CONSTANTS}
     is_workload = WORKLOAD in bound and not bound.keys() & {"naive", "fixed"}
     main = (WORKLOAD,) if is_workload else MAIN_VARIANTS
-    _check_spelling(path, tree, bound, constants["EXTRA_VARIANTS"])
+    _refuse_ignored(path, tree, bound, (*main, *constants["EXTRA_VARIANTS"]))
     for name in (*main, *constants["EXTRA_VARIANTS"]):
         if name not in bound and name != "manual":
             other = f", or else only `{WORKLOAD}(size)`" * (name in main)
@@ -91,27 +102,39 @@ def load(path: Path) -> Scenario:
     )
 
 
-def _check_spelling(
-    path: Path, tree: ast.Module, bound: dict[str, ast.stmt], extras: tuple[str, ...]
+def _refuse_ignored(
+    path: Path, tree: ast.Module, bound: dict[str, ast.stmt], variants: tuple[str, ...]
 ) -> None:
-    """Refuses a name that nothing reads and that is nearly one which the file lacks."""
+    """Refuses a name that nothing reads, if it seems to be meant for us."""
+    constants = {**_CONSTANTS, **_SETTINGS}
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    known = (*MAIN_VARIANTS, WORKLOAD, *extras, *_CONSTANTS, *_SETTINGS)
-    used = {node.id for node in names if isinstance(node.ctx, ast.Load)}.union(known)
+    read = {node.id for node in names if isinstance(node.ctx, ast.Load)}.union(variants, constants)
     for name, statement in bound.items():
-        if name in used or name.startswith("_") or isinstance(statement, ast.ImportFrom):
+        if name in read or name.startswith("_") or isinstance(statement, ast.ImportFrom):
             continue
-        may_be_constant = isinstance(statement, (ast.Assign, ast.AnnAssign))
-        absent = {
-            other.lower(): other
-            for other in known
-            if other not in bound and (may_be_constant or other.islower())
-        }
+        where, value = f"{path}, line {statement.lineno}", getattr(statement, "value", None)
+        if name in (*MAIN_VARIANTS, WORKLOAD):
+            raise InputError(
+                f"{where}: `{name}` would never run. A file has either `naive` and `fixed`, or "
+                f"`{WORKLOAD}`. Name any further variant in EXTRA_VARIANTS."
+            )
+        meant = [other for other, like in constants.items() if _could_be(value, like)]
+        absent = {n.lower(): n for n in (*variants, *meant, WORKLOAD) if n not in bound}
         if close := difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.75):
             raise InputError(
-                f"{path}, line {statement.lineno}: nothing reads `{name}`. Did you mean "
-                f"`{absent[close[0]]}`? If not, call it `_{name}`."
+                f"{where}: nothing reads `{name}`. Did you mean `{absent[close[0]]}`? "
+                f"If not, call it `_{name}`."
             )
+
+
+def _could_be(node: ast.expr | None, like: Any) -> bool:
+    """Whether an expression has the type of one of our constants, as far as its text shows."""
+    if isinstance(node, ast.BinOp):
+        return isinstance(like, (int, float))
+    if isinstance(node, ast.Constant):
+        kinds = {tuple: (str,), float: (int, float)}.get(type(like), (type(like),))
+        return type(node.value) in kinds
+    return isinstance(node, (ast.Tuple, ast.List)) and isinstance(like, tuple)
 
 
 def _parse(path: Path) -> tuple[str, ast.Module]:

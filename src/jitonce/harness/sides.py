@@ -10,8 +10,8 @@ from pathlib import Path, PurePath
 
 from jitonce._errors import InputError
 from jitonce.harness import git
+from jitonce.harness.scenario import PROJECT_FILES
 
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_FOLDERS = ("src", "python", "lib", ".")
 _NOT_PROJECTS = {"tests", "test", "examples", "docs", "third_party", "vendor"}
 
@@ -31,6 +31,10 @@ class Side:
     def is_revision(self) -> bool:
         return self.folder != self.repository
 
+    @property
+    def is_interpreter(self) -> bool:
+        return self.repository is None and self != Side()
+
     def differing(self, names: Iterable[str]) -> list[str]:
         """Those of the working tree's files that are other, or absent, on this side."""
         if self.repository is None or self.folder is None:
@@ -43,7 +47,7 @@ def parse(text: str, folder: Path) -> Side:
     """The side that `text` names. A revision's files are written to `folder`."""
     here, path = Path.cwd(), Path(text).expanduser()
     repository = git.root_of(here)
-    if text == ".":
+    if text in (".", "./"):
         root = repository or here.resolve()
         roots = _roots(git.files(root))
         return Side(text, repository=root, folder=root, roots=roots, commit=git.commit_in(root))
@@ -51,7 +55,10 @@ def parse(text: str, folder: Path) -> Side:
         git.export(repository, commit, folder)
         roots = _roots(str(file.relative_to(folder)) for file in folder.rglob("*"))
         return Side(text, repository=repository, folder=folder, roots=roots, commit=commit)
-    if python := shutil.which(path / "bin/python") or shutil.which(path):
+    # Of the programs on PATH only Pythons count, or a mistyped `head` would be run.
+    may_be_python = "/" in text or text.startswith(("python", "pypy"))
+    program = os.path.expanduser(text) if may_be_python else ""
+    if python := shutil.which(path / "bin/python") or shutil.which(program):
         return Side(text, os.path.abspath(python))  # not resolved: a venv's is a link
     if text.startswith("jax=="):
         raise InputError(f"{text}: make an environment with that JAX, and name its interpreter")
@@ -66,7 +73,7 @@ def parse(text: str, folder: Path) -> Side:
 def _roots(files: Iterable[str]) -> tuple[str, ...]:
     """The top, each project in the repository, and their usual source folders."""
     paths = list(map(PurePath, files))
-    projects = {path.parent for path in paths if path.name in _PROJECT_FILES} - {PurePath()}
+    projects = {path.parent for path in paths if path.name in PROJECT_FILES} - {PurePath()}
     kept = sorted(project for project in projects if not _NOT_PROJECTS & set(project.parts))
     folders = {parent for path in paths for parent in path.parents} | {PurePath()}
     packages = {path.parent for path in paths if path.name == "__init__.py"} - {PurePath()}

@@ -42,6 +42,7 @@ def play_round(
         children: list[Child] = []
         for e in entrants:
             own = {"variant": e.variant, "steps": e.steps, "warm": e.warm, "imports": e.imports}
+            own["installed_first"] = e.bench.side.is_interpreter and scenario.lies_among_packages
             children.append(e.bench.start({**job, **own}))
             stack.callback(children[-1].close)
         order = children[:: -1 if number % 2 else 1]

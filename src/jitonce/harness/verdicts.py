@@ -44,6 +44,10 @@ class Comparison:
     def is_finding(self) -> bool:
         return self.verdict in ("slower", "differs")
 
+    @property
+    def needs_samples(self) -> bool:
+        return self.verdict == "undecided" and self.samples is not None
+
     def seems_changed(self, threshold: float) -> bool:
         """On the samples so far. A few cold ones often cross the threshold by chance."""
         bound = threshold if self.key == "warm_step_s" else threshold**2
@@ -75,6 +79,10 @@ class Outcome:
     comparisons: list[Comparison] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
+
+    @property
+    def has_timings(self) -> bool:
+        return any(row.key in TIMED for row in self.comparisons)
 
     @property
     def has_failures(self) -> bool:

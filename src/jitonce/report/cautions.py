@@ -35,4 +35,7 @@ def cautions(runs: Sequence[Run]) -> Iterator[str]:
         for result in run.results:
             versions.setdefault((result.scenario, run.method), set()).add(result.version)
     if edited := sorted({name for (name, _), found in versions.items() if len(found) > 1}):
-        yield f"Edited between these runs, so not comparable across them: {', '.join(edited)}."
+        yield (
+            f"Edited between these runs: {', '.join(edited)}. "
+            "Of their timings only a tenfold change is listed."
+        )

@@ -28,7 +28,7 @@ def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None
     old_jax, new_jax = old_run.jax, new_run.jax
     name = title_of(new.scenario, new.size)
     if old.version != new.version and old_run.method == new_run.method:
-        return f"{name}: edited between the runs on {old_jax} and {new_jax}, so not compared"
+        return f"{name}: edited between the runs on {old_jax} and {new_jax}"
     if old.status != new.status:
         subject = name if new.variant in MAIN_VARIANTS else f"{name}, {new.variant}"
         words = {"ok": "runs", "skipped": "is skipped", "failed": "fails", "mismatch": "disagrees"}

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from jitonce.harness import stored
 from jitonce.harness.records import Run
@@ -26,7 +27,7 @@ def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
     blocks += _folded(rest, "more rows are undecided", show_all)
     blocks += _folded(_rows(outcome, "same"), "rows are the same", show_all)
     about = [
-        f"{letter}: {side['name']}{_at(side.get('commit'))}, {tables.hardware(side)}"
+        f"{letter}: {side['name']}{_state(side)}, {tables.hardware(side)}"
         for letter, side in zip("AB", outcome.sides)
     ]
     placed = tables.placement((s.get("pinned"), s.get("cores_used", ())) for s in outcome.sides)
@@ -57,8 +58,9 @@ def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Blo
     return [*blocks, Paragraph(said)]
 
 
-def _at(commit: str | None) -> str:
-    return f" at {stored.short(commit)}" if commit else ""
+def _state(side: dict[str, Any]) -> str:
+    commit, packages = side.get("commit"), ", ".join(side.get("packages", ()))
+    return (f" at {stored.short(commit)}" if commit else "") + f", its {packages}" * bool(packages)
 
 
 def _rows(outcome: Outcome, verdict: str) -> list[Comparison]:
@@ -73,10 +75,11 @@ def _verdict(outcome: Outcome, a: str, b: str) -> Block:
     kinds = (*_CHANGES, "undecided", "same")
     tally = [f"{counts[kind]} {words.get(kind, kind)}" for kind in kinds if counts[kind]]
     tally += [f"{len(outcome.skipped)} variants not compared"] * bool(outcome.skipped)
+    tally += ["no timing compared"] * (not outcome.has_timings)
     said = f"B ({b}) against A ({a}): {', '.join(tally)}."
     if worst := next((kind for kind in _CHANGES if counts[kind]), None):
         return Paragraph(f"{worst.upper()}: {said}", "good" if worst == "faster" else "failed")
-    if counts["undecided"] or outcome.skipped:
+    if counts["undecided"] or outcome.skipped or not outcome.has_timings:
         return Paragraph(f"NO CHANGE FOUND: {said}", "plain")
     return Paragraph(f"SAME: {said}", "good")
 

@@ -19,14 +19,13 @@ _USEFUL_CHANGE = 4.01
 _USEFUL_LIKENESS = 2.0
 
 
-def factor(found: Ratio, with_interval: bool = True) -> str:
+def factor(found: Ratio) -> str:
     """A ratio, if its interval is narrow enough to act on. Otherwise what is certain of it."""
     if found.high / found.low <= (_USEFUL_CHANGE if found.excludes_one else _USEFUL_LIKENESS):
-        interval = f" ({_times(found.low)} to {_times(found.high)})"
-        return f"{_times(found.value)}x{interval * with_interval}"
+        return f"{_times(found.value)}x ({_times(found.low)} to {_times(found.high)})"
     if not found.excludes_one:
-        return "within noise"
-    return f"over {_times(found.low)}x" if found.low > 1 else f"under {_times(found.high)}x"
+        return "too noisy to tell"
+    return f"at least {_times(found.low)}x" if found.low > 1 else f"at most {_times(found.high)}x"
 
 
 def _times(value: float) -> str:

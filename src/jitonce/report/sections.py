@@ -29,7 +29,7 @@ _PANELS = {"Compile time, first step": "compile_s", "Step cost, as paid": "step_
 def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> list[Block]:
     labels = stored.labels(runs)
     keys = list(tables.by_scenario(Run({}, [r for run in runs for r in run.results])))
-    blocks: list[Block] = [Heading("JAX recompilation: naive beside fixed", 1)]
+    blocks: list[Block] = [Heading("JAX: recompiles, compile time and step cost", 1)]
     blocks += [Paragraph(text, "bad") for text in cautions(runs)]
     if left_out:
         blocks.append(Paragraph(f"{left_out} runs of older commits are not shown: see --compare."))

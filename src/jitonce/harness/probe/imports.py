@@ -30,9 +30,9 @@ class Tree:
         if self.folder != self.repository:
             sys.meta_path.insert(0, self)
 
-    def add_scenario(self, path: Path) -> None:
+    def add_scenario(self, path: Path, installed_first: bool) -> None:
         """The modules beside a scenario belong to it, unless they are the repository's packages."""
-        sys.path.insert(0, str(path.parent))
+        sys.path.insert(len(sys.path) if installed_first else 0, str(path.parent))
         if _within(str(path.parent), self.repository) not in self.roots:
             self._beside = str(path.parent)
 
@@ -59,15 +59,29 @@ class Tree:
         return self._beside is not None and home == Path(self._beside, *name.split(".")[:-1])
 
     def imported(self) -> dict[str, list[str]]:
-        """The files in use, relative to the repository: the side's own, and the working tree's."""
-        modules = [
-            m for name, m in list(sys.modules.items()) if name not in ("scenario", "__main__")
-        ]
-        named = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
-        files = [file for file in named if isinstance(file, str) and "-packages" not in file]
-        own = {file: found for file in files if (found := _within(file, self.folder))}
-        others = (_within(file, self.repository) for file in files if file not in own)
-        return {"own": sorted(own.values()), "borrowed": sorted(filter(None, others))}
+        """What has been imported, in three lists.
+
+        They are the side's own `packages`, the files that it has `borrowed` from the working tree,
+        and its modules that are `hidden` by one beside the scenario.
+        """
+        found: dict[str, set[str]] = {"packages": set(), "borrowed": set(), "hidden": set()}
+        elsewhere = [folder for folder in sys.path if folder != self._beside]
+        for name, module in list(sys.modules.items()):
+            file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
+            if not isinstance(file, str) or "-packages" in file or top in ("scenario", "__main__"):
+                continue
+            is_beside = Path(_within(file, self._beside) or "").parts[:1] in (
+                (top,),
+                (f"{top}.py",),
+            )
+            if _within(file, self.folder) and not is_beside:
+                found["packages"].add(top)
+            elif inside := _within(file, self.repository):
+                found["borrowed"].add(inside)
+            other = is_beside and importlib.machinery.PathFinder.find_spec(top, elsewhere)
+            if other and other.has_location and not _within(other.origin or "", self._beside):
+                found["hidden"].add(top)
+        return {kind: sorted(names) for kind, names in found.items()}
 
 
 def _within(path: str, folder: str | None) -> str | None:

@@ -39,10 +39,11 @@ def _perform(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
         yield {"dispatch": importlib.import_module("jitonce.harness.dispatch").measure()}
     else:
         measure.check_needs(job["needs"], job["min_jax"], job["devices"])
-        tree.add_scenario(Path(job["path"]))
+        tree.add_scenario(Path(job["path"]), job["installed_first"])
         for found in measure.turns(job):
-            is_last = "next" not in found
-            yield {**found, **placed, **(tree.imported() if is_last and job["imports"] else {})}
+            if job["imports"] and "next" not in found:
+                found["imports"] = tree.imported()
+            yield {**found, **placed}
 
 
 def _answers(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
