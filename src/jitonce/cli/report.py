@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from jitonce import _files
-from jitonce._errors import InputError
 from jitonce.cli import showing
 from jitonce.harness import apart, stored
 from jitonce.report import comparison, sections
@@ -63,13 +62,9 @@ def command(
     if compare:
         found = [(*pair, apart.compare(*pair)) for pair in stored.pairs(runs, *compare)]
         blocks = comparison.apart(found, show_all)
-        is_worse = any(apart.has_worsened(outcome, fail_on_slower) for *_, outcome in found)
-        is_empty = not any(o.comparisons or (a.dispatch and b.dispatch) for a, b, o in found)
-        lacks_timings = fail_on_slower and not any(o.has_timings for *_, o in found)
     else:
         shown = stored.latest(runs)
         blocks = sections.document(shown, len(runs) - len(shown), brief)
-        is_worse, is_empty, lacks_timings = any(run.has_failures for run in shown), False, False
     if chart is not None:
         from jitonce.report import charts
 
@@ -79,8 +74,6 @@ def command(
     if output is not None:  # whoever reads the file has not seen the warnings
         blocks += [Paragraph(text, "bad") for text in unread]
     showing.show(blocks, form, output)
-    if is_empty:
-        raise InputError("no variant ran on both sides, so nothing was compared")
-    if lacks_timings and not is_worse:
-        raise InputError("no timing could be compared, so --fail-on-slower has nothing to judge")
-    sys.exit(int(is_worse))
+    if compare:
+        sys.exit(int(apart.has_worsened(found, fail_on_slower)))
+    sys.exit(int(any(run.has_failures for run in shown)))

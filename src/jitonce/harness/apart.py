@@ -1,9 +1,10 @@
 """Compares two stored runs. They were measured apart, so only a large change in time can show."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jitonce._errors import InputError
 from jitonce.harness import ratios, stored, verdicts
 from jitonce.harness.records import Result, Run
 from jitonce.harness.verdicts import TIMED, Comparison, Outcome, Skip
@@ -48,7 +49,17 @@ def _judged(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple
             yield key, {**fields, "note": note}
 
 
-def has_worsened(outcome: Outcome, by_any_key: bool) -> bool:
-    """Recompiles and failures always count, and time, retraces and equations only on request."""
-    findings = [row for row in outcome.comparisons if row.is_finding]
-    return any(by_any_key or row.key in ("recompiles", "outputs") for row in findings)
+def has_worsened(found: Sequence[tuple[Run, Run, Outcome]], by_any_key: bool) -> bool:
+    """Recompiles and failures always count, and time, retraces and equations only on request.
+
+    Raises InputError rather than pass on nothing.
+    """
+    rows = [row for *_, outcome in found for row in outcome.comparisons]
+    if any(row.is_finding and (by_any_key or row.key in ("recompiles", "outputs")) for row in rows):
+        return True
+    is_dispatch = all(a.dispatch and b.dispatch and not outcome.skipped for a, b, outcome in found)
+    if not (rows or is_dispatch):
+        raise InputError("no variant ran on both sides, so nothing was compared")
+    if by_any_key and not any(outcome.has_timings for *_, outcome in found):
+        raise InputError("no timing could be compared, so --fail-on-slower has nothing to judge")
+    return False

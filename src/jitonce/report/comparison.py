@@ -44,7 +44,9 @@ def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Blo
     blocks: list[Block] = []
     for before, after, outcome in found:
         a, b = label[id(before)], label[id(after)]
-        blocks += [Heading(f"A: {a}, B: {b}"), _verdict(outcome, a, b), *_findings(outcome)]
+        blocks.append(Heading(f"A: {a}, B: {b}"))
+        if before.results or after.results:
+            blocks += [_verdict(outcome, a, b), *_findings(outcome)]
         blocks += [Paragraph(text, "bad") for text in cautions([before, after])]
         blocks += _folded(_rows(outcome, "same"), "counts are the same", show_all)
         blocks += _folded(_rows(outcome, "undecided"), "timings are within noise", show_all)

@@ -24,7 +24,7 @@ class Tree:
 
     def install(self) -> None:
         # After the standard library, and before an installed copy of the package.
-        installed = (i for i, folder in enumerate(sys.path) if folder.endswith("-packages"))
+        installed = (i for i, folder in enumerate(sys.path) if _is_installed(folder))
         position = next(installed, len(sys.path))
         sys.path[position:position] = [os.path.join(self.folder or "", r) for r in self.roots]
         if self.folder != self.repository:
@@ -68,12 +68,10 @@ class Tree:
         elsewhere = [folder for folder in sys.path if folder != self._beside]
         for name, module in list(sys.modules.items()):
             file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
-            if not isinstance(file, str) or "-packages" in file or top in ("scenario", "__main__"):
+            if not isinstance(file, str) or _is_installed(file) or top in ("scenario", "__main__"):
                 continue
-            is_beside = Path(_within(file, self._beside) or "").parts[:1] in (
-                (top,),
-                (f"{top}.py",),
-            )
+            near = _within(file, self._beside) or ""
+            is_beside = near.removesuffix(".py").partition(os.sep)[0] == top
             if _within(file, self.folder) and not is_beside:
                 found["packages"].add(top)
             elif inside := _within(file, self.repository):
@@ -82,6 +80,10 @@ class Tree:
             if other and other.has_location and not _within(other.origin or "", self._beside):
                 found["hidden"].add(top)
         return {kind: sorted(names) for kind, names in found.items()}
+
+
+def _is_installed(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
 
 
 def _within(path: str, folder: str | None) -> str | None:
