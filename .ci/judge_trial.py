@@ -72,7 +72,7 @@ TRIALS = [
     Trial("first step 1.5x", 10, "first_step_s", "slower", {"programs": 3}),
     Trial("a trace on every call", 3, "retraces", "slower", {"traces": True}),
     Trial("outputs changed by 0.1%", 3, "outputs", "differs", {"scale": 1.001}),
-    Trial("a program twice the size", 3, "equations", "slower", {"depth": 4}),
+    Trial("twice the layers", 3, "equations", "slower", {"depth": 4}),
     Trial("identical sides, strict", 20, "warm_step_s", "same", {}, {}, STRICT),
     Trial("steady step 1.1x, strict", 10, "warm_step_s", "slower", {"calls": 11}, {}, STRICT),
     Trial(
