@@ -45,6 +45,8 @@ lint-workflows: setup
 docs: setup
 	$(BIN)/python docs/make_catalogue.py
 
+# Two samples keep it within ten minutes on two cores. Three give narrower intervals.
+bench: export JITONCE_REPEAT ?= 2
 bench: setup $(ASV_MACHINE)
 	@$(BIN)/python benchmarks/rows/bench.py $(addprefix --row ,$(ROWS)) \
 		$(if $(MACHINE),--machine $(MACHINE)) $(SCENARIOS)

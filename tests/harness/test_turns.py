@@ -75,7 +75,7 @@ def test_equations_count_every_call_of_a_nested_program(measure):
     assert (naive.equations, fixed.equations) == (3, 6)
 
 
-@pytest.mark.parametrize(("dtype", "is_same"), itertools.product(["bfloat16", "bool_"], [0, 1]))
+@pytest.mark.parametrize(("dtype", "is_same"), [*itertools.product(["bfloat16", "bool_"], [0, 1])])
 def test_outputs_of_other_types(measure, dtype, is_same):
     found = measure(*(f"lambda i: np.full(2, {n}, jnp.{dtype})" for n in (1, is_same)))
     assert found[1].status == ("ok" if is_same else "mismatch")
