@@ -44,7 +44,8 @@ def placement(used: Iterable[tuple[bool | None, Sized]]) -> str:
         for pinned, cores in used
         if cores
     }
-    return f"Measured in turns, {' or '.join(sorted(said))}." if said else ""
+    ways = [f"partly {way}" if len(said) > 1 else way for way in sorted(said)]
+    return f"Measured in turns, {', and '.join(ways)}." if ways else ""
 
 
 def _steady_step(result: Result) -> float | None:
