@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from jitonce.harness.probe.imports import Tree
+
 from helpers import cli
 
 WORKLOAD = """\
@@ -122,6 +124,12 @@ def test_code_that_both_sides_share_is_pointed_out(repository, compare):
     done = compare("HEAD~", ".", "bench")
     assert "import nothing from the repository" in done.stdout
     assert "HEAD~ ran the working tree's bench/mine.py" in done.stdout
+
+
+def test_an_interpreter_inside_the_repository_is_not_its_code(tmp_path):
+    around = str(Path(sysconfig.get_path("stdlib")).parent)
+    assert Tree(around, around).imported()["packages"] == []
+    assert Tree(around, str(tmp_path)).imported()["borrowed"] == []
 
 
 def test_a_side_that_fails_differs_and_shows_where(repository, compare):

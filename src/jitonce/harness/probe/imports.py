@@ -7,6 +7,7 @@ A search path is not enough. An editable install, `PYTHONPATH` and a scenario's 
 import importlib.machinery
 import os
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,12 @@ class Tree:
         """
         found: dict[str, set[str]] = {"packages": set(), "borrowed": set(), "hidden": set()}
         elsewhere = [folder for folder in sys.path if folder != self._beside]
+        standard = sysconfig.get_path("stdlib")  # a conda environment may lie in the repository
         for name, module in list(sys.modules.items()):
             file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
             if not isinstance(file, str) or _is_installed(file) or top in ("scenario", "__main__"):
+                continue
+            if _within(file, standard):
                 continue
             near = _within(file, self._beside) or ""
             is_beside = near.removesuffix(".py").partition(os.sep)[0] == top
