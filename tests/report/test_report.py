@@ -188,6 +188,18 @@ def test_stored_results_open_whole(sample):
     assert "ravel_pytree" in run.lessons["unravel_static"].code["naive"]
 
 
+@pytest.mark.parametrize("sample", ["run-method-2.json", "asv-method-2"])
+def test_results_measured_in_turns_open_whole(sample):
+    (run,) = stored.load([SAMPLES / sample])
+    naive, manual, fixed = (
+        next(r for r in run.results if r.cell == ("unravel_static", "small", variant))
+        for variant in ("naive", "manual", "fixed")
+    )
+    assert (run.environment["method"], naive.recompiles, manual.recompiles) == (2, 20, 0)
+    assert all(getattr(fixed, key) is not None for key in {*COUNTS, *SAMPLED} - {"lower_s"})
+    assert (fixed.pinned, len(fixed.cores), len(fixed.samples["step_s"])) == (True, 1, 2)
+
+
 def test_asv_results_open_without_their_notes(tmp_path, report):
     shutil.copytree(
         SAMPLES / "asv-format-1", tmp_path / "r", ignore=shutil.ignore_patterns("*.notes")
@@ -205,6 +217,11 @@ def test_a_comparison_of_nothing_is_no_all_clear(store, report):
 def test_different_settings_are_pointed_out(store, report):
     files = store("1", settings={}), store("2", settings={"XLA_FLAGS": "--fast"})
     assert "different settings: XLA_FLAGS" in report(*files).output
+
+
+def test_a_run_of_both_sizes_names_both_placements(store, report):
+    file = store(naive={"pinned": True, "cores": [0]}, fixed={"pinned": False, "cores": [0, 1]})
+    assert "partly on 2 cores, not pinned, and partly pinned to one core" in report(file).output
 
 
 def test_an_ascii_locale(store, monkeypatch):

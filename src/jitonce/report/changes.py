@@ -52,6 +52,6 @@ def _cost(old: Run, new: Run) -> Iterator[str]:
         if row.key in TIMED and row.verdict != "undecided":
             changed.setdefault((row.scenario, row.verdict), []).append(row)
     for (_, verdict), rows in changed.items():
-        others = f" ({len(rows) - 1} more of its timings are {verdict} too)" * (len(rows) > 1)
+        others = f"; likewise {len(rows) - 1} more of its timings" * (len(rows) > 1)
         largest = comparison.sentence(max(rows, key=comparison.magnitude))
         yield f"{verdict} on {new.jax} than on {old.jax}, measured apart: {largest}{others}"
