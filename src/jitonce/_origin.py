@@ -24,7 +24,7 @@ def _installed_folders() -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_installed_file(path: str) -> bool:
+def is_installed_file(path: str) -> bool:
     real = os.path.realpath(path)
     in_packages = {"site-packages", "dist-packages"}.intersection(real.split(os.sep))
     return bool(in_packages) or real.startswith(_installed_folders())
@@ -45,9 +45,9 @@ def is_installed(namespace: dict[str, object]) -> bool:
         return True
     file = namespace.get("__file__")
     if isinstance(file, str):
-        return _is_installed_file(file)
+        return is_installed_file(file)
     if folders := list(namespace.get("__path__") or ()):  # type: ignore[call-overload]
-        return _is_installed_file(folders[0])
+        return is_installed_file(folders[0])
     if root != name and root in sys.modules:
         return is_installed(vars(sys.modules[root]))
     return root in sys.stdlib_module_names

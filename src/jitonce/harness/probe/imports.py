@@ -7,9 +7,10 @@ A search path is not enough. An editable install, `PYTHONPATH` and a scenario's 
 import importlib.machinery
 import os
 import sys
-import sysconfig
 from pathlib import Path
 from typing import Any
+
+from jitonce._origin import is_installed_file
 
 _THIS = sys.modules[__name__]
 
@@ -25,7 +26,7 @@ class Tree:
 
     def install(self) -> None:
         # After the standard library, and before an installed copy of the package.
-        installed = (i for i, folder in enumerate(sys.path) if _is_installed(folder))
+        installed = (i for i, folder in enumerate(sys.path) if _holds_packages(folder))
         position = next(installed, len(sys.path))
         sys.path[position:position] = [os.path.join(self.folder or "", r) for r in self.roots]
         if self.folder != self.repository:
@@ -67,12 +68,13 @@ class Tree:
         """
         found: dict[str, set[str]] = {"packages": set(), "borrowed": set(), "hidden": set()}
         elsewhere = [folder for folder in sys.path if folder != self._beside]
-        standard = sysconfig.get_path("stdlib")  # a conda environment may lie in the repository
         for name, module in list(sys.modules.items()):
             file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
-            if not isinstance(file, str) or _is_installed(file) or top in ("scenario", "__main__"):
-                continue
-            if _within(file, standard):
+            if (
+                not isinstance(file, str)
+                or is_installed_file(file)
+                or top in ("scenario", "__main__")
+            ):
                 continue
             near = _within(file, self._beside) or ""
             is_beside = near.removesuffix(".py").partition(os.sep)[0] == top
@@ -86,7 +88,7 @@ class Tree:
         return {kind: sorted(names) for kind, names in found.items()}
 
 
-def _is_installed(path: str) -> bool:
+def _holds_packages(path: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
 
 
