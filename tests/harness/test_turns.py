@@ -3,9 +3,11 @@
 import itertools
 import os
 
+import psutil
 import pytest
 
 from jitonce.harness import scenario
+from jitonce.harness.comparing import Judge
 from jitonce.harness.runner import Harness
 from jitonce.report import tables
 
@@ -79,3 +81,65 @@ def test_equations_count_every_call_of_a_nested_program(measure):
 def test_outputs_of_other_types(measure, dtype, is_same):
     found = measure(*(f"lambda i: np.full(2, {n}, jnp.{dtype})" for n in (1, is_same)))
     assert found[1].status == ("ok" if is_same else "mismatch")
+
+
+@can_pin
+@pytest.mark.parametrize(
+    ("loads", "cores"), [([90, 5, 0, 20], [2, 1, 3]), ([100, 95, 70, 100], [2])]
+)
+def test_only_idle_cores_join_the_idlest(harness, monkeypatch, loads, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
+    monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: loads)
+    assert harness.choose_cores("small") == cores
+
+
+@pytest.fixture
+def compare_on_two_cores(harness, write, monkeypatch):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        pytest.skip("needs two cores")
+    monkeypatch.setattr(harness, "choose_cores", lambda size: cores)
+
+    def compare(*arguments):
+        planted = scenario.load(write(*arguments))
+        judge = Judge(harness, harness, [planted], "small", threshold=1000)
+        rows = judge.compare(planted, budget=0)
+        used = [side["cores_used"] for side in judge.outcome.sides]
+        return {row.variant: row for row in rows if row.key == "outputs"}, used == [cores, cores]
+
+    return compare
+
+
+@can_pin
+def test_compared_variants_run_at_once_and_each_pair_on_one_core(compare_on_two_cores, tmp_path):
+    top = f"""
+    def meet(own, other):
+        open(os.path.join({str(tmp_path)!r}, own), "w").close()
+        while not os.path.exists(os.path.join({str(tmp_path)!r}, other)):
+            time.sleep(0.01)
+        return lambda i: sorted(os.sched_getaffinity(0))
+    """
+    outputs, has_used_both = compare_on_two_cores("meet('n', 'f')", "meet('f', 'n')", top)
+    assert [row.verdict for row in outputs.values()] == ["same", "same"]
+    assert has_used_both
+
+
+@can_pin
+def test_variants_that_trip_over_each_other_are_measured_alone(compare_on_two_cores, tmp_path):
+    top = f"""
+    def step(i):
+        os.mkdir({str(tmp_path / "checkpoint")!r})
+        time.sleep(0.2)
+        os.rmdir({str(tmp_path / "checkpoint")!r})
+        return i
+    """
+    outputs, _ = compare_on_two_cores("step", "step", top)
+    assert [row.verdict for row in outputs.values()] == ["same", "same"]
+
+
+@can_pin
+def test_a_hang_on_one_core_spares_the_other(compare_on_two_cores, harness, monkeypatch):
+    monkeypatch.setattr(harness, "timeout", 3)
+    outputs, _ = compare_on_two_cores("lambda i: i", "lambda i: time.sleep(60)")
+    assert outputs["naive"].verdict == "same"
+    assert outputs["fixed"].note == "failed on both sides: timed out after 3 s"

@@ -5,6 +5,8 @@ import datetime
 import os
 import random
 import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ from jitonce.harness.records import METHOD
 from jitonce.harness.sides import Side
 
 DEFAULT_TIMEOUT = 300.0
+_IDLE_PERCENT = 50
 
 _Self = TypeVar("_Self", bound="Bench")
 
@@ -52,12 +55,16 @@ class Bench:
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
-    def choose_core(self, size: str) -> int | None:
-        """The idlest core, or None for all of them: one would hide a change in threading."""
+    def choose_cores(self, size: str) -> Sequence[int | None]:
+        """The idlest core, then the others that are idle.
+
+        None stands for all cores at once: at the large size, one would hide a change in threading.
+        """
         if size != "small" or not self._can_pin:
-            return None
-        busy = dict(enumerate(psutil.cpu_percent(0.05, percpu=True)))
-        return min(os.sched_getaffinity(0), key=lambda core: (busy.get(core, 0), random.random()))
+            return [None]
+        busy = defaultdict(float, enumerate(psutil.cpu_percent(0.1, percpu=True)))
+        idlest, *others = sorted(os.sched_getaffinity(0), key=lambda c: (busy[c], random.random()))
+        return [idlest, *(core for core in others if busy[core] < _IDLE_PERCENT)]
 
     def start(self, job: dict[str, Any], timeout: float | None = None) -> Child:
         is_pinned = job["core"] is not None
@@ -75,7 +82,8 @@ class Bench:
     def ask(self, job: dict[str, Any], timeout: float) -> Answer:
         """Runs a job that takes one turn."""
         with contextlib.closing(self.start(job, timeout)) as child:
-            child.take_turn()
+            child.begin_turn()
+            child.end_turn()
         del child.found["outputs"]
         return child.found
 
@@ -85,7 +93,7 @@ class Bench:
         return outputs.differences(reference["outputs"], answer["outputs"], tolerance, whose)
 
     def _describe(self) -> dict[str, Any]:
-        core = self.choose_core("small")  # so that one worker serves most runs
+        core = self.choose_cores("small")[0]  # so that one worker serves most runs
         found = self.ask({"task": "describe", "core": core}, DEFAULT_TIMEOUT)
         if found.pop("status") != "ok" or found["device"] != self.device:
             cause = found.get("reason", "it fell back to another device").splitlines()[0]

@@ -1,7 +1,7 @@
 """Compares two sides in turns, sampling each variant until its verdicts are clear."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -33,30 +33,48 @@ class Judge:
 
     def compare(self, scenario: Scenario, budget: float) -> list[Comparison]:
         """After the first round, only a seeming change is sampled beyond `budget` seconds."""
-        start, core = time.monotonic(), self.benches[0].choose_core(self.size)
-        variants = due = [_Variant(self, scenario, name) for name in scenario.variants]
-        while due:
-            due = [v for v in due if v.play(core, time.monotonic() - start + v.seconds < budget)]
-        found = [row for variant in variants for row in variant.final_rows()]
+        start, cores = time.monotonic(), self.benches[0].choose_cores(self.size)
+        variants = self._sample(scenario, scenario.variants, cores, start + budget)
+        if min(len(cores), len(variants)) > 1:  # they may have spoilt a file that they share
+            suspects = [name for name, variant in variants.items() if variant.has_odd_outputs]
+            variants |= self._sample(scenario, suspects, cores[:1], start + budget)
+        found = [row for variant in variants.values() for row in variant.final_rows()]
         for row in found:
             if row.needs_samples:
                 spent = max(time.monotonic() - start, budget)
                 row.note = verdicts.what_would_decide(row, self.threshold, spent)
         self.outcome.comparisons += found
-        for variant in variants:
+        for variant in variants.values():
             self._note(variant)
         self.outcome.cautions = list(self._cautions())
         return found
 
+    def _sample(
+        self, scenario: Scenario, names: Sequence[str], cores: Sequence[int | None], end: float
+    ) -> dict[str, "_Variant"]:
+        """Variants are not compared with each other here, so each core takes one at a time."""
+        variants = {name: _Variant(self, scenario, name) for name in names}
+        due = deque(variants.values())
+
+        def lane(core: int | None) -> turns.Lane[None]:
+            while due:
+                variant = due.popleft()
+                if (yield from variant.next_round(core, time.monotonic() + variant.seconds < end)):
+                    due.append(variant)
+
+        turns.play([lane(core) for core in cores])
+        return variants
+
     def _note(self, variant: "_Variant") -> None:
         self.outcome.skipped += [variant.skip] if variant.skip else []
-        for answers in variant.rounds[:1]:
-            for answer, side, imports in zip(answers, self.outcome.sides, self._imports):
-                answer["outputs"].unlink(missing_ok=True)
-                for kind, names in answer["imports"].items():
-                    imports[kind].update(names)
-                side.update(cores_used=answer["cores"], pinned=answer["pinned"])
-                side["packages"] = sorted(imports["packages"])
+        by_side = zip(*variant.rounds)
+        for answers, side, imports in zip(by_side, self.outcome.sides, self._imports):
+            answers[0]["outputs"].unlink(missing_ok=True)
+            for kind, names in answers[0]["imports"].items():
+                imports[kind].update(names)
+            cores = set(side.get("cores_used", ())).union(*(a["cores"] for a in answers))
+            side.update(cores_used=sorted(cores), pinned=answers[0]["pinned"])
+            side["packages"] = sorted(imports["packages"])
 
     def _cautions(self) -> Iterator[str]:
         """The ways in which the two sides may have run the same code after all."""
@@ -87,7 +105,11 @@ class _Variant:
         self._unsteady: dict[str, str] = {}  # the outputs in which A's own processes differ
         self._differing: dict[str, str] = {}
 
-    def play(self, core: int | None, has_time: bool) -> bool:
+    @property
+    def has_odd_outputs(self) -> bool:
+        return any(row.key == "outputs" and row.verdict != "same" for row in self.rows)
+
+    def next_round(self, core: int | None, has_time: bool) -> turns.Lane[bool]:
         """Takes another pair of samples if one is needed, and says whether that went well."""
         start, size = time.monotonic(), self._judge.size
         if size not in self._scenario.sizes:
@@ -95,7 +117,7 @@ class _Variant:
         if self.skip or (wanted := self._wanted(has_time)) is None:
             return False
         entrants = [turns.Entrant(bench, self._name, **wanted) for bench in self._judge.benches]
-        answers = turns.play_round(self._scenario, size, entrants, core, len(self.rounds))
+        answers = yield from turns.one_round(self._scenario, size, entrants, core, len(self.rounds))
         self.seconds = time.monotonic() - start
         if not self._are_sound(answers):
             return False

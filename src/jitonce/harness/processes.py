@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from jitonce.harness.sides import Side
 
 _PROBE = Path(__file__).resolve().with_name("probe")
 _STACK_LINES = 60
+_INSTANT = 1e-3  # a socket takes a timeout of 0 to mean something else
 
 # Settings that would serve a compilation from elsewhere, prevent it, or slow it with logging.
 _UNSET = (
@@ -54,8 +57,8 @@ class Worker:
 
     def ask(self, request: str, timeout: float, *descriptors: int) -> int | None:
         """None if the worker has died or hangs."""
-        self._control.settimeout(timeout)
         try:
+            self._control.settimeout(timeout)
             socket.send_fds(self._control, [request.encode()], descriptors)
             return int(self._control.recv(64))
         except (OSError, ValueError):
@@ -82,7 +85,8 @@ class Child:
     """
 
     def __init__(self, worker: Worker, job: dict[str, Any], timeout: float) -> None:
-        self._worker, self._timeout, self._spent = worker, timeout, 0.0
+        self._worker, self._timeout, self._allowed = worker, timeout, timeout
+        self._deadline: float | None = None  # during a turn
         self._files = Path(tempfile.mkdtemp(dir=worker.scratch))
         files = {name: str(self._files / name) for name in ("log", "stack", "outputs")}
         self.found: Answer = {"status": "ok", "outputs": Path(files["outputs"])}
@@ -93,15 +97,30 @@ class Child:
             self._id = worker.ask("fork", max(timeout, 300), theirs.fileno())
         self._unsent = json.dumps({**job, **files}).encode() + b"\n"
 
-    def take_turn(self) -> None:
-        start, line, has_hung = time.monotonic(), "", False
-        self._channel.settimeout(max(self._timeout - self._spent, 1e-3))
-        try:
+    def fileno(self) -> int:
+        """Becomes readable when the turn is over."""
+        return self._channel.fileno()
+
+    def begin_turn(self) -> None:
+        self._deadline = time.monotonic() + self.time_left
+        self._channel.settimeout(self.time_left)
+        with contextlib.suppress(OSError):  # the end of the turn will show why
             self._channel.sendall(self._unsent + b"go\n")
+        self._unsent = b""
+
+    @property
+    def time_left(self) -> float:
+        left = self._allowed if self._deadline is None else self._deadline - time.monotonic()
+        return max(left, _INSTANT)
+
+    def end_turn(self) -> None:
+        line, has_hung = "", False
+        self._channel.settimeout(self.time_left)
+        try:
             line = self._answers.readline()
         except OSError as error:
             has_hung = isinstance(error, TimeoutError)
-        self._unsent, self._spent = b"", self._spent + time.monotonic() - start
+        self._allowed, self._deadline = self.time_left, None
         answer = json.loads(line) if line else self._failure(has_hung)
         self.phase = answer.pop("next", None)
         self.found.update(answer)
@@ -142,6 +161,12 @@ class Child:
     def _read(self, name: str) -> str:
         file = self._files / name
         return file.read_text(errors="replace").strip() if file.exists() else ""
+
+
+def await_turns(children: Collection[Child]) -> list[Child]:
+    """Waits until some of the children have answered or run out of time, and gives those."""
+    most_urgent = min(children, key=lambda child: child.time_left)
+    return select.select(children, [], [], most_urgent.time_left)[0] or [most_urgent]
 
 
 def _shortened(stack: str) -> str:

@@ -44,14 +44,14 @@ class Harness(Bench):
     def _sample(
         self, scenario: Scenario, size: str, repeat: int, samples: dict[str, list[Answer]]
     ) -> None:
-        core, leader = self.choose_core(size), scenario.variants[0]
+        core, leader = self.choose_cores(size)[0], scenario.variants[0]
         for number in range(repeat):
             entrants = [
                 turns.Entrant(self, variant, warm=not earlier or bool(earlier[0]["bursts"]))
                 for variant, earlier in samples.items()
                 if not earlier or earlier[-1]["status"] == "ok"
             ]
-            answers = turns.play_round(scenario, size, entrants, core, number)
+            (answers,) = turns.play([turns.one_round(scenario, size, entrants, core, number)])
             for entrant, answer in zip(entrants, answers):
                 samples[entrant.variant].append(answer)
                 if answer is not samples[leader][0]:

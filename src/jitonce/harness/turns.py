@@ -5,15 +5,19 @@ timings can be compared only if both have met the same drift.
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from jitonce.harness.bench import Bench
-from jitonce.harness.processes import Answer, Child
+from jitonce.harness.processes import Answer, Child, await_turns
 from jitonce.harness.scenario import Scenario
 
 _PHASES = ("set-up", "steps", "warm")
+
+_Found = TypeVar("_Found")
+# The work for one core. It yields each child whose turn is next, and goes on when that is over.
+Lane = Generator[Child, None, _Found]
 
 
 @dataclass
@@ -27,9 +31,33 @@ class Entrant:
     imports: bool = False  # whether to list the repository's files that it uses
 
 
-def play_round(
+def play(lanes: Sequence[Lane[_Found]]) -> list[_Found]:
+    """Runs the lanes side by side, and gives what each has found."""
+    found: dict[Lane[_Found], _Found] = {}
+    in_turn: dict[Child, Lane[_Found]] = {}
+
+    def advance(lane: Lane[_Found]) -> None:
+        try:
+            child = next(lane)
+        except StopIteration as end:
+            found[lane] = end.value
+        else:
+            child.begin_turn()
+            in_turn[child] = lane
+
+    with contextlib.ExitStack() as stack:
+        for lane in lanes:
+            advance(stack.enter_context(contextlib.closing(lane)))
+        while in_turn:
+            for child in await_turns(in_turn):
+                child.end_turn()
+                advance(in_turn.pop(child))
+    return [found[lane] for lane in lanes]
+
+
+def one_round(
     scenario: Scenario, size: str, entrants: Sequence[Entrant], core: int | None, number: int
-) -> list[Answer]:
+) -> Lane[list[Answer]]:
     """One sample of each entrant, each from a fresh process. Odd rounds go in reverse order."""
     job: dict[str, Any] = {
         "task": "measure",
@@ -48,6 +76,5 @@ def play_round(
         order = children[:: -1 if number % 2 else 1]
         for phase in _PHASES:
             while waiting := [child for child in order if child.phase == phase]:
-                for child in waiting:
-                    child.take_turn()
+                yield from waiting
     return [child.found for child in children]

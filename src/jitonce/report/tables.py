@@ -38,7 +38,7 @@ def hardware(found: dict[str, Any]) -> str:
 def placement(used: Iterable[tuple[bool | None, Sized]]) -> str:
     """How processes were placed, from whether each was pinned and the cores that it could use."""
     said = {
-        "pinned to one core"
+        ("pinned to one core" if len(cores) == 1 else f"each pair on one of {len(cores)} cores")
         if pinned
         else f"on {len(cores)} core{'s' * (len(cores) > 1)}, not pinned"
         for pinned, cores in used
