@@ -54,6 +54,7 @@ def workload(size):
 """
 PLAIN = {"depth": 2, "scale": 1.0, "programs": 2, "traces": False, "calls": 10}
 STRICT = ("--threshold", "1.05", "--budget", "10")
+STRICT_AND_LONG = (*STRICT[:-1], "30")
 
 
 class Trial(NamedTuple):
@@ -77,7 +78,7 @@ TRIALS = [
     Trial("steady step 1.1x, strict", 10, "warm_step_s", "slower", {"calls": 11}, {}, STRICT),
     Trial(
         "first step 1.2x, strict",
-        *(10, "first_step_s", "slower", {"programs": 6}, {"programs": 5}, STRICT[:2]),
+        *(10, "first_step_s", "slower", {"programs": 6}, {"programs": 5}, STRICT_AND_LONG),
     ),
 ]
 

@@ -11,7 +11,7 @@ from jitonce.harness.processes import Answer
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.verdicts import MINIMUM_PAIRS, TIMED, Comparison, Outcome, Skip
 
-DEFAULT_BUDGET = {"small": 30.0, "large": 120.0}
+DEFAULT_BUDGET = {"small": 25.0, "large": 120.0}
 
 # Where every step compiles, each is a sample of the same thing, and a few are enough.
 _STEPS_THAT_COMPILE = 3
