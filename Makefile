@@ -12,13 +12,17 @@ SCENARIOS ?= reinit_model partial_scan hash_without_eq jit_of_partial pullback_a
 BASE ?= main
 AGAINST ?= .
 SUMMARY ?= .asv/summary.md
+# `make history` sets each of these against REFERENCE.
+RELEASES ?= 0.4.25 0.4.31 0.4.33 0.4.38 0.5.3 0.6.2 0.7.2 0.8.2 0.9.2 0.11.2 latest
+REFERENCE ?= 0.10.2
+HISTORY ?= .asv/history.json
 need_jax = $(or $(JAX),$(error name a release, as in: make $@ JAX=0.9.2))
 # The rows set JAX themselves, and make would pass ours on to them.
 unexport JAX
 # Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test lint lint-workflows docs bench gate compare row measure-row
+.PHONY: setup test lint lint-workflows docs bench gate compare history row measure-row
 
 setup: .venv/installed
 
@@ -51,14 +55,19 @@ bench: setup $(ASV_MACHINE)
 	@$(BIN)/python benchmarks/rows/bench.py $(addprefix --row ,$(ROWS)) \
 		$(if $(MACHINE),--machine $(MACHINE)) $(SCENARIOS)
 
-# The gate on the newest row, whose packages are pinned.
+# The gate on the newest row, whose packages are pinned. The cost per call is held against BASE's.
 gate: setup
-	$(ROW_TOOL) python newest -m jitonce check
+	$(ROW_TOOL) python newest -m jitonce check --base '$(BASE)'
 
 # The working tree against BASE, in turns on the newest row. Fails on `slower` or `differs`.
 compare: setup
 	@$(ROW_TOOL) python newest -m jitonce compare '$(BASE)' '$(AGAINST)' $(SCENARIOS) \
 		--format markdown --output '$(SUMMARY)'
+
+# The workloads on many releases, all on this one machine.
+history: setup
+	@mkdir -p '$(dir $(HISTORY))'
+	$(BIN)/jitonce history --jax '$(RELEASES)' --reference $(REFERENCE) --json '$(HISTORY)'
 
 row: setup
 	@$(ROW_TOOL) add $(need_jax)

@@ -10,6 +10,7 @@ from pathlib import Path
 import rattler
 
 PREFIX = Path(".asv/tools").resolve()
+WORKFLOWS = [*Path(".github/workflows").glob("*.yml"), Path("docs/jitonce.yml")]
 
 
 async def install() -> None:
@@ -22,4 +23,4 @@ async def install() -> None:
 os.environ["PATH"] += f"{os.pathsep}{PREFIX / 'bin'}"
 if not shutil.which("actionlint"):
     asyncio.run(install())
-sys.exit(subprocess.call(["actionlint"]))
+sys.exit(subprocess.call(["actionlint", *WORKFLOWS]))

@@ -1,4 +1,4 @@
-"""Every scenario of the working tree, and the dispatch benchmark, as asv benchmarks.
+"""Every pitfall of the working tree, and the dispatch benchmark, as asv benchmarks.
 
 The scenarios come from the working tree and the library from the commit under test, so that two
 commits do the same work.
@@ -8,9 +8,7 @@ import os
 
 import jitonce.asv
 
-_ROW = os.environ.get("JAX")
-_SUFFIX = "-cuda" if os.environ.get("JITONCE_DEVICE") == "gpu" else ""
-_PINS = f"benchmarks/rows/jax-{_ROW}{_SUFFIX}.txt" if _ROW else None
+from .rows import pin_files
 
-jitonce.asv.track(globals(), "scenarios", pins=_PINS)
-jitonce.asv.track_dispatch(globals(), pins=_PINS)
+jitonce.asv.track(globals(), "scenarios", pins=pin_files.path_for(os.environ))
+jitonce.asv.track_dispatch(globals(), pins=pin_files.path_for(os.environ))

@@ -11,13 +11,26 @@ ROOT = Path(__file__).resolve().parents[1]
 HEAD = """\
 # Catalogue
 
-<!-- Written by `make docs` from scenarios/ and benchmarks/expected_counts.csv. Edit those. -->
+<!-- Written by `make docs` from scenarios/, workloads/ and benchmarks/expected_counts.csv. -->
 
 Find your symptom, then see what it costs with `jitonce run NAME`. The sources are public reports
 of the mechanism, or documentation that describes it. The programs are this project's own, and the
 causes are model-labelled. Where a pitfall bites once for each fit, run or round, a step is that
 whole fit, so the speed-up counts the work that one compilation serves.
 """
+WORKLOADS = """\
+## Workloads
+
+These have no pitfall. They run long enough to show a change in JAX or XLA, and asv and
+[`jitonce history`](releases.md#jitonce-history) track their compile time and steady step."""
+
+
+def workloads() -> str:
+    lines = ["| workload | what it runs | a public report on such a program |", "| --- " * 3 + "|"]
+    for w in catalogue.workloads():
+        link = f"[{w.name}](../workloads/{w.name}.py)"
+        lines.append(f"| {link} | {w.lesson.title} | {', '.join(w.lesson.sources)} |")
+    return "\n".join(lines)
 
 
 def releases(scenario: Scenario, table: expected.Expected) -> str:
@@ -52,7 +65,7 @@ def render() -> str:
             parts.append(f"### {scenario.name}")
             parts.append(f"{scenario.lesson.title} ([code](../scenarios/{scenario.name}.py))")
             parts.append("\n".join("- **{}:**{}".format(*fact.split(":", 1)) for fact in facts))
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, WORKLOADS, workloads()]) + "\n"
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ def test_an_installed_copy_runs_its_own_scenarios(tmp_path, source):
     subprocess.run([*install, "--quiet", "--no-deps", "--target", target, source], check=True)
     assert (target / "jitonce/py.typed").exists()
     assert not (target / "scenarios").exists()
+    assert (target / "jitonce/_workloads/long_scan.py").exists()
     assert (target / "jitonce/report/page.html").exists()
 
     command = [sys.executable, "-m", "jitonce", "check", "reinit_model"]

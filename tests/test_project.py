@@ -1,5 +1,6 @@
 """The docs and the scripts around the package."""
 
+import json
 import os
 import re
 import runpy
@@ -50,5 +51,25 @@ def test_the_history_of_results_is_kept_and_published(tmp_path):
         run(tmp_path, "git", "clone", origin, clone)
         run(clone, sys.executable, ROOT / "benchmarks/rows/history.py", row, "--site", "site")
         run(clone, "git", "push", "origin", "results")
-    assert "bites on 0.4.3, gone by 0.4.13" in (clone / "site/index.html").read_text()
-    assert (clone / "site/history/index.html").exists()
+    page = (clone / "site/index.html").read_text()
+    assert "bites on 0.4.3, gone by 0.4.13" in page
+    assert "Speed-up of fixed" in page
+    assert not re.search(r"\d [mu]s\b", page), "times from two machines say nothing"
+    tracked = json.loads((clone / "site/history/index.json").read_text())["benchmarks"]
+    assert {about["unit"] for about in tracked.values()} & {"count", "seconds"} == {"count"}
+
+
+@pytest.mark.parametrize(("rows", "status"), [(["oldest", "newest"], 0), (["0.4.3"], 1)])
+def test_arm_linux_leaves_out_the_rows_that_it_cannot_run(rows, status):
+    code = (
+        "import platform, runpy, sys; platform.machine = lambda: 'aarch64'\n"
+        "sys.path.insert(0, 'benchmarks/rows'); runpy.run_module('rows', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", code, "select", *rows]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("-E "), "0.4.3" in done.stdout) == (
+        status,
+        1 - status,
+        False,
+    )
+    assert "JAX 0.4.3 has no jaxlib for ARM Linux, so its row is left out" in done.stderr

@@ -17,7 +17,7 @@ jobs:
     outputs:
       rows: ${{ steps.list.outputs.rows }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - id: list
         run: echo "rows=$(jq -c '[.include[].env.JAX] + ["latest"]' asv.conf.json)" >> "$GITHUB_OUTPUT"
 
@@ -30,22 +30,38 @@ jobs:
       matrix:
         row: ${{ fromJSON(needs.rows.outputs.rows) }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: make measure-row JAX="$ROW" MACHINE=github
         env:
           ROW: ${{ matrix.row }}
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: row-${{ matrix.row }}
           path: .asv/results
           include-hidden-files: true
 
+  # Two jobs seldom get the same processor, so all the releases are timed in this one.
+  history:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - run: make history HISTORY="$RUNNER_TEMP/history.json"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: releases
+          path: ${{ runner.temp }}/history.json
+
   publish:
-    needs: measure
+    needs: [measure, history]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     permissions:
@@ -56,24 +72,24 @@ jobs:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
-          pattern: row-*
           path: ${{ runner.temp }}/rows
       - run: |
           git config user.name "github-actions[bot]"
           git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
           make setup
-          .venv/bin/python benchmarks/rows/history.py "$RUNNER_TEMP"/rows/row-* --site "$RUNNER_TEMP/site"
+          .venv/bin/python benchmarks/rows/history.py "$RUNNER_TEMP"/rows/row-* \
+            --releases "$RUNNER_TEMP/rows/releases/history.json" --site "$RUNNER_TEMP/site"
           git push origin results
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: ${{ runner.temp }}/site
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

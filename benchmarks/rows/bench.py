@@ -17,7 +17,7 @@ STAGES = {
     r"Creating environments": "building the environments",
     r"Discovering benchmarks": "installing",
     r"Benchmarking \S*JAX(\S+)": "JAX {}",
-    r"Setting up suite\.(\w+)": "  {}",
+    r"Setting up (?:suite|workloads)\.(\w+)": "  {}",
 }
 
 

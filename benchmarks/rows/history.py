@@ -2,6 +2,7 @@
 
 Run it from the repository's root. It commits to the local branch, and pushes nothing.
 Where two folders hold the same row the first wins, so a pinned row goes before `latest`.
+The rows come from different machines, so the site has counts and ratios, and no times.
 """
 
 import json
@@ -14,6 +15,7 @@ from pathlib import Path
 import click
 
 BRANCH = "results"
+RELEASES = "releases.history"  # not `.json`, which would be read as a result
 
 
 def git(*arguments: str | Path) -> str:
@@ -31,12 +33,21 @@ def check_out(tree: Path) -> None:
 def build_site(results: Path, site: Path, scratch: Path) -> None:
     """`jitonce report` as the front page, and asv's history by commit under history/."""
     site.mkdir(parents=True, exist_ok=True)
-    report = [sys.executable, "-m", "jitonce", "report", str(results)]
+    report = [sys.executable, "-m", "jitonce", "report", str(results), "--ratios-only"]
+    report += ["--history", str(results / RELEASES)] * (results / RELEASES).exists()
     # Status 1 says that a scenario has failed, which is what the page is there to show.
     if subprocess.call([*report, "--output", str(site / "index.html")]) > 1:
         raise click.ClickException("the report could not be written")
+    shown = shutil.copytree(results, scratch / "shown", ignore=shutil.ignore_patterns(".git"))
+    benchmarks = json.loads((shown / "benchmarks.json").read_text())
+    timeless = {
+        name: about
+        for name, about in benchmarks.items()
+        if not isinstance(about, dict) or about["unit"] != "seconds"
+    }
+    (shown / "benchmarks.json").write_text(json.dumps(timeless))
     conf = json.loads(Path("asv.conf.json").read_text())
-    conf.update(repo=str(Path.cwd()), results_dir=str(results), html_dir=str(site / "history"))
+    conf.update(repo=str(Path.cwd()), results_dir=str(shown), html_dir=str(site / "history"))
     (scratch / "asv.conf.json").write_text(json.dumps(conf))
     subprocess.run([sys.executable, "-m", "asv", "publish"], cwd=scratch, check=True)
 
@@ -44,13 +55,20 @@ def build_site(results: Path, site: Path, scratch: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False))
 @click.option("--site", required=True, type=click.Path(path_type=Path))
-def main(folders: tuple[str, ...], site: Path) -> None:
+@click.option(
+    "--releases",
+    type=click.Path(path_type=Path),
+    help="A file of `make history`. If it is absent, the last one that was merged is shown.",
+)
+def main(folders: tuple[str, ...], site: Path, releases: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, BRANCH)
         check_out(tree)
         try:
             for folder in reversed(folders):
                 shutil.copytree(folder, tree, dirs_exist_ok=True)
+            if releases and releases.is_file():
+                shutil.copy(releases, tree / RELEASES)
             build_site(tree, site.resolve(), Path(scratch))
             git("-C", tree, "add", "--all")
             if git("-C", tree, "status", "--porcelain"):

@@ -33,7 +33,7 @@ DEFAULT_REPEAT = {"small": 3, "large": 2}
 
 # How far identical code may differ between two runs. Timings have `ratios.NOISE`.
 _DISPATCH_NOISE = 1.5
-_GROWTH_NOISE_BYTES = 1e6
+_NOISE_BYTES = 1e6
 
 Measured = tuple[Run, int]  # with the number under which its notes are filed
 
@@ -111,7 +111,7 @@ def _tracker(key: str) -> Callable[..., Any]:
         if key in COUNTS:
             samples = [getattr(result, key)] * 2  # one would have an infinite interval
         else:
-            slack = _GROWTH_NOISE_BYTES if key == "growth_bytes" else 0.0
+            slack = _NOISE_BYTES if key.endswith("bytes") else 0.0
             samples = _spread(result.samples[key], ratios.noise_of(result.samples[key]), slack)
         return {"samples": samples, "number": measured[1]}
 

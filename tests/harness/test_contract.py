@@ -1,12 +1,15 @@
 """What every built-in scenario keeps to."""
 
 import json
+import runpy
 from pathlib import Path
 
 import pytest
 
 from jitonce.harness import catalogue, expected, gate
 from jitonce.harness.records import MAIN_VARIANTS
+
+from helpers import cli
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = catalogue.built_in()
@@ -59,15 +62,35 @@ def test_the_catalogue_is_large_and_bites():
     assert sum(count(s, "naive") > count(s, "fixed") for s in SCENARIOS) >= 26
 
 
+@pytest.mark.parametrize("workload", catalogue.workloads(), ids=lambda s: s.name)
+def test_a_workload_runs_without_recompiling(workload, harness):
+    (result,) = harness.measure(workload)
+    assert workload.lesson.kind == result.variant == "workload"
+    assert result.recompiles == 0 or gate.lacks_something_optional(result, workload), result.reason
+
+
+def test_workloads_are_listed_apart_and_run_only_when_asked_for():
+    pitfalls, _, workloads = cli("list").stdout.partition("\nworkload ")
+    assert ("long_scan" in pitfalls, "long_scan" in workloads) == (False, True)
+    assert catalogue.select([]) == SCENARIOS
+    assert catalogue.select([], ["workload"]) == catalogue.workloads()
+
+
 @pytest.mark.parametrize(
-    ("conf", "suffix"), [("asv.conf.json", ""), ("asv.gpu.conf.json", "-cuda")]
+    ("conf", "plugins"),
+    [
+        ("asv.conf.json", []),
+        ("asv.gpu.conf.json", ["jax-cuda13-plugin"]),
+        ("asv.cuda12.conf.json", ["jax-cuda12-plugin"]),
+    ],
 )
-def test_each_row_has_complete_pins(conf, suffix):
+def test_each_row_has_complete_pins(conf, plugins):
+    path_for = runpy.run_path(str(ROOT / "benchmarks/rows/pin_files.py"))["path_for"]
     for row in json.loads((ROOT / conf).read_text())["include"]:
         release = row["env"]["JAX"]
-        text = (ROOT / f"benchmarks/rows/jax-{release}{suffix}.txt").read_text()
+        text = path_for(row["env"]).read_text()
         pins = dict(line.split("==") for line in text.splitlines())
         assert pins["jax"] == pins["jaxlib"] == release
         assert pins.keys() >= {"equinox", "optax", "numpy", "psutil"}
-        assert any("cuda" in name for name in pins) == (row["env"].get("JITONCE_DEVICE") == "gpu")
+        assert [name for name in pins if name.endswith("-plugin")] == plugins
         assert "/" not in text

@@ -10,6 +10,7 @@ from jitonce._errors import InputError
 from jitonce.cli import main
 from jitonce.harness import expected, gate, scenario
 from jitonce.harness.records import DISPATCH_CASES, METHOD, Dispatch, Result, Run
+from jitonce.harness.runner import Harness
 
 from helpers import cli
 
@@ -194,6 +195,23 @@ def test_the_dispatch_benchmark_measures_every_case(harness):
     found = harness.dispatch()
     assert {entry.case for entry in found} == set(DISPATCH_CASES)
     assert all(entry.ratio > 0 and entry.call_s > 0 for entry in found)
+
+
+def test_the_cost_per_call_is_held_against_a_base_that_is_measured_now(repository, monkeypatch):
+    """Both are far above the stored baseline, as they might be on another machine."""
+    pairs = [(case, peer) for case, peers in DISPATCH_CASES.items() for peer in peers]
+
+    def dispatch(harness):
+        ratio = float((harness.side.folder or repository.root).joinpath("ratio").read_text())
+        return [Dispatch(*pair, ratio) for pair in pairs]
+
+    def check(base):
+        return CliRunner().invoke(main, ["check", "--dispatch-only", "--base", base])
+
+    monkeypatch.setattr(Harness, "dispatch", dispatch)
+    for ratio in ("10", "20"):
+        repository.commit({"src/jitonce/__init__.py": "__all__ = []", "ratio": ratio})
+    assert [check(base).exit_code for base in ("HEAD", "HEAD~", "absent")] == [0, 1, 2]
 
 
 def test_measuring_a_users_file_from_first_update_to_regression(write, tmp_path):

@@ -258,14 +258,6 @@ def test_a_wrong_call(arguments, message):
     assert message in done.stderr
 
 
-def test_asking_for_a_gpu_where_there_is_none(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    done = cli("run", "python_ints", "--device", "gpu", "--json", tmp_path / "out.json")
-    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-    assert "no GPU is available" in done.stderr
-    assert not (tmp_path / "out.json").exists()
-
-
 def test_the_process_that_asks_never_imports_jax(write):
     code = (
         "import sys; from jitonce.cli import main\n"

@@ -1,6 +1,8 @@
 """JAX's backends and its disk cache."""
 
 import contextlib
+import re
+from typing import Any
 
 import jax
 
@@ -12,6 +14,19 @@ def has_started() -> bool:
     except ImportError:
         from jax._src.lib import xla_bridge  # type: ignore[no-redef,attr-defined]
     return bool(xla_bridge._backends)
+
+
+def peak_device_bytes() -> int | None:
+    """The most that this process has used at once. The CPU and old releases keep no count."""
+    with contextlib.suppress(AttributeError, RuntimeError):
+        return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    return None
+
+
+def cuda_version(device: Any) -> str | None:
+    """That JAX was built for. Its client writes 12.3 as 12030."""
+    found = re.search(r"cuda (\d+)", device.client.platform_version)
+    return found and f"{int(found[1]) // 1000}.{int(found[1]) % 1000 // 10}"
 
 
 def forget_disk_cache() -> None:

@@ -12,8 +12,8 @@ import click
 import jitonce
 from jitonce._errors import InputError
 
-_COMMANDS = ("list", "run", "compare", "report", "check", "why")
-_MEASURING = ("run", "compare", "check")
+_COMMANDS = ("list", "run", "compare", "bisect", "history", "envs", "report", "check", "why")
+_MEASURING = ("run", "compare", "bisect", "history", "check")
 
 
 class _Refusal(click.ClickException):

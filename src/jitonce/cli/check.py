@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import click
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.cli import measuring, showing
-from jitonce.harness import catalogue, expected, gate, stored
+from jitonce.harness import catalogue, expected, gate, sides, stored
 from jitonce.harness.records import Run
 from jitonce.harness.runner import Harness
 from jitonce.harness.scenario import Scenario
@@ -40,6 +41,11 @@ Groups = list[tuple[expected.Expected, list[Scenario]]]
     type=click.Path(dir_okay=False, path_type=Path),
     help=f"The table of counts.  [default: the project's, or {COUNTS_FILE} beside a FILE.py]",
 )
+@click.option(
+    "--base",
+    metavar="REVISION",
+    help="Hold the cost per call against this revision's, measured now, and not the stored one.",
+)
 @measuring.kind_option
 @measuring.size_option
 @measuring.device_option
@@ -52,6 +58,7 @@ def command(
     counts_only: bool,
     dispatch_only: bool,
     table: Path | None,
+    base: str | None,
     kinds: tuple[str, ...],
     size: str,
     device: str,
@@ -69,7 +76,11 @@ def command(
         raise click.UsageError("--dispatch-only goes with no NAME, --kind, --counts-only or GPU")
     if results and out:
         raise click.UsageError("--json stores a new measurement, and --results makes none")
-    if table is not None and not (update or table.exists()):
+    if base and (update or results or counts_only or not is_whole or device == "gpu"):
+        raise click.UsageError(
+            "--base goes with no NAME, --kind, --update, --results, --counts-only or GPU"
+        )
+    if table is not None and not (update or table.exists() or expected.beside(table).exists()):
         raise InputError(f"{table}: no such file. Check the path, or add --update to create it.")
     scenarios = [] if dispatch_only else catalogue.select(names, kinds, size)
     groups = _tables_for(scenarios, table)
@@ -77,6 +88,8 @@ def command(
     with_dispatch = is_whole and not counts_only
     if update:
         _check_updatable([table for table, _ in groups] + [baselines] * with_dispatch)
+    if base:
+        gate.update_dispatch(_dispatch_at(base, timeout), baselines)  # and it is never saved
     if results:
         runs = stored.latest(stored.load(results, showing.warn))
     else:
@@ -98,10 +111,21 @@ def command(
     sys.exit(int(not passed))
 
 
+def _dispatch_at(revision: str, timeout: float) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        side = sides.revision(revision, Path(scratch).resolve() / "base")
+        if side is None or not side.has_module("jitonce"):
+            raise InputError(f"--base {revision}: not a revision of jitonce's own repository")
+        with Harness(timeout=timeout, side=side) as harness:
+            return measuring.measure(
+                harness, [], "small", 1, True, _files.Store(None, showing.warn)
+            )
+
+
 def _tables_for(scenarios: Sequence[Scenario], chosen: Path | None) -> Groups:
     by_path: dict[Path, list[Scenario]] = {}
     for scenario in scenarios:
-        is_built_in = scenario.path.parent == catalogue.folder("scenarios").resolve()
+        is_built_in = scenario.path in catalogue.built_in_files().values()
         folder = catalogue.folder("benchmarks") if is_built_in else scenario.path.parent
         by_path.setdefault(chosen or folder / COUNTS_FILE, []).append(scenario)
     return [(expected.counts(path), group) for path, group in by_path.items()]
@@ -118,19 +142,20 @@ def _check_updatable(found: Sequence[expected.Expected]) -> None:
 
 
 def _orphans(table: expected.Expected) -> list[tuple[str, ...]]:
-    names = {path.stem for path in catalogue.files_in(catalogue.folder("scenarios"))}
-    is_projects = table.path == catalogue.folder("benchmarks") / COUNTS_FILE
+    names = catalogue.built_in_files()
+    own = catalogue.folder("benchmarks") / COUNTS_FILE
+    is_projects = table.path in (own, expected.beside(own))
     return [row for row in table.cells if is_projects and row[0] not in names]
 
 
 def _judge(
     run: Run, groups: Groups, size: str, is_whole: bool, timing: expected.Expected | None
 ) -> gate.Verdict:
-    verdict = gate.Verdict()
+    verdict, device = gate.Verdict(), stored.device_of(run)
     if stored.release_order(run.jax)[0]:
         raise InputError(f"{run.origin}: does not say which release of JAX it was measured on")
     for table, group in groups:
-        gate.judge_counts(run, group, size, table, verdict)
+        gate.judge_counts(run, group, size, expected.in_force(table, device), verdict)
         gone = {row[0] for row in _orphans(table)} if is_whole else ()
         verdict.differences += [f"{name}: is expected, but has no file" for name in sorted(gone)]
     names = {scenario.name for _, group in groups for scenario in group}
@@ -146,7 +171,8 @@ def _judge(
 
 
 def _update(run: Run, groups: Groups, is_whole: bool, timing: expected.Expected | None) -> None:
-    for table, group in groups:
+    for shared, group in groups:
+        table = expected.of_device(shared, stored.device_of(run))
         for row in _orphans(table) if is_whole else ():
             del table.cells[row]
         gate.update_counts(run, group, table)

@@ -14,7 +14,6 @@ from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue, sides
 from jitonce.harness.bench import Bench
 from jitonce.harness.comparing import DEFAULT_BUDGET, Judge
-from jitonce.harness.verdicts import DEFAULT_THRESHOLD
 from jitonce.report import comparison, terminal
 
 
@@ -25,20 +24,9 @@ from jitonce.report import comparison, terminal
 @measuring.kind_option
 @measuring.size_option
 @measuring.device_option
-@click.option(
-    "--threshold",
-    type=measuring.FiniteRange(min=1, min_open=True),
-    default=DEFAULT_THRESHOLD,
-    show_default=True,
-    help="The factor beyond which a timing has changed.",
-)
-@click.option(
-    "--budget",
-    type=measuring.FiniteRange(min=0),
-    metavar="SECONDS",
-    help="How long to sample each scenario. One round, and confirming a change, may take longer.  "
-    "[default: {small:g}, or {large:g} at the large size]".format(**DEFAULT_BUDGET),
-)
+@measuring.with_option
+@measuring.threshold_option
+@measuring.budget_option(DEFAULT_BUDGET)
 @measuring.json_option
 @showing.format_option
 @showing.output_option
@@ -51,6 +39,7 @@ def command(
     kinds: tuple[str, ...],
     size: str,
     device: str,
+    extras: tuple[str, ...],
     threshold: float,
     budget: float | None,
     out: Path | None,
@@ -61,24 +50,25 @@ def command(
 ) -> None:
     """Say whether B is slower than A, or gives other answers.
 
-    A side is a git revision of the repository that you are in, `.` for its working tree, or the
-    path of an interpreter. Both run the same scenario files, in turns. Exits with 1 if anything
-    is `slower` or `differs`.
+    A side is a git revision of the repository that you are in, `.` for its working tree, a release
+    of JAX, or the path of an interpreter. Both run the same scenario files, in turns. Exits with 1
+    if anything is `slower` or `differs`.
 
     \b
       jitonce compare main . workloads/
+      jitonce compare jax==0.6.2 jax==latest train_step.py
       jitonce compare old/bin/python new/bin/python train_step.py
     """
-    form = showing.chosen_format(form, output)
+    if extras and not (sides.is_release(a) or sides.is_release(b)):
+        raise click.UsageError("--with needs a side such as jax==0.9.2 to install into")
+    form = showing.chosen_format(form, output, out)
     scenarios = catalogue.select(names, kinds, size)
-    if output is not None:
-        _files.check_writable(output)
-        if out is not None and out.resolve() == output.resolve():
-            raise click.UsageError("--json and --output name the same file")
     store = _files.Store(out, showing.warn)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        first, second = sides.parse(a, scratch / "a"), sides.parse(b, scratch / "b")
+        releases = stack.enter_context(measuring.supplier(device, extras, scenarios))
+        first = sides.parse(a, scratch / "a", releases)
+        second = sides.parse(b, scratch / "b", releases)
         # Only A may be older than a scenario. On B, a name that the library lacks is a finding.
         before = stack.enter_context(Bench(device, timeout, first.is_revision, first))
         after = stack.enter_context(Bench(device, timeout, False, second))

@@ -4,7 +4,7 @@ import click
 
 from jitonce.cli import measuring
 from jitonce.harness import catalogue
-from jitonce.harness.records import SIZES
+from jitonce.harness.records import SIZES, WORKLOAD
 from jitonce.report import terminal
 from jitonce.report.document import Cell, Table
 
@@ -15,13 +15,17 @@ from jitonce.report.document import Cell, Table
 @click.option("--size", type=click.Choice(SIZES), help="Only scenarios that have this size.")
 @click.option("--regex", is_flag=True, help="Print a pattern for asv's --bench instead.")
 def command(names: tuple[str, ...], kinds: tuple[str, ...], size: str | None, regex: bool) -> None:
-    """List the scenarios."""
+    """List the pitfalls, and the workloads that are only tracked."""
     scenarios = catalogue.select(names, kinds, size)
     if regex:
         suffix = {"small": "", "large": "_large", None: "(_large)?"}[size]
         click.echo(rf"\.({'|'.join(scenario.name for scenario in scenarios)}){suffix}\.")
         return
-    table = Table(["scenario", "kind", "sizes", "pitfall"], labels=4)
+    if not (names or kinds):
+        scenarios += [s for s in catalogue.workloads() if size is None or size in s.sizes]
+    pitfalls = Table(["scenario", "kind", "sizes", "pitfall"], labels=4)
+    workloads = Table(["workload", "sizes", "what it runs"], labels=3)
     for s in sorted(scenarios, key=lambda s: s.lesson.kind):
-        table.rows.append([*map(Cell, (s.name, s.lesson.kind, ", ".join(s.sizes), s.lesson.title))])
-    terminal.show([table])
+        table, kind = (workloads, []) if WORKLOAD in s.variants else (pitfalls, [s.lesson.kind])
+        table.rows.append([*map(Cell, (s.name, *kind, ", ".join(s.sizes), s.lesson.title))])
+    terminal.show([table for table in (pitfalls, workloads) if table.rows])

@@ -8,10 +8,14 @@ from typing import Any
 import click
 
 from jitonce import _files
+from jitonce.cli import showing
+from jitonce.harness import sides
 from jitonce.harness.bench import DEFAULT_TIMEOUT
 from jitonce.harness.records import SIZES, Run
+from jitonce.harness.releases.cache import Supplier
 from jitonce.harness.runner import Harness
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.verdicts import DEFAULT_THRESHOLD
 
 
 class FiniteRange(click.FloatRange):
@@ -40,6 +44,35 @@ timeout_option = click.option(
 json_option = click.option(
     "--json", "out", type=click.Path(path_type=Path), metavar="OUT", help="Store the results here."
 )
+with_option = click.option(
+    "--with",
+    "extras",
+    multiple=True,
+    metavar="PACKAGE",
+    help="Also install this beside each release of JAX: a requirement or a path. May be repeated.",
+)
+threshold_option = click.option(
+    "--threshold",
+    type=FiniteRange(min=1, min_open=True),
+    default=DEFAULT_THRESHOLD,
+    show_default=True,
+    help="The factor beyond which a timing has changed.",
+)
+
+
+def budget_option(defaults: dict[str, float]) -> Any:
+    return click.option(
+        "--budget",
+        type=FiniteRange(min=0),
+        metavar="SECONDS",
+        help="How long to sample each scenario. One round, and confirming a change, may take "
+        "longer.  [default: {small:g}, or {large:g} at the large size]".format(**defaults),
+    )
+
+
+def supplier(device: str, extras: Sequence[str], scenarios: Sequence[Scenario]) -> Supplier:
+    needs = [(scenario.path, module) for scenario in scenarios for module in scenario.needs]
+    return sides.supplier(device, extras, needs, showing.progress)
 
 
 def with_progress(scenarios: Sequence[Scenario]) -> Iterator[Scenario]:

@@ -8,7 +8,8 @@ import click
 from jitonce import _files
 from jitonce.cli import showing
 from jitonce.harness import apart, stored
-from jitonce.report import comparison, sections
+from jitonce.harness.upgrades import history
+from jitonce.report import comparison, portable, sections, timeline
 from jitonce.report.document import Paragraph
 
 
@@ -31,6 +32,17 @@ from jitonce.report.document import Paragraph
 @showing.all_option
 @click.option("--scenario", "names", multiple=True, help="Only this scenario. May be repeated.")
 @click.option("--brief", is_flag=True, help="Leave out the section on each scenario.")
+@click.option(
+    "--history",
+    "history_file",
+    type=click.Path(path_type=Path),
+    help="Begin with this file of `jitonce history --json`. RESULTS may then be left out.",
+)
+@click.option(
+    "--ratios-only",
+    is_flag=True,
+    help="Show counts and ratios within each run, but no times: for runs from several machines.",
+)
 @click.option("--chart", type=click.Path(path_type=Path), help="Also write the main chart, as SVG.")
 def command(
     paths: tuple[Path, ...],
@@ -41,6 +53,8 @@ def command(
     show_all: bool,
     names: tuple[str, ...],
     brief: bool,
+    history_file: Path | None,
+    ratios_only: bool,
     chart: Path | None,
 ) -> None:
     """Report on stored results: asv's folder (default .asv/results) or `jitonce run --json` files.
@@ -50,25 +64,36 @@ def command(
     form = showing.chosen_format(form, output)
     if fail_on_slower and not compare:
         raise click.UsageError("--fail-on-slower needs --compare A B")
+    if compare and (history_file or ratios_only):
+        raise click.UsageError("--compare goes with neither --history nor --ratios-only")
     unread: list[str] = []
-    runs = stored.load(paths or [Path(".asv/results")], unread.append)
+    past = None if history_file is None else history.read(history_file)
+    runs = stored.load(paths or [Path(".asv/results")], unread.append) if paths or not past else []
     for text in unread:
         showing.warn(text)
+    sources = {
+        file.resolve() for file in (history_file, *(f for r in runs for f in r.files)) if file
+    }
     for target in filter(None, (output, chart)):
         _files.check_writable(target)
-        if any(target.resolve() == file.resolve() for run in runs for file in run.files):
+        if target.resolve() in sources:
             raise click.UsageError(f"{target} holds results, which writing there would destroy")
-    runs = stored.only(runs, names) if names else runs
+    runs = stored.only(runs, names) if names and runs else runs
+    shown = stored.latest(runs)
     if compare:
         found = [(*pair, apart.compare(*pair)) for pair in stored.pairs(runs, *compare)]
         blocks = comparison.apart(found, show_all)
     else:
-        shown = stored.latest(runs)
-        blocks = sections.document(shown, len(runs) - len(shown), brief)
+        blocks = [sections.TITLE, *(timeline.document(past) if past else ())]
+        older = len(runs) - len(shown)
+        blocks += (
+            portable.document(shown) if ratios_only else sections.document(shown, older, brief)
+        )
     if chart is not None:
         from jitonce.report import charts
 
-        if not (drawn := sections.main_charts(stored.latest(runs))):
+        drawn = [timeline.chart(past)] if past and past.has_timings else sections.main_charts(shown)
+        if not drawn:
             raise click.UsageError("--chart needs results for two JAX versions from one machine")
         _files.write_text(chart, charts.svg(drawn[0]))
     if output is not None:  # whoever reads the file has not seen the warnings

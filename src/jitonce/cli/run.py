@@ -7,7 +7,7 @@ import click
 
 from jitonce import _files
 from jitonce.cli import measuring, showing
-from jitonce.harness import catalogue
+from jitonce.harness import catalogue, sides
 from jitonce.harness.runner import Harness
 from jitonce.report import tables, terminal
 from jitonce.report.document import Paragraph
@@ -18,6 +18,13 @@ from jitonce.report.document import Paragraph
 @measuring.kind_option
 @measuring.size_option
 @measuring.device_option
+@click.option(
+    "--jax",
+    "release",
+    metavar="RELEASE",
+    help="Measure on this release, such as 0.9.2 or `latest`, in an environment of its own.",
+)
+@measuring.with_option
 @measuring.json_option
 @click.option(
     "--repeat",
@@ -31,16 +38,22 @@ def command(
     kinds: tuple[str, ...],
     size: str,
     device: str,
+    release: str | None,
+    extras: tuple[str, ...],
     out: Path | None,
     repeat: int | None,
     dispatch: bool,
     timeout: float,
 ) -> None:
     """Measure scenarios in this environment, naive beside fixed."""
+    if extras and release is None:
+        raise click.UsageError("--with needs --jax: this environment is never changed")
     scenarios = [] if dispatch and not (names or kinds) else catalogue.select(names, kinds, size)
     store, repeat = _files.Store(out, showing.warn), repeat or (3 if names else 1)
-    with Harness(device, timeout) as harness:
-        run = measuring.measure(harness, scenarios, size, repeat, dispatch, store)
+    with measuring.supplier(device, extras, scenarios) as releases:
+        side = None if release is None else sides.of_release(releases.get(release))
+        with Harness(device, timeout, side=side) as harness:
+            run = measuring.measure(harness, scenarios, size, repeat, dispatch, store)
     blocks = tables.summary(run, with_variants=0 < len(scenarios) <= 3)
     if any(result.status == "ok" for result in run.results):
         blocks.append(tables.LEGEND)

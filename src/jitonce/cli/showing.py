@@ -25,12 +25,17 @@ all_option = click.option(
 )
 
 
-def chosen_format(form: str | None, output: Path | None) -> str:
+def chosen_format(form: str | None, output: Path | None, json_file: Path | None = None) -> str:
+    """Fails now, rather than after the work, if the document cannot be written."""
     form = form or (_BY_SUFFIX.get(output.suffix.lower()) if output else "terminal")
     if form is None or (form == "terminal" and output):
         raise click.UsageError(
             "--output needs a name that ends in .html or .md, or such a --format"
         )
+    if output is not None:
+        _files.check_writable(output)
+        if json_file is not None and json_file.resolve() == output.resolve():
+            raise click.UsageError("--json and --output name the same file")
     return form
 
 
@@ -40,6 +45,10 @@ def show(blocks: Sequence[Block], form: str, output: Path | None) -> None:
         return
     text = (html if form == "html" else markdown).render(blocks)
     _files.write_text(output, text) if output else click.echo(text, nl=False)
+
+
+def progress(text: str) -> None:
+    click.echo(text, err=True)
 
 
 def warn(text: str) -> None:

@@ -38,7 +38,7 @@ def _judged(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple
     for key in verdicts.counted_keys(before.jax, after.jax):
         if None not in (a := getattr(old, key), b := getattr(new, key)):
             yield key, {**verdicts.of_counts([a], [b]), "note": note}
-    elsewhere = stored.machine_of(before) != stored.machine_of(after)
+    elsewhere = not stored.share_a_machine([before, after])
     note = note or ("on another machine" if elsewhere else None)
     for key in TIMED if before.method == after.method else ():
         if found := ratios.apart(new, old, key, ratios.NOISE_OF_UNLIKE if note else 1):

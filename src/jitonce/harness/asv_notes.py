@@ -24,8 +24,9 @@ Identity = tuple[Any, ...]
 
 
 def identity_of(environment: dict[str, Any]) -> Identity:
-    """What an upgrade in place can change without changing asv's name for the environment."""
-    return tuple(str(environment.get(key)) for key in _INSTALLED)
+    """What an upgrade in place, or another card, changes under one name in asv."""
+    card = ("device_name",) if environment.get("device") == "gpu" else ()
+    return tuple(str(environment.get(key)) for key in (*_INSTALLED, *card))
 
 
 def rows_of(document: dict[str, Any]) -> Iterator[tuple[str, Row]]:

@@ -16,10 +16,12 @@ from jitonce._errors import InputError
 from jitonce.harness import git, outputs
 from jitonce.harness.processes import Answer, Child, Worker
 from jitonce.harness.records import METHOD
+from jitonce.harness.releases.index import Unavailable
 from jitonce.harness.sides import Side
 
 DEFAULT_TIMEOUT = 300.0
 _IDLE_PERCENT = 50
+_LOG_LINES = 6
 
 _Self = TypeVar("_Self", bound="Bench")
 
@@ -47,7 +49,7 @@ class Bench:
             raise InputError("measuring needs fork(): use Linux, macOS or WSL")
         with contextlib.ExitStack() as stack:
             self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            stack.callback(self._stop)
+            stack.callback(self.rest)
             self.environment = self._describe()
             self._exit = stack.pop_all()
         return self
@@ -85,7 +87,12 @@ class Bench:
             child.begin_turn()
             child.end_turn()
         del child.found["outputs"]
-        return child.found
+        return {**child.found, "printed": child.printed()}
+
+    def rest(self) -> None:
+        """Frees the workers' memory. The next job starts them again."""
+        while self._workers:
+            self._workers.popitem()[1].close()
 
     def differences(self, reference: Answer, answer: Answer, whose: str) -> dict[str, str]:
         """How an answer's outputs differ from the reference's, beyond what this device allows."""
@@ -95,21 +102,29 @@ class Bench:
     def _describe(self) -> dict[str, Any]:
         core = self.choose_cores("small")[0]  # so that one worker serves most runs
         found = self.ask({"task": "describe", "core": core}, DEFAULT_TIMEOUT)
+        printed, release = found.pop("printed"), self.side.release
         if found.pop("status") != "ok" or found["device"] != self.device:
-            cause = found.get("reason", "it fell back to another device").splitlines()[0]
-            if self.device == "gpu":
-                raise InputError(
-                    "no GPU is available to JAX, so nothing was measured. It needs an NVIDIA card "
-                    "and a CUDA build, such as `pip install 'jax[cuda13]'`. "
-                    + ("" if cause == "AssertionError" else f"JAX said: {cause}")
-                )
-            raise InputError(f"JAX does not start in {self.side.name}: {cause}")
+            cause = self._why_not_started(found.get("reason"), printed)
+            if release:
+                raise Unavailable(release.jax, f"does not start: {cause}")
+            where = "" if self.side == Side() else f" in {self.side.name}"
+            raise InputError(f"JAX does not start{where}: {cause}")
+        if release and found["jax"] != release.jax:
+            raise InputError(f"{self.side.name} imports JAX {found['jax']}: check PYTHONPATH")
         commit = self.side.commit
         if self.side == Side():
             commit = os.environ.get("ASV_COMMIT") or git.commit_in(Path.cwd())
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
         return {**found, "method": METHOD, "commit": commit, "date": now}
 
-    def _stop(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1].close()
+    def _why_not_started(self, reason: str | None, printed: str) -> str:
+        """A plugin that fails to load only logs its error, and JAX then raises a vaguer one."""
+        logged = [line for line in printed.splitlines() if line[:1].strip()][-_LOG_LINES:]
+        said = "\n".join([reason or "it fell back to the CPU", *logged])
+        if self.device != "gpu":
+            return said
+        return (
+            "no GPU is available to it, so nothing was measured. It needs an NVIDIA card and a "
+            "CUDA build: `jax[cuda12]`, or `jax[cuda13]` with driver 580 or later. "
+            f"JAX said: {said}"
+        )

@@ -1,4 +1,4 @@
-"""Finds the built-in scenarios, and selects among them and the user's own."""
+"""Finds the built-in pitfalls and workloads, and selects among them and the user's own."""
 
 import difflib
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from jitonce._errors import InputError
 from jitonce.harness.scenario import Scenario, load, with_helpers
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_FOLDERS = ("scenarios", "workloads")
 
 
 def checkout() -> Path | None:
@@ -20,7 +21,7 @@ def checkout() -> Path | None:
 
 
 def folder(name: str) -> Path:
-    """The checkout's "scenarios" or "benchmarks", or else the wheel's copy."""
+    """The checkout's "scenarios", "workloads" or "benchmarks", or else the wheel's copy."""
     root = checkout()
     return _PACKAGE / f"_{name}" if root is None else root / name
 
@@ -49,17 +50,28 @@ def at(path: Path) -> list[Scenario]:
 
 
 def built_in() -> list[Scenario]:
+    """The pitfalls."""
     return at(folder("scenarios"))
+
+
+def workloads() -> list[Scenario]:
+    return at(folder("workloads"))
+
+
+def built_in_files() -> dict[str, Path]:
+    """Of both kinds, by name."""
+    return {p.stem: p.resolve() for name in _FOLDERS for p in files_in(folder(name))}
 
 
 def select(
     names: Sequence[str], kinds: Sequence[str] = (), size: str | None = None
 ) -> list[Scenario]:
-    """The scenarios with these names or paths (all built-in ones if none), of these kinds.
+    """The scenarios with these names or paths (all the pitfalls if none), of these kinds.
 
     One that was asked for by name stays in even if it lacks `size`, to be reported as skipped.
     """
-    found = list({s.path: s for name in names for s in _find(name)}.values()) or built_in()
+    found = list({s.path: s for name in names for s in _find(name)}.values())
+    found = found or built_in() + (workloads() if kinds else [])
     by_name: dict[str, Path] = {}
     for scenario in found:
         if by_name.setdefault(scenario.name, scenario.path) != scenario.path:
@@ -75,10 +87,11 @@ def select(
 
 
 def _find(name: str) -> list[Scenario]:
-    files = {path.stem: path for path in files_in(folder("scenarios"))}
-    if name in files:
+    """A pitfall's name wins over a folder's, and a folder's over a workload's."""
+    files, is_folder = built_in_files(), Path(name).is_dir()
+    if name in files and not (is_folder and files[name].parent == folder("workloads").resolve()):
         return at(files[name])
-    if name.endswith(".py") or "/" in name or Path(name).is_dir():
+    if name.endswith(".py") or "/" in name or is_folder:
         return at(Path(name))
     close = difflib.get_close_matches(name, files, n=1)
     hint = f"Did you mean {close[0]}?" if close else "`jitonce list` shows them all."

@@ -9,7 +9,7 @@ from jitonce.harness import ratios, turns, verdicts
 from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
 from jitonce.harness.scenario import Scenario
-from jitonce.harness.verdicts import MINIMUM_PAIRS, TIMED, Comparison, Outcome, Skip
+from jitonce.harness.verdicts import COUNTED, MINIMUM_PAIRS, TIMED, Comparison, Outcome, Skip
 
 DEFAULT_BUDGET = {"small": 25.0, "large": 120.0}
 
@@ -19,14 +19,24 @@ _ROUNDS_TO_CONFIRM = 8
 
 
 class Judge:
-    """Compares scenarios on two benches. `outcome` grows as it goes."""
+    """Compares scenarios on two benches. `outcome` grows as it goes.
+
+    With `keys`, it judges only those and the outputs, which takes fewer samples.
+    """
 
     def __init__(
-        self, a: Bench, b: Bench, scenarios: Sequence[Scenario], size: str, threshold: float
+        self,
+        a: Bench,
+        b: Bench,
+        scenarios: Sequence[Scenario],
+        size: str,
+        threshold: float,
+        keys: Sequence[str] = (),
     ) -> None:
         self.benches, self.size, self.threshold = (a, b), size, threshold
-        self.rows = len(TIMED) * sum(len(scenario.variants) for scenario in scenarios)
-        self.counted = verdicts.counted_keys(a.environment["jax"], b.environment["jax"])
+        keys = keys or (*TIMED, *verdicts.counted_keys(a.environment["jax"], b.environment["jax"]))
+        self.timed, self.counted = ([k for k in kind if k in keys] for kind in (TIMED, COUNTED))
+        self.rows = len(self.timed) * sum(len(scenario.variants) for scenario in scenarios)
         first, second = ({"name": x.side.name, **x.environment} for x in self.benches)
         self.outcome = Outcome((first, second), threshold)
         self._imports: list[dict[str, set[str]]] = [defaultdict(set), defaultdict(set)]
@@ -80,7 +90,8 @@ class Judge:
         """The ways in which the two sides may have run the same code after all."""
         sides = [bench.side for bench in self.benches]
         has_own = any(imports["packages"] for imports in self._imports)
-        if self.outcome.has_timings and not has_own and all(side.repository for side in sides):
+        are_states = all(side.repository and not side.release for side in sides)
+        if self.outcome.has_timings and not has_own and are_states:
             yield "These files import nothing from the repository, so both sides ran the same code."
         for side, imports in zip(sides, self._imports):
             if names := side.differing(imports["borrowed"]):
@@ -113,7 +124,7 @@ class _Variant:
         """Takes another pair of samples if one is needed, and says whether that went well."""
         start, size = time.monotonic(), self._judge.size
         if size not in self._scenario.sizes:
-            self._give_up(f"has no {size} size")
+            self._give_up(f"has no {size} size", {})
         if self.skip or (wanted := self._wanted(has_time)) is None:
             return False
         entrants = [turns.Entrant(bench, self._name, **wanted) for bench in self._judge.benches]
@@ -158,18 +169,19 @@ class _Variant:
             if found := {name: x for name, x in zip("AB", answers) if x["status"] == status}:
                 reasons = {name: answer["reason"] for name, answer in found.items()}
                 is_alike = len(found) == 2 and reasons["A"] == reasons["B"]
-                reasons = {"both sides": reasons["A"]} if is_alike else reasons
-                said = "; ".join(f"{status} on {name}: {why}" for name, why in reasons.items())
+                shown = {"both sides": reasons["A"]} if is_alike else reasons
+                said = "; ".join(f"{status} on {name}: {why}" for name, why in shown.items())
                 if status == "skipped":
-                    self._give_up(said)
+                    self._give_up(said, reasons)
                 else:
                     stack = [*found.values()][-1].get("stack")
-                    self.rows = [self._row("outputs", verdict="differs", note=said, stack=stack)]
+                    fields = {"verdict": "differs", "note": said, "stack": stack}
+                    self.rows = [self._row("outputs", **fields, by_side=reasons)]
                 return False
         return True
 
-    def _give_up(self, reason: str) -> None:
-        self.skip = Skip(self._scenario.name, self._name, self._judge.size, reason)
+    def _give_up(self, reason: str, by_side: dict[str, str]) -> None:
+        self.skip = Skip(self._scenario.name, self._name, self._judge.size, reason, by_side)
         self.rows = []
 
     def _check_outputs(self, a: Answer, b: Answer) -> None:
@@ -199,11 +211,11 @@ class _Variant:
         for key in judge.counted:
             if pairs := _pairs(whole, key):
                 yield self._row(key, **verdicts.of_counts(*zip(*pairs)))
-        for key in TIMED:
+        for key in judge.timed:
             if pairs := _pairs(self.rounds, key):
                 yield self._row(key, **verdicts.of_timings(pairs, judge.threshold, judge.rows))
         a, b = (answer["warm_step_s"] for answer in self.rounds[0])
-        if (a is None) != (b is None):
+        if (a is None) != (b is None) and "warm_step_s" in judge.timed:
             note = f"{'B' if a else 'A'} compiles or raises on every further step"
             yield self._row("warm_step_s", a=a, b=b, note=note)
 

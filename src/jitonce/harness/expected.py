@@ -1,5 +1,6 @@
 """The committed tables of what is expected: CSV, with one column for each JAX release."""
 
+import copy
 import csv
 import re
 from collections.abc import Callable
@@ -138,6 +139,23 @@ def _ratio(cell: str) -> float:
 
 def counts(path: Path) -> Expected:
     return Expected(path, ("scenario", "size", "variant", "count"), _count, COUNTED)
+
+
+def beside(path: Path) -> Path:
+    """Where a GPU's counts go, so that they never replace the CPU's."""
+    return path.with_suffix(f".gpu{path.suffix}")
+
+
+def of_device(table: Expected, device: str) -> Expected:
+    """The table that a run on `device` may write to."""
+    return table if device == "cpu" else counts(beside(table.path))
+
+
+def in_force(table: Expected, device: str) -> Expected:
+    """What a run on `device` is held against: its own rows, and the CPU's where it has none."""
+    merged = copy.copy(table)
+    merged.cells = {**table.cells, **of_device(table, device).cells}
+    return merged
 
 
 def ratios(path: Path) -> Expected:

@@ -29,18 +29,23 @@ _UNSET = (
 Answer = dict[str, Any]
 
 
+def variables(device: str, scratch: Path) -> dict[str, str]:
+    """The environment variables of a process that is to run JAX on `device`."""
+    found = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
+    found["JAX_PLATFORMS"] = "cuda,cpu" if device == "gpu" else "cpu"  # callbacks need the CPU
+    found["CUDA_CACHE_DISABLE"] = "1"  # the driver has a disk cache of its own
+    found["TMPDIR"] = str(scratch)  # children end without cleaning up
+    found.setdefault("PYTHONHASHSEED", "0")  # or each side's sets have another order
+    if device == "gpu":  # those that take turns share the card
+        found["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    return found
+
+
 class Worker:
     """A process that has imported one side's JAX, and forks a child for each job."""
 
     def __init__(self, side: Side, device: str, core: int | None, scratch: Path) -> None:
         self.scratch = Path(tempfile.mkdtemp(dir=scratch))
-        variables = {k: v for k, v in os.environ.items() if not k.startswith(_UNSET)}
-        variables["JAX_PLATFORMS"] = "cuda" if device == "gpu" else "cpu"
-        variables["CUDA_CACHE_DISABLE"] = "1"  # the driver has a disk cache of its own
-        variables["TMPDIR"] = str(self.scratch)  # children end without cleaning up
-        variables.setdefault("PYTHONHASHSEED", "0")  # or each side's sets have another order
-        if device == "gpu":  # those that take turns share the card
-            variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         self._control, theirs = socket.socketpair()
         tree = {"repository": side.repository, "folder": side.folder, "roots": side.roots}
         settings = json.dumps({"socket": theirs.fileno(), "core": core, "tree": tree}, default=str)
@@ -51,7 +56,7 @@ class Worker:
                 stdout=log,
                 stderr=log,
                 pass_fds=[theirs.fileno()],
-                env=variables,
+                env=variables(device, self.scratch),
                 start_new_session=True,  # it ends when its socket does, with its children
             )
 
@@ -138,6 +143,10 @@ class Child:
         self._channel.close()
         return code
 
+    def printed(self) -> str:
+        """What the job has written to stdout and stderr."""
+        return self._read("log")
+
     def _failure(self, has_hung: bool) -> Answer:
         if has_hung and self._id is not None:
             with contextlib.suppress(OSError):  # it writes its stack and dies
@@ -151,7 +160,7 @@ class Child:
             reason = self._worker.last_words()
         else:
             how = f"killed by {signal.Signals(-code).name}" if code < 0 else None
-            last = self._read("log")[-300:]
+            last = self.printed()[-300:]
             reason = f"the process {how or f'exited with status {code}'}" + f": {last}" * bool(last)
         lines = self._read("stack").splitlines()
         theirs = [line for line in lines if str(_PROBE) not in line and "<frozen " not in line]

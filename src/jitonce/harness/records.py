@@ -24,7 +24,7 @@ TIMINGS = (
     *("first_step_s", "trace_s", "lower_s", "compile_s"),
     *("recompile_s", "step_s", "warm_step_s"),
 )
-SAMPLED = (*TIMINGS, "growth_bytes")
+SAMPLED = (*TIMINGS, "growth_bytes", "peak_device_bytes")
 
 # Case of the dispatch benchmark -> the peers that the library is held against in it.
 DISPATCH_CASES = {
@@ -65,6 +65,7 @@ class Result:
     cores: list[int] = field(default_factory=list)  # that its processes could run on
     pinned: bool | None = None
     stack: str | None = None  # where it raised, crashed or hung
+    peak_device_bytes: float | None = None
 
     @property
     def cell(self) -> tuple[str, str, str]:
@@ -134,6 +135,8 @@ def run_from(document: Any, path: Path) -> Run:
     """The run in a parsed JSON file. Keys that this release does not know are passed over."""
     if isinstance(document, dict) and "comparisons" in document:
         raise InputError(f"{path}: holds the verdicts of `jitonce compare`, and no results")
+    if isinstance(document, dict) and "points" in document:
+        raise InputError(f"{path}: holds a history of releases: name it with --history")
     if not (isinstance(document, dict) and {"format", "environment", "results"} <= document.keys()):
         raise InputError(f"{path}: not a result file of `jitonce run` or of asv")
     if document["format"] != FORMAT:

@@ -6,12 +6,12 @@ import functools
 import hashlib
 import inspect
 import re
-import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.harness.records import MAIN_VARIANTS, METHOD, SIZES, WORKLOAD, Lesson
 
@@ -102,6 +102,11 @@ def load(path: Path) -> Scenario:
     )
 
 
+def needs_of(path: Path) -> tuple[str, ...]:
+    """The `NEEDS` of any Python file."""
+    return _constant(path, "NEEDS", dict(_bindings(_parse(path)[1].body)).get("NEEDS"))
+
+
 def _refuse_ignored(
     path: Path, tree: ast.Module, bound: dict[str, ast.stmt], variants: tuple[str, ...]
 ) -> None:
@@ -139,8 +144,7 @@ def _could_be(node: ast.expr | None, like: Any) -> bool:
 
 def _parse(path: Path) -> tuple[str, ast.Module]:
     try:
-        with tokenize.open(path) as file:
-            text = file.read()
+        text = _files.read_source(path)
         return text, ast.parse(text, str(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

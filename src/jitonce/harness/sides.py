@@ -1,15 +1,18 @@
 """A side of a comparison: an interpreter, and the state of the repository that it imports."""
 
+import dataclasses
 import filecmp
 import os
+import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from jitonce._errors import InputError
 from jitonce.harness import git
+from jitonce.harness.releases.cache import Environment, Supplier
 from jitonce.harness.scenario import PROJECT_FILES
 
 _SOURCE_FOLDERS = ("src", "python", "lib", ".")
@@ -26,6 +29,7 @@ class Side:
     folder: Path | None = None  # where the repository's files are, in this side's state
     roots: tuple[str, ...] = ()  # the folders in it that packages are imported from
     commit: str | None = None
+    release: Environment | None = None  # if the interpreter is one that was built for a release
 
     @property
     def is_revision(self) -> bool:
@@ -35,6 +39,9 @@ class Side:
     def is_interpreter(self) -> bool:
         return self.repository is None and self != Side()
 
+    def has_module(self, name: str) -> bool:
+        return any(_has(Path(self.folder or "", root), name) for root in self.roots)
+
     def differing(self, names: Iterable[str]) -> list[str]:
         """Those of the working tree's files that are other, or absent, on this side."""
         if self.repository is None or self.folder is None:
@@ -43,30 +50,69 @@ class Side:
         return sorted(other + absent)
 
 
-def parse(text: str, folder: Path) -> Side:
-    """The side that `text` names. A revision's files are written to `folder`."""
-    here, path = Path.cwd(), Path(text).expanduser()
-    repository = git.root_of(here)
-    if text in (".", "./"):
-        root = repository or here.resolve()
-        roots = _roots(git.files(root))
-        return Side(text, repository=root, folder=root, roots=roots, commit=git.commit_in(root))
+def working_tree(name: str = ".") -> Side:
+    root = git.root_of(Path.cwd()) or Path.cwd().resolve()
+    roots = _roots(git.files(root))
+    return Side(name, repository=root, folder=root, roots=roots, commit=git.commit_in(root))
+
+
+def supplier(
+    device: str,
+    extras: Sequence[str],
+    needs: Iterable[tuple[Path, str]],
+    say: Callable[[str], None],
+) -> Supplier:
+    """`needs` are files, each with a module that it needs. The user's own are never fetched."""
+    tree = working_tree()
+    tops = {(file.parent, module.partition(".")[0]) for file, module in needs}
+    foreign = [top for near, top in tops if not (_has(near, top) or tree.has_module(top))]
+    return Supplier(device, extras, foreign, say)
+
+
+def _has(folder: Path, module: str) -> bool:
+    return (folder / f"{module}.py").exists() or (folder / module / "__init__.py").exists()
+
+
+def is_release(text: str) -> bool:
+    return bool(re.match(r"jax\s*==", text, re.IGNORECASE))
+
+
+def of_release(environment: Environment) -> Side:
+    """The working tree under another JAX. In JAX's own repository, the release still wins."""
+    tree = working_tree(f"jax=={environment.jax}")
+    roots = tuple(root for root in tree.roots if not _has(Path(tree.folder or "", root), "jax"))
+    python = str(environment.python)
+    return dataclasses.replace(tree, python=python, roots=roots, release=environment)
+
+
+def revision(text: str, folder: Path) -> Side | None:
+    """A revision of the repository that we are in, with its files written to `folder`."""
+    repository = git.root_of(Path.cwd())
     if repository and (commit := git.resolve(repository, text)):
         git.export(repository, commit, folder)
         roots = _roots(str(file.relative_to(folder)) for file in folder.rglob("*"))
         return Side(text, repository=repository, folder=folder, roots=roots, commit=commit)
+    return None
+
+
+def parse(text: str, folder: Path, releases: Supplier) -> Side:
+    """The side that `text` names. A revision's files are written to `folder`."""
+    if text in (".", "./"):
+        return working_tree(text)
+    if found := revision(text, folder):
+        return found
+    if is_release(text):
+        return of_release(releases.get(text))
+    repository, path = git.root_of(Path.cwd()), Path(text).expanduser()
     # Of the programs on PATH only Pythons count, or a mistyped `head` would be run.
     may_be_python = "/" in text or text.startswith(("python", "pypy"))
     program = os.path.expanduser(text) if may_be_python else ""
     if python := shutil.which(path / "bin/python") or shutil.which(program):
         return Side(text, os.path.abspath(python))  # not resolved: a venv's is a link
-    if text.startswith("jax=="):
-        raise InputError(f"{text}: make an environment with that JAX, and name its interpreter")
-    revision = (
-        f"a revision of {repository}" if repository else "a revision (no git repository here)"
-    )
+    kind = f"a revision of {repository}" if repository else "a revision (no git repository here)"
     raise InputError(
-        f"side {text!r} is not {revision}, an interpreter, or `.` for the working tree"
+        f"side {text!r} is not {kind}, an interpreter, a release such as jax==0.9.2, or `.` for "
+        "the working tree"
     )
 
 

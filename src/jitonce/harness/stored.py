@@ -82,14 +82,22 @@ def device_of(run: Run) -> str:
     return str(run.environment.get("device", "cpu"))
 
 
-def machine_of(run: Run) -> str:
-    """Timings are comparable only where this is the same."""
+def card_of(run: Run) -> str | None:
+    return None if device_of(run) == "cpu" else str(run.environment.get("device_name"))
+
+
+def machine_of(run: Run, with_card: bool = True) -> str:
     found = run.environment
-    processor = found.get("processor") or found.get("device_name")
-    parts = [str(processor)] * bool(processor) + [f"{found.get('cores')} cores"] * (
-        "cores" in found
-    )
-    return f"{found.get('machine', 'an unnamed machine')} ({', '.join(parts) or 'unknown'})"
+    parts = [found.get("processor") or (None if card_of(run) else found.get("device_name"))]
+    parts += ["cores" in found and f"{found['cores']} cores", with_card and card_of(run)]
+    said = ", ".join(str(part) for part in parts if part)
+    return f"{found.get('machine', 'an unnamed machine')} ({said or 'unknown'})"
+
+
+def share_a_machine(runs: Sequence[Run]) -> bool:
+    """Only then are timings comparable. A machine has its processor and one kind of card."""
+    hosts = {machine_of(run, with_card=False) for run in runs}
+    return len(hosts) <= 1 and len(set(map(card_of, runs)) - {None}) <= 1
 
 
 def short(commit: str) -> str:
@@ -110,7 +118,7 @@ def latest(runs: Sequence[Run]) -> list[Run]:
     newest: dict[Any, Run] = {}
     for run in sorted(runs, key=_age):
         row = run.environment.get("row")
-        where = str(row), run.jax, str(run.environment.get("machine"))
+        where = str(row), run.jax, str(run.environment.get("machine")), card_of(run)
         newest[where if row else id(run)] = run
     return [run for run in runs if any(run is kept for kept in newest.values())]
 
@@ -159,8 +167,8 @@ def pairs(runs: Sequence[Run], before: str, after: str) -> list[tuple[Run, Run]]
         and (len(firsts) == len(seconds) == 1 or all(f(first) == f(second) for f in rest))
     ]
     # Two machines may go by one name. A run that has a partner on its own needs no other.
-    at_home = {id(first) for first, second in found if machine_of(first) == machine_of(second)}
-    found = [(a, b) for a, b in found if id(a) not in at_home or machine_of(a) == machine_of(b)]
+    at_home = {id(first) for first, second in found if share_a_machine([first, second])}
+    found = [(a, b) for a, b in found if id(a) not in at_home or share_a_machine([a, b])]
     if not found:
         raise InputError(f"{before!r} and {after!r} have no two runs that match: {_known(runs)}")
     return found

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -39,6 +39,7 @@ class Comparison:
     samples: int | None = None  # pairs of processes
     note: str | None = None
     stack: str | None = None
+    by_side: dict[str, str] = field(default_factory=dict)  # why "A" or "B" failed
 
     @property
     def is_finding(self) -> bool:
@@ -68,6 +69,7 @@ class Skip:
     variant: str
     size: str
     reason: str
+    by_side: dict[str, str] = field(default_factory=dict)  # why "A" or "B" skipped it
 
 
 @dataclass
@@ -89,6 +91,13 @@ class Outcome:
         """Whether a side gave no figures for some variant."""
         variants = {(row.scenario, row.variant) for row in self.comparisons}
         return variants != {(r.scenario, r.variant) for r in self.comparisons if r.key != "outputs"}
+
+    def obstacles(self) -> Iterator[tuple[str, str, str, str]]:
+        """Each scenario without figures: its name, the side, "fails" or "skips", and why."""
+        for row in self.comparisons:
+            yield from ((row.scenario, side, "fails", why) for side, why in row.by_side.items())
+        for skip in self.skipped:
+            yield from ((skip.scenario, side, "skips", why) for side, why in skip.by_side.items())
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"

@@ -7,8 +7,8 @@ from jitonce.harness.records import Run
 
 
 def cautions(runs: Sequence[Run]) -> Iterator[str]:
-    machines = list(dict.fromkeys(map(stored.machine_of, runs)))
-    if len(machines) > 1:
+    if not stored.share_a_machine(runs):
+        machines = dict.fromkeys(map(stored.machine_of, runs))
         yield (
             f"These results come from different machines: {'; '.join(machines)}. "
             "Their counts can be compared, but of their timings only a tenfold change."

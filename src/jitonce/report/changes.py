@@ -10,7 +10,7 @@ from jitonce.report import comparison
 from jitonce.report.tables import title_of
 
 
-def between_releases(runs: Sequence[Run]) -> list[str]:
+def between_releases(runs: Sequence[Run], with_times: bool = True) -> list[str]:
     """`runs` are in release order. Each is set against the last before it on the same device."""
     found = []
     for device in dict.fromkeys(map(stored.device_of, runs)):
@@ -19,7 +19,8 @@ def between_releases(runs: Sequence[Run]) -> list[str]:
         for cell in sorted({result.cell for run in series for result in run.results}):
             history = [(run, r) for run in series for r in run.results if r.cell == cell]
             found += [text + where for pair in pairwise(history) if (text := _change(*pair))]
-        found += [text + where for pair in pairwise(series) for text in _cost(*pair)]
+        if with_times:
+            found += [text + where for pair in pairwise(series) for text in _cost(*pair)]
     return list(dict.fromkeys(found))
 
 

@@ -17,15 +17,21 @@ _STYLES: dict[str, Any] = {
     "manual": {"color": "#767676", "marker": "s", "linestyle": "--"},
     "workload": {"color": "#009e73", "marker": "D"},
     "fixed": {"color": "#0072b2", "marker": "^"},
+    "compile time": {"color": "#d55e00", "marker": "o", "linestyle": "--"},
+    "steady step": {"color": "#0072b2", "marker": "^"},
 }
+_COLUMNS = 2
 _SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "jitonce", "text.parse_math": False}
 
 
 def svg(chart: Chart) -> str:
     with matplotlib.rc_context(_SETTINGS):
-        figure = Figure(figsize=(4.8 * len(chart.panels), 3.2), layout="constrained")
+        columns = min(len(chart.panels), _COLUMNS)
+        rows = math.ceil(len(chart.panels) / columns)
+        figure = Figure(figsize=(4.8 * columns, 0.6 + 2.6 * rows), layout="constrained")
+        write = "{:g}x".format if chart.has_ratios else seconds
         for position, (title, lines) in enumerate(chart.panels.items(), 1):
-            axes = figure.add_subplot(1, len(chart.panels), position)
+            axes = figure.add_subplot(rows, columns, position)
             known = [value for line in lines.values() for value in line if value and value > 0]
             low, high = min(known, default=1.0) / 1.6, max(known, default=1.0) * 1.6
             axes.set(title=title, xlabel="JAX", yscale="log", ylim=(low, high))
@@ -35,7 +41,7 @@ def svg(chart: Chart) -> str:
             axes.set_xlim(-0.3, len(chart.versions) - 0.7)
             axes.tick_params("x", labelrotation=45 if len(chart.versions) > 7 else 0)
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: seconds(value)))
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
             axes.yaxis.set_minor_formatter(NullFormatter())
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(axis="y", alpha=0.3)

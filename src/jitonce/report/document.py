@@ -57,11 +57,12 @@ class Listing:
 
 @dataclass
 class Chart:
-    """Lines of seconds against JAX version, one panel for each title. None leaves a gap."""
+    """Lines of seconds, or of ratios, against JAX version, by panel. None leaves a gap."""
 
     description: str
     versions: list[str]
     panels: dict[str, dict[str, list[float | None]]]
+    has_ratios: bool = False
 
 
 @dataclass

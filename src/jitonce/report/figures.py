@@ -22,13 +22,13 @@ _USEFUL_LIKENESS = 2.0
 def factor(found: Ratio) -> str:
     """A ratio, if its interval is narrow enough to act on. Otherwise what is certain of it."""
     if found.high / found.low <= (_USEFUL_CHANGE if found.excludes_one else _USEFUL_LIKENESS):
-        return f"{_times(found.value)}x ({_times(found.low)} to {_times(found.high)})"
+        return f"{times(found.value)}x ({times(found.low)} to {times(found.high)})"
     if not found.excludes_one:
         return "too noisy to tell"
-    return f"at least {_times(found.low)}x" if found.low > 1 else f"at most {_times(found.high)}x"
+    return f"at least {times(found.low)}x" if found.low > 1 else f"at most {times(found.high)}x"
 
 
-def _times(value: float) -> str:
+def times(value: float) -> str:
     return f"{value:.2f}" if 0.1 <= value < 1.995 else number(value)
 
 

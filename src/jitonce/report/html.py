@@ -1,6 +1,7 @@
 """Draws a document as one page that needs no network and no script."""
 
 import base64
+import dataclasses
 import html
 from collections.abc import Sequence
 
@@ -36,7 +37,7 @@ def _images(chart: Chart) -> list[tuple[str, str]]:
 
     found = []
     for title, lines in chart.panels.items():
-        drawing = charts.svg(Chart("", chart.versions, {title: lines}))
+        drawing = charts.svg(dataclasses.replace(chart, description="", panels={title: lines}))
         found.append(
             (title, f"data:image/svg+xml;base64,{base64.b64encode(drawing.encode()).decode()}")
         )

@@ -22,15 +22,18 @@ from jitonce.report.document import (
 )
 from jitonce.report.figures import status_cell
 
+TITLE = Heading("JAX: recompiles, compile time and step cost", 1)
 Key = tuple[str, str]  # scenario, size
 _PANELS = {"Compile time, first step": "compile_s", "Step cost, as paid": "step_s"}
 
 
+def keys_of(runs: Sequence[Run]) -> list[Key]:
+    return list(tables.by_scenario(Run({}, [r for run in runs for r in run.results])))
+
+
 def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> list[Block]:
-    labels = stored.labels(runs)
-    keys = list(tables.by_scenario(Run({}, [r for run in runs for r in run.results])))
-    blocks: list[Block] = [Heading("JAX: recompiles, compile time and step cost", 1)]
-    blocks += [Paragraph(text, "bad") for text in cautions(runs)]
+    labels, keys = stored.labels(runs), keys_of(runs)
+    blocks: list[Block] = [Paragraph(text, "bad") for text in cautions(runs)]
     if left_out:
         blocks.append(Paragraph(f"{left_out} runs of older commits are not shown: see --compare."))
     for run, label in reversed(list(zip(runs, labels))):
@@ -45,17 +48,17 @@ def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> lis
         ]
         blocks += [Heading("What changed between releases"), Bullets(said), *main_charts(runs)]
     if len(runs) > 1 and keys:
-        blocks += [Heading("Recompiles in each run, naive / fixed"), _overview(runs, labels, keys)]
+        blocks += overview(runs)
     if keys and not brief:
         blocks.append(Heading("Each scenario"))
         blocks += [_scenario(key, runs, labels) for key in keys]
     return blocks
 
 
-def _overview(runs: Sequence[Run], labels: list[str], keys: list[Key]) -> Table:
+def overview(runs: Sequence[Run]) -> list[Block]:
     grouped = list(map(tables.by_scenario, runs))
-    table = Table(["scenario", "steps", *labels])
-    for key in keys:
+    table = Table(["scenario", "steps", *stored.labels(runs)])
+    for key in keys_of(runs):
         steps = {r.steps for found in grouped for r in found.get(key, {}).values() if r.steps}
         table.rows.append([Cell(tables.title_of(*key)), Cell(", ".join(map(str, sorted(steps))))])
         for variants in (found.get(key, {}) for found in grouped):
@@ -68,7 +71,7 @@ def _overview(runs: Sequence[Run], labels: list[str], keys: list[Key]) -> Table:
             elif mark is None and only:
                 mark = Cell(str(only.recompiles), "bad" if only.recompiles else "good")
             table.rows[-1].append(mark or Cell(""))
-    return table
+    return [Heading("Recompiles in each run, naive / fixed"), table]
 
 
 def _series(runs: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
@@ -130,12 +133,12 @@ def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
         }
         if any(panels.values()):
             blocks.append(Chart(f"On the {where}", [run.jax for run in series], panels))
-    merged: dict[int, Table] = {}
+    merged: dict[tuple[str, ...], Table] = {}
     for run, label in zip(runs, labels):
         variants = tables.by_scenario(run).get(key, {})
         main = tables.variant_table(variants.values())
-        for position, table in enumerate((main, tables.stages(variants))):
-            target = merged.setdefault(position, Table(["JAX", *table.header], labels=2))
+        for table in (main, tables.stages(variants)):
+            target = merged.setdefault(tuple(table.header), Table(["JAX", *table.header], labels=2))
             target.rows += [[Cell("" if i else label), *row] for i, row in enumerate(table.rows)]
     title = tables.title_of(*key) + (f": {lesson.title}" if lesson else "")
     return Details(title, [*blocks, *merged.values()])

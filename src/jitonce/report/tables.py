@@ -12,15 +12,17 @@ Variants = dict[str, Result]
 
 LEADING = (*MAIN_VARIANTS, WORKLOAD)
 _FIGURES = ("recompiles", "compile time", "steady step", "mean step", "speed-up")
+_OF_A_CARD = {"cuda": "CUDA", "driver": "driver"}
 _ORDER = {variant: position for position, variant in enumerate(LEADING)}
 
 
 def by_scenario(run: Run) -> dict[tuple[str, str], Variants]:
-    """The variants of each (scenario, size)."""
+    """The variants of each (scenario, size). Workloads come after the pitfalls."""
     found: dict[tuple[str, str], Variants] = {}
     for result in sorted(run.results, key=lambda r: _ORDER.get(r.variant, len(_ORDER))):
         found.setdefault((result.scenario, result.size), {})[result.variant] = result
-    return dict(sorted(found.items(), key=lambda item: (item[0][0], item[0][1] != "small")))
+    order = sorted(found, key=lambda key: (WORKLOAD in found[key], key[0], key[1] != "small"))
+    return {key: found[key] for key in order}
 
 
 def title_of(scenario: str, size: str) -> str:
@@ -30,6 +32,7 @@ def title_of(scenario: str, size: str) -> str:
 def hardware(found: dict[str, Any]) -> str:
     kind = str(found.get("device", "unknown device")).upper()
     parts = [f"{kind}: {found.get('device_name') or 'unnamed'}"]
+    parts += [f"{name} {found[key]}" for key, name in _OF_A_CARD.items() if found.get(key)]
     parts += [f"{found['cores']} cores"] if found.get("cores") else []
     parts += [f"Python {found['python']}"] if found.get("python") else []
     return f"JAX {found.get('jax') or 'unknown'} on {', '.join(parts)}"
@@ -82,12 +85,14 @@ def headline(run: Run, with_extras: bool) -> Table:
 def stages(variants: Variants) -> Table:
     """The figures of one scenario that the headline leaves out."""
     header = ["first step", "trace", "lower", "equations", "retraces", "time lost", "growth"]
-    table = Table(["variant", *header])
+    has_peak = any(r.peak_device_bytes for r in variants.values())
+    table = Table(["variant", *header, *["device memory"] * has_peak])
     for name, r in variants.items():
         if r.status == "ok":
             first = [seconds(value) for value in (r.first_step_s, r.trace_s, r.lower_s)]
             counts = ["-" if count is None else str(count) for count in (r.equations, r.retraces)]
             later = [seconds(r.recompile_s), memory(r.growth_bytes)]
+            later += [memory(r.peak_device_bytes)] * has_peak
             table.rows.append([*map(Cell, (name, *first, *counts, *later))])
     return table
 

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 import jitonce
+from jitonce._compat import backend
 
 
 def describe() -> dict[str, Any]:
@@ -27,6 +28,8 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "jitonce": jitonce.__version__,
     }
+    if not is_cpu:
+        found |= {"cuda": backend.cuda_version(device), "driver": _driver()}
     for package in ("jaxlib", "numpy", "equinox", "optax", "flax"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
@@ -43,6 +46,13 @@ def pin(core: int | None) -> dict[str, Any]:
         return {"cores": sorted(os.sched_getaffinity(0)), "pinned": core is not None}
     except (AttributeError, OSError):  # macOS has no such call, and a sandbox may refuse it
         return {"cores": list(range(os.cpu_count() or 1)), "pinned": False}
+
+
+def _driver() -> str | None:
+    with contextlib.suppress(OSError, subprocess.SubprocessError, IndexError):
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        return subprocess.check_output(command, text=True, timeout=30).split()[0]
+    return None
 
 
 def _processor() -> str:

@@ -49,6 +49,20 @@ def start_backend() -> None:
     """Pays for XLA's start-up, which would otherwise fall to whichever variant compiles first."""
     backend.forget_disk_cache()
     jax.jit(lambda x: x ^ x + x)(np.ones(7, np.uint8)).block_until_ready()
+    if jax.default_backend() != "cpu":
+        start_device_libraries()
+
+
+def start_device_libraries() -> None:
+    """A GPU loads cuBLAS, cuDNN and cuSOLVER when a program first uses each."""
+    x = np.eye(67, dtype=np.float32)
+    for use in (
+        lambda x: x @ x,
+        lambda x: jax.lax.conv(x[None, None], x[None, None, :5, :5], (1, 1), "VALID"),
+        jax.numpy.linalg.cholesky,
+    ):
+        with contextlib.suppress(RuntimeError):  # only a scenario that uses it need fail
+            jax.jit(use)(x).block_until_ready()
 
 
 def check_needs(needs: list[str], min_jax: str, devices: int) -> None:
@@ -161,6 +175,7 @@ def _later_steps(
         "recompile_s": later.seconds,
         "step_s": statistics.fmean(seconds),
         "growth_bytes": growth,
+        "peak_device_bytes": backend.peak_device_bytes(),
     }
 
 

@@ -1,0 +1,101 @@
+"""`jitonce history`."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from jitonce import _files
+from jitonce._errors import InputError
+from jitonce.cli import measuring, showing
+from jitonce.harness import catalogue
+from jitonce.harness.records import WORKLOAD
+from jitonce.harness.releases import index
+from jitonce.harness.upgrades import history
+from jitonce.harness.upgrades.pairs import Pairs
+from jitonce.harness.verdicts import DEFAULT_THRESHOLD
+from jitonce.report import terminal, timeline
+
+
+@click.command("history")
+@measuring.names_argument
+@click.option(
+    "--jax",
+    "lists",
+    multiple=True,
+    metavar="RELEASES",
+    help="With commas between, or repeated.  [default: the last of each series, from 0.4 on]",
+)
+@click.option("--reference", metavar="RELEASE", help="[default: the newest of them]")
+@measuring.with_option
+@measuring.size_option
+@measuring.device_option
+@measuring.budget_option(history.DEFAULT_BUDGET)
+@measuring.json_option
+@showing.format_option
+@showing.output_option
+@measuring.timeout_option
+def command(
+    names: tuple[str, ...],
+    lists: tuple[str, ...],
+    reference: str | None,
+    extras: tuple[str, ...],
+    size: str,
+    device: str,
+    budget: float | None,
+    out: Path | None,
+    form: str | None,
+    output: Path | None,
+    timeout: float,
+) -> None:
+    """Measure compile time and steady step on many releases of JAX, each in turns against one.
+
+    With no NAME it measures the built-in workloads. Exits with 1 if one fails on some release.
+
+    \b
+      jitonce history train_step.py --jax 0.4.38,0.6.2,0.8.2,latest -o history.html
+    """
+    form = showing.chosen_format(form, output, out)
+    scenarios = catalogue.select(names, [] if names else [WORKLOAD], size)
+    store = _files.Store(out, showing.warn)
+    with ExitStack() as stack:
+        supplier = stack.enter_context(measuring.supplier(device, extras, scenarios))
+        base, others = _releases(supplier.releases, lists, reference)
+        pairs = stack.enter_context(Pairs(supplier, device, size, DEFAULT_THRESHOLD, timeout))
+        found = history.History(base)
+        for position, release in enumerate(others, 1):
+            try:
+                judge = pairs.judge(base, release, scenarios, history.KEYS)
+            except index.Unavailable as refusal:
+                if refusal.release == base:
+                    raise
+                found.skipped[release] = refusal.reason
+                showing.progress(f"skipped: {refusal}")
+                continue
+            found.points[release] = judge.outcome
+            for scenario in scenarios:
+                showing.progress(f"[{position}/{len(others)}] JAX {release}: {scenario.name}")
+                judge.compare(scenario, history.DEFAULT_BUDGET[size] if budget is None else budget)
+                store.keep(found.to_json())
+    store.finish(found.to_json(), found.has_timings, found.has_failures)
+    blocks = timeline.document(found)
+    showing.show(blocks, form, output)
+    if output is not None:
+        terminal.show(blocks)
+    if not found.has_timings:
+        raise InputError("nothing ran on both the reference and another release")
+    sys.exit(int(found.has_failures))
+
+
+def _releases(
+    known: list[index.Release], lists: tuple[str, ...], reference: str | None
+) -> tuple[str, list[str]]:
+    """The reference, and the others in order."""
+    words = [word for text in lists for word in text.replace(",", " ").split()]
+    chosen = {index.find(word, known) for word in words or history.last_of_each_series(known)}
+    ordered = [release.name for release in known if release in chosen]
+    base = index.find(reference, known).name if reference else ordered[-1]
+    if not (others := [name for name in ordered if name != base]):
+        raise InputError(f"a history needs another release beside the reference, JAX {base}")
+    return base, others

@@ -1,0 +1,177 @@
+"""Builds the environments of releases, and keeps them in the user's cache folder.
+
+An environment counts only once its manifest is written, so one that was interrupted is built again.
+Each has two locks: one that its builder holds alone, and one that all its users share, which keeps
+it from being removed.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import urllib.parse
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jitonce import _files
+from jitonce._errors import InputError
+from jitonce.harness.releases import index, pins, uv
+from jitonce.harness.releases.index import Release, Unavailable
+from jitonce.harness.scenario import PROJECT_FILES
+
+_MANIFEST = "jitonce.json"
+# Scenarios and the measuring code use these without naming them, since jitonce brings them.
+_USUAL = ("equinox", "optax", "psutil")
+
+
+@dataclass
+class Environment:
+    folder: Path
+    jax: str
+    device: str = "cpu"
+    python_version: str = ""
+    asked: list[str] = dataclasses.field(default_factory=list)  # beside JAX and the usual
+    pins: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin/python"
+
+    @property
+    def is_ready(self) -> bool:
+        """The Python that it was made from may have been uninstalled."""
+        return bool(self.pins) and self.python.exists()
+
+
+def home() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jitonce")
+    return Path(os.environ.get("JITONCE_CACHE_DIR") or usual).expanduser().absolute() / "releases"
+
+
+def kept() -> list[Environment]:
+    """All that there are, the unfinished too."""
+    return [_read(folder) for folder in home().glob("jax-*-*") if folder.is_dir()]
+
+
+def remove(environment: Environment) -> bool:
+    """False if it is in use."""
+    try:
+        with _lock(environment.folder, "use", is_shared=False, waits=False):
+            _delete(environment.folder)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class Supplier(contextlib.ExitStack):
+    """Gives environments with the same further packages, and holds them until it is left."""
+
+    def __init__(
+        self, device: str, extras: Sequence[str], needs: Sequence[str], say: Callable[[str], None]
+    ) -> None:
+        super().__init__()
+        self._device, self._say = device, say
+        self._required = sorted(set(map(pins.requirement, extras)))
+        named = set(map(pins.name_in, self._required))
+        self._needs = sorted(set(map(pins.distribution_of, needs)) - named - set(_USUAL))
+
+    @functools.cached_property
+    def releases(self) -> list[Release]:
+        return index.fetch()
+
+    def get(self, text: str) -> Environment:
+        """One that is cached needs neither uv nor the network."""
+        name = index.name_of(text)
+        name = index.find(name, self.releases).name if name == index.LATEST else name
+        asked = [self._device, *self._required, *self._needs, *map(_content, self._required)]
+        folder = home() / f"jax-{name}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:10]}"
+        self.enter_context(_lock(folder, "use", is_shared=True))
+        if not _read(folder).is_ready:
+            uv.program()
+            release = index.find(name, self.releases)
+            release.check_installable()
+            self._say(f"building an environment for JAX {name}")
+            with _lock(folder, "build", is_shared=False) as lock:
+                if not _read(folder).is_ready:  # another run may have built it meanwhile
+                    self._build(release, folder, lock)
+        return _read(folder)
+
+    def _build(self, release: Release, folder: Path, lock: int) -> None:
+        made = Environment(folder, release.name, self._device, asked=self._required + self._needs)
+        _delete(folder)
+        try:
+            request, python = uv.python_among(release.pythons), str(made.python)
+            uv.run("venv", "--quiet", "--no-project", "--python", request, folder, holding=[lock])
+            optional = [*self._needs, *_USUAL]
+            made.pins = pins.resolve(release, python, self._device, self._required, optional)
+            install = ["pip", "install", "--quiet", "--no-deps", "--python", python, "-r", "-"]
+            uv.run(*install, stdin="\n".join(made.pins), holding=[lock])
+            made.python_version = _first_import(made)
+            if not set(optional) <= set(map(pins.name_in, made.pins)):
+                index.fetch()  # what was left out for want of a network must not be kept so
+        except BaseException as error:
+            _delete(folder)
+            if isinstance(error, uv.Refusal):
+                index.fetch()  # raises if the network is to blame
+                raise Unavailable(release.name, f"cannot be installed: {error}") from None
+            raise
+        fields = {k: v for k, v in dataclasses.asdict(made).items() if k != "folder"}
+        _files.write_text(folder / _MANIFEST, json.dumps(fields, indent=1))
+
+
+def _content(line: str) -> str:
+    """Changes with a local wheel, and with the dependencies of a local project."""
+    address = urllib.parse.urlparse(line.removeprefix("-e "))
+    if address.scheme != "file":
+        return ""
+    path = Path(urllib.parse.unquote(address.path))
+    files = [file for file in (path, *(path / name for name in PROJECT_FILES)) if file.is_file()]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _first_import(environment: Environment) -> str:
+    """Gives the version of Python. It also leaves bytecode, which each worker would compile."""
+    code = (
+        "import contextlib, platform, jax\n"
+        "with contextlib.suppress(Exception): import equinox, optax\n"
+        "print(platform.python_version())"
+    )
+    done = subprocess.run([environment.python, "-I", "-c", code], capture_output=True, text=True)
+    if done.returncode:
+        said = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        raise Unavailable(environment.jax, f"cannot be imported: {said[-1]}")
+    return done.stdout.split()[-1]
+
+
+def _read(folder: Path) -> Environment:
+    try:
+        return Environment(folder, **_files.read_json(folder / _MANIFEST))
+    except (InputError, TypeError):
+        return Environment(folder, folder.name.split("-")[1])
+
+
+def _delete(folder: Path) -> None:
+    (folder / _MANIFEST).unlink(missing_ok=True)  # first, in case the rest is interrupted
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _lock(folder: Path, purpose: str, is_shared: bool, waits: bool = True) -> Iterator[int]:
+    import fcntl  # Windows has none, and may still read reports
+
+    path = folder.with_name("locks") / f"{folder.name}.{purpose}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a+")
+    except OSError as error:
+        said = f"{home()}: {error.strerror}. Name a folder for environments in JITONCE_CACHE_DIR."
+        raise InputError(said) from None
+    with file:
+        kind = fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX
+        fcntl.flock(file, kind if waits else kind | fcntl.LOCK_NB)
+        yield file.fileno()

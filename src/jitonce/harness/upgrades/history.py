@@ -1,0 +1,108 @@
+"""Timings through many releases. Each is a ratio to one reference release, taken in turns."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from jitonce import _files
+from jitonce._errors import InputError
+from jitonce.harness.ratios import Ratio
+from jitonce.harness.releases.index import Release
+from jitonce.harness.stored import release_order
+from jitonce.harness.verdicts import Comparison, Outcome, Skip
+
+FORMAT = 1
+KEYS = ("compile_s", "warm_step_s")
+DEFAULT_BUDGET = {"small": 15.0, "large": 120.0}
+# The least factor between two neighbouring points that is listed as a change.
+NOTABLE = 1.5
+
+
+class Line(NamedTuple):
+    scenario: str
+    variant: str
+    size: str
+    key: str
+
+
+class Jump(NamedTuple):
+    line: Line
+    before: str
+    after: str
+    ratio: float
+
+
+@dataclass
+class History:
+    reference: str
+    points: dict[str, Outcome] = field(default_factory=dict)  # A is always the reference
+    skipped: dict[str, str] = field(default_factory=dict)  # release -> why
+
+    @property
+    def releases(self) -> list[str]:
+        return sorted([self.reference, *self.points], key=release_order)
+
+    @property
+    def has_timings(self) -> bool:
+        return any(outcome.has_timings for outcome in self.points.values())
+
+    @property
+    def has_failures(self) -> bool:
+        return any(outcome.has_failures for outcome in self.points.values())
+
+    def lines(self) -> dict[Line, dict[str, Ratio]]:
+        """By release, in order. A point of one sample is its own interval."""
+        found: dict[Line, dict[str, Ratio]] = {}
+        for release, outcome in self.points.items():
+            for row in outcome.comparisons:
+                if row.key in KEYS and row.ratio:
+                    line = Line(row.scenario, row.variant, row.size, row.key)
+                    found.setdefault(line, {self.reference: Ratio(1, 1, 1)})
+                    found[line][release] = row.interval or Ratio(row.ratio, row.ratio, row.ratio)
+        return {
+            line: {release: points[release] for release in self.releases if release in points}
+            for line, points in sorted(found.items())
+        }
+
+    def jumps(self) -> Iterator[Jump]:
+        for line, points in self.lines().items():
+            for (before, old), (after, new) in itertools.pairwise(points.items()):
+                ratio, are_apart = new.value / old.value, new.low > old.high or new.high < old.low
+                if are_apart and not 1 / NOTABLE < ratio < NOTABLE:
+                    yield Jump(line, before, after, ratio)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"
+
+
+def last_of_each_series(releases: Sequence[Release]) -> list[str]:
+    usable = (release for release in releases if not release.obstacle)
+    return list({release.version.release[:2]: release.name for release in usable}.values())
+
+
+def read(path: Path) -> History:
+    document = _files.read_json(path)
+    if not (isinstance(document, dict) and {"reference", "points"} <= document.keys()):
+        raise InputError(f"{path}: not a file of `jitonce history --json`")
+    if document.get("format") != FORMAT:
+        said = f"has format {document.get('format')!r}, and this jitonce reads {FORMAT}"
+        raise InputError(f"{path}: {said}")
+    try:
+        points = {
+            release: Outcome(
+                (dict(found["sides"][0]), dict(found["sides"][1])),
+                found["threshold"],
+                [Comparison(**row) for row in found["comparisons"]],
+                [Skip(**skip) for skip in found["skipped"]],
+            )
+            for release, found in document["points"].items()
+        }
+        history = History(str(document["reference"]), points, dict(document["skipped"]))
+        list(history.jumps())
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path}: a damaged history ({error!r})") from None
+    return history

@@ -1,0 +1,155 @@
+"""What can be bisected: one figure of a scenario, or the exit status of a script."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jitonce
+from jitonce._errors import InputError
+from jitonce.harness import processes, sides
+from jitonce.harness.releases.cache import Supplier
+from jitonce.harness.releases.index import Unavailable
+from jitonce.harness.scenario import Scenario
+from jitonce.harness.upgrades.pairs import Pairs
+from jitonce.harness.upgrades.search import Change, Exact, Timing
+from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome
+
+KEYS = (*TIMED, *COUNTED, "outputs")
+STATUS = "status"
+SKIP_STATUS = 125  # as for `git bisect run`
+
+
+class Figure:
+    """One key of one variant. The ends are compared first, and what was not chosen follows."""
+
+    def __init__(
+        self,
+        pairs: Pairs,
+        scenario: Scenario,
+        budget: float,
+        key: str | None,
+        ends: tuple[str, str],
+    ) -> None:
+        self._pairs, self._scenario, self._budget = pairs, scenario, budget
+        self.ends = self._outcome(*ends, (*TIMED, "recompiles", key or "outputs"))
+        row = self._chosen(key, *ends)
+        self._scenario = dataclasses.replace(scenario, variants=(row.variant,))
+        self._key, self._is_failure = row.key, bool(row.by_side)
+        adds_up = row.key != "outputs" or self._is_failure
+        self.scale: Exact | Timing = Timing(pairs.threshold) if row.key in TIMED else Exact(adds_up)
+        self.whole = self._change(row, *ends)
+
+    def compare(self, before: str, after: str) -> Change:
+        outcome = self._outcome(before, after, (self._key,))
+        rows = {row.key: row for row in outcome.comparisons}
+        if self._key not in rows or (rows["outputs"].by_side and not self._is_failure):
+            raise self._refusal(outcome, self._key, before, after)
+        if self._key in TIMED and not (rows[self._key].a and rows[self._key].b):
+            raise Unavailable(after if rows[self._key].a else before, f"has no {self._key}")
+        return self._change(rows[self._key], before, after)
+
+    def _outcome(self, before: str, after: str, keys: tuple[str, ...]) -> Outcome:
+        judge = self._pairs.judge(before, after, [self._scenario], keys)
+        judge.compare(self._scenario, self._budget)
+        return judge.outcome
+
+    def _chosen(self, key: str | None, before: str, after: str) -> Comparison:
+        """Other answers come before more compiles, and those before the largest change in time."""
+        rows = [row for row in self.ends.comparisons if key in (None, row.key)]
+        rows = [row for row in rows if len(row.by_side) < 2]  # which fails on both
+        if not rows:
+            raise self._refusal(self.ends, key or "outputs", before, after)
+        changed = [row for row in rows if row.verdict not in ("same", "undecided")]
+        steady = {row.variant for row in changed if row.key == "warm_step_s"}
+        changed = [row for row in changed if row.key != "step_s" or row.variant not in steady]
+        if not changed:
+            return next((row for row in rows if row.verdict == "undecided"), rows[0])
+        return max(changed, key=lambda r: (r.key == "outputs", r.key in COUNTED, abs(_size(r))))
+
+    def _refusal(self, outcome: Outcome, key: str, before: str, after: str) -> InputError:
+        name = self._scenario.name
+        for _, side, verb, why in outcome.obstacles():
+            return Unavailable(before if side == "A" else after, f"{verb} {name}: {why}")
+        return InputError(f"{name} has no {key} on JAX {before} and {after}: choose another --key")
+
+    def _change(self, row: Comparison, before: str, after: str) -> Change:
+        if self._is_failure:
+            size = ("B" in row.by_side) - ("A" in row.by_side)
+            row = dataclasses.replace(row, verdict="differs" if size else "same")
+            return Change(before, after, row, size)
+        is_certain = row.verdict != "undecided" or bool(row.interval and row.interval.excludes_one)
+        return Change(before, after, row, _size(row), is_certain)
+
+
+def _size(row: Comparison) -> float:
+    if row.a is None or row.b is None:
+        return row.verdict == "differs"
+    if row.key in COUNTED:
+        return row.b - row.a
+    return math.log(row.b / row.a) if row.a and row.b else (row.b > 0) - (row.a > 0)
+
+
+class Script:
+    """A script passes if it exits with 0. It runs once on each release, in the current folder."""
+
+    scale: Exact | Timing = Exact()
+
+    def __init__(self, supplier: Supplier, path: Path, device: str, timeout: float) -> None:
+        self._supplier, self._path, self._device, self._timeout = supplier, path, device, timeout
+        self._ran: dict[str, tuple[int, str]] = {}
+
+    def compare(self, before: str, after: str) -> Change:
+        ran = {side: self._status(release) for side, release in zip("AB", (before, after))}
+        (a, _), (b, _) = ran.values()
+        size = bool(b) - bool(a)
+        row = Comparison(self._path.name, "", "small", STATUS, a, b)
+        row.verdict = "differs" if size else "same"
+        row.by_side = {side: said for side, (status, said) in ran.items() if status}
+        return Change(before, after, row, size)
+
+    def _status(self, release: str) -> tuple[int, str]:
+        if release not in self._ran:
+            self._ran[release] = self._run(sides.of_release(self._supplier.get(release)))
+        status, said = self._ran[release]
+        if status == SKIP_STATUS:
+            raise Unavailable(
+                release, f"is skipped by {self._path.name}" + f": {said}" * bool(said)
+            )
+        return status, said
+
+    def _run(self, side: sides.Side) -> tuple[int, str]:
+        """Its exit status, and the last line that it printed."""
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
+            script = subprocess.Popen(
+                [side.python, self._path.absolute()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._variables(side, Path(scratch)),
+                start_new_session=True,
+            )
+            try:
+                script.wait(self._timeout)
+            except subprocess.TimeoutExpired:
+                return -signal.SIGKILL, f"timed out after {self._timeout:g} s"
+            finally:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(script.pid, signal.SIGKILL)
+                script.wait()
+            log.seek(max(log.seek(0, os.SEEK_END) - 4096, 0))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+        return script.returncode, "".join(lines[-1:])[:300]
+
+    def _variables(self, side: sides.Side, scratch: Path) -> dict[str, str]:
+        """It can import what a scenario can: the working tree's packages, and jitonce."""
+        found = processes.variables(self._device, scratch)
+        (scratch / "jitonce").symlink_to(Path(jitonce.__file__).parent)
+        folders = [*(Path(side.folder or "", root) for root in side.roots), scratch]
+        found["PYTHONPATH"] = os.pathsep.join(map(str, folders))
+        found["PATH"] = os.pathsep.join([os.path.dirname(side.python), *os.get_exec_path()])
+        return {**found, "PYTHONUNBUFFERED": "1"}

@@ -1,0 +1,74 @@
+"""The report on a history of releases."""
+
+from collections.abc import Iterator
+
+from jitonce.harness.ratios import Ratio
+from jitonce.harness.records import WORKLOAD
+from jitonce.harness.upgrades.history import NOTABLE, History, Line
+from jitonce.report import tables
+from jitonce.report.document import Block, Bullets, Cell, Chart, Heading, Paragraph, Table
+from jitonce.report.figures import KEY_NAMES, NONE, times
+
+
+def document(history: History) -> list[Block]:
+    blocks: list[Block] = [Heading(f"Time on each release, as a ratio to JAX {history.reference}")]
+    if history.has_timings:
+        blocks += [chart(history), _table(history), Paragraph(_about(history))]
+        said = list(_changes(history))
+        blocks += [Paragraph(f"Changes of {NOTABLE}x or more. `jitonce bisect` narrows each down:")]
+        blocks += [Bullets(said)]
+    if gaps := list(_gaps(history)):
+        blocks += [Paragraph("Not measured:"), Bullets(gaps)]
+    return blocks
+
+
+def _name(line: Line) -> str:
+    title = tables.title_of(line.scenario, line.size)
+    return title if line.variant == WORKLOAD else f"{title} {line.variant}"
+
+
+def _about(history: History) -> str:
+    reference = next(iter(history.points.values())).sides[0]
+    return f"Each was measured in turns with {tables.hardware(reference)}. Above 1 is slower."
+
+
+def chart(history: History) -> Chart:
+    panels: dict[str, dict[str, list[float | None]]] = {}
+    for line, points in history.lines().items():
+        values = [points[r].value if r in points else None for r in history.releases]
+        panels.setdefault(_name(line), {})[KEY_NAMES[line.key]] = values
+    return Chart(_about(history), history.releases, panels, has_ratios=True)
+
+
+def _table(history: History) -> Table:
+    table, last = Table(["workload", "figure", *history.releases], labels=2), None
+    for line, points in history.lines().items():
+        cells = [_cell(points[r]) if r in points else NONE for r in history.releases]
+        name, last = "" if _name(line) == last else _name(line), _name(line)
+        table.rows.append([Cell(name), Cell(KEY_NAMES[line.key]), *cells])
+    return table
+
+
+def _cell(point: Ratio) -> Cell:
+    """A tilde marks a point of one sample, or whose interval is wider than a listed change."""
+    is_rough = point.value != 1 and not 1 < point.high / point.low <= NOTABLE**2
+    return Cell("~" * is_rough + times(point.value))
+
+
+def _changes(history: History) -> Iterator[str]:
+    found: dict[str, dict[str, list[str]]] = {_name(line): {} for line in history.lines()}
+    for line, before, after, ratio in history.jumps():
+        said = f"{times(ratio)}x from {before} to {after}"
+        found[_name(line)].setdefault(KEY_NAMES[line.key], []).append(said)
+    for name, by_key in found.items():
+        parts = [f"{key} {', '.join(said)}" for key, said in by_key.items()]
+        yield f"{name}: {'; '.join(parts) or 'none'}"
+
+
+def _gaps(history: History) -> Iterator[str]:
+    yield from (f"JAX {release} {why}" for release, why in history.skipped.items())
+    found: dict[tuple[str, str], dict[str, None]] = {}
+    for release, outcome in history.points.items():
+        for name, side, _, why in outcome.obstacles():
+            found.setdefault((name, why), {})[history.reference if side == "A" else release] = None
+    yield from (f"{name} on {', '.join(where)}: {why}" for (name, why), where in found.items())
