@@ -15,7 +15,7 @@ BUFFERS, ROWS, WIDTH = 8, 4096, 256
 
 @functools.partial(jax.jit, donate_argnums=0)
 def record(buffers: list[jax.Array], position: int, row: jax.Array) -> tuple[list, jax.Array]:
-    """It takes microseconds in place, and a copy of 32 MB if the donation is not used."""
+    """In place it takes microseconds. Some releases of XLA copy the buffers all the same."""
     buffers = [buffer.at[position].add(row) for buffer in buffers]
     return buffers, jnp.stack([buffer[position].sum() for buffer in buffers])
 
