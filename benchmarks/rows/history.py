@@ -14,6 +14,8 @@ from pathlib import Path
 
 import click
 
+from jitonce.harness.upgrades import history
+
 BRANCH = "results"
 RELEASES = "releases.history"  # not `.json`, which would be read as a result
 
@@ -58,7 +60,7 @@ def build_site(results: Path, site: Path, scratch: Path) -> None:
 @click.option(
     "--releases",
     type=click.Path(path_type=Path),
-    help="A file of `make history`. If it is absent, the last one that was merged is shown.",
+    help="A file of `make history`. If it is absent or has no timings, the last one is shown.",
 )
 def main(folders: tuple[str, ...], site: Path, releases: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
@@ -67,7 +69,7 @@ def main(folders: tuple[str, ...], site: Path, releases: Path | None) -> None:
         try:
             for folder in reversed(folders):
                 shutil.copytree(folder, tree, dirs_exist_ok=True)
-            if releases and releases.is_file():
+            if releases and releases.is_file() and history.read(releases).has_timings:
                 shutil.copy(releases, tree / RELEASES)
             build_site(tree, site.resolve(), Path(scratch))
             git("-C", tree, "add", "--all")

@@ -51,6 +51,7 @@ def wheels():
     for version, day in [("1", 1), ("2", 13), ("3", 25)]:
         yield wheel("helper", version, {"helper.py": f"VERSION = {version}\n"}), day
     yield wheel("optional", "1", {"optional.py": ""}), 13
+    yield wheel("optional", "2", {"optional.py": ""}), 25
     yield wheel("young", "1", {"young.py": ""}, ["helper"]), 25
 
 

@@ -62,6 +62,7 @@ def test_ends_that_do_not_differ(workload):
         ("3 * new", 1, "1.0.4"),
         ("not new", 0, "1.0.4"),
         ("125 if RELEASE == '1.0.4' else new", 1, "1.1.0"),
+        ("__import__('absent') if RELEASE == '1.0.4' else new", 1, "1.1.0"),
         ("new and time.sleep(60) or 0", 1, "1.0.4"),
     ],
 )
@@ -71,7 +72,9 @@ def test_a_script(workload, status, exit_code, after):
         "import sys, time, jitonce\nfrom installed import RELEASE\n"
         f"new = RELEASE >= '1.0.4'\nprint('last words')\nsys.exit({status})\n"
     )
-    done = bisect("--script", script, "--timeout", 4, "-o", "report.md")
+    done = bisect(
+        "--script", script, "--timeout", 4 if "sleep" in status else 60, "-o", "report.md"
+    )
     assert (done.exit_code, done.found["before"], done.found["after"]) == (
         exit_code,
         "1.0.1",
@@ -90,13 +93,22 @@ def test_a_script(workload, status, exit_code, after):
         (["mine.py", "--to", "1.0.2"], "JAX 1.0.2 was yanked"),
         (["mine.py", "--variant", "naive"], "has no variant 'naive'"),
         (["mine.py"], "JAX 1.0.0 fails mine: mine.py, line 5: ModuleNotFoundError"),
+        (["--script", "mine.py"], "fails on both JAX 1.0.0 and 1.1.0"),
+        (["--script", "needs.py"], "JAX 1.0.0 has no optional of its date"),
     ],
 )
 def test_a_wrong_call(workload, arguments, message):
     workload("kept(i)", "import absent")
+    Path("needs.py").write_text("NEEDS = ['optional']")
     done = bisect(*arguments)
     assert (done.exit_code, done.found) == (2, None)
     assert message in done.output
+    assert ("`--with PACKAGE`" in done.output) == ("fails" in message)
+
+
+def test_a_steady_step_that_one_end_lacks_is_refused(workload):
+    done = bisect(workload("jax.jit(lambda x: x)(i) if new else kept(i)"), "--key", "warm_step_s")
+    assert (done.exit_code, "try --key step_s" in done.output) == (2, True)
 
 
 def test_a_history_and_its_page(workload):

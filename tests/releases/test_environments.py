@@ -27,7 +27,7 @@ def get(release, extras=()):
 
 def resolved(release, required=(), optional=()):
     found = listing.find(release, listing.fetch())
-    return set(pins.resolve(found, sys.executable, "cpu", required, optional))
+    return set(pins.resolve(found, sys.executable, "cpu", required, optional).pins)
 
 
 @pytest.fixture
@@ -45,6 +45,7 @@ def test_packages_are_those_of_the_releases_date(index):
 
 def test_what_is_asked_for_may_be_younger_but_moves_nothing_else(index):
     assert resolved("1.0.0", ["young"]) >= {"young==1", "helper==1"}
+    assert "optional==1" in resolved("1.0.4", ["young", "optional"])
     assert "helper==3" in resolved("1.0.0", ["helper==3"])
 
 
@@ -59,6 +60,7 @@ def test_a_local_project_is_tried_on_a_jax_that_it_does_not_allow(index, tmp_pat
         '[tool.uv]\noverride-dependencies = ["helper==3"]\n'
     )
     assert resolved("1.0.4", [pins.requirement(".")]) >= {"jax==1.0.4", "optional==1", "helper==2"}
+    assert resolved("1.0.4", [pins.requirement("."), "young"]) >= {"jax==1.0.4", "young==1"}
 
 
 @pytest.mark.parametrize(
@@ -66,17 +68,19 @@ def test_a_local_project_is_tried_on_a_jax_that_it_does_not_allow(index, tmp_pat
     [((12, 13), [], 12), ((13,), [], 13), ((12, 13), ["jax[cuda13]"], 13)],
 )
 def test_which_cuda_a_gpu_gets(monkeypatch, builds, required, chosen):
-    def of_its_date(release, python, lines):
+    def of_its_date(release, python, lines, *options):
         return [f"plugin-cuda{n}" for n in builds if any(f"[cuda{n}]" in line for line in lines)]
 
     monkeypatch.setattr(pins, "of_its_date", of_its_date)
     release = listing.Release(Version("1.0.0"), datetime.datetime.now(), False, (11,))
-    assert pins.resolve(release, "python", "gpu", required, []) == [f"plugin-cuda{chosen}"]
+    assert pins.resolve(release, "python", "gpu", required, []).pins == [f"plugin-cuda{chosen}"]
 
 
 def test_the_users_own_modules_are_never_fetched(empty_cache, tmp_path):
     (tmp_path / "optional.py").touch()
-    needs = [(tmp_path / "mine.py", name) for name in ("optional", "haiku.nets")]
+    (tmp_path / "young").mkdir()
+    (tmp_path / "young/mine.py").touch()
+    needs = [(tmp_path / "mine.py", name) for name in ("optional", "young.mine", "haiku.nets")]
     with sides.supplier("cpu", [], needs, print) as supplier:
         assert supplier.get("1.0.4").asked == ["dm-haiku"]
 
@@ -110,7 +114,7 @@ def test_releases_as_sides_import_the_working_tree(workload, repository, tmp_pat
         (["--jax", "1.0.2"], "JAX 1.0.2 was yanked"),
         (["--jax", "1.0.3"], "JAX 1.0.3 cannot be installed"),
         (["--jax", "1.0.0", "--with", "nowhere"], "nowhere was not found"),
-        (["--jax", "1.0.0", "--with", "./absent"], "no such file or folder"),
+        (["--jax", "1.0.0", "--with", "absent.whl"], "no such file or folder"),
         (["--jax", "1.0.0", "--with", "two words"], "not a path, nor a package"),
         (["--jax", "1.0.0", "--with", "jax==1.0.1"], "the release is chosen by"),
         (["--with", "helper"], "--with needs --jax"),

@@ -57,6 +57,8 @@ def test_one_step_is_found_in_few_comparisons(before, after, factor):
         ((1, 1.08, 1.16, 1.25, 1.35, 2, 2.15, 2.3), "gradual", [(4, 5)]),
         ((1, 1, 1, 95, 15, 15, 15), "one", [(2, 3)]),  # partly regained
         ((1, 1, 10, 10, 10, 1, 1, 1.5, 1.5), "one", [(6, 7)]),  # wholly regained, and another
+        ((1, 1, 1, 95, 10, 10, 20), "one", [(2, 3), (5, 6)]),
+        ((1, 1, 10, 10, 10, 1.5, 1.5, 1.5, 8), "steps", [(1, 2), (7, 8)]),
         ((1, 1.03, 0.98, 3, 3.1, 2.9), "one", [(2, 3)]),
     ],
 )
@@ -64,6 +66,25 @@ def test_the_shape_of_a_history(levels, shape, lasting):
     search = searched(*levels)
     assert (search.shape, spans(search.lasting)) == (shape, lasting)
     assert (search.culprit is None) == (shape != "one")
+
+
+def test_a_step_that_was_slowly_undone_is_not_blamed():
+    assert searched(1, 1, 1, 1, 10, 7, 5, 3, 2, 1.4, 1, 1, 3).culprit is None
+    assert spans([searched(1, 1, 10, 10, 10, 1.2, 1.2, 1.2, 8).culprit]) == [(7, 8)]
+
+
+def test_a_release_that_runs_once_and_then_fails_is_skipped(monkeypatch):
+    compare, met = Made.compare, []
+
+    def flaky(self, before, after):
+        met.extend((before, after))
+        if "3" in (before, after) and met.count("3") > 1:
+            raise Unavailable("3", "ran out of memory")
+        return compare(self, before, after)
+
+    monkeypatch.setattr(Made, "compare", flaky)
+    search = searched(1, 1, 1, 1, 1, 2, 2)
+    assert (spans([search.culprit]), list(search.skipped)) == ([(4, 5)], ["3"])
 
 
 def test_many_steps_are_gradual_and_the_search_gives_up():

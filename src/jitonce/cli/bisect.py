@@ -91,8 +91,8 @@ def command(
             figure = trials.Figure(pairs, scenario, seconds, key, ends)
             search, outcome = Search.over(releases, figure, figure.whole), figure.ends
         else:
-            trial = trials.Script(supplier, file, device, timeout)
-            search, outcome = Search.over(releases, trial, trial.compare(*ends)), None
+            trial = trials.Script(supplier, file, device, timeout, ends)
+            search, outcome = Search.over(releases, trial, trial.whole), None
         _tell(search.whole)
         for event in search.run():
             _tell(event)

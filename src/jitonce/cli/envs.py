@@ -25,7 +25,7 @@ def list_them() -> None:
         about = (e.device, e.python_version, ", ".join(e.asked))
         about = about if e.is_ready else ("", "unfinished", "")
         table.rows.append([*map(Cell, (e.jax, *about, e.folder.name))])
-    said = Paragraph(f"{len(table.rows) or 'No'} environments in {cache.home()}")
+    said = Paragraph(f"{'They are' if table.rows else 'No environments'} in {cache.home()}")
     terminal.show([table, said] if table.rows else [said])
 
 
@@ -37,7 +37,8 @@ def remove(names: tuple[str, ...], is_all: bool) -> None:
     if bool(names) == is_all:
         raise click.UsageError("name the releases to remove, or give --all")
     kept = cache.kept()
-    chosen = kept if is_all else [e for name in names for e in _named(name, kept)]
+    named = [e for name in names for e in _named(name, kept)]
+    chosen = [e for e in kept if is_all or e in named]
     busy = [e.folder.name for e in chosen if not cache.remove(e)]
     click.echo(f"Removed {len(chosen) - len(busy)}. `uv cache clean` frees their downloads too.")
     if busy:

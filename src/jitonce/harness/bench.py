@@ -17,7 +17,7 @@ from jitonce.harness import git, outputs
 from jitonce.harness.processes import Answer, Child, Worker
 from jitonce.harness.records import METHOD
 from jitonce.harness.releases.index import Unavailable
-from jitonce.harness.sides import Side
+from jitonce.harness.sides import IF_MISSING, Side
 
 DEFAULT_TIMEOUT = 300.0
 _IDLE_PERCENT = 50
@@ -79,7 +79,8 @@ class Bench:
             except OSError as error:
                 raise InputError(f"{self.side.python}: {error.strerror}") from None
             self._workers[is_pinned] = worker
-        return Child(worker, {**job, "any_commit": self.any_commit}, timeout or self.timeout)
+        own = {"any_commit": self.any_commit, "if_missing": self.side.release and IF_MISSING}
+        return Child(worker, {**job, **own}, timeout or self.timeout)
 
     def ask(self, job: dict[str, Any], timeout: float) -> Answer:
         """Runs a job that takes one turn."""

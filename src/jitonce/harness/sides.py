@@ -15,6 +15,8 @@ from jitonce.harness import git
 from jitonce.harness.releases.cache import Environment, Supplier
 from jitonce.harness.scenario import PROJECT_FILES
 
+IF_MISSING = "(`--with PACKAGE` installs one, and `--with .` your project's dependencies)"
+
 _SOURCE_FOLDERS = ("src", "python", "lib", ".")
 _NOT_PROJECTS = {"tests", "test", "examples", "docs", "third_party", "vendor"}
 
@@ -64,8 +66,11 @@ def supplier(
 ) -> Supplier:
     """`needs` are files, each with a module that it needs. The user's own are never fetched."""
     tree = working_tree()
-    tops = {(file.parent, module.partition(".")[0]) for file, module in needs}
-    foreign = [top for near, top in tops if not (_has(near, top) or tree.has_module(top))]
+    foreign = []
+    for file, module in needs:
+        names = module.partition(".")[0], module.replace(".", "/")  # the top may be a namespace
+        if not any(_has(file.parent, name) or tree.has_module(name) for name in names):
+            foreign.append(names[0])
     return Supplier(device, extras, foreign, say)
 
 

@@ -1,5 +1,6 @@
 """The report on a bisection: the answer, and the evidence that a bug report needs."""
 
+import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +32,8 @@ def measured(change: Change) -> str:
         return f"{KEY_NAMES[row.key]} {seconds(row.a)}, then {seconds(row.b)}{ratio}"
     if row.key in COUNTED:
         return f"{row.a} {row.key}, then {row.b}"
-    return f"other outputs: {row.note}" if row.verdict == "differs" else "the same outputs"
+    words = {"differs": f"other outputs: {row.note}", "same": "the same outputs"}
+    return words.get(row.verdict, "outputs that cannot be compared")
 
 
 def span(change: Change) -> str:
@@ -45,11 +47,9 @@ def subject(row: Comparison) -> str:
 
 def answer(finding: Finding) -> list[Block]:
     search, whole = finding.search, finding.search.whole
-    points = [f"{span(step)}: {measured(step)}. {link(step)}" for step in search.lasting]
-    if culprit := search.culprit:
-        points = [f"The change: {measured(culprit)}", f"What changed in JAX: {link(culprit)}"]
-        points += _beside(finding, culprit)
+    culprit = search.culprit
     named = [culprit] if culprit else search.lasting
+    points = [point for step in named for point in _step(finding, step)]
     points += [f"Also {span(step)}: {measured(step)}" for step in search.steps if step not in named]
     if whole is not culprit:
         points.append(f"From end to end, {span(whole)}: {measured(whole)}")
@@ -72,7 +72,8 @@ def _verdict(finding: Finding) -> Paragraph:
     name, ends = subject(whole.row), f"between JAX {whole.before} and {whole.after}"
     if finding.shape == "none":
         clear = "clear " * (whole.row.verdict == "undecided")
-        return Paragraph(f"NOTHING TO BISECT: {name} shows no {clear}difference {ends}.")
+        what = f" in `{whole.row.key}`" * bool(finding.other_keys)
+        return Paragraph(f"NOTHING TO BISECT: {name} shows no {clear}difference{what} {ends}.")
     tone: Tone = "failed" if finding.is_regression else "good"
     word = "REGRESSION" if finding.is_regression else "REPAIR"
     word = "CHANGE" if whole.row.key == "outputs" and not whole.row.by_side else word
@@ -85,10 +86,12 @@ def _verdict(finding: Finding) -> Paragraph:
     return Paragraph(said, tone)
 
 
-def _beside(finding: Finding, step: Change) -> Iterator[str]:
+def _step(finding: Finding, step: Change) -> Iterator[str]:
+    yield f"{span(step)}: {measured(step)}"
+    yield f"What changed in JAX: {link(step)}"
     if others := finding.also_changed(step):
         listed = ", ".join(f"{name} {old} to {new}" for name, (old, new) in others.items())
-        yield f"Upgraded with it: {listed}. `--with NAME==VERSION` holds a package still"
+        yield f"Also new with {step.after}: {listed}"
 
 
 def evidence(finding: Finding, command: str, files: Sequence[Path]) -> list[Block]:
@@ -96,12 +99,15 @@ def evidence(finding: Finding, command: str, files: Sequence[Path]) -> list[Bloc
     table = Table(["from", "to", "found"], labels=3)
     for ends in sorted(search.measured, key=lambda ends: [*map(search.releases.index, ends)]):
         table.rows.append([*map(Cell, ends), Cell(measured(search.measured[ends]))])
-    about = []
+    pythons = sorted({found.python_version for found in finding.environments.values()})
+    about = [f"{platform.system()} {platform.machine()}, Python {' and '.join(pythons)}"]
     if finding.ends:
         sides = finding.ends.sides
         placed = tables.placement((s.get("pinned"), s.get("cores_used", ())) for s in sides)
-        about = [*(f"{tables.hardware(side)}, {side['system']}" for side in sides), placed]
-    about.append("Each release has the packages of its date.")
+        about = [*about, *map(tables.hardware, sides), placed]
+    later = ", ".join(sorted(r for r, found in finding.environments.items() if not found.is_dated))
+    but = f", except where `--with` needed later ones: on {later}" * bool(later)
+    about.append(f"Each release has the packages of its date{but}.")
     blocks: list[Block] = [table, Bullets(about), Listing([command])]
     for file in files:
         if len(lines := _files.read_source(file).splitlines()) <= _MOST_LINES:

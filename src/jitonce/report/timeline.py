@@ -11,7 +11,9 @@ from jitonce.report.figures import KEY_NAMES, NONE, times
 
 
 def document(history: History) -> list[Block]:
-    blocks: list[Block] = [Heading(f"Time on each release, as a ratio to JAX {history.reference}")]
+    blocks: list[Block] = [
+        Heading(f"Time on each release, as a ratio to JAX {history.reference}'s")
+    ]
     if history.has_timings:
         blocks += [chart(history), _table(history), Paragraph(_about(history))]
         said = list(_changes(history))
@@ -29,7 +31,12 @@ def _name(line: Line) -> str:
 
 def _about(history: History) -> str:
     reference = next(iter(history.points.values())).sides[0]
-    return f"Each was measured in turns with {tables.hardware(reference)}. Above 1 is slower."
+    others: dict[str, list[str]] = {}
+    for release, outcome in history.points.items():
+        if (python := outcome.sides[1].get("python")) != reference.get("python"):
+            others.setdefault(str(python), []).append(release)
+    pythons = "".join(f" Python {key} for {', '.join(found)}." for key, found in others.items())
+    return f"In turns with {tables.hardware(reference)}.{pythons}"
 
 
 def chart(history: History) -> Chart:

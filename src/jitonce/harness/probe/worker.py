@@ -60,6 +60,8 @@ def _answers(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
             yield {"status": "skipped", "reason": f"this commit's library is too old: {error}"}
         else:
             reason = _explain(error, job.get("path"))
+            if isinstance(error, ModuleNotFoundError) and job["if_missing"]:
+                reason += f" {job['if_missing']}"
             yield {"status": "failed", "reason": reason, "stack": _stack(error)}
 
 

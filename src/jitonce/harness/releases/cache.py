@@ -37,6 +37,8 @@ class Environment:
     python_version: str = ""
     asked: list[str] = dataclasses.field(default_factory=list)  # beside JAX and the usual
     pins: list[str] = dataclasses.field(default_factory=list)
+    left_out: list[str] = dataclasses.field(default_factory=list)  # of a file's `NEEDS`
+    is_dated: bool = True  # false if some packages are from after the release
 
     @property
     def python(self) -> Path:
@@ -95,7 +97,8 @@ class Supplier(contextlib.ExitStack):
             uv.program()
             release = index.find(name, self.releases)
             release.check_installable()
-            self._say(f"building an environment for JAX {name}")
+            more = ", ".join([*self._required, *self._needs])
+            self._say(f"building an environment for JAX {name}" + f", with {more}" * bool(more))
             with _lock(folder, "build", is_shared=False) as lock:
                 if not _read(folder).is_ready:  # another run may have built it meanwhile
                     self._build(release, folder, lock)
@@ -108,11 +111,14 @@ class Supplier(contextlib.ExitStack):
             request, python = uv.python_among(release.pythons), str(made.python)
             uv.run("venv", "--quiet", "--no-project", "--python", request, folder, holding=[lock])
             optional = [*self._needs, *_USUAL]
-            made.pins = pins.resolve(release, python, self._device, self._required, optional)
+            found = pins.resolve(release, python, self._device, self._required, optional)
+            made.pins, made.is_dated = found
+            absent = set(optional) - set(map(pins.name_in, made.pins))
+            made.left_out = sorted(absent.intersection(self._needs))
             install = ["pip", "install", "--quiet", "--no-deps", "--python", python, "-r", "-"]
             uv.run(*install, stdin="\n".join(made.pins), holding=[lock])
             made.python_version = _first_import(made)
-            if not set(optional) <= set(map(pins.name_in, made.pins)):
+            if absent:
                 index.fetch()  # what was left out for want of a network must not be kept so
         except BaseException as error:
             _delete(folder)

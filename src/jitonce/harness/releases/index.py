@@ -107,7 +107,8 @@ def _files_of(project: str) -> dict[Version, list[Any]]:
     import pypi_simple  # slow to import, and a cached environment does without
     import requests
 
-    chosen = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+    chosen = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL", "")
+    chosen = re.sub(r"^[\w.-]+=", "", chosen)  # uv lets an index have a name
     try:
         with pypi_simple.PyPISimple(chosen or pypi_simple.PYPI_SIMPLE_ENDPOINT) as client:
             files = client.get_project_page(project, timeout=30).packages

@@ -8,8 +8,9 @@ import contextlib
 import datetime
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -34,6 +35,11 @@ _DISTRIBUTIONS = {
 }
 
 
+class Resolution(NamedTuple):
+    pins: list[str]
+    is_dated: bool  # false if what was asked for needed packages from after the release
+
+
 def distribution_of(module: str) -> str:
     return _DISTRIBUTIONS.get(module, canonicalize_name(module))
 
@@ -41,7 +47,8 @@ def distribution_of(module: str) -> str:
 def requirement(text: str) -> str:
     """One `--with` as a line of requirements. A folder is installed in place, so never is stale."""
     path = Path(text).expanduser()
-    if text.startswith((".", "~", "/")) or ("/" in text and not re.search("[:@]", text)):
+    may_be_path = "/" in text or text.endswith((".whl", ".tar.gz"))
+    if text.startswith((".", "~", "/")) or (may_be_path and not re.search("[:@]", text)):
         if not path.exists():
             raise InputError(f"--with {text}: no such file or folder")
         return "-e " * path.is_dir() + path.resolve().as_uri()
@@ -65,11 +72,17 @@ def jax_requirement(release: Release, cuda: int | None) -> str:
     return f"jax[{f'cuda{cuda}' if cuda else 'cpu'}]=={release.name}"
 
 
-def compiled(lines: Sequence[str], python: str, *options: str) -> list[str]:
+def compiled(
+    lines: Sequence[str], python: str, *options: str, preferred: Sequence[str] = ()
+) -> list[str]:
     """Complete pins for an interpreter, or for a version of Python. Raises `uv.Refusal`."""
     command = ["pip", "compile", "--quiet", "--no-header", "--no-annotate", "--python", python]
     binary = ["--only-binary", "jaxlib,numpy,scipy,ml-dtypes"]
-    return uv.run(*command, *binary, *options, "-", stdin="\n".join(lines)).splitlines()
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "pins.txt")  # uv keeps what it finds in there, where it can
+        file.write_text("\n".join(preferred))
+        uv.run(*command, *binary, *options, "-o", file, "-", stdin="\n".join(lines))
+        return file.read_text().splitlines()
 
 
 def of_its_date(release: Release, python: str, lines: Sequence[str], *options: str) -> list[str]:
@@ -79,59 +92,63 @@ def of_its_date(release: Release, python: str, lines: Sequence[str], *options: s
     return compiled(lines, python, *cutoff, *options)
 
 
-def with_later(release: Release, python: str, jax: str, lines: Sequence[str]) -> list[str]:
-    """JAX and its dependencies as of its date, and `lines` as new as those allow."""
+def with_later(
+    release: Release,
+    python: str,
+    jax: str,
+    lines: Sequence[str],
+    *options: str,
+    preferred: Sequence[str] = (),
+) -> list[str]:
+    """JAX and its dependencies as of its date, and the rest as preferred, or else the newest."""
     named = set(map(name_in, lines)) - {"jax"}
     kept = [pin for pin in of_its_date(release, python, [jax]) if name_in(pin) not in named]
-    return compiled([jax, *kept, *lines], python)
+    return compiled([jax, *kept, *lines], python, *options, preferred=preferred)
 
 
 def resolve(
     release: Release, python: str, device: str, required: Sequence[str], optional: Sequence[str]
-) -> list[str]:
-    """Pins with all that is required, and those of the optional packages that fit."""
-    *others, last = _builds(release, device, required)
-    for jax in others:
-        with contextlib.suppress(uv.Refusal):
-            if any("cuda" in pin for pin in of_its_date(release, python, [jax])):
-                return _resolve(release, python, jax, required, optional)
-    return _resolve(release, python, last, required, optional)
+) -> Resolution:
+    """All that is required, and those of the optional packages that fit."""
+    jax = _build_for(release, python, device, required)
+    with tempfile.TemporaryDirectory() as scratch:
+        options = _overrides(release, python, jax, required, Path(scratch, "overrides.txt"))
 
+        def dated(*lines: str) -> list[str]:
+            with contextlib.suppress(uv.Refusal):
+                return of_its_date(release, python, [jax, *lines], *options)
+            return []
 
-def _builds(release: Release, device: str, required: Sequence[str]) -> Iterator[str]:
-    """CUDA 12 comes first: it runs on more drivers, and both sides then have the same."""
-    is_chosen = any(name_in(line) == "jax" and "[cuda" in line for line in required)
-    for cuda in (12, 13) if device == "gpu" and not is_chosen else (None,):
-        yield jax_requirement(release, cuda)
-
-
-def _resolve(
-    release: Release, python: str, jax: str, required: Sequence[str], optional: Sequence[str]
-) -> list[str]:
-    with contextlib.suppress(uv.Refusal):
-        return _whatever_jax_it_names(release, python, jax, [*required, *optional])
-    try:
-        found = _whatever_jax_it_names(release, python, jax, required)
-    except uv.Refusal:  # they may be younger than this JAX
-        found = with_later(release, python, jax, required)
-    for package in optional:
-        with contextlib.suppress(uv.Refusal):
+        if found := dated(*required, *optional):
+            return Resolution(found, is_dated=True)
+        is_dated = bool(found := dated(*required))
+        if not found:  # some are younger than this JAX, and the others keep its date
+            others = dated(*filter(dated, required))
+            found = with_later(release, python, jax, required, *options, preferred=others)
+        for package in optional:
             chosen = set(map(name_in, found))
-            dated = of_its_date(release, python, [jax, package])
-            found += [pin for pin in dated if name_in(pin) not in chosen]
-    return found
+            found += [pin for pin in dated(package) if name_in(pin) not in chosen]
+    return Resolution(found, is_dated)
 
 
-def _whatever_jax_it_names(
-    release: Release, python: str, jax: str, lines: Sequence[str]
+def _build_for(release: Release, python: str, device: str, required: Sequence[str]) -> str:
+    """CUDA 12 comes first: it runs on more drivers, and both sides then have the same."""
+    if chosen := re.search(r"^jax\[cuda(\d+)\]", "\n".join(required), re.MULTILINE):
+        return jax_requirement(release, int(chosen[1]))
+    if device == "cpu":
+        return jax_requirement(release, None)
+    with contextlib.suppress(uv.Refusal):
+        if any("cuda" in p for p in of_its_date(release, python, [jax_requirement(release, 12)])):
+            return jax_requirement(release, 12)
+    return jax_requirement(release, 13)
+
+
+def _overrides(
+    release: Release, python: str, jax: str, required: Sequence[str], file: Path
 ) -> list[str]:
-    """As of its date. A local project is there to be tried on releases that it does not allow."""
-    try:
-        return of_its_date(release, python, [jax, *lines])
-    except uv.Refusal:
-        if not any(line.startswith("-e ") for line in lines):
-            raise
+    """uv's options for a local project, which is there to be tried on any release."""
+    if not any(line.startswith("-e ") for line in required):
+        return []
     jaxlib = [pin for pin in of_its_date(release, python, [jax]) if name_in(pin) == "jaxlib"]
-    with tempfile.NamedTemporaryFile("w", suffix=".txt") as overrides:
-        print(jax, *jaxlib, sep="\n", file=overrides, flush=True)
-        return of_its_date(release, python, [jax, *lines], "--override", overrides.name)
+    file.write_text("\n".join([jax, *jaxlib]))
+    return ["--override", str(file)]

@@ -4,9 +4,8 @@ A history need not be one step. So the search goes on until the steps that it ha
 the change between the ends, and it blames one release only if that alone accounts for the change.
 """
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -15,8 +14,10 @@ from jitonce.harness.verdicts import Comparison
 
 _MOST_STEPS = 5  # more than these are no use to a reader, and each takes time
 _FEW_STEPS = 3
+_MAIN_PART = 2 / 3  # of the whole change, that must be left of a step which is partly undone
 
 Shape = Literal["none", "one", "steps", "gradual"]
+Span = tuple[str, str]
 
 
 @dataclass
@@ -28,6 +29,12 @@ class Change:
     row: Comparison
     size: float
     is_certain: bool = True
+
+    @property
+    def error(self) -> float:
+        """By how much `size` may be off."""
+        interval = self.row.interval
+        return math.log(interval.high / interval.low) / 2 if interval else 0
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,8 @@ class Search:
     whole: Change
     skipped: dict[str, str] = field(default_factory=dict)  # release -> why
     steps: list[Change] = field(default_factory=list)  # between neighbours, in either direction
-    measured: dict[tuple[str, str], Change] = field(default_factory=dict)
+    measured: dict[Span, Change] = field(default_factory=dict)
+    _levels: dict[str, float] = field(default_factory=dict)  # the change since the first release
 
     @classmethod
     def over(cls, releases: Sequence[Release], trial: Trial, whole: Change) -> "Search":
@@ -85,84 +93,86 @@ class Search:
         """Yields each comparison and each release that has to be skipped, as they come."""
         ends = self.whole.before, self.whole.after
         self.measured[ends] = self.whole
-        spans = {ends: self.whole.size} if self._has_changed else {}
-        while spans and len(self.steps) < _MOST_STEPS and not self._is_explained:
-            direction = math.copysign(1, self._unexplained) if self.trial.scale.adds_up else 1
+        while self._has_changed:
+            try:
+                return (yield from self._search(ends))
+            except Unavailable as refusal:  # start again without it, from what has been measured
+                if refusal.release in ends:
+                    raise
+                self.skipped[refusal.release] = refusal.reason
+                yield refusal
+
+    def _search(self, ends: Span) -> Iterator[Change]:
+        scale, spans = self.trial.scale, {ends: self.whole.size}
+        self.steps, self._levels = [], dict(zip(ends, (0, self.whole.size)))
+        while spans and len(self.steps) < _MOST_STEPS:
+            rest = self.whole.size - sum(step.size for step in self.steps) if scale.adds_up else 1
+            direction = math.copysign(1, rest)
             span = max(spans, key=lambda span: direction * spans[span])
-            # A smaller one means that the rest of the change is spread over too many releases.
-            if direction * spans[span] < max(self.trial.scale.least, self._share):
-                break
-            first, last = map(self.releases.index, span)
-            inner = [r for r in self.releases[first + 1 : last] if r not in self.skipped]
-            if inner:
-                yield from self._split(span, inner[len(inner) // 2], spans)
+            # Beneath this, the rest of the change is spread over too many releases.
+            floor = max(scale.least, abs(rest) / _MOST_STEPS)
+            if abs(rest) <= self._slack(self.steps) or direction * spans[span] < floor:
+                return
+            size = spans.pop(span)
+            if middle := self._middle(span):
+                spans |= yield from self._split(span, size, middle)
                 continue
-            del spans[span]
-            yield from self._measure(*span)
-            step = self.measured[span]
-            if step.is_certain and abs(step.size) >= self.trial.scale.least:
+            step = yield from self._measure(*span)
+            if step.is_certain and abs(step.size) >= scale.least:
                 self.steps.append(step)
                 self.steps.sort(key=lambda step: self.releases.index(step.before))
 
-    def _measure(self, before: str, after: str) -> Iterator[Change]:
+    def _middle(self, span: Span) -> str | None:
+        first, last = map(self.releases.index, span)
+        inner = [r for r in self.releases[first + 1 : last] if r not in self.skipped]
+        inner = [r for r in inner if (span[0], r) in self.measured] or inner
+        return inner[len(inner) // 2] if inner else None
+
+    def _measure(self, before: str, after: str) -> Generator[Change, None, Change]:
         if (before, after) not in self.measured:
             self.measured[before, after] = self.trial.compare(before, after)
             yield self.measured[before, after]
+        return self.measured[before, after]
 
     def _split(
-        self, span: tuple[str, str], middle: str, spans: dict[tuple[str, str], float]
-    ) -> Iterator[Change | Unavailable]:
-        left, right = (span[0], middle), (middle, span[1])
-        try:
-            yield from self._measure(*left)
-        except Unavailable as refusal:
-            if refusal.release != middle:
-                raise
-            self.skipped[middle] = refusal.reason
-            yield refusal
-            return
-        spans[left] = self.measured[left].size
-        spans[right] = spans.pop(span) - spans[left]
-        if spans[left] and not self.trial.scale.adds_up:
-            yield from self._measure(*right)
-            spans[right] = self.measured[right].size
+        self, span: Span, size: float, middle: str
+    ) -> Generator[Change, None, dict[Span, float]]:
+        left = (yield from self._measure(span[0], middle)).size
+        right = size - left
+        self._levels[middle] = self._levels[span[0]] + left
+        if left and not self.trial.scale.adds_up:
+            right = (yield from self._measure(middle, span[1])).size
+        return {(span[0], middle): left, (middle, span[1]): right}
 
     @property
     def _has_changed(self) -> bool:
         return self.whole.row.verdict not in ("same", "undecided")
 
-    @property
-    def _unexplained(self) -> float:
-        return self.whole.size - sum(step.size for step in self.steps)
+    def _slack(self, steps: Sequence[Change]) -> float:
+        noise = math.hypot(*(change.error for change in (self.whole, *steps)))
+        return max(self.trial.scale.slack(self.whole.size), min(noise, abs(self.whole.size) / 3))
 
-    @property
-    def _share(self) -> float:
-        return abs(self._unexplained) / _MOST_STEPS if self.trial.scale.adds_up else 0
-
-    @property
-    def _is_explained(self) -> bool:
-        return self.trial.scale.adds_up and abs(self._unexplained) <= self.trial.scale.slack(
-            self.whole.size
-        )
+    def _left_of(self, step: Change) -> float:
+        """How much of a step, in the direction of the whole, no later release has undone."""
+        if not self.trial.scale.adds_up:
+            return step.size
+        sign, later = math.copysign(1, self.whole.size), self.releases.index(step.after)
+        levels = [sign * self._levels[r] for r in self.releases[later:] if r in self._levels]
+        undone = levels[0] - min(levels)
+        return sign * step.size - (undone if undone >= self.trial.scale.least else 0)
 
     @property
     def lasting(self) -> list[Change]:
-        """The steps in the direction of the whole that no later ones have wholly undone."""
-        sizes = [step.size * math.copysign(1, self.whole.size) for step in self.steps]
-        lowest = (min(itertools.accumulate(sizes[i:])) for i in range(len(sizes)))
-        return [step for step, left in zip(self.steps, lowest) if left >= self.trial.scale.least]
-
-    def _accounts_for_it(self, steps: Sequence[Change]) -> bool:
-        total = abs(self.whole.size)
-        return sum(abs(step.size) for step in steps) >= total - self.trial.scale.slack(total)
+        return [step for step in self.steps if self._left_of(step) >= self.trial.scale.least]
 
     @property
     def culprit(self) -> Change | None:
         """The one step that accounts for the whole change, if there is one."""
         if not self.lasting or (len(self.lasting) > 1 and not self.trial.scale.adds_up):
             return None
-        largest = max(self.lasting, key=lambda step: abs(step.size))
-        return largest if self._accounts_for_it([largest]) else None
+        step, total = max(self.lasting, key=self._left_of), abs(self.whole.size)
+        is_enough = abs(step.size) >= total - self._slack([step])
+        return step if is_enough and self._left_of(step) >= _MAIN_PART * total else None
 
     @property
     def shape(self) -> Shape:
@@ -170,5 +180,6 @@ class Search:
             return "none"
         if self.culprit:
             return "one"
-        is_few = 0 < len(self.lasting) <= _FEW_STEPS
-        return "steps" if is_few and self._accounts_for_it(self.lasting) else "gradual"
+        rest = abs(self.whole.size) - sum(map(self._left_of, self.lasting))
+        is_few = 1 < len(self.lasting) <= _FEW_STEPS
+        return "steps" if is_few and rest <= self._slack(self.lasting) else "gradual"

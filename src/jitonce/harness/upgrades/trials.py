@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -22,6 +23,21 @@ from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome
 KEYS = (*TIMED, *COUNTED, "outputs")
 STATUS = "status"
 SKIP_STATUS = 125  # as for `git bisect run`
+
+
+def _exception_in(text: str) -> str | None:
+    found = re.search(r"\b\w*(Error|Exception)\b", text)
+    return found[0] if found else None
+
+
+def _refuse_other_failures(change: Change, whole: Change) -> Change:
+    """A release that breaks for another reason says nothing of the failure that is sought."""
+    (sought,) = whole.row.by_side.values()
+    for side, why in change.row.by_side.items():
+        if _exception_in(why) != _exception_in(sought):
+            release = change.before if side == "A" else change.after
+            raise Unavailable(release, f"fails in another way: {why}")
+    return change
 
 
 class Figure:
@@ -51,7 +67,8 @@ class Figure:
             raise self._refusal(outcome, self._key, before, after)
         if self._key in TIMED and not (rows[self._key].a and rows[self._key].b):
             raise Unavailable(after if rows[self._key].a else before, f"has no {self._key}")
-        return self._change(rows[self._key], before, after)
+        change = self._change(rows[self._key], before, after)
+        return _refuse_other_failures(change, self.whole) if self._is_failure else change
 
     def _outcome(self, before: str, after: str, keys: tuple[str, ...]) -> Outcome:
         judge = self._pairs.judge(before, after, [self._scenario], keys)
@@ -62,6 +79,7 @@ class Figure:
         """Other answers come before more compiles, and those before the largest change in time."""
         rows = [row for row in self.ends.comparisons if key in (None, row.key)]
         rows = [row for row in rows if len(row.by_side) < 2]  # which fails on both
+        rows = [row for row in rows if row.key not in TIMED or None not in (row.a, row.b)]
         if not rows:
             raise self._refusal(self.ends, key or "outputs", before, after)
         changed = [row for row in rows if row.verdict not in ("same", "undecided")]
@@ -75,7 +93,10 @@ class Figure:
         name = self._scenario.name
         for _, side, verb, why in outcome.obstacles():
             return Unavailable(before if side == "A" else after, f"{verb} {name}: {why}")
-        return InputError(f"{name} has no {key} on JAX {before} and {after}: choose another --key")
+        return InputError(
+            f"{name} has no {key} on both JAX {before} and {after}. A step that always compiles "
+            "has no steady time: try --key step_s or --key recompiles."
+        )
 
     def _change(self, row: Comparison, before: str, after: str) -> Change:
         if self._is_failure:
@@ -99,11 +120,23 @@ class Script:
 
     scale: Exact | Timing = Exact()
 
-    def __init__(self, supplier: Supplier, path: Path, device: str, timeout: float) -> None:
+    def __init__(
+        self, supplier: Supplier, path: Path, device: str, timeout: float, ends: tuple[str, str]
+    ) -> None:
         self._supplier, self._path, self._device, self._timeout = supplier, path, device, timeout
         self._ran: dict[str, tuple[int, str]] = {}
+        self.whole = self._change(*ends)
+        if len(failures := self.whole.row.by_side) == 2:
+            said = "; ".join(filter(None, dict.fromkeys(failures.values())))
+            raise InputError(
+                f"{path} fails on both JAX {ends[0]} and {ends[1]}, so the ends do not differ"
+                + f": {said}" * bool(said)
+            )
 
     def compare(self, before: str, after: str) -> Change:
+        return _refuse_other_failures(self._change(before, after), self.whole)
+
+    def _change(self, before: str, after: str) -> Change:
         ran = {side: self._status(release) for side, release in zip("AB", (before, after))}
         (a, _), (b, _) = ran.values()
         size = bool(b) - bool(a)
@@ -114,8 +147,12 @@ class Script:
 
     def _status(self, release: str) -> tuple[int, str]:
         if release not in self._ran:
-            self._ran[release] = self._run(sides.of_release(self._supplier.get(release)))
+            environment = self._supplier.get(release)
+            if environment.left_out:
+                raise Unavailable(release, f"has no {environment.left_out[0]} of its date")
+            self._ran[release] = self._run(sides.of_release(environment))
         status, said = self._ran[release]
+        said += f" {sides.IF_MISSING}" * (_exception_in(said) == "ModuleNotFoundError")
         if status == SKIP_STATUS:
             raise Unavailable(
                 release, f"is skipped by {self._path.name}" + f": {said}" * bool(said)
