@@ -1,5 +1,6 @@
 """Each private name of JAX that the project leans on. A failure here says that one has moved."""
 
+import collections
 import doctest
 import importlib
 
@@ -38,6 +39,20 @@ def test_pytree_registry_and_metadata():
     children, metadata = flatten(jax.tree_util.Partial(abs, -1))
     assert unflatten(metadata, children)() == 1
     assert core.treedef_metadata(jax.tree_util.tree_structure({"a": 1})) == [["a"]]
+
+
+@pytest.mark.parametrize("as_on_0_12_2", [False, True])
+def test_a_named_tuple_has_a_rule_only_once_it_is_registered(as_on_0_12_2, monkeypatch):
+    if as_on_0_12_2:
+        if not hasattr(core.PyTreeDef, "from_node_data_and_children"):
+            pytest.skip("this JAX cannot stand in for it")
+        monkeypatch.setattr(core, "_RULES", None)
+    Pair = collections.namedtuple("Pair", "a b")
+    assert core.pytree_rule(Pair) is None
+    jax.tree_util.register_pytree_node(Pair, lambda p: ((p.a,), p.b), lambda b, c: Pair(*c, b))
+    flatten, unflatten = core.pytree_rule(Pair)
+    children, metadata = flatten(Pair([1], None))
+    assert (list(children), unflatten(metadata, children)) == ([[1]], Pair([1], None))
 
 
 def test_tracing_state_and_private_caches():

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +18,8 @@ JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
 MACHINERY = (core.Trace, core.Primitive, *JAXPR_TYPES)
 
+_LEAF: Any = jax.tree_util.tree_structure(0)
+_RULES = getattr(tree_util, "_registry", None)  # from 0.12.2 on, they are kept in C++ alone
 _REFERENCES = tuple({getattr(jax, name) for name in ("Ref", "ArrayRef") if name in vars(jax)})
 _PLACEMENT_OPTIONS = (
     *("device", "backend", "in_shardings", "out_shardings", "compiler_options_kvs"),
@@ -91,8 +94,26 @@ def child_labels(node: Any) -> list[str | None]:
 
 def pytree_rule(cls: type) -> tuple[Callable[..., Any], Callable[..., Any]] | None:
     """The flatten and unflatten functions with which `cls` was registered, if it was."""
-    entry = tree_util._registry.get(cls)
-    return None if entry is None else (entry.to_iter, entry.from_iter)
+    if _RULES is not None:
+        entry = _RULES.get(cls)
+        return None if entry is None else (entry.to_iter, entry.from_iter)
+    registry = tree_util.default_registry
+    # A named tuple is a node without being registered, and then it keeps no metadata.
+    if not registry.is_node(cls) or (
+        issubclass(cls, tuple) and cls is not tuple and _node(cls, (), 0).node_data()[1] is None
+    ):
+        return None
+    return registry.flatten_one_level, functools.partial(_unflatten, cls)
+
+
+def _node(cls: type, metadata: Any, length: int) -> Any:
+    """The structure of one node with `length` leaves."""
+    make = type(_LEAF).from_node_data_and_children
+    return make(tree_util.default_registry, (cls, metadata), [_LEAF] * length)
+
+
+def _unflatten(cls: type, metadata: Any, children: Any) -> Any:
+    return _node(cls, metadata, len(children)).unflatten(children)
 
 
 def treedef_metadata(treedef: Any) -> list[Any]:
