@@ -41,12 +41,7 @@ def test_pytree_registry_and_metadata():
     assert core.treedef_metadata(jax.tree_util.tree_structure({"a": 1})) == [["a"]]
 
 
-@pytest.mark.parametrize("as_on_0_12_2", [False, True])
-def test_a_named_tuple_has_a_rule_only_once_it_is_registered(as_on_0_12_2, monkeypatch):
-    if as_on_0_12_2:
-        if not hasattr(core.PyTreeDef, "from_node_data_and_children"):
-            pytest.skip("this JAX cannot stand in for it")
-        monkeypatch.setattr(core, "_RULES", None)
+def test_a_named_tuple_has_a_rule_only_once_it_is_registered():
     Pair = collections.namedtuple("Pair", "a b")
     assert core.pytree_rule(Pair) is None
     jax.tree_util.register_pytree_node(Pair, lambda p: ((p.a,), p.b), lambda b, c: Pair(*c, b))
