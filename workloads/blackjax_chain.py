@@ -1,12 +1,17 @@
 """BlackJAX draws 300 samples of a linear regression by Hamiltonian Monte Carlo."""
 
+import unittest
 from typing import Any
 
-import blackjax
 import jax
 import jax.numpy as jnp
 
 from _inputs import Step, normal
+
+try:
+    import blackjax
+except ModuleNotFoundError as error:  # as of JAX 0.9.2, its progress bar needs IPython unasked
+    raise unittest.SkipTest(f"BlackJAX cannot be imported: {error}") from None
 
 KIND = "workload"
 SOURCES = ("https://github.com/blackjax-devs/blackjax/issues/746",)
