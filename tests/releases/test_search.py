@@ -68,6 +68,15 @@ def test_the_shape_of_a_history(levels, shape, lasting):
     assert (search.culprit is None) == (shape != "one")
 
 
+def test_noise_between_the_ends_does_not_make_one_step_gradual():
+    trial = Made((1, 1, 1, 3, 3, 3), TIMING)
+    whole = trial.compare("0", "5")
+    whole.size = math.log(4)
+    search = Search(trial, "012345", whole)
+    list(search.run())
+    assert (search.shape, spans([search.culprit])) == ("one", [(2, 3)])
+
+
 def test_a_step_that_was_slowly_undone_is_not_blamed():
     assert searched(1, 1, 1, 1, 10, 7, 5, 3, 2, 1.4, 1, 1, 3).culprit is None
     assert spans([searched(1, 1, 10, 10, 10, 1.2, 1.2, 1.2, 8).culprit]) == [(7, 8)]

@@ -83,6 +83,7 @@ class Search:
     steps: list[Change] = field(default_factory=list)  # between neighbours, in either direction
     measured: dict[Span, Change] = field(default_factory=dict)
     _levels: dict[str, float] = field(default_factory=dict)  # the change since the first release
+    _total: float = 0  # the magnitude that the steps have to account for
 
     @classmethod
     def over(cls, releases: Sequence[Release], trial: Trial, whole: Change) -> "Search":
@@ -95,7 +96,8 @@ class Search:
         self.measured[ends] = self.whole
         while self._has_changed:
             try:
-                return (yield from self._search(ends))
+                yield from self._search(ends)
+                return (yield from self._check_the_rest(ends))
             except Unavailable as refusal:  # start again without it, from what has been measured
                 if refusal.release in ends:
                     raise
@@ -105,6 +107,7 @@ class Search:
     def _search(self, ends: Span) -> Iterator[Change]:
         scale, spans = self.trial.scale, {ends: self.whole.size}
         self.steps, self._levels = [], dict(zip(ends, (0, self.whole.size)))
+        self._total = abs(self.whole.size)
         while spans and len(self.steps) < _MOST_STEPS:
             rest = self.whole.size - sum(step.size for step in self.steps) if scale.adds_up else 1
             direction = math.copysign(1, rest)
@@ -121,6 +124,17 @@ class Search:
             if step.is_certain and abs(step.size) >= scale.least:
                 self.steps.append(step)
                 self.steps.sort(key=lambda step: self.releases.index(step.before))
+
+    def _check_the_rest(self, ends: Span) -> Iterator[Change]:
+        """What the steps leave over may be only the noise of the ends, so it is measured itself."""
+        if self.shape != "gradual" or not 0 < len(self.steps) <= _FEW_STEPS:
+            return
+        marks = [ends[0], *(r for step in self.steps for r in (step.before, step.after)), ends[1]]
+        total = sum(step.size for step in self.steps)
+        for before, after in zip(marks[::2], marks[1::2]):
+            if before != after:
+                total += (yield from self._measure(before, after)).size
+        self._total = min(self._total, total * math.copysign(1, self.whole.size))
 
     def _middle(self, span: Span) -> str | None:
         first, last = map(self.releases.index, span)
@@ -170,9 +184,10 @@ class Search:
         """The one step that accounts for the whole change, if there is one."""
         if not self.lasting or (len(self.lasting) > 1 and not self.trial.scale.adds_up):
             return None
-        step, total = max(self.lasting, key=self._left_of), abs(self.whole.size)
-        is_enough = abs(step.size) >= total - self._slack([step])
-        return step if is_enough and self._left_of(step) >= _MAIN_PART * total else None
+        step = max(self.lasting, key=self._left_of)
+        is_enough = abs(step.size) >= self._total - self._slack([step])
+        is_main = self._left_of(step) >= _MAIN_PART * abs(self.whole.size)
+        return step if is_enough and is_main else None
 
     @property
     def shape(self) -> Shape:
@@ -180,6 +195,6 @@ class Search:
             return "none"
         if self.culprit:
             return "one"
-        rest = abs(self.whole.size) - sum(map(self._left_of, self.lasting))
+        rest = self._total - sum(map(self._left_of, self.lasting))
         is_few = 1 < len(self.lasting) <= _FEW_STEPS
         return "steps" if is_few and rest <= self._slack(self.lasting) else "gradual"
