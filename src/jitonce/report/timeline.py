@@ -15,7 +15,8 @@ def document(history: History) -> list[Block]:
         Heading(f"Time on each release, as a ratio to JAX {history.reference}'s")
     ]
     if history.has_timings:
-        blocks += [chart(history), _table(history), Paragraph(_about(history))]
+        legend = f"Above 1 is slower, and ~ marks a rough figure. {_about(history)}"
+        blocks += [chart(history), _table(history), Paragraph(legend)]
         said = list(_changes(history))
         blocks += [Paragraph(f"Changes of {NOTABLE}x or more. `jitonce bisect` narrows each down:")]
         blocks += [Bullets(said)]
