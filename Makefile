@@ -36,7 +36,7 @@ $(ASV_MACHINE): | .venv/installed
 	$(BIN)/asv machine --yes >/dev/null
 
 test: setup
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

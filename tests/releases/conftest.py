@@ -45,6 +45,7 @@ def wheels():
     for release, day in RELEASES.items():
         disguise = f"RELEASE = {release!r}" + DISGUISE.format(real=sysconfig.get_path("purelib"))
         files = {"installed.py": disguise, "installed.pth": "import installed\n"}
+        files |= {"equinox.py": "", "optax.py": ""}  # the real ones are slow to import
         needs = [f"jaxlib=={release}", "helper", *["nowhere"] * (release == BROKEN)]
         yield wheel("jax", release, files, needs), day
         yield wheel("jaxlib", release, {}, tag=tag), 28  # uploaded again, long afterwards

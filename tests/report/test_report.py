@@ -14,6 +14,7 @@ from jitonce.harness.records import COUNTS, SAMPLED, Lesson, Result
 
 from helpers import cli
 
+STORED = {*COUNTS, *SAMPLED} - {"lower_s", "peak_device_bytes"}  # by JAX 0.4.3 on a CPU
 SAMPLES = Path(__file__).parent / "samples"
 FORMATS = ["terminal", "markdown", "html"]
 
@@ -179,9 +180,7 @@ def test_stored_results_open_whole(sample):
         for variant in ("naive", "fixed")
     )
     assert (run.jax, naive.recompiles, fixed.recompiles) == ("0.4.3", 20, 0)
-    assert all(
-        getattr(fixed, key) is not None for key in {*COUNTS, *SAMPLED} - {"lower_s", "equations"}
-    )
+    assert all(getattr(fixed, key) is not None for key in STORED - {"equations"})
     assert naive.warm_step_s is None
     assert len(fixed.samples["step_s"]) == 3
     assert within_run(naive, fixed).low > 1
@@ -196,7 +195,7 @@ def test_results_measured_in_turns_open_whole(sample):
         for variant in ("naive", "manual", "fixed")
     )
     assert (run.environment["method"], naive.recompiles, manual.recompiles) == (2, 20, 0)
-    assert all(getattr(fixed, key) is not None for key in {*COUNTS, *SAMPLED} - {"lower_s"})
+    assert all(getattr(fixed, key) is not None for key in STORED)
     assert (fixed.pinned, len(fixed.cores), len(fixed.samples["step_s"])) == (True, 1, 2)
 
 
