@@ -82,6 +82,14 @@ def test_bad_input(tmp_path, arguments):
     assert "absent" in done.stderr
 
 
+@pytest.mark.parametrize("name", ["train.py", "train"])
+def test_json_never_overwrites_the_script(tmp_path, name):
+    (tmp_path / name).write_text("print('ran')")
+    done = cli("why", "--json", name, name, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert (tmp_path / name).read_text() == "print('ran')"
+
+
 def test_the_pytest_mark(tmp_path):
     body = "".join(f"    {line}\n" for line in LOOP.splitlines())
     (tmp_path / "test_it.py").write_text(

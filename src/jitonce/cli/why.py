@@ -47,6 +47,7 @@ def command(
     if not is_module and not os.path.exists(target):
         raise InputError(f"{target}: no such file")
     store = _files.Store(out, lambda text: _say(f"Warning: {text}"))
+    # The store refuses a name that ends in .py, but a script can have any name.
     if out is not None and out.resolve() == Path(target).resolve():
         raise InputError(f"{out}: is the script itself, which --json would overwrite")
     seen = Watch(max_recompiles, remember_earlier=False)
