@@ -12,7 +12,7 @@ import pytest
 import jitonce
 from jitonce._compat import events, frames
 from jitonce._compat.events import Event, Stage
-from jitonce.observe import tracker
+from jitonce.observe import stack, tracker
 
 from helpers import array
 
@@ -40,7 +40,7 @@ def test_a_rebuilt_function_is_counted_on_every_release():
 
 
 def test_a_release_whose_insides_have_moved_still_gives_counts_and_the_line(monkeypatch):
-    monkeypatch.setattr(frames, "_read", lambda frame: frame.f_locals["moved"])
+    monkeypatch.setattr(stack, "_read", lambda frame: frame.f_locals["moved"])
     f = jax.jit(lambda x: x + 1)
     with jitonce.watch() as seen:
         for n in (1, 2, 3):
@@ -130,9 +130,9 @@ def test_memory_is_bounded_over_10000_recompiles(monkeypatch):
     """XLA would need minutes for them, so the event is sent by hand, under a real call's record."""
     size = 0
     monkeypatch.setattr(
-        frames.Stack,
+        stack.Stack,
         "call",
-        lambda _: frames.Call(frames.Via.JIT, grow, (np.empty((size, 0)),), {}),
+        lambda _: stack.Call(stack.Via.JIT, grow, (np.empty((size, 0)),), {}),
     )
 
     def recompile(times):

@@ -1,7 +1,7 @@
 """The repair for each cause, and the scenario that teaches it."""
 
-from jitonce._compat.frames import Via
 from jitonce.observe.history import Finding
+from jitonce.observe.stack import Via
 
 # Case -> (repair, scenario)
 ADVICE = {

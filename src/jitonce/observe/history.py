@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jitonce._compat import frames
-from jitonce._compat.frames import Via
 from jitonce.observe import signature
 from jitonce.observe.signature import Change, Signature
+from jitonce.observe.stack import Via
 from jitonce.observe.subject import Subject
 
 MAX_FAMILIES = 1024

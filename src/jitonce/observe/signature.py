@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jitonce._compat import core, frames
-from jitonce._compat.frames import Call, Via
 from jitonce.observe.portrait import Portrait, array_type, attributes, portray
+from jitonce.observe.stack import Call, Via
 
 # The order in which causes are blamed when several things have changed at once.
 CAUSES = (

@@ -7,9 +7,9 @@ from types import FunctionType
 from typing import Any
 
 from jitonce._compat import core, frames
-from jitonce._compat.frames import Call, Stack, Via
 from jitonce.observe import portrait, signature
 from jitonce.observe.signature import Signature
+from jitonce.observe.stack import Call, Stack, Via
 
 # The operations behind `jnp.zeros`, `jnp.arange` and `jnp.asarray`.
 _CREATORS = frozenset({"broadcast_in_dim", "iota", "stage", "convert_element_type"})

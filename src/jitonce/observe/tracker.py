@@ -8,6 +8,7 @@ from collections.abc import Callable
 from jitonce._compat import events, frames
 from jitonce._compat.events import Event, Stage
 from jitonce.observe.history import Finding, History, Subject
+from jitonce.observe.stack import Stack, is_tracing_ahead_of_time
 
 Sink = Callable[[float, list[Finding]], None]  # the seconds of one compilation, and what it shows
 
@@ -47,8 +48,8 @@ class Tracker:
         if event.stage is Stage.TRACE:
             # Ahead of time, the arguments are on the stack now and gone when it compiles.
             thread.trace, thread.traced = event, None
-            if frames.is_tracing_ahead_of_time():
-                thread.traced = _subject(frames.Stack())
+            if is_tracing_ahead_of_time():
+                thread.traced = _subject(Stack())
         elif event.stage is Stage.LOWER:
             trace, thread.trace = thread.trace, None
             is_own = trace is not None and event.end - event.seconds - trace.end < _PAUSE_S
@@ -61,11 +62,11 @@ class Tracker:
             findings: list[Finding] = []
             with self._lock:
                 with contextlib.suppress(Exception):  # it is counted all the same
-                    findings = self._judge(frames.Stack(), seconds)
+                    findings = self._judge(Stack(), seconds)
                 for sink in self.sinks:
                     sink(seconds, findings)
 
-    def _judge(self, stack: frames.Stack, seconds: float) -> list[Finding]:
+    def _judge(self, stack: Stack, seconds: float) -> list[Finding]:
         if stack.is_ahead_of_time() and self._lowered:
             name = stack.compiled_name()
             named = [pair for pair in self._lowered if pair[0].name == name] or [self._lowered[-1]]
@@ -77,7 +78,7 @@ class Tracker:
         return self._history.judge(_subject(stack), seconds)
 
 
-def _subject(stack: frames.Stack) -> Subject:
+def _subject(stack: Stack) -> Subject:
     try:
         return Subject(stack.call(), stack)
     except Exception:  # a release whose insides have moved: the user's line is still known
