@@ -44,7 +44,7 @@ def main() -> None:
     trial(Path("src").resolve(), 20, "unchanged")
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree("src/jitonce", Path(scratch, "jitonce"))
-        with Path(scratch, "jitonce/_library/jit.py").open("a") as file:
+        with Path(scratch, "jitonce/_jit/jit.py").open("a") as file:
             file.write(DOUBLING)
         trial(Path(scratch), 10, "doubled")
 

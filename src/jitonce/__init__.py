@@ -10,25 +10,27 @@ from typing import TYPE_CHECKING, Any
 from jitonce._errors import CaptureError, RecompileError, RecompileWarning
 
 if TYPE_CHECKING:
-    from jitonce._library.cache import cache_info, clear_cache
-    from jitonce._library.control import cond, fori_loop, scan, switch, while_loop
-    from jitonce._library.jit import jit
-    from jitonce._library.markers import dynamic, static
-    from jitonce._library.padding import bucket, pad
-    from jitonce._library.rules import follow, ignore_fields, trust
-    from jitonce._library.stable import Stable, partial, stable
+    from jitonce._jit.cache import cache_info, clear_cache
+    from jitonce._jit.control import cond, fori_loop, scan, switch, while_loop
+    from jitonce._jit.jit import jit
+    from jitonce._jit.markers import dynamic, static
+    from jitonce._jit.padding import bucket, pad
+    from jitonce._jit.reasons import TraceReason, trace_reasons
+    from jitonce._jit.rules import follow, ignore_fields, trust
+    from jitonce._jit.stable import Stable, partial, stable
     from jitonce.observe.watching import Recompile, Watch, watch
 
 __version__ = "0.1.0"
 
 _MODULES = {
-    "_library.cache": ("cache_info", "clear_cache"),
-    "_library.control": ("cond", "fori_loop", "scan", "switch", "while_loop"),
-    "_library.jit": ("jit",),
-    "_library.markers": ("dynamic", "static"),
-    "_library.padding": ("bucket", "pad"),
-    "_library.rules": ("follow", "ignore_fields", "trust"),
-    "_library.stable": ("Stable", "partial", "stable"),
+    "_jit.cache": ("cache_info", "clear_cache"),
+    "_jit.control": ("cond", "fori_loop", "scan", "switch", "while_loop"),
+    "_jit.jit": ("jit",),
+    "_jit.markers": ("dynamic", "static"),
+    "_jit.padding": ("bucket", "pad"),
+    "_jit.reasons": ("TraceReason", "trace_reasons"),
+    "_jit.rules": ("follow", "ignore_fields", "trust"),
+    "_jit.stable": ("Stable", "partial", "stable"),
     "observe.watching": ("Recompile", "Watch", "watch"),
 }
 
@@ -38,6 +40,7 @@ __all__ = [
     "RecompileError",
     "RecompileWarning",
     "Stable",
+    "TraceReason",
     "Watch",
     "bucket",
     "cache_info",
@@ -54,6 +57,7 @@ __all__ = [
     "stable",
     "static",
     "switch",
+    "trace_reasons",
     "trust",
     "watch",
     "while_loop",

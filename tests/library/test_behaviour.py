@@ -20,7 +20,7 @@ from packaging.version import Version
 
 import jitonce
 from jitonce import _origin
-from jitonce._library import cache
+from jitonce._jit import cache
 
 from helpers import JAX, array, assert_same, compiles
 

@@ -1,7 +1,6 @@
 """Arrays, pytrees, traces and jitted functions, across JAX releases."""
 
 import contextlib
-import dataclasses
 import functools
 import types
 from collections.abc import Callable, Iterator
@@ -9,18 +8,21 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core, tree_util
+from jax._src import array, config, core, tree_util
 
 Tracer = core.Tracer
 JitFunction = type(jax.jit(abs))
 PyTreeDef = type(jax.tree_util.tree_structure(0))
 JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
-MACHINERY = (core.Trace, core.Primitive, *JAXPR_TYPES)
+MACHINERY = (core.Trace, core.Primitive, core.AbstractValue)
+ArrayImpl = array.ArrayImpl
 
 _LEAF: Any = jax.tree_util.tree_structure(0)
 _RULES = getattr(tree_util, "_registry", None)  # from 0.12.2 on, they are kept in C++ alone
+KEEPS_PYTREE_RULES = _RULES is not None
 _REFERENCES = tuple({getattr(jax, name) for name in ("Ref", "ArrayRef") if name in vars(jax)})
+_DONATION_OPTIONS = ("donate_argnums", "donate_argnames")
 _PLACEMENT_OPTIONS = (
     *("device", "backend", "in_shardings", "out_shardings", "compiler_options_kvs"),
     *("in_shardings_leaves", "out_shardings_leaves", "in_layouts_leaves", "out_layouts_leaves"),
@@ -29,7 +31,20 @@ _PLACEMENT_OPTIONS = (
 
 def is_array(value: object) -> bool:
     """Whether `value` is a JAX array, a tracer or a mutable array reference."""
-    return isinstance(value, (jax.Array, Tracer, *_REFERENCES))
+    return is_array_type(type(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def is_array_type(cls: type) -> bool:
+    # By the class alone: `isinstance(value, jax.Array)` may look up attributes of the value.
+    is_key = cls.__module__.startswith("jax.") and cls.__name__.startswith("PRNGKeyArray")
+    return is_key or not {ArrayImpl, Tracer, *_REFERENCES}.isdisjoint(cls.__mro__)
+
+
+def is_other_argument_type(cls: type) -> bool:
+    """Whether `jax.jit` takes it in place of an array: a token, or a shape and a dtype."""
+    is_literal = cls.__module__ == "jax._src.literals" and cls.__name__.endswith("Array")
+    return is_literal or issubclass(cls, (core.Token, core.AbstractValue, jax.ShapeDtypeStruct))
 
 
 def has_content(array: object) -> bool:
@@ -46,7 +61,26 @@ def to_host(array: Any) -> np.ndarray:
 
 def is_weak(array: object) -> bool:
     """Whether an array is weakly typed."""
-    return bool(getattr(getattr(array, "aval", None), "weak_type", False))
+    return bool(getattr(getattr(array, "aval", array), "weak_type", False))
+
+
+def aval_of(value: Any) -> Any:
+    """The type that `jax.jit` gives to an argument."""
+    if isinstance(value, core.AbstractValue):
+        return value
+    return _abstractify(value)
+
+
+def _find_abstractify() -> Callable[[Any], Any]:
+    from jax._src import api_util
+
+    return vars(core).get("shaped_abstractify") or vars(api_util)["shaped_abstractify"]
+
+
+_abstractify = _find_abstractify()
+
+# The settings, meshes and named axes in force: all that JAX keys a trace on, besides its arguments.
+trace_context: Callable[[], Any] = vars(config).get("trace_context") or config.config._trace_context
 
 
 def type_of(value: Any) -> Any:
@@ -116,11 +150,30 @@ def _unflatten(cls: type, metadata: Any, children: Any) -> Any:
     return _node(cls, metadata, len(children)).unflatten(children)
 
 
-def treedef_metadata(treedef: Any) -> list[Any]:
-    """The auxiliary data of every node of a tree structure that has any."""
+def _nodes(treedef: Any) -> list[Any]:
     state = treedef.__getstate__()
-    nodes = state if isinstance(state, list) else state[1]
-    return [node[2] for node in nodes if node[2] is not None]
+    return state if isinstance(state, list) else state[1]
+
+
+def treedef_metadata(treedef: Any) -> list[Any]:
+    """The auxiliary data of every node of a tree structure. A named tuple's is its class."""
+    return [node[2] for node in _nodes(treedef) if node[2] is not None]
+
+
+def has_registered_nodes(treedef: Any) -> bool:
+    """Whether a tree structure holds more than tuples, named tuples, lists, dicts and None."""
+    return any(node[3] is not None for node in _nodes(treedef))
+
+
+def is_named_tuple(value: object) -> bool:
+    return issubclass(type(value), tuple) and hasattr(type(value), "_fields")
+
+
+def item_labels(items: Any) -> Iterator[str]:
+    """How to reach each item of a list, a tuple or a named tuple."""
+    if is_named_tuple(items):
+        return (f".{name}" for name in items._fields)
+    return (f"[{index}]" for index in range(len(items)))
 
 
 def is_wrapped_function(value: object) -> bool:
@@ -128,9 +181,9 @@ def is_wrapped_function(value: object) -> bool:
     return type(value).__name__ == "WrappedFun" and hasattr(value, "f")
 
 
-def is_own_tag(cls: type) -> bool:
-    """Whether instances look themselves up by identity, as Flax's NNX transformations do."""
-    return str(cls.__module__).startswith("flax.nnx.transforms")
+def is_function(value: object) -> bool:
+    """Whether a parameter of an equation is code. A mesh can be called too, but is not."""
+    return (callable(value) and "Mesh" not in type(value).__name__) or is_wrapped_function(value)
 
 
 def is_tracing() -> bool:
@@ -153,12 +206,16 @@ def private_trace_caches(name: str) -> contextlib.AbstractContextManager[Any]:
     return core.extend_axis_env_nd([(name, 1)])
 
 
-def jit_options(jitted: Any) -> tuple[Any, ...]:
-    """A `jax.jit`'s static positions, its static names, and any options on placement."""
+def jit_options(jitted: Any) -> tuple[dict[str, Any], tuple[Any, ...]]:
+    """A `jax.jit`'s static and donated arguments, and any options on placement."""
     state = jitted.__getstate__()
     found = dict(_closure_options(state["cache_miss"], state["fun"]))
-    placement = tuple((name, value) for name, value in found.items() if _is_set(value))
-    return tuple(state["static_argnums"]), tuple(state["static_argnames"]), placement
+    chosen = {name: tuple(state[name]) for name in ("static_argnums", "static_argnames")}
+    # Releases that have no `donate_argnames` count the positions without the static ones.
+    if "donate_argnames" in found or not chosen["static_argnums"]:
+        chosen.update((name, tuple(found.get(name) or ())) for name in _DONATION_OPTIONS)
+    placement = tuple((n, found[n]) for n in _PLACEMENT_OPTIONS if _is_set(found.get(n)))
+    return {name: value for name, value in chosen.items() if value}, placement
 
 
 def jit_function(jitted: Any) -> Callable[..., Any]:
@@ -171,9 +228,9 @@ def _closure_options(function: Any, user: object, depth: int = 3) -> Iterator[tu
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         value = cell.cell_contents
         if name == "jit_info":
-            for option in _PLACEMENT_OPTIONS:
+            for option in _PLACEMENT_OPTIONS + _DONATION_OPTIONS:
                 yield option, getattr(value, option, None)
-        elif name in _PLACEMENT_OPTIONS:
+        elif name in _PLACEMENT_OPTIONS + _DONATION_OPTIONS:
             yield name, value
         elif isinstance(value, types.FunctionType) and value is not user and depth:
             yield from _closure_options(value, user, depth - 1)
@@ -183,14 +240,6 @@ def _is_set(option: Any) -> bool:
     if type(option) is tuple:
         return any(map(_is_set, option))
     return option is not None and "Unspecified" not in type(option).__name__
-
-
-def equinox_fields(cls: type) -> dict[str, bool] | None:
-    """Field name -> whether it is static, if `cls` is an Equinox module."""
-    for base in cls.__mro__:
-        if base.__name__ == "Module" and str(base.__module__).startswith("equinox"):
-            return {f.name: bool(f.metadata.get("static")) for f in dataclasses.fields(cls)}
-    return None
 
 
 def is_device_clash(error: Exception) -> bool:

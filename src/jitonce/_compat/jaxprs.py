@@ -2,55 +2,108 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from jitonce._compat.core import JAXPR_TYPES, Literal
+from jax._src import core
+
+from jitonce._compat.core import JAXPR_TYPES
+
+try:
+    from jax._src.sharding_impls import UNSPECIFIED
+except ImportError:  # `jax.jit` has no shardings yet
+    UNSPECIFIED = None  # type: ignore[assignment]
+
+# Primitive -> its parameters that are jaxprs, for those that `with_operands` can extend.
+BODIES = {
+    **dict.fromkeys(("jit", "pjit", "scan", "remat2", "checkpoint"), ("jaxpr",)),
+    **dict.fromkeys(("closed_call", "eval_jaxpr", "xla_call"), ("call_jaxpr",)),
+    "while": ("cond_jaxpr", "body_jaxpr"),
+    "cond": ("branches",),
+}
+CUSTOM_DERIVATIVES = frozenset({"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"})
+CALLBACKS = frozenset({"debug_callback", "pure_callback", "io_callback", "outside_call"})
+# The primitives whose functions matter only when the program is transformed.
+WITH_RULES = CUSTOM_DERIVATIVES | {"remat2", "checkpoint", "custom_vmap_call"}
+
+# The parameters that have an entry for each operand, and the entry that says nothing.
+_BLANKS = {
+    **{"in_shardings": UNSPECIFIED, "in_layouts": None, "donated_invars": False},
+    **{"linear": False, "prevent_cse": False},
+}
 
 
-def structure(jaxpr: Any, key: Callable[[Any], Hashable]) -> Hashable:
-    """A value that is equal for jaxprs that compute the same. `key` reads constants."""
-    numbers: dict[int, int] = {}
-
-    def bind(variables: Any) -> Hashable:
-        for variable in variables:
-            numbers[id(variable)] = len(numbers)
-        return tuple([variable.aval for variable in variables])
-
-    def read(atoms: Any) -> Hashable:
-        return tuple(
-            [(key(a.val), a.aval) if isinstance(a, Literal) else numbers[id(a)] for a in atoms]
-        )
-
-    constants = tuple(map(key, getattr(jaxpr, "consts", ())))
-    jaxpr = _opened(jaxpr)
-    parts = [constants, bind(jaxpr.constvars), bind(jaxpr.invars)]
-    for eqn in jaxpr.eqns:
-        params = tuple([(name, key(value)) for name, value in eqn.params.items()])
-        where = getattr(getattr(eqn, "ctx", None), "compute_type", None)
-        parts.append((eqn.primitive, params, where, read(eqn.invars), bind(eqn.outvars)))
-    return (*parts, read(jaxpr.outvars))
+def context_of(eqn: Any) -> Hashable:
+    """The settings that an equation was traced under, and is lowered under."""
+    context = getattr(eqn, "ctx", None)
+    cls = type(context)
+    is_interned = "__weakref__" in getattr(cls, "__slots__", ())
+    return context if is_interned or cls.__eq__ is not object.__eq__ else repr(context)
 
 
-def deferred_objects(jaxpr: Any) -> Iterator[tuple[bool, Any]]:
-    """Yields (is it a host callback's?, object) for all that the equations hold on to."""
-    for eqn in _opened(jaxpr).eqns:
-        is_callback = "callback" in eqn.primitive.name or eqn.primitive.name == "outside_call"
-        for value in _parameters(eqn):
-            if isinstance(value, JAXPR_TYPES):
-                yield from deferred_objects(value)
-            else:
-                yield is_callback, value
+def is_unspecified(sharding: Any) -> bool:
+    return sharding is UNSPECIFIED
 
 
-def _opened(jaxpr: Any) -> Any:
+def constants_of(jaxpr: Any) -> Sequence[Any]:
+    return getattr(jaxpr, "consts", ())
+
+
+def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Binds the equations of a jaxpr that has no constants."""
+    return core.eval_jaxpr(opened(jaxpr), (), *inputs)
+
+
+def rewritten(jaxpr: Any, leading: Sequence[Any], eqns: Sequence[Any]) -> Any:
+    """A jaxpr of the same kind with no constants, other equations, and more inputs in front."""
+    inner = opened(jaxpr)
+    changes = {"constvars": [], "invars": [*leading, *inner.invars], "eqns": list(eqns)}
+    if getattr(info := getattr(inner, "debug_info", None), "arg_names", None) is not None:
+        changes["debug_info"] = info._replace(arg_names=("",) * len(leading) + info.arg_names)  # type: ignore[union-attr]
+    made = inner.replace(**changes)
+    return made if inner is jaxpr else type(jaxpr)(made, [])
+
+
+def refers_to_inputs(jaxpr: Any) -> bool:
+    """Whether the jaxpr's effects name its inputs by position, so that none can be added."""
+    return any(hasattr(effect, "input_index") for effect in jaxpr.effects)
+
+
+def without_rules(eqn: Any) -> Any:
+    """A call of a function with custom derivatives as a plain call."""
+    body = eqn.params.get("call_jaxpr") or eqn.params["fun_jaxpr"]
+    return eqn.replace(primitive=core.closed_call_p, params={"call_jaxpr": body})
+
+
+def with_operands(eqn: Any, name: str, body: Any, operands: Sequence[Any]) -> Any:
+    """`eqn` with `body` as its parameter `name`, and `operands` for that body's leading inputs."""
+    params, count, at = {**eqn.params, name: body}, len(operands), 0
+    for option, blank in _BLANKS.items():
+        if type(params.get(option)) is tuple:
+            params[option] = (blank,) * count + params[option]
+    if "ft_in" in params:
+        trees = sys.modules[type(params["ft_in"]).__module__]
+        constants, *others = params["ft_in"].unpack()
+        params["ft_in"] = trees.pack((trees.nones(count + len(constants)), *others))
+    if name == "branches":
+        at = 1
+    elif name == "body_jaxpr":
+        at = params["cond_nconsts"]
+    for counter in ("num_consts", name.replace("jaxpr", "nconsts")):
+        if counter in params and counter != name:
+            params[counter] += count
+    return eqn.replace(params=params, invars=[*eqn.invars[:at], *operands, *eqn.invars[at:]])
+
+
+def opened(jaxpr: Any) -> Any:
+    """The variables and equations of a jaxpr, closed or not."""
     return jaxpr if isinstance(jaxpr, JAXPR_TYPES[0]) else jaxpr.jaxpr
 
 
 def size(jaxpr: Any, known: dict[int, int] | None = None) -> int:
     """The number of equations, with those of a nested jaxpr counted wherever it is called."""
     known = {} if known is None else known
-    jaxpr = _opened(jaxpr)
+    jaxpr = opened(jaxpr)
     if id(jaxpr) not in known:
         nested = [v for eqn in jaxpr.eqns for v in _parameters(eqn) if isinstance(v, JAXPR_TYPES)]
         known[id(jaxpr)] = len(jaxpr.eqns) + sum(size(inner, known) for inner in nested)

@@ -76,9 +76,8 @@ def _look(value: Any) -> tuple[str, Any]:
     if isinstance(value, (type, ModuleType)) or (callable(value) and is_installed_constant(value)):
         return str(value.__name__), ()
     if isinstance(value, (tuple, list)):
-        labels = [f".{name}" for name in getattr(value, "_fields", ())]
-        parts = ((labels[i] if labels else f"[{i}]", item) for i, item in enumerate(value))
-        return cls.__name__ if labels else f"{cls.__name__} of {len(value)}", parts
+        text = cls.__name__ if core.is_named_tuple(value) else f"{cls.__name__} of {len(value)}"
+        return text, zip(core.item_labels(value), value)
     if isinstance(value, Mapping):
         return f"{cls.__name__} of {len(value)}", ((f"[{k!r}]", item) for k, item in value.items())
     if cls is FunctionType:

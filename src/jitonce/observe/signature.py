@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jitonce._compat import core, frames
+from jitonce._compat import core, frames, libraries
 from jitonce.observe.portrait import Portrait, array_type, attributes, portray
 from jitonce.observe.stack import Call, Via
 
@@ -127,15 +127,16 @@ class _Walker:
         if cls is dict:
             children = [(f"[{key!r}]", value[key]) for key in sorted(value)]
             signature.nodes[path] = f"dict with keys {sorted(value)}"
-        elif cls in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-            labels = [f".{name}" for name in getattr(value, "_fields", ())]
-            children = [(labels[i] if labels else f"[{i}]", item) for i, item in enumerate(value)]
+        elif cls in (tuple, list) or core.is_named_tuple(value):
+            children = list(zip(core.item_labels(value), value))
             signature.nodes[path] = f"{cls.__name__} of {len(value)}"
         elif value is None:
             children, signature.nodes[path] = [], "None"
         elif rule := core.pytree_rule(cls):
             children = self.custom(value, path, rule[0])
-            numbers_are_static |= self.via is Via.JITONCE and core.equinox_fields(cls) is not None
+            numbers_are_static |= (
+                self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None
+            )
         else:
             children, signature.nodes[path] = [], "static data"
             signature.static[path] = _static(value, path)

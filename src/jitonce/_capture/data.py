@@ -1,0 +1,359 @@
+"""Nodes for arrays, plain values and containers."""
+
+import collections
+import functools
+import marshal
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jitonce._capture.bytecode import Use
+from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
+from jitonce._capture.source import Source
+from jitonce._compat import core
+from jitonce._origin import is_installed_class
+from jitonce._programs.key import constant_token
+from jitonce._programs.tokens import ATOMS, Equal, array_token, atom_token
+
+COUNTERS = frozenset({int, float})
+SINKS = COUNTERS | {list, set, dict, collections.deque}
+SINKS |= {collections.Counter, collections.defaultdict}
+CONTAINERS = SINKS - COUNTERS | {tuple, frozenset, collections.OrderedDict}
+_SCALARS = ATOMS - {bytes}  # marshal writes any buffer as bytes
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users_class(cls: type) -> bool:
+    """Whether the user wrote any part of a class."""
+    return not all(map(is_installed_class, cls.__mro__))
+
+
+def class_edges(cls: type, use: Use = Use.MEMBERS) -> list[Edge]:
+    """The edge from an instance to its class, if that is the user's."""
+    return [Edge(cls, cls.__name__, use=use)] if is_users_class(cls) else []
+
+
+# The types of the leaves met so far: a set look-up is several times faster than `isinstance`.
+_leaf_types: dict[Any, set[type]] = collections.defaultdict(set)
+
+
+class Leaf(Node):
+    """An array or number that can be handed to the compiled program on every call.
+
+    Code meets a captured one as it is, and so can tell a tracer from an array. That is why its
+    type is part of the token, unless `is_any_type`.
+    """
+
+    def __init__(self, value: Any, mode: Mode, is_any_type: bool = True) -> None:
+        self.is_captured, self.is_bound = mode is Mode.CAPTURED, mode is Mode.BOUND
+        self.cls = None if is_any_type else type(value)
+        self.token = "leaf", self.is_captured, self.cls
+        self.types = _leaf_types[mode]
+        self.types.add(type(value))
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        if self.cls is None:
+            source.require(f"type({name}) in {source.constant(self.types)}")
+        else:
+            source.require_type(name, self.cls)
+        return ()
+
+    def describe(self) -> str:
+        return "an array"
+
+
+class Bulk(Node):
+    """A passed tree of many leaves and nothing else, which JAX takes apart faster than we can."""
+
+    def __init__(self, leaves: list[Any], structure: Any) -> None:
+        self.structure, self.token = structure, Equal(structure)
+        _leaf_types[Bulk].update(map(type, leaves))
+        metadata = core.treedef_metadata(structure)
+        self.classes = tuple(dict.fromkeys(m for m in metadata if isinstance(m, type)))
+        self.edges = [edge for cls in self.classes for edge in class_edges(cls)]
+
+    def leaves(self, value: Any) -> list[Any]:
+        return jax.tree_util.tree_leaves(value)
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.lines.append(f"{name}_leaves = {source.call(_bulk_flattener(self.structure), name)}")
+        types = source.constant(_leaf_types[Bulk])
+        source.require(f"{types}.issuperset(map(type, {name}_leaves))")
+        return [source.constant(cls) for cls in self.classes if is_users_class(cls)]
+
+    def describe(self) -> str:
+        return f"a tree of {self.structure.num_leaves} arrays"
+
+
+def _bulk_flattener(structure: Any) -> Callable[[Any], Any]:
+    """A function that gives the leaves of a tree with this structure, and fails on others."""
+    length = structure.num_leaves
+    empty = structure.unflatten([0] * length)
+    if type(empty) in (list, tuple) and structure.num_nodes == length + 1:
+        cls = type(empty)
+        return lambda tree: tree if type(tree) is cls and len(tree) == length else None
+
+    def flatten(tree: Any) -> Any:
+        leaves, found = jax.tree_util.tree_flatten(tree)
+        return leaves if found == structure else None
+
+    return flatten
+
+
+class Constant(Node):
+    """Something immutable, which serves as its own copy."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.token = constant_token(value)
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        value, cls = source.constant(self.value), type(self.value)
+        if self.value is None or cls is bool:
+            source.require(f"{name} is {self.value}")
+        elif cls in (int, str) or (cls is float and self.value and self.value == self.value):
+            source.require(
+                f"{name} is {value} or type({name}) is {cls.__name__} and {name} == {value}"
+            )
+        else:
+            token = source.call(atom_token if cls in ATOMS else constant_token, name)
+            source.require(f"{name} is {value} or {token} == {source.constant(self.token)}")
+        return ()
+
+    def make(self, parts: Parts) -> Any:
+        return self.value
+
+    def describe(self) -> str:
+        return "an array" if core.is_array(self.value) else reprlib.repr(self.value)
+
+
+class Sink(Node):
+    """A counter or a log that the code only adds to. What it holds cannot reach a result."""
+
+    doubt = Doubt(Risk.EFFECT, "a counter or a log")
+
+    def __init__(self, value: Any) -> None:
+        self.token = "sink"
+        self.mutable = type(value) not in COUNTERS
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require(f"type({name}) in {source.constant(SINKS)}")
+        return ()
+
+
+class Skipped(Node):
+    """Something that a host callback keeps changing, to no effect on the program."""
+
+    token = "skipped"
+    doubt = Doubt(Risk.EFFECT, "a host callback")
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        return ()
+
+
+class HostArray(Node):
+    """A captured NumPy array, by its content."""
+
+    shared = mutable = True
+
+    def __init__(self, value: np.ndarray) -> None:
+        self.dtype, self.shape, self.content = value.dtype, value.shape, value.tobytes()
+        self.token, self.nbytes = (np.ndarray, self.dtype, self.shape, self.content), value.nbytes
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, np.ndarray)
+        layout = source.constant((self.dtype, self.shape))
+        source.require(f"({name}.dtype, {name}.shape) == {layout}")
+        source.require(f"{name}.tobytes() == {source.constant(self.content)}")
+        return ()
+
+    def make(self, parts: Parts) -> Any:
+        return np.ndarray(self.shape, self.dtype, bytearray(self.content))
+
+    def describe(self) -> str:
+        return f"a NumPy array of shape {self.shape}"
+
+
+class Tuple(Node):
+    """A tuple, a named tuple or a passed list."""
+
+    def __init__(self, value: Any, mode: Mode) -> None:
+        self.cls, self.length = type(value), len(value)
+        self.token = self.cls, self.length
+        self.edges = [
+            Edge(item, label, mode) for item, label in zip(value, core.item_labels(value))
+        ]
+        self.edges += class_edges(self.cls)
+        if self.cls.__dictoffset__ and vars(value):
+            self.doubt = Doubt(Risk.UNREAD, f"the attributes of a {self.cls.__name__}")
+            self.hidden, self.token = [vars(value)], (*self.token, "with attributes")
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        if self.cls.__dictoffset__:
+            source.require(f"bool(vars({name})) is {len(self.token) > 2}")
+        return [*source.unpack(name, self.length), source.constant(self.cls)]
+
+    def make(self, parts: Parts) -> Any:
+        items = [parts.child(position) for position in range(self.length)]
+        return items if self.cls is list else tuple.__new__(self.cls, items)
+
+    def describe(self) -> str:
+        return f"a {self.cls.__name__} of {self.length}"
+
+
+class List(Tuple):
+    """A captured list."""
+
+    shared = mutable = True
+
+    def make(self, parts: Parts) -> Any:
+        return []
+
+    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+        shell.extend(values)
+
+
+class Scalars(Node):
+    """A captured tuple of plain values, compared in one go."""
+
+    def __init__(self, value: Any) -> None:
+        self.token = self.content = marshal.dumps(value, 2)  # version 2 ignores identity
+        self.value = value if type(value) is tuple else None
+        self.nbytes = len(self.content)
+
+    @staticmethod
+    def accepts(value: Any) -> bool:
+        return _SCALARS.issuperset(map(type, value))
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        equal = f"{source.call(marshal.dumps, name, '2')} == {source.constant(self.content)}"
+        kept = "" if self.value is None else f"{name} is {source.constant(self.value)} or "
+        source.require(kept + equal)
+        return ()
+
+    def make(self, parts: Parts) -> Any:
+        return marshal.loads(self.content)
+
+    def describe(self) -> str:
+        return reprlib.repr(marshal.loads(self.content))
+
+
+class ScalarList(Scalars):
+    """A captured list of plain values."""
+
+    shared = mutable = True
+
+
+class PassedDict(Node):
+    """A dict with string keys in an argument. As under `jax.jit`, its order does not count."""
+
+    def __init__(self, value: dict[str, Any], mode: Mode) -> None:
+        self.keys = tuple(sorted(value))
+        self.token = "passed", self.keys
+        self.edges = [Edge(value[key], f"[{key!r}]", mode) for key in self.keys]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require(f"type({name}) is dict and len({name}) == {len(self.keys)}")
+        return [f"{name}[{key!r}]" for key in self.keys]
+
+    def make(self, parts: Parts) -> Any:
+        return dict(zip(self.keys, self.copies(parts)))
+
+    def describe(self) -> str:
+        return f"a dict with keys {reprlib.repr(self.keys)}"
+
+
+class Dict(Node):
+    """A captured dict."""
+
+    shared = mutable = True
+
+    def __init__(self, value: dict[Any, Any], mode: Mode) -> None:
+        self.length = len(value)
+        self.token = dict, self.length
+        self.edges = [Edge(tuple(value), ".keys()")]
+        self.edges += [Edge(item, f"[{_short(key)}]", mode) for key, item in value.items()]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, dict)
+        return [f"tuple({name})", *source.unpack(f"{name}.values()", self.length)]
+
+    def make(self, parts: Parts) -> Any:
+        return {}
+
+    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+        shell.update(zip(values[0], values[1:]))
+
+    def describe(self) -> str:
+        return f"a dict of {self.length}"
+
+
+def _short(key: Any) -> str:
+    return reprlib.repr(key) if type(key) not in (str, int) else repr(key)[:40]
+
+
+class Composite(Node):
+    """An immutable object that one function takes apart and another puts together."""
+
+    returnable = True
+
+    def __init__(
+        self,
+        value: Any,
+        split: Callable[[Any], Sequence[Any]],
+        join: Callable[..., Any],
+        labels: Sequence[str],
+    ) -> None:
+        self.cls, self.split, self.join = type(value), split, join
+        self.token = self.cls
+        self.edges = [Edge(part, label) for part, label in zip(split(value), labels)]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        return source.unpack(source.call(self.split, name), len(self.children))
+
+    def make(self, parts: Parts) -> Any:
+        return self.join(*self.copies(parts))
+
+
+class Pytree(Node):
+    """A registered pytree node in an argument: its children are passed, its metadata captured."""
+
+    def __init__(self, value: Any, mode: Mode, rule: tuple[Any, Any]) -> None:
+        self.cls, (self.flatten, self.unflatten) = type(value), rule
+        children, metadata = self.flatten(value)
+        children = list(children)
+        self.length = len(children)
+        self.token = "pytree", self.cls, self.length
+        attributes = getattr(value, "__dict__", {})
+        names = {id(item): f".{name}" for name, item in attributes.items()}
+        self.edges = [
+            *(Edge(c, names.get(id(c), f"[{i}]"), mode) for i, c in enumerate(children)),
+            Edge(metadata, ".<metadata>"),
+            *class_edges(self.cls),
+        ]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        children, metadata = source.unpack(source.call(self.flatten, name), 2)
+        return [*source.unpack(children, self.length), metadata, source.constant(self.cls)]
+
+    def make(self, parts: Parts) -> Any:
+        children = tuple(parts.child(position) for position in range(self.length))
+        return self.unflatten(parts.child(self.length), children)
+
+    def describe(self) -> str:
+        return f"a {self.cls.__name__}"
+
+
+def same_content(left: Any, right: Any) -> bool:
+    """Whether two leaves have the same type and content."""
+    if left is right:
+        return True
+    is_array = core.is_array(left) and core.is_array(right)
+    token = array_token if is_array else constant_token
+    return token(left) == token(right)

@@ -1,0 +1,97 @@
+"""Compiles the checks of a graph's nodes into one straight-line function.
+
+Walking a callable costs microseconds for each object, where a prepared check costs tens of
+nanoseconds. A guard that passes proves that the walk would have given the same key. One that fails
+proves nothing, and the caller then walks.
+"""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jitonce._capture.data import Bulk
+from jitonce._capture.functions import Function
+from jitonce._capture.graph import Graph
+from jitonce._capture.objects import Instance
+from jitonce._capture.source import Source, as_tuple
+from jitonce._compat import libraries
+from jitonce._programs.tokens import Same, Token, WeakSame
+
+Found = tuple[Sequence[Any], Sequence[Any]]  # the leaves, and the objects that a result may hold
+Guard = Callable[..., Found | None]
+
+
+def compile_guard(
+    graph: Graph,
+    parameters: Sequence[str],
+    leaves: Sequence[int],
+    anchors: Mapping[int, Token],
+    also: Callable[[], bool] | None = None,
+) -> Guard:
+    """A function of `parameters`, which the root node reads, that recognises `graph`.
+
+    It also holds the objects of some nodes to their `anchors`, and asks `also`.
+    """
+    source = Source()
+    names = _write_checks(graph, source, {0: ""}, range(len(graph.nodes)), anchors)
+    for group in _distinct(graph):
+        source.require(f"len({{{', '.join(f'id({names[i]})' for i in group)}}}) == {len(group)}")
+    for first, *others in graph.aliases or ():
+        for other in others:
+            source.require(f"{names[first]} is {names[other]}")
+    if graph.is_inside_linen is not None:
+        source.require(f"{source.call(libraries.linen_is_at_rest)} != {graph.is_inside_linen}")
+    if also is not None:
+        source.require(source.call(also))
+    found = (
+        [f"*{names[i]}_leaves" if type(graph.nodes[i]) is Bulk else names[i] for i in leaves],
+        [names[i] for i in graph.returnable],
+    )
+    return source.function(parameters, as_tuple(list(map(as_tuple, found))), failing=True)
+
+
+def _distinct(graph: Graph) -> list[list[int]]:
+    """Objects that were two must not have become one: code can tell, or write to one of them."""
+    if graph.aliases is not None:
+        groups = [[first for first, *_ in graph.aliases]]
+    else:
+        alike = collections.defaultdict(list)
+        for index, node in enumerate(graph.nodes):
+            if type(node) is Function and node.is_users:
+                alike[node.token].append(index)
+            elif node.shared and node.mutable:
+                alike[node.cls if type(node) is Instance else node.token].append(index)
+        groups = list(alike.values())
+    return [group for group in groups if len(group) > 1]
+
+
+def compile_drift_check(graph: Graph, kept: set[int]) -> Callable[[], Any]:
+    """A function that is true while the `kept` objects, and all below them, are as they were."""
+    source = Source()
+    roots = {i for i in kept if graph.nodes[i].parent not in kept}
+    names = {index: source.constant(graph.originals[index]) for index in roots}
+    _write_checks(graph, source, names, sorted(kept), {})
+    return source.function((), "True", failing=True)
+
+
+def _write_checks(
+    graph: Graph,
+    source: Source,
+    names: dict[int, str],
+    order: Sequence[int],
+    anchors: Mapping[int, Token],
+) -> dict[int, str]:
+    for index in order:
+        node, name = graph.nodes[index], names[index]
+        if type(anchor := anchors.get(index)) is WeakSame:
+            source.require(f"{name} is {source.call(anchor.reference)}")
+        elif type(anchor) is Same:
+            source.require(f"{name} is {source.constant(anchor.value)}")
+        elif anchor is not None:
+            source.require(source.call(anchor.matches, name))
+        for child, expression in zip(node.children, node.guard(name, source)):
+            if child not in names:
+                names[child] = source.let(expression)
+            elif expression != names[child]:
+                source.require(f"{expression} is {names[child]}")
+    return names

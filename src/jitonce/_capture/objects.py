@@ -1,0 +1,270 @@
+"""Nodes for instances, and for what cannot be looked into."""
+
+import collections
+import contextlib
+import functools
+import reprlib
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitonce._capture import data
+from jitonce._capture.bytecode import Use
+from jitonce._capture.classes import keeps_to_named_attributes
+from jitonce._capture.data import class_edges
+from jitonce._capture.functions import is_dunder, named_edges
+from jitonce._capture.node import Doubt, Edge, Facts, Mode, Node, Parts, Risk
+from jitonce._capture.source import Source
+from jitonce._compat import libraries
+from jitonce._programs.tokens import Equal, Same, identity
+
+# "module.Class" -> attributes of its instances that are book-keeping, and not part of their value.
+ignored_fields: dict[str, frozenset[str]] = {
+    "flax.linen.module.Module": frozenset({"_id"}),
+    "flax.core.frozen_dict.FrozenDict": frozenset({"_hash"}),
+}
+
+CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """The instance dict, past any `__getattribute__`."""
+    return object.__getattribute__(value, "__dict__")
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _slots(cls: type) -> dict[str, Any]:
+    return {
+        name: member
+        for base in reversed(cls.__mro__)
+        if "__slots__" in vars(base) or base is collections.defaultdict
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }
+
+
+@functools.lru_cache(maxsize=1024)
+def _sentinels(cls: type) -> dict[int, Any]:
+    """The instances that an installed class's own module holds, and may tell by identity."""
+    module = None if data.is_users_class(cls) else sys.modules.get(cls.__module__)
+    values = list(getattr(module, "__dict__", {}).values())
+    return {id(value): value for value in values if type(value) is cls}
+
+
+class Instance(Node):
+    """An object made of attributes, and of items too if it extends a built-in container."""
+
+    shared = returnable = depends_on_use = mutable = True
+
+    def __init__(self, value: Any, use: Use, facts: Facts) -> None:
+        self.cls = cls = type(value)
+        self.base = next((base for base in CONTAINERS if issubclass(cls, base)), None)
+        self.slots = _slots(cls)
+        # A copy with a `__del__` would clean up after the original.
+        self.uncopyable = hasattr(cls, "__del__") or libraries.is_own_tag(cls)
+        if use is Use.CALLED:
+            facts.learn({("attribute", "__call__"): Use.CALLED})
+        if use is not Use.WHOLE and not keeps_to_named_attributes(cls, facts):
+            use = Use.WHOLE
+        facts.names.add(cls.__name__)
+        present = self.attributes(value)
+        ignored = {n for base in cls.__mro__ for n in ignored_fields.get(class_name(base), ())}
+        self.carried = {name: present[name] for name in ignored & present.keys()}
+        self.sentinel = id(value) if id(value) in _sentinels(cls) else None
+        edges = named_edges(present, use, facts)
+        self.names = tuple(name for name in edges if name not in ignored)
+        self.is_whole = use is Use.WHOLE or "__dict__" in facts.attributes()
+        self.present = tuple(present)
+        self.absent = frozenset(facts.attributes().keys() - present.keys())
+        self.maxlen = value.maxlen if self.base is collections.deque else None
+        self.token = cls, self.names, self.maxlen, self.sentinel
+        self.edges = [edges[name] for name in self.names]
+        self.edges += [Edge(self.items(value), "")] if self.base else []
+        self.class_position = len(self.edges)
+        self.edges += class_edges(cls, Use.MEMBERS if self.is_whole else Use.ATTRIBUTES)
+
+    def attributes(self, value: Any) -> dict[str, Any]:
+        found = dict(attributes_of(value)) if self.cls.__dictoffset__ else {}
+        for name, slot in self.slots.items():
+            with contextlib.suppress(AttributeError):
+                found[name] = slot.__get__(value)
+        return found
+
+    def items(self, value: Any) -> Any:
+        base: Any = self.base
+        return dict(base.items(value)) if issubclass(base, dict) else list(base.__iter__(value))
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        if self.sentinel is not None:
+            source.require(f"id({name}) == {self.sentinel}")
+        elif sentinels := _sentinels(self.cls):
+            source.require(f"id({name}) not in {source.constant(sentinels)}")
+        if self.slots or not self.cls.__dictoffset__:
+            found = source.let(source.call(self.attributes, name))
+        else:
+            found = source.let(dict_expression(self.cls, name, source))
+        if self.is_whole:
+            source.require(f"tuple({found}) == {source.constant(self.present)}")
+        elif self.absent:
+            source.require(f"{found}.keys().isdisjoint({source.constant(self.absent)})")
+        if self.base is collections.deque:
+            source.require(f"{name}.maxlen == {self.maxlen}")
+        return [
+            *(f"{found}[{source.constant(attribute)}]" for attribute in self.names),
+            *([source.call(self.items, name)] if self.base else []),
+            source.constant(self.cls),
+        ]
+
+    def make(self, parts: Parts) -> Any:
+        has_class = self.class_position < len(self.children)
+        cls = parts.child(self.class_position) if has_class else self.cls
+        if self.base is None:
+            base: Any = types.SimpleNamespace if issubclass(cls, types.SimpleNamespace) else object
+            return base.__new__(cls)
+        shell = self.base.__new__(cls)  # type: ignore[call-overload]
+        if self.base is collections.deque:
+            collections.deque.__init__(shell, (), self.maxlen)
+        return shell
+
+    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+        for name, value in [*self.carried.items(), *zip(self.names, values)]:
+            if name in self.slots:
+                self.slots[name].__set__(shell, value)
+            else:
+                attributes_of(shell)[name] = value
+        base: Any = self.base
+        if base is not None and issubclass(base, dict):
+            for key, value in values[len(self.names)].items():
+                base.__setitem__(shell, key, value)
+        elif base is not None:
+            (base.update if base is set else base.extend)(shell, values[len(self.names)])
+
+    def describe(self) -> str:
+        return f"a {self.cls.__name__} with {reprlib.repr(self.names)}"
+
+
+def dict_expression(cls: type, name: str, source: Source) -> str:
+    """The fastest expression for the instance dict of the variable `name`."""
+    if isinstance(cls.__getattribute__, types.FunctionType):
+        return source.call(object.__getattribute__, name, "'__dict__'")
+    return f"{name}.__dict__"
+
+
+def module_fields(module: Any, fields: dict[str, bool]) -> dict[str, Any]:
+    """What flattening an Equinox module keeps: its fields, and the names of what it wraps."""
+    found = attributes_of(module)
+    return {name: found[name] for name in [*fields, *filter(is_dunder, found)] if name in found}
+
+
+def make_module(cls: type, fields: dict[str, Any]) -> Any:
+    """An Equinox module with these fields, made as its own unflattening would."""
+    module: Any = object.__new__(cls)
+    object.__setattr__(module, "__dict__", fields)
+    return module
+
+
+class EquinoxModule(Node):
+    """An Equinox module. Reading its fields directly is several times faster than flattening."""
+
+    def __init__(self, module: Any, mode: Mode, fields: dict[str, bool], facts: Facts) -> None:
+        self.cls, self.size = type(module), len(attributes_of(module))
+        found = module_fields(module, fields)
+        if not (mode.is_passed or facts.reading.is_for_stable):  # so it is met as it is
+            found = {**found, **attributes_of(module)}
+        self.names = tuple(found)
+        self.token = self.cls, self.names
+        inner = Mode.MODULE if mode.is_passed else Mode.CAPTURED
+        self.edges = [
+            Edge(value, f".{name}", Mode.CAPTURED if fields.get(name, True) else inner)
+            for name, value in found.items()
+        ]
+        self.edges += class_edges(self.cls)
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        found = source.let(dict_expression(self.cls, name, source))
+        source.require(f"len({found}) == {self.size}")
+        return [*(f"{found}[{field!r}]" for field in self.names), source.constant(self.cls)]
+
+    def make(self, parts: Parts) -> Any:
+        return make_module(self.cls, dict(zip(self.names, self.copies(parts))))
+
+    def describe(self) -> str:
+        return f"a {self.cls.__name__}"
+
+
+class Opaque(Node):
+    """What cannot be copied. Compared by its own `==` if it is a value, else by identity.
+
+    `contents` gives whatever can be seen of it all the same. Unless it `is_known` to have no state
+    besides that, it is in doubt.
+    """
+
+    returnable = uncopyable = True
+
+    def __init__(
+        self,
+        value: Any,
+        by_value: bool = False,
+        contents: Callable[[Any], Any] | None = None,
+        is_known: bool = False,
+    ) -> None:
+        self.cls, self.contents = type(value), contents
+        self.token = Equal(value) if by_value else Same(value)
+        self.edges = [Edge(contents(value), "")] if contents else []
+        self.edges += class_edges(self.cls)
+        if not is_known:
+            self.doubt, self.hidden = Doubt(Risk.UNREAD, f"a {self.cls.__name__}"), [value]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        same = f"{name} is {source.constant(self.token.value)}"
+        if isinstance(self.token, Equal):
+            same += f" or {source.call(self.token.matches, name)}"
+        source.require(same)
+        found = [source.call(self.contents, name)] if self.contents else []
+        return [*found, source.constant(self.cls)]
+
+    def describe(self) -> str:
+        return getattr(self.token.value, "__name__", "") if self.doubt is None else self.doubt.what
+
+
+SAMPLE = 16
+
+
+def sample_of(array: np.ndarray, limit: int = 0) -> bytes:
+    """The content of an array, or past `limit` bytes a few items from all over it."""
+    if array.nbytes <= limit or array.size <= SAMPLE:
+        return np.ndarray.tobytes(array)
+    return np.ndarray.tobytes(np.ndarray.flat.__get__(array)[:: array.size // SAMPLE + 1])  # type: ignore[attr-defined]
+
+
+def _outline(value: Any) -> Any:
+    if issubclass(type(value), np.ndarray):
+        return value.shape, sample_of(value)
+    return len(value) if type(value) in data.CONTAINERS else None
+
+
+class Large(Node):
+    """What is too large to compare on every call: by identity, its size and a small sample."""
+
+    returnable = uncopyable = is_one_object = True
+
+    def __init__(self, value: Any) -> None:
+        self.name = type(value).__name__
+        self.token = identity(value), _outline(value)
+        self.doubt = Doubt(Risk.UNREAD, f"a large {self.name}")
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require(source.call(self.token[0].matches, name))
+        source.require(f"{source.call(_outline, name)} == {source.constant(self.token[1])}")
+        return ()
+
+    def describe(self) -> str:
+        return f"a large {self.name}"

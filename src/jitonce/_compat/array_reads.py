@@ -1,0 +1,126 @@
+"""Notices when Python or NumPy reads the content of a JAX array.
+
+`x[: int(n)] * n` has `n` both in a shape and as a constant, and its jaxpr shows the second alone.
+The content leaves an array through a few members of its class, or through the buffer protocol.
+Those are wrapped while a thread is watching, and put back when the last one has done.
+"""
+
+import contextlib
+import ctypes
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jitonce._compat.core import ArrayImpl
+
+_MEMBERS = ("_value", "__array__", "__buffer__", "__dlpack__", "unsafe_buffer_pointer")
+
+_thread = threading.local()
+_lock = threading.Lock()
+_watchers = 0
+
+
+def _note(array: Any) -> None:
+    for found in getattr(_thread, "lists", ()):
+        found.append(array)
+
+
+def _noting(member: Any) -> Any:
+    if isinstance(member, property):
+        return property(_noting(member.fget))
+
+    def method(array: Any, *args: Any, **kwargs: Any) -> Any:
+        _note(array)
+        return member(array, *args, **kwargs)
+
+    return method
+
+
+def _buffer_switch() -> Callable[[bool], None]:
+    """Python 3.10 and 3.11 have no `__buffer__`, so there the slot in C is wrapped.
+
+    Both are past any change of layout, and the slot is compared with what Python says it holds.
+    """
+    word = ctypes.c_void_p
+    get_slot = ctypes.PYFUNCTYPE(word, ctypes.py_object, ctypes.c_int)(
+        ("PyType_GetSlot", ctypes.pythonapi)
+    )
+    original = get_slot(ArrayImpl, 1)  # Py_bf_getbuffer
+    table = word.from_address(id(ArrayImpl) + 20 * ctypes.sizeof(word)).value  # tp_as_buffer
+    if not (original and table and (slot := word.from_address(table)).value == original):
+        return lambda is_on: None
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, word, ctypes.c_int)
+
+    @prototype
+    def get_buffer(array: Any, view: int, flags: int) -> int:
+        _note(array)
+        try:
+            return prototype(original)(array, view, flags)
+        except BufferError:  # NumPy then asks `__array__`
+            return -1
+
+    def switch(is_on: bool) -> None:
+        slot.value = ctypes.cast(get_buffer, word).value if is_on else original
+
+    return switch
+
+
+@functools.cache
+def _switches() -> list[Callable[[bool], None]]:
+    def switch_for(name: str, member: Any) -> Callable[[bool], None]:
+        wrapped = _noting(member)
+        return lambda is_on: setattr(ArrayImpl, name, wrapped if is_on else member)
+
+    members = vars(ArrayImpl)
+    found = [switch_for(name, members[name]) for name in _MEMBERS if name in members]
+    is_old_cpython = sys.version_info < (3, 12) and sys.implementation.name == "cpython"
+    return [*found, _buffer_switch()] if is_old_cpython else found
+
+
+def _count(change: int) -> None:
+    global _watchers
+    with _lock:
+        was_on, _watchers = bool(_watchers), _watchers + change
+        if was_on != bool(_watchers):
+            for switch in _switches():
+                switch(not was_on)
+
+
+@contextlib.contextmanager
+def watch() -> Iterator[list[Any]]:
+    """Collects the arrays that this thread reads. Ask `can_watch` first."""
+    found: list[Any] = []
+    outer = getattr(_thread, "lists", ())
+    _count(1)
+    _thread.lists = (*outer, found)
+    try:
+        yield found
+    finally:
+        _thread.lists = outer
+        _count(-1)
+
+
+@functools.cache
+def can_watch() -> bool:
+    """Whether each way of reading is noticed on this Python and this JAX."""
+
+    def is_noticed(read: Callable[[Any], Any]) -> bool:
+        with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
+            array = jax.device_put(np.int8(1))
+            with watch() as found:
+                read(array)
+        return any(item is array for item in found)
+
+    outer, _thread.lists = getattr(_thread, "lists", ()), ()
+    try:
+        reads = (np.asarray, bool, int, float, str, range, lambda a: a.item(), lambda a: a.tolist())
+        return all(map(is_noticed, reads))
+    except (TypeError, AttributeError):  # the class cannot be changed
+        return False
+    finally:
+        _thread.lists = outer

@@ -1,0 +1,46 @@
+"""What is needed of Equinox and Flax, without importing either."""
+
+import dataclasses
+import functools
+import sys
+from typing import Any
+
+
+@functools.lru_cache(maxsize=1024)
+def equinox_fields(cls: type) -> dict[str, bool] | None:
+    """Field name -> whether it is static, if `cls` is an Equinox module."""
+    for base in cls.__mro__:
+        if base.__name__ == "Module" and str(base.__module__).startswith("equinox"):
+            return {f.name: bool(f.metadata.get("static")) for f in dataclasses.fields(cls)}
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def is_flax_class(cls: type) -> bool:
+    return any(str(base.__module__).startswith("flax.") for base in cls.__mro__)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_nnx_object(cls: type) -> bool:
+    """Whether instances belong to Flax NNX, which updates them in place."""
+    return any(str(base.__module__).startswith("flax.nnx") for base in cls.__mro__)
+
+
+def is_own_tag(cls: type) -> bool:
+    """Whether instances look themselves up by identity, as Flax's NNX transformations do."""
+    return str(cls.__module__).startswith("flax.nnx.transforms")
+
+
+def linen_is_at_rest() -> bool:
+    """Whether no module, interceptor or axis rule of Flax Linen is in force in this thread."""
+    if "flax.linen" not in sys.modules:
+        return True
+    linen: Any = sys.modules["flax.linen"]
+    try:
+        return not (
+            linen.module._context.module_stack[-1] is not None
+            or len(linen.module._global_interceptor_stack)
+            or linen.get_logical_axis_rules()
+        )
+    except AttributeError:
+        return False

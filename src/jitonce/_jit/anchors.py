@@ -1,0 +1,95 @@
+"""What plain `jax.jit` would know a call by: its function and its static arguments.
+
+Where the graph of a call is in doubt, its trace is used again only if these are the same too.
+Then `jax.jit` would not have traced either.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from types import MethodType
+from typing import Any
+
+from jitonce._capture import classes, data
+from jitonce._capture.graph import Graph
+from jitonce._compat import core
+from jitonce._programs.tokens import ATOMS, Equal, Token, WeakSame, identity
+
+
+def static_arguments(graph: Graph) -> list[int]:
+    """The nodes that are no part of a pytree, but are called, passed or held by one."""
+    nodes = graph.nodes
+    return sorted(
+        {
+            child
+            for node in nodes
+            if node.is_tree or node.is_marker
+            for child in node.children
+            if not (nodes[child].is_tree or nodes[child].is_marker)
+            and type(nodes[child]) not in (data.Leaf, data.Constant, data.Scalars, classes.Class)
+        }
+    )
+
+
+class Anchor:
+    """Compares a tuple or a bound method by its parts, as JAX does."""
+
+    def __init__(self, parts: Sequence[Any], cls: type) -> None:
+        self.cls, self.parts = cls, tuple(parts)
+
+    def __hash__(self) -> int:
+        return hash(self.parts)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Anchor and self.parts == other.parts
+
+    def matches(self, value: Any) -> bool:
+        if type(value) is not self.cls:
+            return False
+        parts = _parts_of(value)
+        return len(parts) == len(self.parts) and all(
+            anchor.matches(part) for anchor, part in zip(self.parts, parts)
+        )
+
+
+class _Anything:
+    """For what the graph compares in full already."""
+
+    def matches(self, value: Any) -> bool:
+        return True
+
+
+_ANYTHING = _Anything()
+
+
+def _parts_of(value: Any) -> Sequence[Any]:
+    if type(value) is MethodType:
+        return value.__func__, value.__self__
+    return list(value.values()) if type(value) is dict else value
+
+
+def _anchor_for(value: Any) -> Token:
+    cls = type(value)
+    if cls in ATOMS:
+        return _ANYTHING
+    if cls is MethodType:  # its object counts by identity, whatever its `==` says
+        return Anchor(list(map(identity, _parts_of(value))), cls)
+    if (cls in (tuple, list, dict) or core.is_named_tuple(value)) and len(value) <= 256:
+        return Anchor(list(map(_anchor_for, _parts_of(value))), cls)
+    if cls.__eq__ is not object.__eq__:
+        with contextlib.suppress(Exception):  # such as a module that holds arrays
+            hash(value)
+            return Equal(value)
+    return identity(value)
+
+
+def anchors_of(graph: Graph) -> dict[int, Token]:
+    return {index: _anchor_for(graph.originals[index]) for index in static_arguments(graph)}
+
+
+def weakly_held(anchors: Iterable[Token]) -> Iterator[Any]:
+    """The objects with whose death the anchors can match nothing any more."""
+    for anchor in anchors:
+        if type(anchor) is WeakSame:
+            yield anchor.reference()
+        elif type(anchor) is Anchor:
+            yield from weakly_held(anchor.parts)

@@ -1,0 +1,243 @@
+"""What is remembered of traced calls, so that the next one need not be traced."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jitonce._capture.glimpse import Glimpse
+from jitonce._capture.guard import Guard
+from jitonce._capture.node import Reading
+from jitonce._compat import core
+from jitonce._jit import scope
+from jitonce._programs.program import Miss, Program, programs
+from jitonce._programs.table import Item, Table
+
+if TYPE_CHECKING:
+    from jitonce._jit.variant import Variant
+
+MAX_SHORTCUTS = 32  # for one function or site
+MAX_VARIANTS = 256  # for one entry
+MAX_SITES = 512
+
+lock = threading.RLock()
+
+
+class _Counts:
+    hits = misses = 0  # the hits of entries that are gone, and all misses
+
+
+class Shortcut:
+    """A guard, and the entry that serves the calls which pass it."""
+
+    __slots__ = ("__weakref__", "entry", "guard")
+
+    def __init__(self, guard: Guard, entry: Any) -> None:
+        self.guard, self.entry = guard, entry
+
+
+def _never(*call: Any) -> None:
+    return None
+
+
+def with_shortcut(shortcuts: tuple[Shortcut, ...], new: Shortcut) -> tuple[Shortcut, ...]:
+    """`shortcuts` with one in front. A tuple, so that other threads can go on reading it."""
+    kept = [old for old in shortcuts if old is not new and not old.entry.is_retired]
+    return (new, *kept[: MAX_SHORTCUTS - 1])
+
+
+class Guarded(Item):
+    """An item that shortcuts lead to."""
+
+    shortcuts: tuple[Shortcut, ...] = ()
+
+    def shortcut_for(self, call: Sequence[Any], make: Callable[[], Guard]) -> Shortcut:
+        """One whose guard `call` passes."""
+        for shortcut in self.shortcuts:
+            if shortcut.guard(*call) is not None:
+                return shortcut
+        shortcut = Shortcut(make(), self)
+        with lock:
+            self.shortcuts = shortcut, *self.shortcuts
+            self.disarm(keep=0 if self.is_retired else 8)
+        return shortcut
+
+    def disarm(self, keep: int = 0) -> None:
+        dropped, self.shortcuts = self.shortcuts[keep:], self.shortcuts[:keep]
+        for shortcut in dropped:
+            shortcut.guard = _never
+
+    def retire(self) -> None:
+        super().retire()
+        self.disarm()
+
+
+Signature = tuple[Any, ...]  # the settings in force, and then the type of each leaf
+
+
+def _settings() -> Hashable:
+    return core.is_tracing(), core.trace_context()
+
+
+def signature_of(leaves: Sequence[Any]) -> Signature:
+    return _settings(), *map(core.aval_of, leaves)
+
+
+class Entry(Guarded):
+    """The traces of the calls that have one key: a variant for each signature."""
+
+    def __init__(self) -> None:
+        self.key: Hashable = None
+        self.layout: Hashable = None  # what the variants take the leaves and objects to be
+        self.variants: dict[Signature, Variant] = {}
+        self.variant: Variant | None = None  # if there is just one
+        self.glimpse: Glimpse | None = None
+        self.swapped: set[int] = set()  # captured arrays that are known to be inputs, and no more
+        self.pick: Callable[[Sequence[Any]], Variant] = _missing
+        self._watches: list[Any] = []
+
+    def add(self, signature: Signature, variant: "Variant") -> None:
+        others = [(s, v) for s, v in self.variants.items() if s != signature]
+        self._set(dict([*others[1 - MAX_VARIANTS :], (signature, variant)]))
+        variant.program.users.add(self)
+
+    def forget(self, program: Program | None = None) -> None:
+        """Drops the variants of one program, or all."""
+        self._set({s: v for s, v in self.variants.items() if program not in (None, v.program)})
+
+    def _set(self, variants: dict[Signature, "Variant"]) -> None:
+        self.variants = variants
+        self.pick = _Picker(variants) if len(variants) > 1 else _missing
+        self.variant = next(iter(variants.values())) if len(variants) == 1 else None
+
+    def die_with(self, objects: Iterable[Any]) -> None:
+        def discard(_: Any, reference: Any = weakref.ref(self)) -> None:  # noqa: B008
+            if (entry := reference()) is not None:
+                entries.discard(entry.key, entry)
+
+        self._watches = [weakref.ref(value, discard) for value in objects if value is not None]
+
+    def retire(self) -> None:
+        super().retire()
+        _Counts.hits, self.calls = _Counts.hits + self.calls, 0
+        self.glimpse = None
+        self._set({})
+
+
+def _missing(leaves: Sequence[Any]) -> Any:
+    raise Miss
+
+
+class _Picker:
+    """Finds the variant for some leaves by looking at as few of them as tell the variants apart."""
+
+    def __init__(self, variants: dict[Signature, "Variant"]) -> None:
+        self.variants = variants
+        self.found: dict[Hashable, Variant] = {}
+        self.places: list[int] | None = None  # in a signature
+
+    def __call__(self, leaves: Sequence[Any]) -> "Variant":
+        if self.places is None:
+            self.places = self._telling_places()
+        look = tuple([_look(leaves[place - 1]) if place else _settings() for place in self.places])
+        variant = self.found.get(look)
+        if variant is None:
+            if (variant := self.variants.get(signature_of(leaves))) is None:
+                raise Miss
+            self.found[look] = variant
+        return variant
+
+    def _telling_places(self) -> list[int]:
+        places: list[int] = []
+        groups: list[Any] = [()] * len(self.variants)
+        for place, column in enumerate(zip(*self.variants)):
+            if column.count(column[0]) < len(column):
+                split = list(zip(groups, column))
+                if len(set(split)) > len(set(groups)):
+                    places, groups = [*places, place], split
+        return places
+
+
+def _look(leaf: Any) -> Hashable:
+    return getattr(leaf, "aval", None) or (
+        type(leaf),
+        getattr(leaf, "shape", None),
+        getattr(leaf, "dtype", None),
+    )
+
+
+class Site:
+    """What is remembered of the callables that one piece of code has given rise to."""
+
+    def __init__(self) -> None:
+        self.shortcuts: tuple[Shortcut, ...] = ()
+        self.entries: weakref.WeakSet[Entry] = weakref.WeakSet()
+        self.reading = Reading()
+        self.too_large: set[int] = set()
+        self.glimpse: Glimpse | None = None  # the last, which the next call can mostly use too
+        self.futile_glimpses = 0
+        self.history: Any = None
+        self.jitted: Any = None  # for control flow, which has no object of its own to keep
+
+
+entries: Table[Entry] = Table(max_items=1024, max_bytes=2**30)
+snapshots: Table[Any] = Table(max_items=256, max_bytes=2**30)
+sites: dict[Hashable, Site] = {}
+
+
+def site_for(hint: Hashable) -> Site:
+    with lock:
+        site = sites[hint] = sites.pop(hint, None) or Site()
+        if len(sites) > MAX_SITES:
+            del sites[next(iter(sites))]
+        return site
+
+
+def hint_for(function: Any, depth: int = 8) -> int:
+    """A cheap guess at which callables are rebuilt versions of each other. It may be wrong."""
+    cls = type(function)
+    if cls is FunctionType and not function.__dict__:
+        return id(function.__code__)
+    if cls is MethodType:
+        inner = function.__func__
+    elif issubclass(cls, functools.partial):
+        inner = function.func
+    elif hasattr(cls, "_passes_arguments_on"):
+        inner = function.__wrapped__
+    else:
+        inner = getattr(function, "__dict__", {}).get("__wrapped__")
+    if inner is not None and depth:
+        return hint_for(inner, depth - 1)
+    return id(function.__code__ if cls is FunctionType else cls)
+
+
+def count_miss() -> None:
+    with lock:
+        _Counts.misses += 1
+
+
+class CacheInfo(NamedTuple):
+    """Calls that took a shortcut, calls that traced, and the programs allowed and held."""
+
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+
+
+def cache_info() -> CacheInfo:
+    """Statistics on `jit` and the control-flow functions since the last `clear_cache()`."""
+    hits = _Counts.hits + sum(entry.calls for entry in entries.items())
+    return CacheInfo(hits, _Counts.misses, programs.max_items, len(programs))
+
+
+def clear_cache() -> None:
+    """Forgets every trace, compiled program and stable value, and resets `cache_info()`."""
+    for table in (entries, programs, snapshots):
+        table.clear()
+    with lock:
+        sites.clear()
+        _Counts.hits = _Counts.misses = 0
+    scope.renew()

@@ -1,0 +1,137 @@
+"""A call as the root of a graph."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jitonce._capture import classes, data, functions
+from jitonce._capture.bytecode import Use
+from jitonce._capture.copies import Copy
+from jitonce._capture.graph import Graph
+from jitonce._capture.node import Edge, Mode, Node, Parts, Reading
+from jitonce._capture.reader import read
+from jitonce._capture.source import Source
+from jitonce._jit.options import Options, Slot, parameter_names
+
+PARAMETERS = ("function", "args", "kwargs")
+_INSPECTING = frozenset({"isinstance", "type", "isscalar", "hasattr"})
+
+
+class Call(NamedTuple):
+    """A call as the user made it."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    options: Options
+
+    @property
+    def name(self) -> str:
+        function = self.function
+        while isinstance(function, functools.partial):
+            function = function.func
+        name = getattr(function, "__name__", None) if hasattr(function, "__get__") else None
+        return name if type(name) is str else type(function).__name__
+
+
+class Root(Node):
+    """A function with its arguments."""
+
+    is_tree = True
+
+    def __init__(self, call: Call) -> None:
+        function, args, kwargs, options = call
+        self.names = names = parameter_names(function)
+        self.count, self.keywords = len(args), tuple(sorted(kwargs))
+        self.slots: list[Slot] = [*range(self.count), *self.keywords]
+        self.static = options.chosen("static", names, self.count)
+        self.donated = options.chosen("donate", names, self.count)
+        if both := self.static & self.donated:
+            raise ValueError(
+                f"an argument cannot be both static and donated: {sorted(map(str, both))}"
+            )
+        self.token = self.count, self.keywords, frozenset(self.static), frozenset(self.donated)
+        self.edges = [Edge(function, "function", use=Use.CALLED)]
+        for position, value in enumerate(args):
+            label = names[position] if position < len(names) else f"args[{position}]"
+            mode = Mode.CAPTURED if position in options.bodies else self._mode(position)
+            self.edges.append(Edge(value, label, mode, functions.argument_use(function, position)))
+        self.edges += [Edge(kwargs[name], name, self._mode(name)) for name in self.keywords]
+
+    def _mode(self, slot: Slot) -> Mode:
+        return Mode.STATIC if slot in self.static else Mode.PASSED
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require(f"len(kwargs) == {len(self.keywords)}" if self.keywords else "not kwargs")
+        by_name = [f"kwargs[{source.constant(keyword)}]" for keyword in self.keywords]
+        return ["function", *source.unpack("args", self.count), *by_name]
+
+    def make(self, parts: Parts) -> tuple[Any, list[Any], dict[str, Any]]:
+        function, *values = self.copies(parts)
+        return function, values[: self.count], dict(zip(self.keywords, values[self.count :]))
+
+
+def root_of(graph: Graph) -> Root:
+    root = graph.nodes[0]
+    assert isinstance(root, Root)
+    return root
+
+
+def read_call(call: Call, reading: Reading, too_large: set[int] | None = None) -> Graph:
+    graph = read(Root(call), reading, too_large)
+    if (bound := bound_leaves(graph)) and not _can_trace(graph, bound):
+        return read(Root(call), reading._replace(binds_numbers=False), too_large)
+    return graph
+
+
+def bound_leaves(graph: Graph) -> list[int]:
+    """The numbers and NumPy arrays that are traced because a captured Partial holds them."""
+    return [index for index in graph.passed if getattr(graph.nodes[index], "is_bound", False)]
+
+
+def _can_trace(graph: Graph, bound: list[int]) -> bool:
+    """Whether code could not tell that what leads to these leaves has been copied."""
+    way = [graph.nodes[index] for index in graph.above(bound)]
+    if any(node.uncopyable or type(node) is classes.Class for node in way):
+        return False
+    is_direct = not any(
+        node.shared and not isinstance(node, (data.Tuple, data.Dict)) for node in way
+    )
+    is_plain = not graph.doubts and not graph.compares_identity
+    return (is_direct or is_plain) and _INSPECTING.isdisjoint(graph.names)
+
+
+def slots_of_leaves(graph: Graph) -> list[Slot | None]:
+    """The argument that each passed leaf belongs to, or None if it is bound in a Partial."""
+    root, bound = root_of(graph), set(bound_leaves(graph))
+    slots = dict(zip(root.children[1:], root.slots))
+    found: list[Slot | None] = []
+    for leaf in graph.passed:
+        index = leaf
+        while graph.nodes[index].parent:
+            index = graph.nodes[index].parent
+        found += [None if leaf in bound else slots.get(index)] * len(graph.leaves_at(leaf))
+    return found
+
+
+def rebuild(graph: Graph, leaves: Sequence[Any]) -> Copy:
+    """The call with other passed leaves. As under JAX, only its pytrees are new objects."""
+    rest, given = iter(leaves), {}
+    copied, ends = set(), bound_leaves(graph)
+    for index in graph.passed:
+        node = graph.nodes[index]
+        if type(node) is data.Bulk:
+            part = itertools.islice(rest, node.structure.num_leaves)
+            given[index] = node.structure.unflatten(list(part))
+        else:
+            given[index] = next(rest)
+    for index, node in enumerate(graph.nodes):
+        if node.is_marker and not graph.nodes[node.parent].is_tree:
+            ends.append(index)
+        elif node.is_tree or node.is_marker:
+            copied.add(index)
+    if ends:
+        way = graph.above(ends)
+        copied |= set() if any(graph.nodes[index].uncopyable for index in way) else way
+    return Copy(graph, given, copied)

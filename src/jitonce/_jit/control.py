@@ -1,0 +1,96 @@
+"""`jax.lax`'s control flow, compiling once for bodies of equal value."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from jax import lax
+
+from jitonce._compat import core
+from jitonce._jit import cache
+from jitonce._jit.jit import Jitted
+from jitonce._jit.markers import Static
+from jitonce._jit.options import Options
+
+Carry = TypeVar("Carry")
+X = TypeVar("X")
+Y = TypeVar("Y")
+
+
+def _scan(f: Any, init: Any, xs: Any, options: dict[str, Any]) -> Any:
+    return lax.scan(f, init, xs, **options)
+
+
+def _fori_loop(lower: Any, upper: Any, body_fun: Any, init_val: Any, options: Any) -> Any:
+    return lax.fori_loop(lower, upper, body_fun, init_val, **options)
+
+
+def _options(*bodies: int) -> Options:
+    # Inlined, an enclosing trace sees the loop itself, and which of its carries pass through.
+    return Options({"inline": True}, bodies)
+
+
+_FIRST, _FIRST_TWO = _options(0), _options(0, 1)
+_SECOND, _SECOND_TWO, _THIRD = _options(1), _options(1, 2), _options(2)
+
+
+def _jitted(operation: Callable[..., Any], options: Options, body: Any) -> Jitted[..., Any]:
+    hint = operation, cache.hint_for(body)
+    site = cache.sites.get(hint) or cache.site_for(hint)
+    if site.jitted is None:
+        site.jitted = Jitted(operation, options, hint)
+    return site.jitted
+
+
+def scan(
+    f: Callable[[Carry, X], tuple[Carry, Y]],
+    init: Carry,
+    xs: X | None = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    **options: Any,
+) -> tuple[Carry, Y]:
+    """`jax.lax.scan`, compiling once for bodies of equal value.
+
+    >>> rate = jnp.float32(0.5)
+    >>> total, _ = jitonce.scan(lambda c, x: (rate * c + x, None), 0.0, jnp.ones(2))
+    >>> float(total)
+    1.5
+    """
+    if length is None and reverse is False and type(unroll) is int and unroll == 1 and not options:
+        return _jitted(lax.scan, _FIRST, f)(f, init, xs)  # with no options there is less to check
+    options.update(length=length, reverse=reverse, unroll=unroll)
+    return _jitted(_scan, _FIRST, f)(f, init, xs, Static(options))
+
+
+def while_loop(
+    cond_fun: Callable[[Carry], Any], body_fun: Callable[[Carry], Carry], init_val: Carry
+) -> Carry:
+    """`jax.lax.while_loop`, compiling once for functions of equal value."""
+    return _jitted(lax.while_loop, _FIRST_TWO, body_fun)(cond_fun, body_fun, init_val)
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any, Carry], Carry], init_val: Carry, **options: Any
+) -> Carry:
+    """`jax.lax.fori_loop`, compiling once for bodies of equal value.
+
+    As there, concrete bounds are static, which is what lets the loop be differentiated in reverse
+    mode. For bounds that change, use `while_loop`.
+    """
+    bounds = [b if isinstance(b, core.Tracer) else Static(b) for b in (lower, upper)]
+    return _jitted(_fori_loop, _THIRD, body_fun)(*bounds, body_fun, init_val, Static(options))
+
+
+def cond(
+    pred: Any, true_fun: Callable[..., Y], false_fun: Callable[..., Y], *operands: Any, **named: Any
+) -> Y:
+    """`jax.lax.cond`, compiling once for branches of equal value."""
+    return _jitted(lax.cond, _SECOND_TWO, true_fun)(pred, true_fun, false_fun, *operands, **named)
+
+
+def switch(index: Any, branches: Sequence[Callable[..., Y]], *operands: Any, **named: Any) -> Y:
+    """`jax.lax.switch`, compiling once for branches of equal value."""
+    branches = tuple(branches)
+    first = branches[0] if branches else None
+    return _jitted(lax.switch, _SECOND, first)(index, branches, *operands, **named)

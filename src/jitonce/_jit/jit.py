@@ -1,0 +1,162 @@
+"""`jit`: `jax.jit`, keyed on the value of the function."""
+
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from jitonce._compat import core
+from jitonce._jit import cache, resolve, scope
+from jitonce._jit.call import Call
+from jitonce._jit.markers import unmarked
+from jitonce._jit.options import NO_OPTIONS, Options, by_position
+from jitonce._jit.stages import Lowered, Staging, Traced
+from jitonce._programs.program import Miss
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+class Jitted(Generic[P, R]):
+    """What `jitonce.jit` returns. It is cheap to make, and holds no compiled code of its own."""
+
+    # In slots, so that `functools.wraps` does not copy them.
+    __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_hint", "_options", "_shortcuts")
+    _passes_arguments_on = True
+
+    def __init__(self, function: Callable[P, R], options: Options, hint: Hashable) -> None:
+        self.__wrapped__ = function
+        self.__doc__ = function.__doc__
+        self.__module__ = getattr(function, "__module__", __name__)
+        self._options = options
+        self._hint = hint
+        site = cache.sites.get(hint)
+        self._shortcuts = () if site is None or resolve.IS_CHECKING else site.shortcuts
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        function = self.__wrapped__
+        if kwargs and self._options.moves_keywords:
+            args = by_position(function, args, kwargs)  # type: ignore[assignment]
+        for shortcut in self._shortcuts:
+            found = shortcut.guard(function, args, kwargs)
+            if found is not None:
+                entry = shortcut.entry
+                try:
+                    variant = entry.variant or entry.pick(found[0])
+                    outputs = variant.run(*found[0])
+                except (Miss, ValueError) as error:
+                    if type(error) is Miss or core.is_device_clash(error):
+                        break
+                    raise
+                entry.calls += 1
+                return outputs if variant.build is None else variant.build(outputs, found[1])
+        if core.jit_is_disabled():
+            return function(*map(unmarked, args), **{k: unmarked(v) for k, v in kwargs.items()})
+        call = Call(function, args, kwargs, self._options)
+        resolution = resolve.Resolution(call, cache.site_for(self._hint))
+        result = resolution.run()
+        if resolution.shortcut is not None and not resolve.IS_CHECKING:
+            self._shortcuts = cache.with_shortcut(self._shortcuts, resolution.shortcut)
+        return result
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
+        """Traces the function for these arguments, as `jax.jit(...).trace` does."""
+        staging = self._staging(args, kwargs)
+        return Traced(staging.stage(lambda jitted: jitted.trace), staging)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Lowers the function for these arguments, as `jax.jit(...).lower` does."""
+        staging = self._staging(args, kwargs)
+        return Lowered(staging.stage(lambda jitted: jitted.lower), staging)
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of the result, without compiling."""
+        return self._staging(args, kwargs).eval_shape()
+
+    def _staging(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staging:
+        return Staging(Call(self.__wrapped__, args, kwargs, self._options), self)
+
+    def clear_cache(self) -> None:
+        """Makes the next call of this function, or of one rebuilt from its code, trace again."""
+        for entry in list(cache.site_for(self._hint).entries):
+            cache.entries.discard(entry.key, entry)
+        for shortcut in self._shortcuts:
+            cache.entries.discard(shortcut.entry.key, shortcut.entry)
+        scope.renew()
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> "Jitted[P, R]": ...
+    @overload
+    def __get__(
+        self: "Jitted[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
+    ) -> "Jitted[Q, R]": ...
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__":  # not yet set, as in a copy that is being made
+            raise AttributeError(name)
+        function = self.__wrapped__
+        if name in ("__name__", "__qualname__"):
+            return getattr(getattr(function, "func", function), name, type(function).__name__)
+        if name == "__annotations__":
+            return function.__annotations__
+        try:
+            return getattr(function, "__dict__", {})[name]
+        except KeyError:
+            raise AttributeError(
+                f"a function under jitonce.jit has no attribute {name!r}"
+            ) from None
+
+    def __reduce__(self) -> Any:
+        if _is_importable(self):
+            return self.__qualname__
+        return _jit_with, (self.__wrapped__, self._options.stated), vars(self)
+
+    def __repr__(self) -> str:
+        return f"jitonce.jit({self.__wrapped__!r})"
+
+
+def _is_importable(jitted: Jitted[..., Any]) -> bool:
+    found: Any = sys.modules.get(jitted.__module__)
+    for name in jitted.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is jitted
+
+
+def _jit_with(function: Callable[P, R], options: dict[str, Any]) -> Jitted[P, R]:
+    return jit(function, **options)
+
+
+@overload
+def jit(fn: Callable[P, R], /, **options: Any) -> Jitted[P, R]: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(fn: Any = None, /, **options: Any) -> Any:
+    """`jax.jit`, keyed on the value of `fn`: its code and all that it captures.
+
+    The result is what `jax.jit(fn)` would give at that moment with JAX's caches empty, and it
+    compiles only when something that shapes the program has changed. So it is fine to write
+
+    >>> for scale in jnp.arange(3.0):
+    ...     y = jitonce.jit(lambda x: scale * x)(jnp.ones(2))  # compiles once
+
+    `options` are those of `jax.jit`. Also a decorator, with or without options, on methods too.
+    """
+    if fn is None:
+        return functools.partial(jit, **options)
+    if not callable(fn):
+        raise TypeError(f"jitonce.jit needs a callable, but got {fn!r}")
+    if not options:
+        return Jitted(fn, NO_OPTIONS, cache.hint_for(fn))
+    jitted = with_options(fn, Options(options))
+    if not jitted._shortcuts:  # otherwise they have been checked for this code
+        jitted._options.check(fn)
+    return jitted
+
+
+def with_options(function: Callable[P, R], options: Options) -> Jitted[P, R]:
+    hint = cache.hint_for(function)
+    return Jitted(function, options, hint if options.key is None else (hint, options.key))

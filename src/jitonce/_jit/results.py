@@ -1,0 +1,123 @@
+"""Carries a traced function's result across a program, whatever it holds.
+
+Arrays are the program's outputs. The rest is rebuilt around them by a generated function, with the
+caller's own objects wherever the trace returned those of its call: a model's gradient must have the
+very tree structure that the model has.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from jitonce._capture import kinds
+from jitonce._capture.node import Mode
+from jitonce._capture.objects import make_module, module_fields
+from jitonce._capture.referents import holds_tracer
+from jitonce._capture.source import Source, as_tuple
+from jitonce._compat import core, libraries
+from jitonce._programs.tokens import ATOMS
+
+Build = Callable[[Any, Sequence[Any]], Any]  # (what the program returned, the caller's objects)
+
+
+class Packing(NamedTuple):
+    """How to make a result from a program's outputs."""
+
+    build: Build | None  # None if the program returns it as it is
+    statics: Sequence[Any] = ()  # the other objects that `build` holds
+    own: Sequence[int] = ()  # which of the caller's objects it takes, by position
+
+
+def pack(result: Any, own: Sequence[Any]) -> tuple[list[Any], Packing]:
+    """The arrays of `result`, and how to put it together again. `own` are the call's objects."""
+    if kinds.is_traced(result, Mode.PASSED):
+        return [result], Packing(None)
+    structure: Any
+    leaves, structure = jax.tree_util.tree_flatten(result, is_leaf=_is_registered)
+    if all(kinds.is_traced(leaf, Mode.PASSED) for leaf in leaves):
+        if len(leaves) == 1:
+            return leaves, Packing(lambda output, _: structure.unflatten((output,)))
+        if type(result) is tuple and structure.num_nodes == len(leaves) + 1 == len(result) + 1:
+            return leaves, Packing(None)
+        return leaves, Packing(lambda outputs, _: structure.unflatten(outputs))
+    packer = _Packer(own)
+    expression = packer.visit(result, Mode.PASSED)
+    names = [f"leaf{position}" for position in range(len(packer.leaves))]
+    packer.source.lines.insert(0, f"{names[0] if len(names) == 1 else as_tuple(names)} = outputs")
+    build = packer.source.function(("outputs", "own"), expression, failing=False)
+    return packer.leaves, Packing(build, packer.statics, packer.taken)
+
+
+def _is_registered(value: Any) -> bool:
+    cls = type(value)
+    if cls is tuple or cls is list or value is None:
+        return False
+    if cls is dict:
+        return not ATOMS.issuperset(map(type, value))
+    return not core.is_named_tuple(value) or core.pytree_rule(cls) is not None
+
+
+class _Packer:
+    def __init__(self, own: Sequence[Any]) -> None:
+        self.own = {id(item): position for position, item in enumerate(own)}
+        self.source = Source()
+        self.leaves: list[Any] = []
+        self.statics: list[Any] = []
+        self.taken: list[int] = []
+
+    def visit(self, value: Any, mode: Mode) -> str:
+        if value is None:
+            return "None"
+        if kinds.is_traced(value, mode) and (mode.is_passed or isinstance(value, core.Tracer)):
+            self.leaves.append(value)
+            return f"leaf{len(self.leaves) - 1}"
+        is_tree = kinds.is_container(value)
+        if id(value) in self.own and not (is_tree and mode.is_passed):
+            self.taken.append(self.own[id(value)])
+            return f"own[{self.taken[-1]}]"
+        if not is_tree:
+            if holds_tracer(value):
+                name = type(value).__name__
+                raise TypeError(
+                    f"the result holds traced values inside a {name}, which is not a pytree, so "
+                    f"they would be lost. Return the arrays, or make {name} a pytree: an "
+                    "`eqx.Module`, a named tuple, or `jax.tree_util.register_dataclass`."
+                )
+            return self.static(value)
+        before, lines = len(self.leaves) + len(self.taken), len(self.source.lines)
+        expression = self.container(value, mode)
+        if len(self.leaves) + len(self.taken) == before and not mode.is_passed:
+            del self.source.lines[lines:]
+            return self.static(value)
+        return self.source.let(expression)
+
+    def static(self, value: Any) -> str:
+        if type(value) not in ATOMS:
+            self.statics.append(value)
+        return self.source.constant(value)
+
+    def container(self, value: Any, mode: Mode) -> str:
+        source, cls = self.source, type(value)
+        if cls is dict:
+            keys = sorted(value) if mode.is_passed else list(value)
+            items = [f"{self.visit(k, Mode.STATIC)}: {self.visit(value[k], mode)}" for k in keys]
+            return "{" + ", ".join(items) + "}"
+        rule = core.pytree_rule(cls)
+        if cls in (tuple, list) or rule is None:
+            parts = as_tuple([self.visit(item, mode) for item in value])
+            if cls is tuple or cls is list:
+                return parts if cls is tuple else f"[{parts[1:-1]}]"
+            return source.call(tuple.__new__, source.constant(cls), parts)
+        if (fields := libraries.equinox_fields(cls)) is not None:
+            inner = Mode.MODULE if mode.is_passed else mode
+            items = [
+                f"{name!r}: {self.visit(item, Mode.CAPTURED if fields.get(name, True) else inner)}"
+                for name, item in module_fields(value, fields).items()
+            ]
+            return source.call(make_module, source.constant(cls), "{" + ", ".join(items) + "}")
+        children, metadata = rule[0](value)
+        parts = as_tuple([self.visit(child, mode) for child in children])
+        if isinstance(value, jax.tree_util.Partial):
+            metadata = value.func  # the same function, without the wrapper that JAX hashes
+        return source.call(rule[1], self.visit(metadata, Mode.CAPTURED), parts)

@@ -1,0 +1,156 @@
+"""Ahead-of-time stages: JAX's own, of a `jax.jit` that takes the call's own arguments."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jitonce._capture.graph import Graph
+from jitonce._capture.node import Reading
+from jitonce._jit import results, scope, tracing
+from jitonce._jit.call import Call, bound_leaves, read_call, root_of, slots_of_leaves
+from jitonce._jit.options import by_position
+
+
+class _Packed:
+    """A result that JAX would not take: its arrays, and the function that builds it."""
+
+    def __init__(self, build: results.Build, leaves: Sequence[Any]) -> None:
+        self.build, self.leaves = build, leaves
+
+
+jax.tree_util.register_pytree_node(_Packed, lambda packed: (packed.leaves, packed.build), _Packed)
+
+
+def _unpacked(result: Any, graph: Graph) -> Any:
+    if type(result) is not _Packed:
+        return result
+    outputs = result.leaves[0] if len(result.leaves) == 1 else tuple(result.leaves)
+    return result.build(outputs, graph.at(graph.returnable))
+
+
+def _are_leaves_of(tree: Any, leaves: Sequence[Any]) -> bool:
+    found = jax.tree_util.tree_leaves(tree)
+    return len(found) == len(leaves) and all(a is b for a, b in zip(found, leaves))
+
+
+def _for_jax(call: Call, graph: Graph) -> dict[Any, Any]:
+    """The arguments by slot. One that JAX would not take is replaced by its traced leaves."""
+    root, by_slot = root_of(graph), {slot: [] for slot in (None, *root_of(graph).slots)}  # type: ignore[var-annotated]
+    for slot, leaf in zip(slots_of_leaves(graph), graph.passed_leaves()):
+        by_slot[slot].append(leaf)
+    arguments = zip(root.slots, graph.at(root.children[1:]))
+    return {
+        slot: None
+        if slot in root.static
+        else a
+        if _are_leaves_of(a, by_slot[slot])
+        else by_slot[slot]
+        for slot, a in arguments
+    }
+
+
+def _apply(function: Callable[..., Any], arguments: dict[Any, Any]) -> Any:
+    args = [value for slot, value in arguments.items() if type(slot) is int]
+    return function(*args, **{s: v for s, v in arguments.items() if type(s) is str})
+
+
+class Staging:
+    """A call that is to be staged. What it captures is compiled in, as under `jax.jit`."""
+
+    def __init__(self, call: Call, jitted: Callable[..., Any]) -> None:
+        self.call, self.jitted = call, jitted
+        self.graph = read_call(call, Reading(binds_numbers=False))
+
+    def stage(self, method: Callable[[Any], Callable[..., Any]]) -> Any:
+        """Calls a method of the `jax.jit`. After that, no passed array is held."""
+        call, graph = self.call, self.graph
+        held = [(call, graph)]
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            leaves = jax.tree_util.tree_leaves((args, kwargs))
+            result, outputs, packing = tracing.evaluate(*held[0], leaves)
+            return result if _are_leaves_of(result, outputs) else _Packed(packing.build, outputs)  # type: ignore[arg-type]
+
+        scope.note(graph)
+        jitted = jax.jit(tracing.disguised(function, call), **call.options.stated)
+        stage = _apply(method(jitted), _for_jax(call, graph))
+        held.clear()
+        root, after = root_of(graph), read_call(call, Reading())
+        arguments = zip(root.slots, graph.at(root.children[1:]))
+        self.static = {slot: argument for slot, argument in arguments if slot in root.static}
+        self.slots, self.names = root.slots, root.names
+        self.key, self.is_doubted = after.key, bool(after.doubts)
+        self.constants = after.at(after.captured + bound_leaves(after))
+        self.call = call._replace(args=(), kwargs={})
+        del self.graph
+        return stage
+
+    def run(self, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = self._as_staged(args, kwargs)
+        graph = read_call(call, Reading())
+        constants = graph.at(graph.captured + bound_leaves(graph))
+        if graph.key == self.key and all(a is b for a, b in zip(constants, self.constants)):
+            arguments = _for_jax(call, graph)
+            dynamic = {slot: value for slot, value in arguments.items() if slot not in self.static}
+            return _unpacked(_apply(compiled, dynamic), graph)
+        if graph.key == self.key or self.is_doubted:
+            return self.jitted(*call.args, **call.kwargs)
+        raise TypeError(
+            "this was compiled for other static arguments, another pytree structure, or other "
+            "captured values than it now has. Call `lower` again."
+        )
+
+    def _as_staged(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """The call with its static arguments, and with each argument in the slot that it had."""
+        values, is_short = list(args), len(args) + len(kwargs) < len(self.slots)
+        for slot, argument in self.static.items():
+            if isinstance(slot, str) and (is_short or slot not in self.names[: len(args)]):
+                kwargs.setdefault(slot, argument)
+            elif is_short and isinstance(slot, int):
+                values.insert(slot, argument)
+        args = by_position(self.call.function, tuple(values), kwargs)
+        count = sum(isinstance(slot, int) for slot in self.slots)
+        if len(args) <= len(self.names):
+            kwargs.update(zip(self.names[count:], args[count:]))
+            args = args[:count]
+        return self.call._replace(args=args, kwargs=kwargs)
+
+    def eval_shape(self) -> Any:
+        def method(jitted: Any) -> Any:
+            return getattr(jitted, "eval_shape", None) or functools.partial(jax.eval_shape, jitted)
+
+        graph = self.graph
+        return _unpacked(self.stage(method), graph)
+
+
+class _Stage:
+    """One of JAX's stages. All but the way to the next is its own."""
+
+    def __init__(self, stage: Any, staging: Staging) -> None:
+        self._stage, self._staging = stage, staging
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_stage"), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._stage)
+
+
+class Traced(_Stage):
+    def lower(self, *args: Any, **kwargs: Any) -> "Lowered":
+        return Lowered(self._stage.lower(*args, **kwargs), self._staging)
+
+
+class Lowered(_Stage):
+    def compile(self, *args: Any, **kwargs: Any) -> "Compiled":
+        return Compiled(self._stage.compile(*args, **kwargs), self._staging)
+
+
+class Compiled(_Stage):
+    """As with JAX's, a call may leave out the static arguments."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._staging.run(self._stage, args, kwargs)

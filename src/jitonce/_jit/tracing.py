@@ -1,0 +1,111 @@
+"""Traces a call on the user's own objects, as `jax.jit` would."""
+
+import contextlib
+import inspect
+import re
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from jitonce._capture.graph import Graph
+from jitonce._compat import array_reads, core
+from jitonce._jit import in_place, results, scope
+from jitonce._jit.call import Call, rebuild
+from jitonce._jit.options import for_each_leaf
+
+_FLAT = inspect.Signature([inspect.Parameter("leaves", inspect.Parameter.VAR_POSITIONAL)])
+
+# The arrays whose content some trace has read. JAX's caches may hide that from a later trace.
+concrete: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+class Trace(NamedTuple):
+    """What tracing a call has given. It holds no tracer of its own."""
+
+    jaxpr: Any
+    packing: results.Packing
+    out_shardings: Any  # for each output, if the option was given
+
+
+class Outcome(NamedTuple):
+    """What the function returned while it was traced."""
+
+    result: Any
+    leaves: list[Any]
+    packing: results.Packing
+
+
+def evaluate(call: Call, graph: Graph, leaves: Sequence[Any]) -> Outcome:
+    """Calls the function, under a trace that is in progress, with these passed leaves."""
+    copy = rebuild(graph, leaves)
+    function, args, kwargs = copy[0]
+    with scope.entered(), in_place.protecting_arguments(graph, call.options.bodies):
+        result = function(*args, **kwargs)
+    outputs, packing = results.pack(result, [copy[index] for index in graph.returnable])
+    in_place.check_nnx_updates(graph, copy, leaves, outputs)
+    return Outcome(result, outputs, packing)
+
+
+def trace(call: Call, graph: Graph, leaves: Sequence[Any]) -> Trace:
+    found: list[Any] = []
+
+    def flat(*tracers: Any) -> list[Any]:
+        result, outputs, packing = evaluate(call, graph, tracers)
+        if (shardings := call.options.others.get("out_shardings")) is not None:
+            shardings = tuple(for_each_leaf("out_shardings", shardings, result, outputs))
+        found[:] = packing, shardings
+        return outputs
+
+    scope.note(graph)
+    captured = graph.at(graph.captured)
+    watch = array_reads.watch() if captured and array_reads.can_watch() else None
+    try:
+        with watch or contextlib.nullcontext(captured) as reads:
+            jaxpr = jax.make_jaxpr(disguised(flat, call, _FLAT))(*leaves)
+    except Exception as error:
+        _explain(error, graph)
+        raise
+    finally:
+        # An array that is none of the graph's may have been computed from any of them.
+        is_known = set(map(id, captured)).issuperset(map(id, reads))
+        concrete.update((id(array), array) for array in (reads if is_known else captured))
+    return Trace(jaxpr, *found)
+
+
+def disguised(function: Any, call: Call, signature: Any = None) -> Callable[..., Any]:
+    """`function` under the name and place of the user's, which is what JAX's messages show."""
+    function.__name__ = function.__qualname__ = call.name
+    function.__wrapped__ = call.function
+    if signature is not None:
+        function.__signature__ = signature
+    return function
+
+
+def _explain(error: Exception, graph: Graph) -> None:
+    """Puts the user's names for the arguments into JAX's message, and says what helps."""
+    if not error.args or type(message := error.args[0]) is not str:
+        return
+    if type(error).__name__ == "TraceContextError" and "nnx.jit" not in message:
+        error.args = (f"{message}\n{in_place.NNX_ADVICE}", *error.args[1:])
+    if not (type(error).__module__.startswith("jax") or "Traced" in message or "Tracer" in message):
+        return
+    paths = [graph.path(index) for index in graph.passed for _ in graph.leaves_at(index)]
+    named: list[str] = []
+
+    def rename(match: re.Match[str]) -> str:
+        if int(match[1]) >= len(paths):
+            return match[0]
+        named.append(paths[int(match[1])])
+        return named[-1]
+
+    message = re.sub(r"\bleaves\[(\d+)\]", rename, message)
+    if core.needs_concrete_value(error) and "jitonce.static" not in message and paths:
+        names = list(dict.fromkeys(named or paths[: len(paths) == 1]))
+        subject = ", ".join(f"`{name}`" for name in names) or "An argument"
+        message += (
+            f"\n{subject} {'are' if len(names) > 1 else 'is'} traced. If the function needs the "
+            "value itself, pass `jitonce.static(value)`, or list the argument in `static_argnums`."
+        )
+    error.args = (message, *error.args[1:])

@@ -1,0 +1,87 @@
+"""Nodes for functions under `jitonce.jit` and `jax.jit`."""
+
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jitonce._capture import kinds
+from jitonce._capture.bytecode import Use
+from jitonce._capture.functions import is_dunder
+from jitonce._capture.node import Edge, Facts, Mode, Node, Parts
+from jitonce._capture.objects import Opaque
+from jitonce._capture.source import Source
+from jitonce._compat import core
+from jitonce._jit.jit import Jitted, with_options
+from jitonce._jit.options import Options
+from jitonce._origin import is_installed_constant
+from jitonce._programs.key import constant_token
+
+
+def _own_attributes(jitted: Any) -> list[str]:
+    return [name for name in vars(jitted) if not is_dunder(name) and name != "_fun"]
+
+
+class _JittedNode(Node):
+    returnable = is_one_object = True
+
+    def __init__(self, jitted: Any, mode: Mode, facts: Facts) -> None:
+        self.options = jitted._options
+        self._describe(jitted, jitted.__wrapped__, self.options.key, facts)
+
+    def _describe(self, jitted: Any, function: Any, options: Hashable, facts: Facts) -> None:
+        self.size = len(vars(jitted))
+        self.attributes = [] if facts.reading.is_for_stable else _own_attributes(jitted)
+        self.token = options, *self.attributes
+        self.edges = [Edge(function, "", use=Use.CALLED)]
+        self.edges += [Edge(vars(jitted)[name], f".{name}") for name in self.attributes]
+
+    def _attribute_checks(self, name: str, source: Source) -> list[str]:
+        source.require(f"len({name}.__dict__) == {self.size}")
+        return [f"{name}.__dict__[{attribute!r}]" for attribute in self.attributes]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, Jitted)
+        source.require(f"{name}._options.key == {source.constant(self.token[0])}")
+        return [f"{name}.__wrapped__", *self._attribute_checks(name, source)]
+
+    def make(self, parts: Parts) -> Any:
+        function, *values = self.copies(parts)
+        copy = with_options(function, self.options)
+        vars(copy).update(zip(self.attributes, values))
+        return copy
+
+
+_jax_options: "weakref.WeakKeyDictionary[Any, Hashable]" = weakref.WeakKeyDictionary()
+
+
+def _options_token(jitted: Any) -> Hashable:
+    token = _jax_options.get(jitted)
+    if token is None:
+        token = _jax_options[jitted] = constant_token(core.jit_options(jitted))
+    return token
+
+
+class _JaxJitNode(_JittedNode):
+    """A `jax.jit`. Its copy is a `jitonce.jit`, since a new `jax.jit` would compile anew."""
+
+    def __init__(self, jitted: Any, facts: Facts) -> None:
+        chosen, placement = core.jit_options(jitted)
+        self.options, self.uncopyable = Options(chosen), bool(placement)
+        self._describe(jitted, core.jit_function(jitted), _options_token(jitted), facts)
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, core.JitFunction)
+        source.require(f"{source.call(_options_token, name)} == {source.constant(self.token[0])}")
+        return [source.call(core.jit_function, name), *self._attribute_checks(name, source)]
+
+
+def _jax_jit_node(jitted: Any, mode: Mode, facts: Facts) -> Node:
+    return (
+        Opaque(jitted, is_known=True)
+        if is_installed_constant(jitted)
+        else _JaxJitNode(jitted, facts)
+    )
+
+
+kinds.registered[Jitted] = _JittedNode
+kinds.registered[core.JitFunction] = _jax_jit_node

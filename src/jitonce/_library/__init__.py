@@ -1,1 +1,0 @@
-"""The stable-callable library. `jitonce` re-exports its public names."""

@@ -1,0 +1,5 @@
+"""Compiled programs, shared by their jaxprs.
+
+`constants` turns the arrays that a jaxpr captured into its leading inputs. `key` says when two
+such jaxprs compute the same. `program` compiles each once, and keeps them in a bounded `table`.
+"""

@@ -1,0 +1,64 @@
+"""When two host callbacks do the same.
+
+JAX wraps a callback anew on every trace, and a `lambda` in the traced function is new each time.
+Two functions are the same here if they have the same code and act on the very same objects.
+"""
+
+import dataclasses
+import dis
+import functools
+from collections.abc import Callable
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from typing import Any
+
+from jitonce._compat import core
+from jitonce._origin import JAX_FAMILY
+from jitonce._programs.key import constant_token
+from jitonce._programs.tokens import ATOMS, Equal, Same, Token
+
+IsPrivate = Callable[[CellType], bool]  # whether no code outside the trace can rebind a variable
+
+MAX_DEPTH = 12
+
+
+def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) -> Token:
+    cls = type(value)
+
+    def tokens(*parts: Any) -> Token:
+        return cls, *[callback_token(part, is_private, depth - 1) for part in parts]
+
+    if cls in ATOMS or cls is core.PyTreeDef:
+        return constant_token(value)
+    if not depth:
+        return Same(value)
+    if cls is tuple:
+        return tokens(*value)
+    if cls is functools.partial:
+        return tokens(value.func, value.args, *value.keywords.items())
+    if cls is MethodType:
+        return tokens(value.__func__), Same(value.__self__)
+    if cls is FunctionType and all(name.startswith("__") for name in vars(value)):
+        variables = [_variable(value, cell, is_private) for cell in value.__closure__ or ()]
+        defaults = value.__defaults__, *(value.__kwdefaults__ or {}).items()
+        return Same(value.__code__), Same(value.__globals__), tokens(*variables, *defaults)
+    if _is_from_jax(cls) and dataclasses.is_dataclass(cls):
+        return tokens(*[getattr(value, field.name) for field in dataclasses.fields(cls)])
+    return Equal(value) if cls is BuiltinMethodType or _is_from_jax(cls) else Same(value)
+
+
+def _is_from_jax(thing: Any) -> bool:
+    home = thing.__globals__.get("__name__") if type(thing) is FunctionType else thing.__module__
+    return str(home).partition(".")[0] in JAX_FAMILY
+
+
+def _variable(function: FunctionType, cell: CellType, is_private: IsPrivate) -> Any:
+    """What stands for a variable: its value if that is sure to stay, or else the cell itself."""
+    try:
+        value = cell.cell_contents
+    except ValueError:
+        return cell
+    if _is_from_jax(function):  # whose wrappers never change their lists and dicts
+        items = value.items() if type(value) is dict else value
+        return tuple(items) if type(value) in (list, dict) else value
+    rebinds = any(i.opname == "STORE_DEREF" for i in dis.get_instructions(function))
+    return value if is_private(cell) and not rebinds else cell

@@ -1,0 +1,167 @@
+"""When two jaxprs compute the same.
+
+Equal keys must mean equal programs, whatever else is lost: a parameter that is not known to be a
+plain value compares by its own `==`, and a function by identity.
+"""
+
+import dataclasses
+import enum
+import weakref
+from collections.abc import Mapping
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitonce._compat import core, jaxprs
+from jitonce._programs.tokens import ATOMS, Equal, Key, Same, Token, array_token, atom_token
+
+_NUMBERS = (int, float, complex)
+
+
+class Role(enum.Enum):
+    """When a Python function in an equation is called."""
+
+    RULE = "when the program is differentiated or mapped"
+    CALLBACK = "when the program runs"
+    OTHER = "at any time"
+
+
+class Deferred(NamedTuple):
+    """A Python function that an equation holds, to be called after tracing has ended."""
+
+    role: Role
+    function: Any
+
+
+class Fingerprint(NamedTuple):
+    """A jaxpr's key, which leaves out its functions; those functions; and its size."""
+
+    key: Key
+    deferred: tuple[Deferred, ...]
+    equations: int
+    constant_bytes: int
+
+
+# Only jaxprs that hold no functions, since a function may lead back to its jaxpr.
+_known: "weakref.WeakKeyDictionary[Any, Fingerprint]" = weakref.WeakKeyDictionary()
+
+
+def holds_nothing(jaxpr: Any) -> bool:
+    """Whether `jaxpr` is known to have neither constants nor functions, at any depth."""
+    found = _known.get(jaxpr)
+    return found is not None and not found.constant_bytes
+
+
+def fingerprint(jaxpr: Any) -> Fingerprint:
+    return _Reader({}).read(jaxpr)
+
+
+def constant_token(value: Any) -> Token:
+    """The token of something that does not change: a constant in code, or a captured jaxpr."""
+    if type(value) in ATOMS:
+        return atom_token(value)
+    reader = _Reader({})
+    token = reader.token(value, None)
+    return (token, *[Same(d.function) for d in reader.deferred]) if reader.deferred else token
+
+
+def code_token(code: CodeType) -> Token:
+    """What code does, wherever it was written: a notebook cell that is run again is equal."""
+    return (
+        *(code.co_name, code.co_code, getattr(code, "co_exceptiontable", b""), code.co_flags),
+        *(code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
+        *(code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars),
+        constant_token(code.co_consts),
+    )
+
+
+def _role_in(primitive: Any) -> Role:
+    if primitive.name in jaxprs.WITH_RULES:
+        return Role.RULE
+    return Role.CALLBACK if primitive.name in jaxprs.CALLBACKS else Role.OTHER
+
+
+class _Reader:
+    """Reads one jaxpr. `met` holds those inside it that have been read already."""
+
+    def __init__(self, met: dict[Any, Fingerprint]) -> None:
+        self.met = met
+        self.deferred: list[Deferred] = []
+        self.equations = self.constant_bytes = 0
+
+    def read(self, closed: Any) -> Fingerprint:
+        jaxpr, token = jaxprs.opened(closed), self.token
+        numbers: dict[int, int] = {}
+        types: list[Any] = []
+
+        def bind(variables: Any) -> int:
+            for variable in variables:
+                numbers[id(variable)] = len(types)
+                types.append(variable.aval)
+            return len(variables)
+
+        def use(atoms: Any) -> Token:
+            return tuple(
+                [
+                    (token(atom.val, None), atom.aval)
+                    if type(atom) is core.Literal
+                    else numbers[id(atom)]
+                    for atom in atoms
+                ]
+            )
+
+        constants = jaxprs.constants_of(closed)
+        self.constant_bytes += sum(1 + getattr(c, "nbytes", 0) for c in constants)
+        parts = [token(tuple(constants), None), bind(jaxpr.constvars), bind(jaxpr.invars)]
+        for eqn in jaxpr.eqns:
+            params = [(name, token(value, eqn.primitive)) for name, value in eqn.params.items()]
+            context = jaxprs.context_of(eqn)
+            parts.append((eqn.primitive, context, use(eqn.invars), bind(eqn.outvars), *params))
+        effects = frozenset(map(type, jaxpr.effects))
+        key = Key(*parts, use(jaxpr.outvars), tuple(types), effects)
+        equations = self.equations + len(jaxpr.eqns)
+        return Fingerprint(key, tuple(self.deferred), equations, self.constant_bytes)
+
+    def token(self, value: Any, primitive: Any) -> Token:
+        """`primitive` is the one whose parameter `value` is, if any."""
+        cls = type(value)
+        if cls in ATOMS:
+            return atom_token(value)
+        if issubclass(cls, (tuple, list)):
+            return cls, *[self.token(item, primitive) for item in value]
+        if issubclass(cls, (np.dtype, enum.Enum, type)):
+            return cls, value
+        if cls in core.JAXPR_TYPES:
+            return self._nested(value)
+        if hasattr(cls, "__array__") or core.is_array_type(cls):
+            return array_token(value)
+        if issubclass(cls, _NUMBERS):  # JAX's typed scalars
+            return atom_token(value), getattr(value, "dtype", None)
+        if cls is frozenset:
+            return cls, frozenset([self.token(item, primitive) for item in value])
+        if cls is CodeType:
+            return code_token(value)
+        if cls is core.PyTreeDef:
+            return Equal(value), self.token(core.treedef_metadata(value), primitive)
+        if issubclass(cls, Mapping):
+            return cls, self.token(list(value.items()), primitive)
+        if primitive is not None and core.is_function(value):
+            self.deferred.append(Deferred(_role_in(primitive), value))
+            return Deferred
+        if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.eq:  # type: ignore[attr-defined]
+            fields = [getattr(value, f.name) for f in dataclasses.fields(cls) if f.compare]
+            return cls, self.token(fields, primitive)
+        return Equal(value)
+
+    def _nested(self, jaxpr: Any) -> Token:
+        if jaxpr not in self.met:
+            found = _known.get(jaxpr) or _Reader(self.met).read(jaxpr)
+            self.met[jaxpr] = found
+            if not found.deferred:
+                _known[jaxpr] = found
+        found = self.met[jaxpr]
+        self.deferred += found.deferred
+        self.equations += found.equations
+        self.constant_bytes += found.constant_bytes
+        return found.key

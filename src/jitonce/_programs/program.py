@@ -1,0 +1,91 @@
+"""One compiled program, and the table of them all."""
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol
+
+import jax
+
+from jitonce._compat import core, jaxprs
+from jitonce._programs.key import Fingerprint
+from jitonce._programs.table import Item, Table
+
+# XLA does not tell how much memory an executable takes, so it is estimated from the jaxpr.
+BYTES_PER_PROGRAM = 2**19
+BYTES_PER_EQUATION = 2**14
+
+programs: Table["Program"] = Table(max_items=256, max_bytes=2**31)
+
+
+class Miss(Exception):
+    """A shortcut does not serve this call, which has to be traced."""
+
+
+class User(Protocol):
+    """Something that runs a program without tracing first."""
+
+    calls: int
+
+    def forget(self, program: "Program") -> None: ...
+
+
+_thread = threading.local()
+
+
+class Program(Item):
+    """A `jax.jit` of a jaxpr. It returns a tuple, or the result itself if there is just one.
+
+    `run` is JAX's own fast path, which knows the types and settings that `run_traced` has been
+    called with. For any others it raises `Miss`, so a shortcut need not check them itself.
+    """
+
+    def __init__(self, name: str, jaxpr: Any, size: Fingerprint, options: dict[str, Any]) -> None:
+        self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * size.equations + size.constant_bytes
+        self.users: weakref.WeakSet[User] = weakref.WeakSet()
+        self.is_new = True
+        reference = weakref.ref(self)
+
+        def evaluate(*inputs: Any) -> Any:
+            if (program := reference()) is not None and vars(_thread).pop("traced", 0) is program:
+                program._note_compile()
+            elif core.is_tracing() or core.jit_is_disabled():
+                raise Miss  # otherwise JAX is looking for the operation that made a NaN
+            outputs = jaxprs.evaluate(jaxpr, inputs)
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+        evaluate.__name__ = evaluate.__qualname__ = name
+        self.run: Callable[..., Any] = jax.jit(evaluate, **options)
+
+    def run_traced(self, inputs: Sequence[Any]) -> Any:
+        """Runs it for a call that has just been traced to this very jaxpr."""
+        self.calls += 1
+        _thread.traced = self
+        try:
+            return self.run(*inputs)
+        finally:
+            vars(_thread).pop("traced", None)
+
+    def _note_compile(self) -> None:
+        # A second time, JAX's caches have been cleared, and everyone has to trace again.
+        if not self.is_new:
+            self._drop_users()
+        self.is_new = False
+
+    def _drop_users(self) -> None:
+        for user in list(self.users):
+            user.forget(self)
+
+    def uses(self) -> int:
+        return self.calls + sum(user.calls for user in list(self.users))
+
+    def retire(self) -> None:
+        super().retire()
+        self._drop_users()
+
+
+def program_for(
+    key: Hashable, name: str, jaxpr: Any, size: Fingerprint, options: dict[str, Any]
+) -> Program:
+    """The program under `key`, which is made if there is none. `options` are `jax.jit`'s."""
+    return programs.get(key) or programs.setdefault(key, Program(name, jaxpr, size, options))
