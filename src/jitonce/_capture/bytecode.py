@@ -92,6 +92,7 @@ _NAMING = frozenset({*dis.hasname, *dis.haslocal, *dis.hasfree})
 _HARMLESS = re.compile(r"(STORE|DELETE)_(NAME|FAST|DEREF|ATTR|GLOBAL)|LOAD_FAST_AND_CLEAR")
 _WRITING = frozenset({"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL"})
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__check_init__"})
+OWN_NAMES = ("__name__", "__qualname__")
 _PLAIN_DUNDERS = CONSTRUCTORS | {"__call__", "__class__", "__dict__", "__setattr__", "__main__"}
 
 Step = tuple[str, Any]
@@ -235,7 +236,8 @@ def _note_effects(code: CodeType, outer_variables: tuple[str, ...], usage: Usage
             last = argument[-1] if type(argument) is tuple and argument else argument
             owner = last if name.startswith("LOAD_") and "CONST" not in name else None
     if code.co_flags & inspect.CO_OPTIMIZED:  # not the body of a class
-        for name in (*code.co_names, *code.co_consts):
+        names = [name for name in code.co_names if name not in OWN_NAMES]
+        for name in (*names, *code.co_consts):
             if type(name) is str and re.fullmatch(r"__\w+__", name) and name not in _PLAIN_DUNDERS:
                 usage.reflection = name
 

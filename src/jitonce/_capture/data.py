@@ -1,7 +1,6 @@
 """Nodes for arrays, plain values and containers."""
 
 import collections
-import functools
 import marshal
 import reprlib
 from collections.abc import Callable, Sequence
@@ -10,13 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jitonce._caching import by_class
 from jitonce._capture.bytecode import Use
 from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
 from jitonce._capture.source import Source
 from jitonce._compat import core
 from jitonce._origin import is_installed_class
 from jitonce._programs.key import constant_token
-from jitonce._programs.tokens import ATOMS, Equal, array_token, atom_token
+from jitonce._programs.tokens import ATOMS, Equal, Same, array_token, atom_token
 
 COUNTERS = frozenset({int, float})
 SINKS = COUNTERS | {list, set, dict, collections.deque}
@@ -25,7 +25,7 @@ CONTAINERS = SINKS - COUNTERS | {tuple, frozenset, collections.OrderedDict}
 _SCALARS = ATOMS - {bytes}  # marshal writes any buffer as bytes
 
 
-@functools.lru_cache(maxsize=4096)
+@by_class
 def is_users_class(cls: type) -> bool:
     """Whether the user wrote any part of a class."""
     return not all(map(is_installed_class, cls.__mro__))
@@ -68,15 +68,12 @@ class Leaf(Node):
 class Bulk(Node):
     """A passed tree of many leaves and nothing else, which JAX takes apart faster than we can."""
 
-    def __init__(self, leaves: list[Any], structure: Any) -> None:
+    def __init__(self, leaves: list[Any], structure: Any, classes: Sequence[type]) -> None:
         self.structure, self.token = structure, Equal(structure)
+        self.leaves = leaves  # until the graph takes them over
         _leaf_types[Bulk].update(map(type, leaves))
-        metadata = core.treedef_metadata(structure)
-        self.classes = tuple(dict.fromkeys(m for m in metadata if isinstance(m, type)))
+        self.classes = classes
         self.edges = [edge for cls in self.classes for edge in class_edges(cls)]
-
-    def leaves(self, value: Any) -> list[Any]:
-        return jax.tree_util.tree_leaves(value)
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.lines.append(f"{name}_leaves = {source.call(_bulk_flattener(self.structure), name)}")
@@ -128,6 +125,48 @@ class Constant(Node):
 
     def describe(self) -> str:
         return "an array" if core.is_array(self.value) else reprlib.repr(self.value)
+
+
+def frozen_token(value: Any, depth: int = 8) -> Any:
+    """The token of something in which nothing can change, or None for anything else."""
+    cls = type(value)
+    if cls in ATOMS or issubclass(cls, (np.dtype, np.number)):
+        return constant_token(value)
+    if cls is tuple:
+        parts = value
+    elif cls is core.PyTreeDef and core.plain_classes(value) == []:
+        parts = [tuple(keys) for keys in core.treedef_metadata(value)]
+    elif (parts := core.parts_of_own_partial(value)) is None:
+        return Same(value) if core.is_unravelling(value) else None
+    tokens = [frozen_token(part, depth - 1) if depth else None for part in parts]
+    return None if None in tokens else (value if cls is core.PyTreeDef else cls, *tokens)
+
+
+class Frozen(Node):
+    """Something with a `frozen_token`, such as shapes and dtypes, or JAX's `unravel`.
+
+    One that has passed the guard is known by its identity the next time.
+    """
+
+    def __init__(self, value: Any, token: Any) -> None:
+        self.value, self.token = value, token
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        last, token = [self.value], self.token
+
+        def matches(value: Any) -> bool:
+            if is_equal := frozen_token(value) == token:
+                last[0] = value
+            return is_equal
+
+        source.require(f"{name} is {source.constant(last)}[0] or {source.call(matches, name)}")
+        return ()
+
+    def make(self, parts: Parts) -> Any:
+        return self.value
+
+    def describe(self) -> str:
+        return reprlib.repr(self.value)
 
 
 class Sink(Node):
@@ -275,18 +314,21 @@ class Dict(Node):
     def __init__(self, value: dict[Any, Any], mode: Mode) -> None:
         self.length = len(value)
         self.token = dict, self.length
-        self.edges = [Edge(tuple(value), ".keys()")]
+        self.edges = [Edge(tuple(value), ".keys()")] if value else []
         self.edges += [Edge(item, f"[{_short(key)}]", mode) for key, item in value.items()]
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, dict)
+        if not self.length:
+            source.require(f"not {name}")
+            return ()
         return [f"tuple({name})", *source.unpack(f"{name}.values()", self.length)]
 
     def make(self, parts: Parts) -> Any:
         return {}
 
     def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
-        shell.update(zip(values[0], values[1:]))
+        shell.update(zip(values[0], values[1:]) if values else ())
 
     def describe(self) -> str:
         return f"a dict of {self.length}"

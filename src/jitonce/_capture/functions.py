@@ -136,9 +136,10 @@ class Function(Node):
             *(Edge(imported, imported.name) for imported in self.imports),
         ]
         home = None if self.is_users else Same(self.globals)
-        layout = map(tuple, (self.read, self.attributes, self.defaults, self.imports))
+        layout = (*self.read,), (*self.attributes,), (*self.defaults,), (*self.imports,)
         self.code_token = code_token(code)
-        self.token = self.code_token, home, *layout
+        self.own_names = self.names[:2] if facts.reads_own_names else None
+        self.token = self.code_token, home, self.own_names, *layout
 
     def _study(self, function: FunctionType, facts: Facts) -> dict[str, Use]:
         usage, uses = usage_of(self.code), uses_of(function)
@@ -171,6 +172,8 @@ class Function(Node):
 
     def _doubt(self, usage: Usage) -> Doubt | None:
         name = self.names[1]
+        if self.code.co_name in ("__hash__", "__repr__"):  # which serve caches and messages
+            return None
         doubts = [
             *filter(None, map(purity.doubt_about_builtin, self.missing)),
             *([] if usage.is_understood else [Doubt(Risk.UNREAD, f"the bytecode of {name}")]),
@@ -188,12 +191,15 @@ class Function(Node):
         source.require_type(name, FunctionType)
         code = f"{name}.__code__"
         equal = f"{source.call(code_token, code)} == {source.constant(self.code_token)}"
+        if not self.is_users:  # whose code object has but one home
+            equal += f" and {name}.__globals__ is {source.constant(self.globals)}"
         source.require(f"{code} is {source.constant(self.code)} or {equal}")
+        if self.own_names:
+            own_names = source.constant(self.own_names)
+            source.require(f"({name}.__name__, {name}.__qualname__) == {own_names}")
         count = len(self.code.co_freevars)
         found = source.unpack(f"{name}.__closure__", count) if count else []
-        if not self.is_users:
-            source.require(f"{name}.__globals__ is {source.constant(self.globals)}")
-        elif self.read or self.missing:
+        if self.read or self.missing:
             namespace = source.let(f"{name}.__globals__")
             found += [f"{namespace}[{variable!r}]" for variable in self.read]
             for variable in self.missing:
@@ -204,6 +210,7 @@ class Function(Node):
             source.require(f"len({name}.__dict__) == {len(self.attributes)}")
             found += [f"{name}.__dict__[{attribute!r}]" for attribute in self.attributes]
         unset = [n for n in ("__defaults__", "__kwdefaults__") if n not in self.defaults]
+        unset = unset if self.is_users else []
         unset += [] if self.attributes else ["__dict__"]
         if unset:
             source.require(" and ".join(f"not {name}.{attribute}" for attribute in unset))
@@ -279,8 +286,11 @@ class Partial(Node):
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, self.cls)
-        source.require(f"tuple({name}.keywords) == {source.constant(self.keywords)}")
-        source.require(f"len({name}.__dict__) == {self.size}")
+        keywords = f"tuple({name}.keywords) == {source.constant(self.keywords)}"
+        source.require(keywords if self.keywords else f"not {name}.keywords")
+        source.require(
+            f"len({name}.__dict__) == {self.size}" if self.size else f"not {name}.__dict__"
+        )
         return [
             f"{name}.func",
             *source.unpack(f"{name}.args", self.count),

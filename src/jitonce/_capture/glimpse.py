@@ -46,6 +46,7 @@ class Glimpse:
     def __init__(self, roots: Sequence[Any], names: Collection[str]) -> None:
         self.roots = roots
         self._names = {*names, "__call__"}
+        self.nbytes = 0  # of the arrays that it keeps alive, as far as it has seen
         self._holders: list[Any] = []
         self._namespaces: list[Any] = []
         self._keys: list[str] = []
@@ -92,11 +93,20 @@ class Glimpse:
         elif cls is MethodType:
             self._waiting += item.__self__, item.__func__
         elif issubclass(cls, type):
-            for base in item.__mro__:
-                if _has_settings(base.__module__):
-                    self._watch(vars(base), self._names)
-        elif not (issubclass(cls, _ENDS) or core.is_array_type(cls)):
+            self._visit_class(item)
+        elif core.is_array_type(cls):
+            self.nbytes += item.nbytes if cls is core.ArrayImpl else 0
+        elif not issubclass(cls, _ENDS):
             self._visit_data(item)
+
+    def _visit_class(self, cls: type) -> None:
+        namespaces = [vars(base) for base in cls.__mro__ if _has_settings(base.__module__)]
+        for _ in range(2):  # the methods that are named, and those that these name
+            for member in [n[name] for n in namespaces for name in self._names & n.keys()]:
+                if type(member) is FunctionType:
+                    self._names.update(member.__code__.co_names)
+        for namespace in namespaces:
+            self._watch(namespace, self._names)
 
     def _visit_function(self, function: Any) -> None:
         if self._functions > 0 and _has_settings(function.__globals__.get("__name__")):
@@ -118,6 +128,7 @@ class Glimpse:
             self._arrays.append((item, max(self._bytes, 0)))
             self._bytes -= min(item.nbytes, MAX_BYTES)
             self._room -= 8
+            self.nbytes += item.nbytes
         if cls.__dictoffset__:
             with contextlib.suppress(AttributeError, TypeError):
                 self._waiting.appendleft(object.__getattribute__(item, "__dict__"))

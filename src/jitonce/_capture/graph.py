@@ -31,11 +31,14 @@ class Graph:
         self.passed: list[int] = []  # the leaves, and trees of them, that become tracers
         self.returnable: list[int] = []
         self.doubts: list[Doubt] = []
+        self._bulks: dict[int, list[Any]] = {}
         for index, node in enumerate(nodes):
             if type(node) is Leaf and node.is_captured:
                 self.captured.append(index)
             elif type(node) is Leaf or type(node) is Bulk:
                 self.passed.append(index)
+                if type(node) is Bulk:
+                    self._bulks[index] = vars(node).pop("leaves")
             elif node.returnable and not node.is_tree:
                 self.returnable.append(index)
             if node.doubt is not None:
@@ -70,8 +73,7 @@ class Graph:
         return [self.originals[index] for index in indices]
 
     def leaves_at(self, index: int) -> Sequence[Any]:
-        node = self.nodes[index]
-        return node.leaves(self.originals[index]) if type(node) is Bulk else [self.originals[index]]
+        return self._bulks.get(index) or [self.originals[index]]
 
     def passed_leaves(self) -> list[Any]:
         return [leaf for index in self.passed for leaf in self.leaves_at(index)]

@@ -15,7 +15,7 @@ from jitonce._capture.graph import Graph
 from jitonce._capture.objects import Instance
 from jitonce._capture.source import Source, as_tuple
 from jitonce._compat import libraries
-from jitonce._programs.tokens import Same, Token, WeakSame
+from jitonce._programs.tokens import Token
 
 Found = tuple[Sequence[Any], Sequence[Any]]  # the leaves, and the objects that a result may hold
 Guard = Callable[..., Found | None]
@@ -83,12 +83,8 @@ def _write_checks(
 ) -> dict[int, str]:
     for index in order:
         node, name = graph.nodes[index], names[index]
-        if type(anchor := anchors.get(index)) is WeakSame:
-            source.require(f"{name} is {source.call(anchor.reference)}")
-        elif type(anchor) is Same:
-            source.require(f"{name} is {source.constant(anchor.value)}")
-        elif anchor is not None:
-            source.require(source.call(anchor.matches, name))
+        if index in anchors:
+            source.require(source.is_same(name, anchors[index]))
         for child, expression in zip(node.children, node.guard(name, source)):
             if child not in names:
                 names[child] = source.let(expression)

@@ -19,6 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jitonce._caching import by_class
 from jitonce._capture import classes, data, functions, modules, objects, purity
 from jitonce._capture.bytecode import Use
 from jitonce._capture.node import Edge, Facts, Mode, Node, Parts, Reading
@@ -117,7 +118,7 @@ def is_from_flax(value: Any) -> bool:
 def node_for(edge: Edge, facts: Facts, depth: int) -> Node:
     """Describes something that is no leaf, one level deep."""
     value, mode, use, cls = edge.value, edge.mode, edge.use, type(edge.value)
-    if use is Use.SINK and cls in data.SINKS and not (mode.is_passed and cls in (list, dict)):
+    if use is Use.SINK and cls in data.SINKS:
         return data.Sink(value)
     if cls in ATOMS or cls in core.JAXPR_TYPES or core.is_array_type(cls):
         return data.Constant(value)
@@ -155,13 +156,13 @@ def _bulk(value: Any) -> Node | None:
         leaves, structure = jax.tree_util.tree_flatten(value)
     except (TypeError, ValueError, RecursionError):  # the walk will say what is wrong
         return None
-    if len(leaves) < MIN_BULK or core.has_registered_nodes(structure):
+    if len(leaves) < MIN_BULK or (named_tuples := core.plain_classes(structure)) is None:
         return None
     one_of_each = dict(zip(map(type, leaves), leaves)).values()
     is_plain = all(is_traced(leaf, Mode.PASSED) for leaf in one_of_each)
     hosts = [leaf for leaf in leaves if type(leaf) is np.ndarray]
     is_plain = is_plain and all(is_traced(leaf, Mode.PASSED) for leaf in hosts)
-    return data.Bulk(leaves, structure) if is_plain else None
+    return data.Bulk(leaves, structure, named_tuples) if is_plain else None
 
 
 def _passed_container(value: Any, mode: Mode) -> Node | None:
@@ -177,9 +178,14 @@ def _passed_container(value: Any, mode: Mode) -> Node | None:
 
 def _container(value: Any, mode: Mode) -> Node | None:
     cls, mode = type(value), mode if mode is Mode.BOUND else Mode.CAPTURED
+    if mode is Mode.CAPTURED and cls is tuple and data.Scalars.accepts(value):
+        return data.Scalars(value)
+    may_be_frozen = cls is tuple or cls is core.PyTreeDef or cls.__name__ == "HashablePartial"
+    if may_be_frozen and mode is Mode.CAPTURED and (token := data.frozen_token(value)):
+        return data.Frozen(value, token)
     if cls is tuple or cls is list:
-        if mode is Mode.CAPTURED and data.Scalars.accepts(value):
-            return data.Scalars(value) if cls is tuple else data.ScalarList(value)
+        if cls is list and mode is Mode.CAPTURED and data.Scalars.accepts(value):
+            return data.ScalarList(value)
         return (data.Tuple if cls is tuple else data.List)(value, mode)
     if core.is_named_tuple(value):
         return data.Tuple(value, mode)
@@ -330,7 +336,7 @@ def _host_contents(value: Any) -> Any:
         return None
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def _is_made_of_attributes(cls: type) -> bool:
     """Whether no base class written in C keeps state of its own, the known containers aside."""
     known = (object, types.SimpleNamespace, *objects.CONTAINERS)

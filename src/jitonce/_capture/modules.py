@@ -34,7 +34,7 @@ class Import(Node):
 class Module(Node):
     """One of the user's modules."""
 
-    shared = returnable = depends_on_use = True
+    shared = depends_on_use = True
 
     def __init__(self, module: ModuleType, use: Use, facts: Facts) -> None:
         self.module = module
@@ -70,7 +70,7 @@ class _Member(NamedTuple):
 class InstalledModule(Node):
     """A module whose code is not read. The members that are taken from it compare by identity."""
 
-    returnable = uncopyable = True
+    uncopyable = True
 
     def __init__(self, module: ModuleType, edge: Edge, facts: Facts) -> None:
         self.module = module

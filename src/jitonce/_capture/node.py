@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from jitonce._capture.bytecode import Symbol, Use
+from jitonce._capture.bytecode import OWN_NAMES, Symbol, Use
 from jitonce._capture.source import Source
 
 
@@ -66,7 +66,7 @@ class Facts:
         self._attributes: dict[str, Use] = {}
         self._consulted = False
         self.names: set[str] = set()
-        self.compares_identity = False
+        self.compares_identity = self.reads_own_names = False
         self.outdated = False
 
     def learn(self, uses: dict[Symbol, Use]) -> None:
@@ -75,6 +75,8 @@ class Facts:
             if kind == "attribute" and use > self._attributes.get(name, -1):
                 self._attributes[name] = use
                 self.outdated |= self._consulted
+                if name in OWN_NAMES and not (self.reads_own_names or self.reading.is_for_stable):
+                    self.reads_own_names = self.outdated = True
 
     def attributes(self) -> dict[str, Use]:
         """The attributes named. A node that asks is read again if more turn up."""
@@ -102,8 +104,8 @@ class Node:
 
     shared: ClassVar[bool] = False  # met twice, it is one node
     is_one_object: ClassVar[bool] = False  # the same, for one that is made whole, with no shell
-    returnable: ClassVar[bool] = False  # in a result, it stands for the caller's own object
     depends_on_use: ClassVar[bool] = False
+    returnable = False  # in a result, the caller's own equal object has to take its place
     is_marker = False  # the function must get what `make` gives in its place
     is_tree = False  # a passed container, which JAX would take apart and put together again
     mutable = False

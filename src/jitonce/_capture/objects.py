@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import reprlib
 import sys
 import types
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jitonce._caching import by_class
 from jitonce._capture import data
 from jitonce._capture.bytecode import Use
 from jitonce._capture.classes import keeps_to_named_attributes
@@ -49,7 +49,7 @@ def _slots(cls: type) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def _sentinels(cls: type) -> dict[int, Any]:
     """The instances that an installed class's own module holds, and may tell by identity."""
     module = None if data.is_users_class(cls) else sys.modules.get(cls.__module__)
@@ -207,7 +207,7 @@ class Opaque(Node):
     besides that, it is in doubt.
     """
 
-    returnable = uncopyable = True
+    uncopyable = True
 
     def __init__(
         self,
@@ -216,7 +216,7 @@ class Opaque(Node):
         contents: Callable[[Any], Any] | None = None,
         is_known: bool = False,
     ) -> None:
-        self.cls, self.contents = type(value), contents
+        self.cls, self.contents, self.returnable = type(value), contents, by_value
         self.token = Equal(value) if by_value else Same(value)
         self.edges = [Edge(contents(value), "")] if contents else []
         self.edges += class_edges(self.cls)
@@ -235,20 +235,17 @@ class Opaque(Node):
         return getattr(self.token.value, "__name__", "") if self.doubt is None else self.doubt.what
 
 
-SAMPLE = 16
+SAMPLE = 16  # items
+
+
+def _spread(array: np.ndarray) -> slice:
+    return slice(None, None, array.size // SAMPLE + 1)
 
 
 def sample_of(array: np.ndarray, limit: int = 0) -> bytes:
     """The content of an array, or past `limit` bytes a few items from all over it."""
-    if array.nbytes <= limit or array.size <= SAMPLE:
-        return np.ndarray.tobytes(array)
-    return np.ndarray.tobytes(np.ndarray.flat.__get__(array)[:: array.size // SAMPLE + 1])  # type: ignore[attr-defined]
-
-
-def _outline(value: Any) -> Any:
-    if issubclass(type(value), np.ndarray):
-        return value.shape, sample_of(value)
-    return len(value) if type(value) in data.CONTAINERS else None
+    array = np.asarray(array)
+    return (array if array.nbytes <= limit else array.flat[_spread(array)]).tobytes()
 
 
 class Large(Node):
@@ -257,14 +254,24 @@ class Large(Node):
     returnable = uncopyable = is_one_object = True
 
     def __init__(self, value: Any) -> None:
-        self.name = type(value).__name__
-        self.token = identity(value), _outline(value)
-        self.doubt = Doubt(Risk.UNREAD, f"a large {self.name}")
+        self.cls, self.identity = type(value), identity(value)
+        self.outline: Any = len(value) if self.cls in data.CONTAINERS else None
+        if issubclass(self.cls, np.ndarray):
+            self.outline, self.spread = (value.shape, sample_of(value)), _spread(value)
+        self.token = self.identity, self.outline
+        self.doubt = Doubt(Risk.UNREAD, self.describe())
+        self.nbytes = sys.getsizeof(value) if type(self.identity) is Same else 0
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
-        source.require(source.call(self.token[0].matches, name))
-        source.require(f"{source.call(_outline, name)} == {source.constant(self.token[1])}")
+        source.require(source.is_same(name, self.identity))
+        outline = source.constant(self.outline)
+        if self.cls in data.CONTAINERS:
+            source.require(f"len({name}) == {outline}")
+        elif self.outline is not None:
+            sample = f"{name}.flat[{source.constant(self.spread)}].tobytes()"
+            sample = sample if self.cls is np.ndarray else source.call(sample_of, name)
+            source.require(f"({name}.shape, {sample}) == {outline}")
         return ()
 
     def describe(self) -> str:
-        return f"a large {self.name}"
+        return f"a large {self.cls.__name__}"

@@ -9,6 +9,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from jitonce import _origin
+from jitonce._caching import by_class, forget_classes
 from jitonce._capture.node import Doubt, Risk
 
 _PURE = """
@@ -20,7 +21,7 @@ _PURE = """
     typing_extensions weakref _weakref argparse.Namespace argparse._AttributeHolder __future__
 """
 _EFFECTS = """
-    builtins.print builtins.breakpoint logging warnings _warnings pdb equinox._pretty_print.tree_pprint
+    builtins.print builtins.breakpoint logging warnings _warnings pdb
     numpy.save numpy.savez numpy.savez_compressed numpy.savetxt equinox.debug equinox._debug
     chex.assert_max_traces chex._src.asserts.assert_max_traces
 """
@@ -28,8 +29,8 @@ _UNREAD = "builtins.id builtins.hash builtins.globals builtins.locals builtins.e
 _STATEFUL = """
     builtins.open builtins.input builtins.__import__ io _io os posix nt pathlib time random _random
     secrets uuid haiku numpyro gin flax.core.scope.Scope jax._src.config.Config
-    numpy.random numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile numpy.memmap numpy.lib.npyio
-    jax.numpy.load jax._src.numpy.lax_numpy.load equinox._serialisation
+    numpy.random numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile numpy.memmap
+    numpy.lib.npyio jax.numpy.load jax._src.numpy.lax_numpy.load equinox._serialisation
 """
 
 # The longest prefix of a dotted name that is found here decides.
@@ -65,7 +66,7 @@ def doubt_about_builtin(name: str) -> Doubt | None:
     return doubt_about_name(f"builtins.{name}")
 
 
-@functools.lru_cache(maxsize=4096)
+@by_class
 def doubt_about_class(cls: type) -> Doubt | None:
     bases = filter(_origin.is_installed_class, (*cls.__mro__, *type(cls).__mro__))
     names = (f"{base.__module__}.{base.__name__}" for base in bases)
@@ -102,4 +103,4 @@ def is_named_callable(value: Any) -> bool:
 def forget() -> None:
     """To be called when `follow` or `trust` has changed what counts as installed."""
     doubt_about_name.cache_clear()
-    doubt_about_class.cache_clear()
+    forget_classes()

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
+from jitonce._programs.tokens import Same, WeakSame
+
 
 @functools.lru_cache(maxsize=256)
 def _compiled(text: str) -> CodeType:
@@ -35,6 +37,14 @@ class Source:
     def call(self, function: Callable[..., Any], *arguments: str) -> str:
         """An expression that calls `function`."""
         return f"{self.constant(function)}({', '.join(arguments)})"
+
+    def is_same(self, name: str, token: Any) -> str:
+        """A condition that holds if a token of `_programs.tokens` matches the variable."""
+        if type(token) is WeakSame:
+            return f"{name} is {self.call(token.reference)} is not None"
+        if type(token) is Same:
+            return f"{name} is {self.constant(token.value)}"
+        return self.call(token.matches, name)
 
     def let(self, expression: str) -> str:
         """A name for the value of `expression`."""

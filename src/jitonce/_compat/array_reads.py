@@ -118,7 +118,16 @@ def can_watch() -> bool:
 
     outer, _thread.lists = getattr(_thread, "lists", ()), ()
     try:
-        reads = (np.asarray, bool, int, float, str, range, lambda a: a.item(), lambda a: a.tolist())
+        reads: Any = (
+            np.asarray,
+            bool,
+            int,
+            float,
+            str,
+            range,
+            lambda a: a.item(),
+            lambda a: a.tolist(),
+        )
         return all(map(is_noticed, reads))
     except (TypeError, AttributeError):  # the class cannot be changed
         return False

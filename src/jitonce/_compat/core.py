@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import array, config, core, tree_util
+from jax._src import array, config, core, source_info_util, traceback_util, tree_util
+
+from jitonce._caching import by_class
 
 Tracer = core.Tracer
 JitFunction = type(jax.jit(abs))
@@ -34,7 +36,7 @@ def is_array(value: object) -> bool:
     return is_array_type(type(value))
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def is_array_type(cls: type) -> bool:
     # By the class alone: `isinstance(value, jax.Array)` may look up attributes of the value.
     is_key = cls.__module__.startswith("jax.") and cls.__name__.startswith("PRNGKeyArray")
@@ -66,9 +68,9 @@ def is_weak(array: object) -> bool:
 
 def aval_of(value: Any) -> Any:
     """The type that `jax.jit` gives to an argument."""
-    if isinstance(value, core.AbstractValue):
-        return value
-    return _abstractify(value)
+    if type(value) is ArrayImpl:
+        return value.aval
+    return value if isinstance(value, core.AbstractValue) else _abstractify(value)
 
 
 def _find_abstractify() -> Callable[[Any], Any]:
@@ -80,7 +82,7 @@ def _find_abstractify() -> Callable[[Any], Any]:
 _abstractify = _find_abstractify()
 
 # The settings, meshes and named axes in force: all that JAX keys a trace on, besides its arguments.
-trace_context: Callable[[], Any] = vars(config).get("trace_context") or config.config._trace_context
+trace_context: Callable[[], Any] = vars(config).get("trace_context") or config.config._trace_context  # type: ignore[attr-defined]
 
 
 def type_of(value: Any) -> Any:
@@ -126,6 +128,19 @@ def child_labels(node: Any) -> list[str | None]:
     return [None if isinstance(path[0], unnamed) else str(path[0]) for path, _ in keyed]
 
 
+def key_paths(tree: Any) -> list[str]:
+    """How to reach each leaf of a tree."""
+    if not hasattr(jax.tree_util, "keystr"):
+        return [f"[<leaf {i}>]" for i in range(len(jax.tree_util.tree_leaves(tree)))]
+    return [jax.tree_util.keystr(path) for path, _ in jax.tree_util.tree_flatten_with_path(tree)[0]]
+
+
+def hide_frames(folder: str) -> None:
+    """Leaves the code in `folder` out of JAX's tracebacks and source lines, as JAX's own is."""
+    traceback_util.register_exclusion(folder)
+    source_info_util.register_exclusion(folder)
+
+
 def pytree_rule(cls: type) -> tuple[Callable[..., Any], Callable[..., Any]] | None:
     """The flatten and unflatten functions with which `cls` was registered, if it was."""
     if _RULES is not None:
@@ -160,9 +175,12 @@ def treedef_metadata(treedef: Any) -> list[Any]:
     return [node[2] for node in _nodes(treedef) if node[2] is not None]
 
 
-def has_registered_nodes(treedef: Any) -> bool:
-    """Whether a tree structure holds more than tuples, named tuples, lists, dicts and None."""
-    return any(node[3] is not None for node in _nodes(treedef))
+def plain_classes(treedef: Any) -> list[type] | None:
+    """The named tuples' classes in a tree structure, or None if it has a registered node."""
+    nodes = [node for node in _nodes(treedef) if node[0]]  # the others are leaves
+    if any(node[3] is not None for node in nodes):
+        return None
+    return list(dict.fromkeys(node[2] for node in nodes if isinstance(node[2], type)))
 
 
 def is_named_tuple(value: object) -> bool:
@@ -179,6 +197,20 @@ def item_labels(items: Any) -> Iterator[str]:
 def is_wrapped_function(value: object) -> bool:
     """Whether `value` is JAX's own wrapper around a function, as `jax.pmap` holds one."""
     return type(value).__name__ == "WrappedFun" and hasattr(value, "f")
+
+
+def parts_of_own_partial(value: Any) -> tuple[Any, ...] | None:
+    """What one of JAX's internal partial functions holds. JAX never changes these."""
+    cls = type(value)
+    if cls.__name__ != "HashablePartial" or not cls.__module__.startswith("jax."):
+        return None
+    return value.f, value.args, *value.kwargs.items()
+
+
+def is_unravelling(value: Any) -> bool:
+    """Whether `value` is one of the functions behind `ravel_pytree`, which capture nothing."""
+    is_plain = type(value) is types.FunctionType and not value.__closure__
+    return is_plain and value.__globals__.get("__name__") == "jax._src.flatten_util"
 
 
 def is_function(value: object) -> bool:
@@ -248,6 +280,12 @@ def is_device_clash(error: Exception) -> bool:
     return isinstance(error, ValueError) and (
         "incompatible devices" in text or "colocated on the same device" in text
     )
+
+
+def is_nan_found(error: Exception) -> bool:
+    """Whether `jax.debug_nans` or `jax.debug_infs` has stopped a program."""
+    is_on = jax.config.jax_debug_nans or jax.config.jax_debug_infs  # type: ignore[attr-defined]
+    return is_on and isinstance(error, FloatingPointError) and not is_tracing()
 
 
 def needs_concrete_value(error: Exception) -> bool:

@@ -169,8 +169,8 @@ def _is_in(frame: FrameType, functions: Container[str], *modules: str) -> bool:
 def _static_of(jitted: Any) -> set[int | str]:
     if not isinstance(jitted, core.JitFunction):
         return set()
-    positions, names, _ = core.jit_options(jitted)
-    return {*positions, *names}
+    chosen, _ = core.jit_options(jitted)
+    return {*chosen.get("static_argnums", ()), *chosen.get("static_argnames", ())}
 
 
 def settings() -> tuple[list[str], dict[str, str]]:

@@ -1,12 +1,13 @@
 """What is needed of Equinox and Flax, without importing either."""
 
 import dataclasses
-import functools
 import sys
 from typing import Any
 
+from jitonce._caching import by_class
 
-@functools.lru_cache(maxsize=1024)
+
+@by_class
 def equinox_fields(cls: type) -> dict[str, bool] | None:
     """Field name -> whether it is static, if `cls` is an Equinox module."""
     for base in cls.__mro__:
@@ -15,12 +16,12 @@ def equinox_fields(cls: type) -> dict[str, bool] | None:
     return None
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def is_flax_class(cls: type) -> bool:
     return any(str(base.__module__).startswith("flax.") for base in cls.__mro__)
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def is_nnx_object(cls: type) -> bool:
     """Whether instances belong to Flax NNX, which updates them in place."""
     return any(str(base.__module__).startswith("flax.nnx") for base in cls.__mro__)

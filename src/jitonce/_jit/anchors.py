@@ -25,7 +25,8 @@ def static_arguments(graph: Graph) -> list[int]:
             if node.is_tree or node.is_marker
             for child in node.children
             if not (nodes[child].is_tree or nodes[child].is_marker)
-            and type(nodes[child]) not in (data.Leaf, data.Constant, data.Scalars, classes.Class)
+            and type(nodes[child])
+            not in (data.Leaf, data.Constant, data.Scalars, data.Frozen, classes.Class)
         }
     )
 

@@ -22,6 +22,8 @@ MAX_SHORTCUTS = 32  # for one function or site
 MAX_VARIANTS = 256  # for one entry
 MAX_SITES = 512
 
+_DEPTH = range(8)  # of wrappers
+
 lock = threading.RLock()
 
 
@@ -85,12 +87,18 @@ def signature_of(leaves: Sequence[Any]) -> Signature:
     return _settings(), *map(core.aval_of, leaves)
 
 
+class EntryKey(NamedTuple):
+    graph: Hashable
+    options: Hashable
+    anchors: tuple[Any, ...] | None  # unless the entry serves every call of equal value
+
+
 class Entry(Guarded):
     """The traces of the calls that have one key: a variant for each signature."""
 
     def __init__(self) -> None:
-        self.key: Hashable = None
-        self.layout: Hashable = None  # what the variants take the leaves and objects to be
+        self.key = EntryKey(None, None, None)
+        self.layout: Hashable = None
         self.variants: dict[Signature, Variant] = {}
         self.variant: Variant | None = None  # if there is just one
         self.glimpse: Glimpse | None = None
@@ -113,7 +121,9 @@ class Entry(Guarded):
         self.variant = next(iter(variants.values())) if len(variants) == 1 else None
 
     def die_with(self, objects: Iterable[Any]) -> None:
-        def discard(_: Any, reference: Any = weakref.ref(self)) -> None:  # noqa: B008
+        reference = weakref.ref(self)
+
+        def discard(_: Any) -> None:
             if (entry := reference()) is not None:
                 entries.discard(entry.key, entry)
 
@@ -160,7 +170,7 @@ class _Picker:
         return places
 
 
-def _look(leaf: Any) -> Hashable:
+def _look(leaf: Any) -> Any:
     return getattr(leaf, "aval", None) or (
         type(leaf),
         getattr(leaf, "shape", None),
@@ -178,6 +188,7 @@ class Site:
         self.too_large: set[int] = set()
         self.glimpse: Glimpse | None = None  # the last, which the next call can mostly use too
         self.futile_glimpses = 0
+        self.unchanged: Hashable = None  # the key of the last graph that tracing left as it was
         self.history: Any = None
         self.jitted: Any = None  # for control flow, which has no object of its own to keep
 
@@ -189,28 +200,29 @@ sites: dict[Hashable, Site] = {}
 
 def site_for(hint: Hashable) -> Site:
     with lock:
-        site = sites[hint] = sites.pop(hint, None) or Site()
+        site = sites[hint] = sites.pop(hint) if hint in sites else Site()
         if len(sites) > MAX_SITES:
             del sites[next(iter(sites))]
         return site
 
 
-def hint_for(function: Any, depth: int = 8) -> int:
+def hint_for(function: Any) -> int:
     """A cheap guess at which callables are rebuilt versions of each other. It may be wrong."""
-    cls = type(function)
-    if cls is FunctionType and not function.__dict__:
-        return id(function.__code__)
-    if cls is MethodType:
-        inner = function.__func__
-    elif issubclass(cls, functools.partial):
-        inner = function.func
-    elif hasattr(cls, "_passes_arguments_on"):
-        inner = function.__wrapped__
-    else:
-        inner = getattr(function, "__dict__", {}).get("__wrapped__")
-    if inner is not None and depth:
-        return hint_for(inner, depth - 1)
-    return id(function.__code__ if cls is FunctionType else cls)
+    for _ in _DEPTH:
+        cls = type(function)
+        if cls is FunctionType:
+            if (inner := getattr(function, "__wrapped__", None)) is None:
+                return id(function.__code__)
+        elif cls is MethodType:
+            inner = function.__func__
+        elif issubclass(cls, functools.partial):
+            inner = function.func
+        elif hasattr(cls, "_passes_arguments_on"):
+            inner = function.__wrapped__
+        elif (inner := getattr(function, "__dict__", {}).get("__wrapped__")) is None:
+            break
+        function = inner
+    return id(cls)
 
 
 def count_miss() -> None:

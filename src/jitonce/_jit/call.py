@@ -12,6 +12,7 @@ from jitonce._capture.graph import Graph
 from jitonce._capture.node import Edge, Mode, Node, Parts, Reading
 from jitonce._capture.reader import read
 from jitonce._capture.source import Source
+from jitonce._jit.markers import unmarked
 from jitonce._jit.options import Options, Slot, parameter_names
 
 PARAMETERS = ("function", "args", "kwargs")
@@ -25,6 +26,10 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     options: Options
+
+    def run_eagerly(self) -> Any:
+        kwargs = {name: unmarked(value) for name, value in self.kwargs.items()}
+        return self.function(*map(unmarked, self.args), **kwargs)
 
     @property
     def name(self) -> str:

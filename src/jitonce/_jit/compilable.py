@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitonce._capture.graph import Graph
 from jitonce._capture.node import Doubt, Risk
@@ -18,6 +18,14 @@ from jitonce._programs.constants import lift
 from jitonce._programs.key import Role, constant_token, fingerprint
 from jitonce._programs.program import program_for
 from jitonce._programs.tokens import Key
+
+
+class ProgramKey(NamedTuple):
+    jaxpr: Hashable
+    context: Hashable
+    options: Hashable
+    dtypes: Hashable  # of the constants, which may be wider than the jaxpr takes them to be
+    callbacks: Hashable
 
 
 class Compilable:
@@ -38,32 +46,37 @@ class Compilable:
             if d.role is Role.OTHER or (d.role is Role.RULE and self.is_nested)
         ]
         self.has_rules = lifted.has_lost_rules or len(found.deferred) > len(callbacks)
-        self.has_callbacks = bool(callbacks)
         self._note_reach(graph, callbacks, [*others, *trace.packing.statics])
-        self.key = Key(
-            *(found.key, core.trace_context(), constant_token(sorted(options.items()))),
-            tuple(constant.dtype for constant in self.constants),
+        self.key = ProgramKey(
+            found.key,
+            core.trace_context(),
+            constant_token(sorted(options.items())),
+            tuple(getattr(constant, "dtype", None) for constant in self.constants),
             self._callback_tokens(graph, callbacks),
         )
-        self.is_unique = bool(others)
-        key = Key(self.key, object()) if others else self.key
-        self.make = functools.partial(program_for, key, call.name, lifted.jaxpr, found, options)
+        key = Key(*self.key, object() if others else None)
+        self.program = functools.partial(program_for, key, call.name, lifted.jaxpr, found, options)
 
     def _note_reach(self, graph: Graph, callbacks: list[Any], others: list[Any]) -> None:
         """Finds what of the call is held by functions and objects that outlive the trace."""
         self.reached: set[int] = set()  # nodes
+        self.called_back: set[int] = set()  # those of them that a host callback reaches
         self.doubt: Doubt | None = None
-        if not (callbacks or others):
-            return
-        items = list(held_by(callbacks, with_globals=True))
-        if any(type(f) is FunctionType and not is_installed(f.__globals__) for f in items):
-            self.doubt = Doubt(Risk.EFFECT, "a host callback")
-        ids = set(map(id, items := [*items, *held_by(others, with_globals=True)]))
-        nodes = graph.nodes
-        direct = [i for i, value in enumerate(graph.originals) if id(value) in ids and i]
-        self.reached = graph.below(i for i in direct if not nodes[i].is_tree)
+        if callbacks:
+            items = list(held_by(callbacks, with_globals=True))
+            if any(type(f) is FunctionType and not is_installed(f.__globals__) for f in items):
+                self.doubt = Doubt(Risk.EFFECT, "a host callback")
+            self.called_back = self._reach(graph, items)
+        if others:
+            self._reach(graph, list(held_by(others, with_globals=True)))
+
+    def _reach(self, graph: Graph, items: list[Any]) -> set[int]:
+        ids, nodes = set(map(id, items)), graph.nodes
+        direct = [i for i, v in enumerate(graph.originals) if id(v) in ids and not nodes[i].is_tree]
         if any(nodes[i].mutable or type(graph.originals[i]) is CellType for i in direct):
             self.doubt = self.doubt or Doubt(Risk.EFFECT, "an object that outlives the trace")
+        self.reached |= (found := graph.below(direct))
+        return found
 
     @staticmethod
     def _callback_tokens(graph: Graph, callbacks: list[Any]) -> Hashable:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import jax
 from jax import lax
 
+from jitonce._capture.kinds import NUMBERS
 from jitonce._compat import core
 from jitonce._jit import cache
 from jitonce._jit.jit import Jitted
@@ -57,10 +59,16 @@ def scan(
     >>> float(total)
     1.5
     """
-    if length is None and reverse is False and type(unroll) is int and unroll == 1 and not options:
-        return _jitted(lax.scan, _FIRST, f)(f, init, xs)  # with no options there is less to check
-    options.update(length=length, reverse=reverse, unroll=unroll)
-    return _jitted(_scan, _FIRST, f)(f, init, xs, Static(options))
+    is_plain = length is None and reverse is False and type(unroll) is int and unroll == 1
+    try:
+        if is_plain and not options:  # so there is less to check
+            return _jitted(lax.scan, _FIRST, f)(f, init, xs)
+        options.update(length=length, reverse=reverse, unroll=unroll)
+        return _jitted(_scan, _FIRST, f)(f, init, xs, Static(options))
+    except IndexError:
+        if NUMBERS.isdisjoint(map(type, jax.tree_util.tree_leaves(xs))):
+            raise
+    return lax.scan(f, init, xs, **options)  # says what is wrong, given numbers and not tracers
 
 
 def while_loop(

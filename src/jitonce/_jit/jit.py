@@ -7,9 +7,8 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from jitonce._compat import core
-from jitonce._jit import cache, resolve, scope
+from jitonce._jit import cache, checking, resolve, scope
 from jitonce._jit.call import Call
-from jitonce._jit.markers import unmarked
 from jitonce._jit.options import NO_OPTIONS, Options, by_position
 from jitonce._jit.stages import Lowered, Staging, Traced
 from jitonce._programs.program import Miss
@@ -19,8 +18,24 @@ Q = ParamSpec("Q")
 R = TypeVar("R")
 
 
+class _Forwarded(str):
+    """A class's `__doc__` or `__module__`, which on an instance is that of its function."""
+
+    name: str
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else getattr(instance.__wrapped__, self.name, str(self))
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __reduce__(self) -> Any:
+        return str, (str(self),)
+
+
 class Jitted(Generic[P, R]):
-    """What `jitonce.jit` returns. It is cheap to make, and holds no compiled code of its own."""
+    __doc__ = _Forwarded("What `jitonce.jit` returns. It is cheap to make, and holds no program.")
+    __module__ = _Forwarded(__name__)
 
     # In slots, so that `functools.wraps` does not copy them.
     __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_hint", "_options", "_shortcuts")
@@ -28,12 +43,10 @@ class Jitted(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], options: Options, hint: Hashable) -> None:
         self.__wrapped__ = function
-        self.__doc__ = function.__doc__
-        self.__module__ = getattr(function, "__module__", __name__)
         self._options = options
         self._hint = hint
         site = cache.sites.get(hint)
-        self._shortcuts = () if site is None or resolve.IS_CHECKING else site.shortcuts
+        self._shortcuts = () if site is None or checking.IS_ON else site.shortcuts
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         function = self.__wrapped__
@@ -46,18 +59,26 @@ class Jitted(Generic[P, R]):
                 try:
                     variant = entry.variant or entry.pick(found[0])
                     outputs = variant.run(*found[0])
-                except (Miss, ValueError) as error:
-                    if type(error) is Miss or core.is_device_clash(error):
-                        break
+                except (Miss, ValueError, FloatingPointError) as error:
+                    if resolve.is_worth_retrying(error):
+                        continue
                     raise
                 entry.calls += 1
                 return outputs if variant.build is None else variant.build(outputs, found[1])
+        return self._resolve(Call(function, args, kwargs, self._options))
+
+    def _resolve(self, call: Call) -> Any:
         if core.jit_is_disabled():
-            return function(*map(unmarked, args), **{k: unmarked(v) for k, v in kwargs.items()})
-        call = Call(function, args, kwargs, self._options)
+            return call.run_eagerly()
         resolution = resolve.Resolution(call, cache.site_for(self._hint))
-        result = resolution.run()
-        if resolution.shortcut is not None and not resolve.IS_CHECKING:
+        try:
+            result = resolution.run()
+        except FloatingPointError as error:
+            if not core.is_nan_found(error):
+                raise
+            call.run_eagerly()  # as JAX does, to stop in the line that made the NaN
+            raise
+        if resolution.shortcut is not None and not checking.IS_ON:
             self._shortcuts = cache.with_shortcut(self._shortcuts, resolution.shortcut)
         return result
 

@@ -66,8 +66,8 @@ def _as_tuple(name: str, value: Any) -> tuple[Any, ...]:
     def fits(item: Any) -> bool:
         return hasattr(item, "__index__") if is_number else isinstance(item, str)
 
-    is_several = hasattr(value, "__iter__") and not isinstance(value, str)
-    items = tuple(value) if is_several and getattr(value, "ndim", 1) else (value,)
+    is_one = isinstance(value, str) or getattr(value, "ndim", None) == 0
+    items = (value,) if is_one or not hasattr(value, "__iter__") else tuple(value)
     if not all(map(fits, items)):
         kind = "int" if is_number else "str"
         raise TypeError(f"{name} must be one {kind} or several, but is {value!r}")

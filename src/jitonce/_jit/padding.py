@@ -62,7 +62,10 @@ def pad(tree: T, size: int, axis: int = 0, *, value: Any = 0) -> tuple[T, np.nda
         padded[tuple(map(slice, array.shape))] = array
         return padded
 
-    return jax.tree_util.tree_map(pad_leaf, tree), np.arange(size) < length
+    mask = np.zeros(size, bool)
+    mask[:length] = True
+    is_leaf = type(tree) is np.ndarray
+    return pad_leaf(tree) if is_leaf else jax.tree_util.tree_map(pad_leaf, tree), mask
 
 
 def _integer(number: Any, name: str) -> int:
@@ -77,6 +80,8 @@ def _has_axes(leaf: Any) -> bool:
 
 
 def _length(tree: Any, axis: int) -> int:
+    if type(tree) is np.ndarray and -tree.ndim <= axis < tree.ndim:
+        return tree.shape[axis]
     lengths = set()
     for leaf in filter(_has_axes, jax.tree_util.tree_leaves(tree)):
         if isinstance(leaf, core.Tracer):

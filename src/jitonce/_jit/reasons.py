@@ -43,7 +43,7 @@ class Event(NamedTuple):
     doubt: Doubt | None
     program: Hashable
     compiles: bool
-    reached: Collection[int]  # the nodes that outlive the trace
+    called_back: Collection[int]  # the nodes that a host callback reaches
 
 
 class TraceReason(NamedTuple):
@@ -117,7 +117,7 @@ def _in_words(found: Any) -> str:
 
 
 def record(site: cache.Site, name: str, graph: Graph, event: Event) -> tuple[int, str] | None:
-    """Notes a trace. Returns the edge to blame, if it outlives the trace and changed in vain."""
+    """Notes a trace. Returns the edge to blame, if a callback reaches it and it changed in vain."""
     history = site.history = site.history or History(name)
     types = {
         index: _type_of(graph.originals[index])
@@ -141,7 +141,7 @@ def record(site: cache.Site, name: str, graph: Graph, event: Event) -> tuple[int
                 f"{name} keeps recompiling because {blame.what}{blame.detail}. {blame.why.value}"
             )
             warnings.warn(message, RecompileWarning, stacklevel=_distance_to_user())
-    if is_futile and blame.node in event.reached:
+    if is_futile and blame.node in event.called_back:
         node = graph.nodes[blame.node]
         return id(graph.originals[node.parent]), node.label
     return None

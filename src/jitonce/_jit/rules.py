@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from jitonce import _origin
-from jitonce._capture import data, objects, purity
+from jitonce._capture import objects, purity
 from jitonce._jit.cache import clear_cache
 
 
@@ -35,5 +35,4 @@ def _set_installed(package: str | ModuleType, installed: bool) -> None:
         raise TypeError(f"expected a module or its name, but got {package!r}")
     _origin.overrides[name] = installed
     purity.forget()
-    data.is_users_class.cache_clear()
     clear_cache()

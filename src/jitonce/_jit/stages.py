@@ -11,6 +11,7 @@ from jitonce._capture.node import Reading
 from jitonce._jit import results, scope, tracing
 from jitonce._jit.call import Call, bound_leaves, read_call, root_of, slots_of_leaves
 from jitonce._jit.options import by_position
+from jitonce._jit.state import are_same
 
 
 class _Packed:
@@ -31,8 +32,7 @@ def _unpacked(result: Any, graph: Graph) -> Any:
 
 
 def _are_leaves_of(tree: Any, leaves: Sequence[Any]) -> bool:
-    found = jax.tree_util.tree_leaves(tree)
-    return len(found) == len(leaves) and all(a is b for a, b in zip(found, leaves))
+    return are_same(jax.tree_util.tree_leaves(tree), leaves)
 
 
 def _for_jax(call: Call, graph: Graph) -> dict[Any, Any]:
@@ -91,7 +91,7 @@ class Staging:
         call = self._as_staged(args, kwargs)
         graph = read_call(call, Reading())
         constants = graph.at(graph.captured + bound_leaves(graph))
-        if graph.key == self.key and all(a is b for a, b in zip(constants, self.constants)):
+        if graph.key == self.key and are_same(constants, self.constants):
             arguments = _for_jax(call, graph)
             dynamic = {slot: value for slot, value in arguments.items() if slot not in self.static}
             return _unpacked(_apply(compiled, dynamic), graph)

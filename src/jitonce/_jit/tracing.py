@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import re
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -83,29 +83,53 @@ def disguised(function: Any, call: Call, signature: Any = None) -> Callable[...,
     return function
 
 
+@contextlib.contextmanager
+def naming_inputs(graph: Graph, constants: int) -> Iterator[None]:
+    """Puts the user's names into what JAX says of the inputs of a program."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        _rename(error, "inputs", ["a captured array"] * constants + _paths(graph))
+        raise
+
+
+def _paths(graph: Graph) -> list[str]:
+    found = []
+    for index in graph.passed:
+        keys = core.key_paths(graph.originals[index]) if graph.nodes[index].is_tree else [""]
+        found += [graph.path(index) + key for key in keys]
+    return found
+
+
+def _rename(error: Exception, parameter: str, paths: list[str]) -> list[str]:
+    """Replaces each `parameter[i]` in a message by its path, and returns those paths."""
+    named: list[str] = []
+
+    def rename(match: re.Match[str]) -> str:
+        named.extend(paths[int(match[1]) :][:1])
+        return named[-1] if int(match[1]) < len(paths) else match[0]
+
+    if error.args and type(error.args[0]) is str:
+        pattern = rf"(?<![\w.]){parameter}\[(\d+)\]"
+        error.args = re.sub(pattern, rename, error.args[0]), *error.args[1:]
+    return list(dict.fromkeys(named))
+
+
 def _explain(error: Exception, graph: Graph) -> None:
     """Puts the user's names for the arguments into JAX's message, and says what helps."""
     if not error.args or type(message := error.args[0]) is not str:
         return
+    advice = None
     if type(error).__name__ == "TraceContextError" and "nnx.jit" not in message:
-        error.args = (f"{message}\n{in_place.NNX_ADVICE}", *error.args[1:])
-    if not (type(error).__module__.startswith("jax") or "Traced" in message or "Tracer" in message):
-        return
-    paths = [graph.path(index) for index in graph.passed for _ in graph.leaves_at(index)]
-    named: list[str] = []
-
-    def rename(match: re.Match[str]) -> str:
-        if int(match[1]) >= len(paths):
-            return match[0]
-        named.append(paths[int(match[1])])
-        return named[-1]
-
-    message = re.sub(r"\bleaves\[(\d+)\]", rename, message)
-    if core.needs_concrete_value(error) and "jitonce.static" not in message and paths:
-        names = list(dict.fromkeys(named or paths[: len(paths) == 1]))
-        subject = ", ".join(f"`{name}`" for name in names) or "An argument"
-        message += (
-            f"\n{subject} {'are' if len(names) > 1 else 'is'} traced. If the function needs the "
-            "value itself, pass `jitonce.static(value)`, or list the argument in `static_argnums`."
-        )
-    error.args = (message, *error.args[1:])
+        advice = in_place.NNX_ADVICE
+    elif core.needs_concrete_value(error) or "when tracing" in message:
+        paths = _paths(graph)
+        names = _rename(error, "leaves", paths) or paths[: len(paths) == 1]
+        if paths and core.needs_concrete_value(error) and "jitonce.static" not in message:
+            subject = ", ".join(f"`{name}`" for name in names) or "An argument"
+            advice = (
+                f"{subject} {'are' if len(names) > 1 else 'is'} traced. If the function needs the "
+                "value itself, pass `jitonce.static(value)`, or list it in `static_argnums`."
+            )
+    if advice:
+        error.args = f"{error.args[0]}\n{advice}", *error.args[1:]

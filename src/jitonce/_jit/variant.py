@@ -20,8 +20,16 @@ from jitonce._programs.tokens import identity
 _PLACEMENT = frozenset({"sharding", "device", "devices", "committed", "is_deleted", "format"})
 
 
-def _is_host(constant: Any) -> bool:
-    return not core.is_array(constant)
+def is_host(constant: Any) -> bool:
+    return hasattr(constant, "__array__") and not core.is_array(constant)
+
+
+def has_same_content(left: Any, right: Any) -> bool:
+    """Whether two constants are equal once the first has the dtype of the second."""
+    if left is right or not all(hasattr(c, "dtype") and core.has_content(c) for c in (left, right)):
+        return left is right
+    left, right = core.to_host(left), core.to_host(right)
+    return left.shape == right.shape and left.astype(right.dtype).tobytes() == right.tobytes()
 
 
 def _snapshots(constants: list[Any], is_nested: bool) -> list[Any]:
@@ -50,7 +58,7 @@ class Variant:
         self, compilable: Compilable, graph: Graph, swappable: Collection[int] | None
     ) -> None:
         """`swappable` are the only captured positions that may hold other arrays, if any are."""
-        self.program, self.key = compilable.make(), compilable.key
+        self.program, self.key = compilable.program(), compilable.key
         self.build = compilable.packing.build
         self._donated = compilable.donated
         captured = graph.at(graph.captured)
@@ -58,9 +66,9 @@ class Variant:
         for position, array in enumerate(captured):
             positions.setdefault(id(array), position)
         constants = compilable.constants
-        hosts = iter(_snapshots(list(filter(_is_host, constants)), compilable.is_nested))
+        hosts = iter(_snapshots(list(filter(is_host, constants)), compilable.is_nested))
         # For each constant, its position among the leaves, or else the array itself.
-        self._sources = [positions.get(id(c), next(hosts) if _is_host(c) else c) for c in constants]
+        self._sources = [positions.get(id(c), next(hosts) if is_host(c) else c) for c in constants]
         self.held = [source for source in self._sources if type(source) is not int]
         self.nbytes = sum(getattr(array, "nbytes", 0) for array in self.held)
         is_all_pinned = not _PLACEMENT.isdisjoint(graph.names)
@@ -81,7 +89,7 @@ class Variant:
         ]
         # The program checks the types of its inputs, but the trace may have asked for any shape.
         self._types = {p: core.aval_of(captured[p]) for p, f in enumerate(firsts) if f not in used}
-        is_sensitive = compilable.has_rules or any(map(_is_host, constants))
+        is_sensitive = compilable.has_rules or any(map(is_host, constants))
         self._is_nested = compilable.is_nested if is_sensitive else None
 
     def changed_pins(self, leaves: Sequence[Any]) -> list[int]:
@@ -99,7 +107,23 @@ class Variant:
         inputs = (*constants, *leaves[self._count :])
         return _spare(self._donated, len(constants), inputs) if self._donated else inputs
 
-    def keep_on_host(self, leaves: Sequence[Any]) -> None:
+    def result(self, outputs: Any, graph: Graph) -> Any:
+        return outputs if self.build is None else self.build(outputs, graph.at(graph.returnable))
+
+    def computes_as(self, other: "Variant") -> bool:
+        return self.key == other.key and all(map(has_same_content, self.held, other.held))
+
+    def run_traced(self, leaves: Sequence[Any]) -> Any:
+        """Runs it for the call that has just been traced."""
+        try:
+            return self.program.run_traced(self.inputs(leaves))
+        except ValueError as error:
+            if not (core.is_device_clash(error) and self._sources):
+                raise
+        self._keep_on_host(leaves)
+        return self.program.run_traced(self.inputs(leaves))
+
+    def _keep_on_host(self, leaves: Sequence[Any]) -> None:
         """Pins the captured arrays as NumPy ones, since `jax.jit` does not mind their devices."""
         for place, source in enumerate(self._sources):
             array = leaves[source] if type(source) is int else source
@@ -112,7 +136,7 @@ class Variant:
     def run(self) -> Callable[..., Any]:
         """The fast way to run it. Raises `Miss` for leaves that it was not traced for."""
         source, names = Source(), [f"leaf{position}" for position in range(self._count)]
-        checks = [source.call(pin.matches, names[p]) for p, pin in self.pins.items()]
+        checks = [source.is_same(names[p], pin) for p, pin in self.pins.items()]
         checks += [f"{names[p]} is {names[first]}" for p, first in self._aliases]
         checks += [
             f"({source.call(core.aval_of, names[p])} == {source.constant(aval)})"
@@ -125,7 +149,7 @@ class Variant:
         is_sparing = bool(self._donated and inputs)
         if inputs == names and not (checks or is_sparing):
             return self.program.run
-        source.lines += [f"if not {check}: raise {source.constant(Miss)}" for check in checks]
+        source.lines += [f"if not ({check}): raise {source.constant(Miss)}" for check in checks]
         inputs.append("*passed")
         if is_sparing:
             spare = functools.partial(_spare, self._donated, len(self._sources))

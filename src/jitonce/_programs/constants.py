@@ -34,7 +34,7 @@ class _Lifter:
         self.met: dict[tuple[Any, ...], tuple[list[Any], list[tuple[Any, Any]]]] = {}
 
     def lift(self, closed: Any) -> tuple[list[Any], list[tuple[Any, Any]]]:
-        """The equations of `closed`, and the (variable, array) that they need besides its inputs."""
+        """The equations of `closed`, and each (variable, array) that they need besides inputs."""
         jaxpr = jaxprs.opened(closed)
         pairs = list(zip(jaxpr.constvars, jaxprs.constants_of(closed)))
         variables = {id(array): variable for variable, array in pairs}

@@ -1,0 +1,20 @@
+"""Memoising what is asked about a class."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+R = TypeVar("R")
+
+_caches: list[Callable[[], None]] = []
+
+
+def by_class(function: Callable[[type], R]) -> Callable[[type], R]:
+    cached = functools.lru_cache(maxsize=2048)(function)
+    _caches.append(cached.cache_clear)
+    return cached
+
+
+def forget_classes() -> None:
+    for clear in _caches:
+        clear()

@@ -1,0 +1,42 @@
+"""`JITONCE_CHECK=1`: every call is read and traced, and a shortcut that disagrees is an error."""
+
+import os
+from collections.abc import Iterable
+
+from jitonce._errors import CaptureError
+from jitonce._jit import scope, tracing
+from jitonce._jit.cache import Shortcut
+from jitonce._jit.compilable import Compilable
+from jitonce._jit.state import State, are_same
+from jitonce._jit.variant import Variant, has_same_content
+
+IS_ON = os.environ.get("JITONCE_CHECK", "0") not in ("", "0")
+
+
+def check_guards(state: State, shortcuts: Iterable[Shortcut]) -> None:
+    """A guard that passes must stand for the graph that has been read."""
+    for shortcut in shortcuts:
+        if (found := shortcut.guard(*state.call[:3])) is not None:
+            if shortcut.entry.key.graph != state.graph.key:
+                raise _disagreement(state, "it no longer reads as it did")
+            if not are_same(found[0], state.leaves):
+                raise _disagreement(state, "it has other leaves than its guard finds")
+
+
+def check_variant(state: State, variant: Variant) -> None:
+    """A new trace must give the variant's program, and the same constants."""
+    scope.renew()
+    fresh = Compilable(
+        state.call, state.graph, tracing.trace(state.call, state.graph, state.passed)
+    )
+    if fresh.key.jaxpr != variant.key.jaxpr:
+        raise _disagreement(state, "a new trace gives another program")
+    if not all(map(has_same_content, fresh.constants, variant.inputs(state.leaves))):
+        raise _disagreement(state, "a new trace has other constants")
+
+
+def _disagreement(state: State, how: str) -> CaptureError:
+    message = f"JITONCE_CHECK: {state.call.name} would not have been traced, but {how}."
+    if state.doubt is not None:
+        message += f" It reaches {state.doubt.what}, which {state.doubt.risk.value}."
+    return CaptureError(message)

@@ -1,0 +1,48 @@
+"""A call as it reads at one moment, and the keys that follow from that."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jitonce._capture.node import Risk
+from jitonce._jit import cache
+from jitonce._jit.anchors import anchors_of
+from jitonce._jit.call import Call, read_call
+from jitonce._programs.tokens import Token
+
+
+class State:
+    def __init__(self, call: Call, site: cache.Site) -> None:
+        self.call = call
+        self.graph = graph = read_call(call, site.reading, site.too_large)
+        self.passed = graph.passed_leaves()
+        self.leaves = (*graph.at(graph.captured), *self.passed)
+        self.doubt = min(graph.doubts, key=lambda doubt: doubt.risk is Risk.EFFECT, default=None)
+        self._anchors: dict[int, Token] | None = None
+        self._signature: cache.Signature | None = None
+
+    @property
+    def anchors(self) -> dict[int, Token]:
+        if self._anchors is None:
+            self._anchors = anchors_of(self.graph)
+        return self._anchors
+
+    @property
+    def signature(self) -> cache.Signature:
+        if self._signature is None:
+            self._signature = cache.signature_of(self.leaves)
+        return self._signature
+
+    @property
+    def layout(self) -> Hashable:
+        """Equal if a variant finds its leaves and objects in the same positions."""
+        graph = self.graph
+        return tuple(map(graph.path, graph.captured + graph.returnable)), len(self.passed)
+
+    def key(self, is_kept: bool) -> cache.EntryKey:
+        """The key for this very function if `is_kept`, and else for all of equal value."""
+        anchors = tuple(self.anchors.values()) if is_kept else None
+        return cache.EntryKey(self.graph.key, self.call.options.key, anchors)
+
+
+def are_same(left: Sequence[Any], right: Sequence[Any]) -> bool:
+    return len(left) == len(right) and all(a is b for a, b in zip(left, right))
