@@ -16,13 +16,16 @@ SUMMARY ?= .asv/summary.md
 RELEASES ?= 0.4.25 0.4.31 0.4.33 0.4.38 0.5.3 0.6.2 0.7.2 0.8.2 0.9.2 0.11.2 latest
 REFERENCE ?= 0.10.2
 HISTORY ?= .asv/history.json
+# The newest Python that conda-forge has, and a JAX that runs on it. The oldest row has 3.10.
+NEWEST_PYTHON ?= 3.15
+NEWEST_JAX ?= 0.12.2
 need_jax = $(or $(JAX),$(error name a release, as in: make $@ JAX=0.9.2))
 # The rows set JAX themselves, and make would pass ours on to them.
 unexport JAX
 # Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test lint lint-workflows docs bench gate compare history row measure-row
+.PHONY: setup test test-checked test-newest-python lint lint-workflows docs bench gate compare history row measure-row
 
 setup: .venv/installed
 
@@ -37,6 +40,18 @@ $(ASV_MACHINE): | .venv/installed
 
 test: setup
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+# Every call is traced as well, and a shortcut that would run another program fails.
+test-checked: setup
+	JITONCE_CHECK=1 $(BIN)/pytest --quiet -p no:cacheprovider tests/library \
+		tests/observe/test_catalogue.py::test_fixed_is_clean
+
+test-newest-python: home = .asv/python$(NEWEST_PYTHON)
+test-newest-python: setup
+	$(BIN)/python .ci/conda_forge.py $(home) 'python=$(NEWEST_PYTHON)'
+	$(BIN)/uv pip install --quiet --python $(home)/bin/python jax==$(NEWEST_JAX) equinox optax \
+		cloudpickle hypothesis packaging pytest
+	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,15 +1,37 @@
 """Shared by the tests."""
 
+import os
 import subprocess
 import sys
+import textwrap
+import types
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pytest
 from packaging.version import Version
 
+import jitonce
 from jitonce.observe.recorder import Recorder
 
 JAX = Version(jax.__version__)
+
+counts_traces = pytest.mark.skipif(
+    os.environ.get("JITONCE_CHECK") == "1", reason="every call is traced"
+)
+
+
+def needs_jax(version):
+    return pytest.mark.skipif(Version(version) > JAX, reason=f"needs JAX {version}")
+
+
+def script(source, name="script", **variables):
+    """A module of the user's, with the usual imports."""
+    module = types.ModuleType(name)
+    vars(module).update(jax=jax, jnp=jnp, np=np, jitonce=jitonce, **variables)
+    exec(textwrap.dedent(source), vars(module))
+    return module
 
 
 def compiles(step, times=4):

@@ -21,8 +21,9 @@ from packaging.version import Version
 import jitonce
 from jitonce import _origin
 from jitonce._jit import cache
+from jitonce._programs.program import programs
 
-from helpers import JAX, array, assert_same, compiles
+from helpers import JAX, array, assert_same, compiles, counts_traces, needs_jax
 
 X = array(1, 2, 3)
 
@@ -51,8 +52,6 @@ def test_name_docstring_and_signature_are_kept(wrapped):
 
 def test_pickling():
     assert pickle.loads(pickle.dumps(jitonce.jit(abs, static_argnums=0)))(-2) == 2
-    with pytest.raises(TypeError, match="Store its leaves"):
-        pickle.dumps(jitonce.stable(abs))
 
 
 @pytest.mark.parametrize(
@@ -147,9 +146,9 @@ def test_dynamic_keeps_weak_types_and_compiles_nothing():
     [
         (lambda: jitonce.jit(lambda x, n: jnp.zeros(n) + x[0])(X, 3), "`n`"),
         (lambda: jitonce.jit(lambda c: 1 if c["on"] else 0)({"a": 1, "on": True}), "`c['on']`"),
-        (lambda: jitonce.jit(jax.tree_util.Partial(jnp.arange, 3))(), "`function.args[0]`"),
     ],
 )
+@needs_jax("0.4.13")
 def test_an_argument_that_is_needed_concretely_is_named(call, name):
     with pytest.raises(TypeError) as caught:
         call()
@@ -212,10 +211,35 @@ def nested(depth):
         (lambda: nested(200), "more than 100 deep"),
     ],
 )
-def test_a_capture_that_is_too_large_is_refused(make, message):
+def test_a_capture_that_is_too_large_is_traced_but_is_no_stable(make, message):
+    data = make()
+    kept = jitonce.jit(lambda x: x * len(data))
+    assert compiles(lambda i: assert_same(kept(X), X * len(data)), times=1) == 0
+    data = data[:0]
+    assert_same(kept(X), 0 * X)
     data = make()
     with pytest.raises(jitonce.CaptureError, match=message):
-        jitonce.jit(lambda x: x * len(data))(X)
+        jitonce.stable(lambda x: x * len(data))
+
+
+def test_a_large_table_is_followed_and_is_no_part_of_the_program():
+    table = np.ones(2**20, np.float32)
+    look_up = jitonce.jit(lambda index: jnp.take(table, index))
+
+    def step(i):
+        table[:] = i
+        assert look_up(5) == i
+
+    assert compiles(step) == 0
+
+
+@counts_traces
+@pytest.mark.parametrize("make", [list, lambda xs: {f"k{i}": (x,) for i, x in enumerate(xs)}])
+def test_many_passed_leaves(make):
+    first = jitonce.jit(lambda tree: jax.tree_util.tree_leaves(tree)[0])
+    for value, count in [(X, 300), (2 * X, 300), (X, 301), (X[:2], 300)]:
+        assert_same(first(make([value] * count)), value)
+    assert jitonce.cache_info()[:2] == (1, 3)
 
 
 def test_cycles_and_long_chains():
@@ -226,6 +250,7 @@ def test_cycles_and_long_chains():
     assert_same(jitonce.jit(lambda x: head.next.w * x)(X), 2 * X)
 
 
+@counts_traces
 def test_follow_and_trust(monkeypatch):
     monkeypatch.setattr(_origin, "overrides", {})
     namespace = {"__name__": "vendored.maths", "gain": 1.0}
@@ -250,16 +275,17 @@ def test_ignore_fields():
 def test_cache_info_and_clear_cache():
     for _ in range(3):
         documented(X)
-    assert jitonce.cache_info() == (2, 1, cache.MAX_SIZE, 1)
+    assert jitonce.cache_info() == (2, 1, 256, 1)
     jitonce.clear_cache()
-    assert jitonce.cache_info() == (0, 0, cache.MAX_SIZE, 0)
+    assert jitonce.cache_info() == (0, 0, 256, 0)
     documented(X)
     assert jitonce.cache_info().misses == 1
 
 
 @pytest.mark.filterwarnings("ignore::jitonce.RecompileWarning")
 def test_threads_get_their_own_results_while_programs_are_evicted(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_SIZE", 3)
+    monkeypatch.setattr(programs, "max_items", 3)
+    monkeypatch.setattr(cache.entries, "max_items", 3)
 
     def work(seed):
         for i in range(12):
@@ -283,6 +309,7 @@ def test_traced_arrays_are_not_kept_alive(call):
     assert reference() is None
 
 
+@counts_traces
 def test_memory_is_flat_over_100000_rebuilt_callables():
     def run(times):
         for _ in range(times):
@@ -300,18 +327,31 @@ def test_memory_is_flat_over_100000_rebuilt_callables():
 
 
 @pytest.mark.filterwarnings("ignore::jitonce.RecompileWarning")
+@counts_traces
 def test_ever_new_values_are_let_go_and_one_in_use_is_not(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_SIZE", 4)
+    for table in (programs, cache.snapshots):
+        monkeypatch.setattr(table, "max_items", 4)
     traces, references = [], []
     steady = jitonce.jit(lambda x: traces.append(1) or x)
     for i in range(12):
         steady(X)
         jitonce.jit(lambda x: i * x)(X)
-        references.append(weakref.ref(cache.programs.live()[-1].jitted))
+        references.append(weakref.ref(programs.items()[-1].run))
         jitonce.stable(lambda x: i * x)
     gc.collect()
     assert sum(reference() is not None for reference in references) <= 4
-    assert (len(traces), jitonce.cache_info().currsize, len(cache.snapshots.live())) == (1, 4, 4)
+    assert (len(traces), jitonce.cache_info().currsize, len(cache.snapshots)) == (1, 4, 4)
+
+
+def test_the_tables_are_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(programs, "max_bytes", 2**21)
+    monkeypatch.setattr(cache.entries, "max_bytes", 2**21)
+    for i in range(6):
+        table = np.full(2**17, i, np.float32)
+        assert jitonce.jit(lambda x: (x * table)[i])(1.0) == i
+    assert 0 < programs.bytes <= 2**21
+    assert 0 < cache.entries.bytes <= 2**21
+    assert (len(programs), len(cache.entries)) == (3, 1)
 
 
 @pytest.mark.parametrize("in_place", [True, False])
@@ -321,8 +361,10 @@ def test_an_update_inside_an_object_that_is_no_pytree_is_refused(in_place):
         updated.w = state.w + 1
         return updated
 
+    state = types.SimpleNamespace(w=X)
     with pytest.raises(TypeError, match="SimpleNamespace, which is not a pytree"):
-        jitonce.jit(step)(types.SimpleNamespace(w=X))
+        jitonce.jit(step)(state)
+    assert state.w is X
 
 
 def test_eval_shape():

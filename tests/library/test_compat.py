@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import jitonce
-from jitonce._compat import backend, core, frames, jaxprs
+from jitonce._compat import array_reads, backend, core, frames, jaxprs, libraries
 from jitonce._compat.events import Event, Stage
+from jitonce._programs.key import Role, fingerprint
 from jitonce.observe.recorder import Recorder, total
 
 from helpers import array
@@ -69,19 +70,44 @@ def test_tracing_state_and_private_caches():
 def test_the_options_of_a_jit():
     f = lambda x, n: x
     assert core.jit_function(jax.jit(f)) is f
-    assert core.jit_options(jax.jit(f, static_argnums=1)) == ((1,), ("n",), ())
+    assert core.jit_options(jax.jit(f, static_argnums=1)) == (
+        {"static_argnums": (1,), "static_argnames": ("n",)},
+        (),
+    )
+    assert core.jit_options(jax.jit(f, donate_argnums=0))[0]["donate_argnums"] == (0,)
     if jax.__version_info__ >= (0, 4, 13):
-        assert core.jit_options(jax.jit(f, out_shardings=X.sharding))[2]
+        assert core.jit_options(jax.jit(f, out_shardings=X.sharding))[1]
 
 
 def test_equinox_fields():
-    fields = core.equinox_fields(eqx.nn.Linear)
+    fields = libraries.equinox_fields(eqx.nn.Linear)
     assert (fields["weight"], fields["in_features"]) == (False, True)
 
 
 def test_callbacks_in_a_jaxpr():
     jaxpr = jax.make_jaxpr(jax.jit(lambda x: jax.debug.callback(print, x)))(X)
-    assert any(is_callback for is_callback, _ in jaxprs.deferred_objects(jaxpr))
+    assert [found.role for found in fingerprint(jaxpr).deferred] == [Role.CALLBACK]
+
+
+def test_reads_of_an_array_are_noticed_and_the_hooks_taken_off():
+    members = dict(vars(core.ArrayImpl))
+    assert array_reads.can_watch()
+    with array_reads.watch() as reads:
+        _ = X.shape, X.dtype
+        assert not reads
+        np.asarray(X)
+    assert reads[0] is X
+    assert dict(vars(core.ArrayImpl)) == members
+
+
+def test_the_stack_of_linen_modules():
+    linen = pytest.importorskip("flax.linen")
+
+    class Probe(linen.Module):
+        def __call__(self):
+            return libraries.linen_is_at_rest()
+
+    assert (libraries.linen_is_at_rest(), Probe().apply({})) == (True, False)
 
 
 @pytest.mark.skipif(not frames.CAN_EXPLAIN, reason="causes need JAX 0.4.38")

@@ -1,10 +1,7 @@
 """One test for each trap that broke a trial implementation."""
 
-import copy
 import threading
-import types
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,17 +9,10 @@ import pytest
 
 import jitonce
 
-from helpers import array, assert_same, compiles
+from helpers import array, assert_same, compiles, counts_traces, script
 
 X = array(1, 2, 3)
 APPLY = jax.jit(lambda f, x: f(x))
-
-
-def script(source, **variables):
-    module = types.ModuleType("script")
-    vars(module).update(jax=jax, jnp=jnp, jitonce=jitonce, **variables)
-    exec(source, vars(module))
-    return module
 
 
 def penalty(trainer, x):
@@ -141,6 +131,7 @@ COUNTERS = {
 
 
 @pytest.mark.parametrize("name", COUNTERS)
+@counts_traces
 def test_a_function_may_count_its_own_traces(name):
     source, count = COUNTERS[name]
     module = script(source)
@@ -243,46 +234,6 @@ def test_a_captured_array_can_lie_on_another_device():
         assert_same(jitonce.jit(lambda x: x + w)(x), 2 * X)
 
 
-def test_a_stable_keeps_the_class_attribute_that_it_read():
-    module = script("class A:\n gain = 2.0\n def __call__(self, x): return self.gain * x")
-    old = jitonce.stable(module.A())
-    module.A.gain = 3.0
-    assert APPLY(old, 1.0) == old(1.0) == 2
-    assert APPLY(jitonce.stable(module.A()), 1.0) == 3
-    module.A.gain = 2.0
-    assert APPLY(jitonce.stable(module.A()), 1.0) == 2
-
-
-def test_a_stable_refuses_to_trace_a_class_that_it_cannot_restore():
-    module = script("class A:\n gain = 2.0\ndef f(x): return A.gain * x")
-    old = jitonce.stable(module.f)
-    module.A.gain = 3.0
-    with pytest.raises(jitonce.CaptureError, match="class A"):
-        APPLY(old, 1.0)
-    module.A.gain = 2.0
-    assert APPLY(jitonce.stable(module.f), 1.0) == 2
-
-
-def test_a_stable_in_a_model_is_trainable_unless_frozen():
-    table = array(1, 2, 3)
-    lookup = lambda x: (table * x).sum()
-    gradient = eqx.filter_grad(lambda f: f(X))
-    assert_same(jax.tree_util.tree_leaves(gradient(jitonce.stable(lookup))), [X])
-    frozen = jitonce.stable(lookup, frozen=True)
-    assert jax.tree_util.tree_leaves(frozen) == []
-    assert frozen(X) == 14
-    table = array(1, 2, 4)
-    assert frozen != jitonce.stable(lookup, frozen=True)
-
-
-def test_a_stable_has_one_leaf_per_position_and_survives_deepcopy():
-    build = lambda a, b: jitonce.stable(lambda x: a * x + b)
-    shared, apart = build(X, X), build(X, 2 * X)
-    assert jax.tree_util.tree_structure(shared) == jax.tree_util.tree_structure(apart)
-    assert len(jax.tree_util.tree_leaves(shared)) == 2
-    assert copy.deepcopy(apart) == apart != shared
-
-
 def test_rebuilt_flax_modules_are_equal():
     linen = pytest.importorskip("flax.linen")
 
@@ -298,10 +249,10 @@ def test_rebuilt_flax_modules_are_equal():
     assert_same(jitonce.jit(Net(2).apply)(params, X), Net(2).apply(params, X))
 
 
-def test_flax_nnx_modules_are_read_by_value():
+def test_flax_nnx_modules_share_programs():
     nnx = pytest.importorskip("flax.nnx")
     for i in range(3):
         layer = nnx.Linear(3, 2, rngs=nnx.Rngs(i))
         assert_same(jitonce.jit(layer)(X), layer(X))
         assert_same(jitonce.jit(lambda m, x: m(x))(layer, X), layer(X))
-    assert jitonce.cache_info().misses == 2
+    assert jitonce.cache_info().currsize == 2

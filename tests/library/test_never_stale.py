@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import functools
 import sys
 import types
 
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitonce
@@ -85,9 +86,9 @@ WRAPPERS = {
     "helper": "(lambda f: lambda x: f(x))(f)",
     "jit": "jax.jit(f)",
     "jitonce": "jit(f)",
-    "vmap": "(lambda g: lambda x: g(x[None])[0])(jax.vmap(f))",
+    "vmap": "(lambda g: lambda x: first(g(x[None])))(jax.vmap(f))",
     "checkpoint": "jax.checkpoint(f)",
-    "scan": "(lambda b: lambda x: jax.lax.scan(b, 0, x[None])[1][0])(lambda c, y: (c, f(y)))",
+    "scan": "(lambda b: lambda x: first(jax.lax.scan(b, 0, x[None])[1]))(lambda c, y: (c, f(y)))",
     "cond": "(lambda f: lambda x: jax.lax.cond(True, f, f, x))(f)",
     "method": "type('W', (), {'f': staticmethod(f), 'g': lambda s, x: s.f(x)})().g",
 }
@@ -96,7 +97,10 @@ VALUES = [
     *(np.array([1, 2]), np.array([1.0, 3.0]), np.array([[1], [2]])),
     *(array(1, 2), array(3, 4), array(5), jnp.asarray(1.0), jnp.array([1, 2])),
 ]
-BODY = "def f(x):\n v = read()\n return x * v, jnp.signbit(jnp.asarray(v, float))"
+BODY = """
+def f(x): v = read(); return x * v, jnp.signbit(jnp.asarray(v, float))
+def first(pair): return pair[0][0], pair[1][0]
+"""
 
 
 def program(place, wrappers, value, jit):
@@ -109,33 +113,27 @@ def program(place, wrappers, value, jit):
     return function, namespace["write"]
 
 
-def reference(place, wrappers, value):
-    """`jax.jit` on empty caches: a program built anew, which JAX has never seen."""
-    return jax.jit(program(place, wrappers, value, jax.jit)[0])(X)
+@functools.cache
+def reference(choice):
+    """`jax.jit` on a function that it has never seen. No place or wrapper changes the result."""
+    return jax.jit(program("global", (), VALUES[choice], jax.jit)[0])(X)
 
 
-@pytest.mark.parametrize("place", PLACES)
-@settings(
-    max_examples=5,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(
+    place=st.sampled_from(list(PLACES)),
     wrappers=st.lists(st.sampled_from(list(WRAPPERS)), max_size=2),
-    choices=st.lists(st.sampled_from(range(len(VALUES))), min_size=2, max_size=4, unique=True),
+    choices=st.lists(st.sampled_from(range(len(VALUES))), min_size=2, max_size=2, unique=True),
     keep=st.booleans(),
 )
 def test_equals_jax_jit_on_empty_caches(place, wrappers, choices, keep):
-    values = [VALUES[choice] for choice in [*choices, choices[0]]]
-    function, write = program(place, wrappers, values[0], jitonce.jit)
+    """The examples share one cache, so each may be served a wrong program by any before it."""
+    function, write = program(place, wrappers, VALUES[choices[0]], jitonce.jit)
     kept = jitonce.jit(function)
-    for step, value in enumerate(values):
+    for step, choice in enumerate([*choices, choices[0]]):
         if step:
-            write(value)
-        result = (kept if keep else jitonce.jit(function))(X)
-        assert_same(result, reference(place, wrappers, value))
+            write(VALUES[choice])
+        assert_same((kept if keep else jitonce.jit(function))(X), reference(choice))
 
 
 @pytest.mark.parametrize(
@@ -258,7 +256,7 @@ def test_a_write_while_tracing_does_not_serve_another_objects_value():
 
 
 @pytest.mark.parametrize("decay", [2.0, array(2)[0]])
-def test_a_helper_that_is_built_while_tracing_is_not_left_bound_to_a_copy(decay):
+def test_a_helper_that_is_built_while_tracing_follows_its_object(decay):
     class Model:
         is_built = False
 

@@ -51,7 +51,7 @@ class Usage:
     reflection: str | None = None  # a name such as `__annotations__`, which leads past the graph
     writes: bool = False  # to an attribute, a global or an enclosing function's variable
     compares_identity: bool = False
-    is_understood: bool = IS_KNOWN_PYTHON
+    is_understood: bool = True
 
     def note(self, symbol: Symbol | None, use: Use) -> None:
         if symbol is not None:
@@ -245,7 +245,7 @@ def _note_effects(code: CodeType, outer_variables: tuple[str, ...], usage: Usage
 @functools.lru_cache(maxsize=4096)
 def usage_of(code: CodeType) -> Usage:
     """What `code` and the functions defined inside it name."""
-    usage = Usage()
+    usage = Usage(is_understood=IS_KNOWN_PYTHON)
     for part in _nested(code):
         usage.locals.update(part.co_varnames, part.co_cellvars)
         _Stack(part, usage).run()

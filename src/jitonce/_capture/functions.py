@@ -109,6 +109,7 @@ class Function(Node):
         # `singledispatch` remembers the functions that it finds, in a cache that no copy owns.
         self.uncopyable = self.globals is vars(functools)
         self.rebound: set[str] = set()
+        self.assigns = False
         self.read: list[str] = []
         self.missing: list[str] = []
         self.imports: list[Imported] = []
@@ -144,7 +145,7 @@ class Function(Node):
     def _study(self, function: FunctionType, facts: Facts) -> dict[str, Use]:
         usage, uses = usage_of(self.code), uses_of(function)
         facts.learn(uses)
-        self.rebound = usage.rebound
+        self.rebound, self.assigns = usage.rebound, usage.writes
         self.read = [name for name in usage.globals if name in self.globals]
         self.missing = [name for name in usage.globals if name not in self.globals]
         facts.compares_identity |= usage.compares_identity or "id" in self.missing

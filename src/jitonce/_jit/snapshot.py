@@ -70,7 +70,10 @@ class Value:
                 constant.children, constant.parent, constant.label = [], node.parent, node.label
         self.leaves = [index for index, node in enumerate(nodes) if type(node) is Leaf]
         self.markers = [i for i, n in enumerate(nodes) if n.is_marker and i not in self.fixed]
-        self.way = graph.above([0, *self.leaves, *self.markers])
+        # Equal stables share their objects, so code that assigns to attributes gets copies.
+        assigns = any(type(node) is Function and node.assigns for node in nodes)
+        written = [i for i, n in enumerate(nodes) if assigns and type(n) is Instance]
+        self.way = graph.above([0, *self.leaves, *self.markers, *set(written) - self.fixed])
         self.anchors = {i: Same(graph.originals[i]) for i in sorted(self._identical(live))}
         self.key = Key(*graph.tokens(), *self.anchors.items())
         # A tracer that is compiled in is good for this call only.

@@ -14,7 +14,7 @@ from jitonce._capture.node import Edge, Facts, Mode, Node, Parts
 from jitonce._capture.source import Source
 from jitonce._compat import core
 from jitonce._errors import CaptureError
-from jitonce._jit import cache
+from jitonce._jit import cache, checking
 from jitonce._jit.snapshot import Snapshot, Value
 
 P = ParamSpec("P")
@@ -116,6 +116,8 @@ def stable(fn: Callable[P, R], *, frozen: bool = False) -> Stable[P, R]:
     for shortcut in () if site is None else site.shortcuts:
         if (found := shortcut.guard(fn)) is not None:
             snapshot, leaves = shortcut.entry, found[0]
+            if checking.IS_ON and Value(fn, frozen).key != snapshot.key:
+                raise CaptureError(f"JITONCE_CHECK: stable({snapshot.name}) has another value.")
             break
     else:
         value = Value(fn, frozen)
