@@ -53,6 +53,11 @@ def is_installed(namespace: dict[str, object]) -> bool:
     return root in sys.stdlib_module_names
 
 
+def home_of(cls: type) -> str:
+    """The name of a class's module. A few classes that are written in C have none."""
+    return str(getattr(cls, "__module__", ""))
+
+
 def is_installed_class(cls: type) -> bool:
     """Whether `cls` was defined by installed code."""
     if not cls.__flags__ & (1 << 9):  # not a heap type, so written in C

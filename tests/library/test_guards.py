@@ -18,6 +18,7 @@ import equinox as eqx
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
+STATIC = functools.partial(eqx.field, static=True) if hasattr(eqx, "field") else eqx.static_field
 Pair = collections.namedtuple("Pair", "a b")
 class Plain:
     def __init__(self, **attributes): vars(self).update(attributes)
@@ -30,7 +31,7 @@ class Colour(enum.Enum):
     RED, BLUE = 1, 2
 class Layer(eqx.Module):
     a: object
-    b: object = eqx.field(static=True, default=0)
+    b: object = STATIC(default=0)
 @jax.tree_util.register_pytree_node_class
 class Tree:
     def __init__(self, a, b): self.a, self.b = a, b

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -131,9 +132,12 @@ UNNOTICED = {
 @pytest.fixture
 def play(install, monkeypatch, tmp_path):
     def run(setup, read, change, call):
+        if "eqx.field" in setup and not hasattr(eqx, "field"):
+            pytest.skip("this Equinox has no converters")
         monkeypatch.setenv("GAIN", "0")
         names = {"lib": install("lib", LIBRARY), "install": install, "patch": monkeypatch.setattr}
-        source = f"{IMPORTS}{setup}\ndef build(): return lambda x: x * {read}\nkept = jitonce.jit(build())"
+        source = f"{IMPORTS}{setup}\ndef build(): return lambda x: x * {read}\n"
+        source += "kept = jitonce.jit(build())"
         module = script(source, PATH=str(tmp_path / "k.npy"), **names)
         for expected in (1, 2):
             assert compiles(lambda i: assert_same(call(module), expected * X), times=1) == 0

@@ -54,7 +54,7 @@ FAMILIES = {
     "tuple parameter": (lambda s, x: x.reshape(s), [(2, 2), (4, 1), (1, 4)]),
     "dtype": (lambda t, x: x.astype(t), [jnp.float16, jnp.bfloat16, jnp.int32, jnp.uint32]),
     "flag": (lambda r, x: lax.cumsum(x, reverse=r), [False, True]),
-    "enum": (lambda p, x: with_precision(p)(x), ["highest", "bfloat16"]),
+    "enum": (lambda p, x: with_precision(p)(x), ["float32", "bfloat16"]),
     "mode": (lambda m, x: x.at[jnp.argmax(x) + 9].get(mode=m), ["clip", "fill"]),
     "fill": (lambda v, x: x.at[jnp.argmax(x)].get(mode="fill", fill_value=v), [5, 6]),
     "loop": (

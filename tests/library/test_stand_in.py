@@ -106,7 +106,7 @@ def test_an_error_keeps_its_cause_its_line_and_the_writes_before_it(jit):
     assert ("KeyError: 'rate'" in text, "in broken" in text, notes.shape) == (True, True, (3,))
 
 
-@needs_jax("0.4.38")
+@needs_jax("0.7.2")
 def test_a_nan_is_found_in_the_users_line(jit):
     def ratio(x):
         return 0 / x
@@ -205,7 +205,7 @@ def test_stages_have_the_structure_of_the_call(jit):
 
 @needs_jax("0.4.38")
 def test_export(jit):
-    exported = jax.export.export(jit(lambda x: x * X))(X)
+    exported = pytest.importorskip("jax.export").export(jit(lambda x: x * X))(X)
     assert_same(exported.call(X), X * X)
 
 

@@ -15,7 +15,7 @@ from jitonce._capture.functions import argument_use, is_dunder
 from jitonce._capture.node import Doubt, Edge, Facts, Node, Parts, Risk
 from jitonce._capture.source import Source
 from jitonce._compat import core, libraries
-from jitonce._origin import is_installed, is_installed_class
+from jitonce._origin import home_of, is_installed, is_installed_class
 from jitonce._programs.tokens import Same
 
 _PASSIVE_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, types.SimpleNamespace)
@@ -62,7 +62,7 @@ def keeps_to_named_attributes(cls: type, facts: Facts) -> bool:
     if core.pytree_rule(cls) or hasattr(cls, "__getattr__"):
         return False
     bases = [base for base in cls.__mro__ if base not in _PASSIVE_BASES]
-    bases = [base for base in bases if base.__module__ != "argparse"]
+    bases = [base for base in bases if home_of(base) != "argparse"]
     if any(is_installed_class(base) or "__getattribute__" in vars(base) for base in bases):
         return False
     named, done = facts.attributes(), set[str]()
@@ -153,7 +153,7 @@ class Class(Node):
 
     def make(self, parts: Parts) -> Any:
         cls = self.cls
-        names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__slots__": ()}
+        names = {"__module__": home_of(cls), "__qualname__": cls.__qualname__, "__slots__": ()}
         return type(cls)(cls.__name__, (cls,), names)  # type: ignore[misc]
 
     def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:

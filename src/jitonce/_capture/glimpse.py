@@ -25,7 +25,7 @@ from jitonce._capture.bytecode import usage_of
 from jitonce._capture.functions import is_dunder
 from jitonce._capture.objects import sample_of
 from jitonce._compat import core
-from jitonce._origin import JAX_FAMILY
+from jitonce._origin import JAX_FAMILY, home_of
 from jitonce._programs.tokens import ATOMS
 
 MAX_REFERENCES = 600
@@ -100,7 +100,7 @@ class Glimpse:
             self._visit_data(item)
 
     def _visit_class(self, cls: type) -> None:
-        namespaces = [vars(base) for base in cls.__mro__ if _has_settings(base.__module__)]
+        namespaces = [vars(base) for base in cls.__mro__ if _has_settings(home_of(base))]
         for _ in range(2):  # the methods that are named, and those that these name
             for member in [n[name] for n in namespaces for name in self._names & n.keys()]:
                 if type(member) is FunctionType:

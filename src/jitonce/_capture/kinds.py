@@ -25,7 +25,7 @@ from jitonce._capture.bytecode import Use
 from jitonce._capture.node import Edge, Facts, Mode, Node, Parts, Reading
 from jitonce._capture.source import Source
 from jitonce._compat import core, libraries
-from jitonce._origin import is_installed
+from jitonce._origin import home_of, is_installed
 from jitonce._programs.tokens import ATOMS
 
 MIN_BULK = 200  # leaves
@@ -229,7 +229,7 @@ _BOUND_PARTS = operator.attrgetter("__self__", "__name__")
 
 
 def _object(value: Any, use: Use, facts: Facts) -> Node:
-    cls, home = type(value), _home(type(value))
+    cls, home = type(value), home_of(type(value))
     if cls is core.PyTreeDef:
         return objects.Opaque(value, True, core.treedef_metadata, is_known=True)
     if issubclass(cls, (bytearray, array.array, memoryview)):
@@ -295,9 +295,9 @@ def _window_into(value: Any) -> Callable[[Any], Any] | None:
         return operator.attrgetter("f")
     if isinstance(value, MappingView):
         return list
-    if type(value).__name__ == "frozendict" and _home(type(value)) == "builtins":
+    if type(value).__name__ == "frozendict" and home_of(type(value)) == "builtins":
         return dict
-    if isinstance(value, threading.local) or _home(type(value)).startswith("numpy.polynomial"):
+    if isinstance(value, threading.local) or home_of(type(value)).startswith("numpy.polynomial"):
         return _attributes
     if callable(value) and callable(getattr(value, "__wrapped__", None)):
         return operator.attrgetter("__wrapped__")
@@ -314,10 +314,6 @@ def _current_value(variable: "contextvars.ContextVar[Any]") -> list[Any]:
 def _enum_contents(member: enum.Enum) -> Any:
     own = {name: item for name, item in vars(member).items() if not name.startswith("_")}
     return (member._value_, own) if own else member._value_
-
-
-def _home(cls: type) -> str:
-    return str(getattr(cls, "__module__", ""))
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -351,7 +347,7 @@ def _is_open(value: Any) -> bool:
     cls = type(value)
     if not _is_made_of_attributes(cls) or hasattr(cls, "__del__"):
         return False
-    package = _home(cls).partition(".")[0]
+    package = home_of(cls).partition(".")[0]
     if package in _OPEN_MODULES or cls in objects.CONTAINERS:
         return True
     if package == "jax":

@@ -19,6 +19,7 @@ from jitonce._capture.functions import is_dunder, named_edges
 from jitonce._capture.node import Doubt, Edge, Facts, Mode, Node, Parts, Risk
 from jitonce._capture.source import Source
 from jitonce._compat import libraries
+from jitonce._origin import home_of
 from jitonce._programs.tokens import Equal, Same, identity
 
 # "module.Class" -> attributes of its instances that are book-keeping, and not part of their value.
@@ -36,7 +37,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 
 def class_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return f"{home_of(cls)}.{cls.__qualname__}"
 
 
 def _slots(cls: type) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def _slots(cls: type) -> dict[str, Any]:
 @by_class
 def _sentinels(cls: type) -> dict[int, Any]:
     """The instances that an installed class's own module holds, and may tell by identity."""
-    module = None if data.is_users_class(cls) else sys.modules.get(cls.__module__)
+    module = None if data.is_users_class(cls) else sys.modules.get(home_of(cls))
     values = list(getattr(module, "__dict__", {}).values())
     return {id(value): value for value in values if type(value) is cls}
 

@@ -11,6 +11,7 @@ from typing import Any
 from jitonce import _origin
 from jitonce._caching import by_class, forget_classes
 from jitonce._capture.node import Doubt, Risk
+from jitonce._origin import home_of
 
 _PURE = """
     jax jaxlib numpy ml_dtypes opt_einsum einops equinox optax lineax optimistix diffrax jaxtyping
@@ -69,7 +70,7 @@ def doubt_about_builtin(name: str) -> Doubt | None:
 @by_class
 def doubt_about_class(cls: type) -> Doubt | None:
     bases = filter(_origin.is_installed_class, (*cls.__mro__, *type(cls).__mro__))
-    names = (f"{base.__module__}.{base.__name__}" for base in bases)
+    names = (f"{home_of(base)}.{base.__name__}" for base in bases)
     return next(filter(None, map(doubt_about_name, names)), None)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax._src import array, config, core, source_info_util, traceback_util, tree_util
 
 from jitonce._caching import by_class
+from jitonce._origin import home_of
 
 Tracer = core.Tracer
 JitFunction = type(jax.jit(abs))
@@ -19,6 +20,7 @@ JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
 MACHINERY = (core.Trace, core.Primitive, core.AbstractValue)
 ArrayImpl = array.ArrayImpl
+INLINE = vars(jax)["Inline"].JAX_EARLY if "Inline" in vars(jax) else True  # while tracing
 
 _LEAF: Any = jax.tree_util.tree_structure(0)
 _RULES = getattr(tree_util, "_registry", None)  # from 0.12.2 on, they are kept in C++ alone
@@ -39,13 +41,13 @@ def is_array(value: object) -> bool:
 @by_class
 def is_array_type(cls: type) -> bool:
     # By the class alone: `isinstance(value, jax.Array)` may look up attributes of the value.
-    is_key = cls.__module__.startswith("jax.") and cls.__name__.startswith("PRNGKeyArray")
+    is_key = home_of(cls).startswith("jax.") and cls.__name__.startswith("PRNGKeyArray")
     return is_key or not {ArrayImpl, Tracer, *_REFERENCES}.isdisjoint(cls.__mro__)
 
 
 def is_other_argument_type(cls: type) -> bool:
     """Whether `jax.jit` takes it in place of an array: a token, or a shape and a dtype."""
-    is_literal = cls.__module__ == "jax._src.literals" and cls.__name__.endswith("Array")
+    is_literal = home_of(cls) == "jax._src.literals" and cls.__name__.endswith("Array")
     return is_literal or issubclass(cls, (core.Token, core.AbstractValue, jax.ShapeDtypeStruct))
 
 
@@ -202,7 +204,7 @@ def is_wrapped_function(value: object) -> bool:
 def parts_of_own_partial(value: Any) -> tuple[Any, ...] | None:
     """What one of JAX's internal partial functions holds. JAX never changes these."""
     cls = type(value)
-    if cls.__name__ != "HashablePartial" or not cls.__module__.startswith("jax."):
+    if cls.__name__ != "HashablePartial" or not home_of(cls).startswith("jax."):
         return None
     return value.f, value.args, *value.kwargs.items()
 

@@ -5,31 +5,32 @@ import sys
 from typing import Any
 
 from jitonce._caching import by_class
+from jitonce._origin import home_of
 
 
 @by_class
 def equinox_fields(cls: type) -> dict[str, bool] | None:
     """Field name -> whether it is static, if `cls` is an Equinox module."""
     for base in cls.__mro__:
-        if base.__name__ == "Module" and str(base.__module__).startswith("equinox"):
+        if base.__name__ == "Module" and home_of(base).startswith("equinox"):
             return {f.name: bool(f.metadata.get("static")) for f in dataclasses.fields(cls)}
     return None
 
 
 @by_class
 def is_flax_class(cls: type) -> bool:
-    return any(str(base.__module__).startswith("flax.") for base in cls.__mro__)
+    return any(home_of(base).startswith("flax.") for base in cls.__mro__)
 
 
 @by_class
 def is_nnx_object(cls: type) -> bool:
     """Whether instances belong to Flax NNX, which updates them in place."""
-    return any(str(base.__module__).startswith("flax.nnx") for base in cls.__mro__)
+    return any(home_of(base).startswith("flax.nnx") for base in cls.__mro__)
 
 
 def is_own_tag(cls: type) -> bool:
     """Whether instances look themselves up by identity, as Flax's NNX transformations do."""
-    return str(cls.__module__).startswith("flax.nnx.transforms")
+    return home_of(cls).startswith("flax.nnx.transforms")
 
 
 def linen_is_at_rest() -> bool:

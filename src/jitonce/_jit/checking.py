@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from jitonce._errors import CaptureError
-from jitonce._jit import scope, tracing
+from jitonce._jit import tracing
 from jitonce._jit.cache import Shortcut
 from jitonce._jit.compilable import Compilable
 from jitonce._jit.state import State, are_same
@@ -25,7 +25,6 @@ def check_guards(state: State, shortcuts: Iterable[Shortcut]) -> None:
 
 def check_variant(state: State, variant: Variant) -> None:
     """A new trace must give the variant's program, and the same constants."""
-    scope.renew()
     fresh = Compilable(
         state.call, state.graph, tracing.trace(state.call, state.graph, state.passed)
     )

@@ -54,7 +54,8 @@ class Compilable:
             tuple(getattr(constant, "dtype", None) for constant in self.constants),
             self._callback_tokens(graph, callbacks),
         )
-        key = Key(*self.key, object() if others else None)
+        name = call.name if self.is_nested else None  # which the enclosing jaxpr shows
+        key = Key(*self.key, name, object() if others else None)
         self.program = functools.partial(program_for, key, call.name, lifted.jaxpr, found, options)
 
     def _note_reach(self, graph: Graph, callbacks: list[Any], others: list[Any]) -> None:

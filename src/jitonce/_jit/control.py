@@ -28,7 +28,7 @@ def _fori_loop(lower: Any, upper: Any, body_fun: Any, init_val: Any, options: An
 
 def _options(*bodies: int) -> Options:
     # Inlined, an enclosing trace sees the loop itself, and which of its carries pass through.
-    return Options({"inline": True}, bodies)
+    return Options({"inline": core.INLINE}, bodies)
 
 
 _FIRST, _FIRST_TWO = _options(0), _options(0, 1)

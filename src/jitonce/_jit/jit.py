@@ -1,4 +1,4 @@
-"""`jit`: `jax.jit`, keyed on the value of the function."""
+"""`jit`: `jax.jit`, compiling once for each distinct program."""
 
 import functools
 import sys
@@ -156,10 +156,10 @@ def jit(fn: Callable[P, R], /, **options: Any) -> Jitted[P, R]: ...
 @overload
 def jit(**options: Any) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(fn: Any = None, /, **options: Any) -> Any:
-    """`jax.jit`, keyed on the value of `fn`: its code and all that it captures.
+    """`jax.jit`, compiling once for each distinct program.
 
-    The result is what `jax.jit(fn)` would give at that moment with JAX's caches empty, and it
-    compiles only when something that shapes the program has changed. So it is fine to write
+    It gives `jax.jit`'s answer wherever that is right, and also notices changes in what `fn`
+    captures. Captured arrays are arguments of the program. So it is fine to write
 
     >>> for scale in jnp.arange(3.0):
     ...     y = jitonce.jit(lambda x: scale * x)(jnp.ones(2))  # compiles once

@@ -151,6 +151,7 @@ def trace_reasons() -> list[TraceReason]:
     """Why functions were traced again since the last `clear_cache()`, the most frequent first.
 
     >>> jitonce.clear_cache()
+    >>> np.random.seed(0)
     >>> for _ in range(3):
     ...     y = jitonce.jit(lambda x: x * np.random.rand(2))(1.0)
     >>> found = jitonce.trace_reasons()[0]

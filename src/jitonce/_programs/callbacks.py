@@ -12,7 +12,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
 from jitonce._compat import core
-from jitonce._origin import JAX_FAMILY
+from jitonce._origin import JAX_FAMILY, home_of
 from jitonce._programs.key import constant_token
 from jitonce._programs.tokens import ATOMS, Equal, Same, Token
 
@@ -47,7 +47,7 @@ def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) ->
 
 
 def _is_from_jax(thing: Any) -> bool:
-    home = thing.__globals__.get("__name__") if type(thing) is FunctionType else thing.__module__
+    home = thing.__globals__.get("__name__") if type(thing) is FunctionType else home_of(thing)
     return str(home).partition(".")[0] in JAX_FAMILY
 
 
