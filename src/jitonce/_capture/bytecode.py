@@ -93,6 +93,7 @@ _HARMLESS = re.compile(r"(STORE|DELETE)_(NAME|FAST|DEREF|ATTR|GLOBAL)|LOAD_FAST_
 _WRITING = frozenset({"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL"})
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__check_init__"})
 OWN_NAMES = ("__name__", "__qualname__")
+_PAST_THE_GRAPH = frozenset({"mro", "tofile", "f_contiguous", "writeable", "shares_memory"})
 _PLAIN_DUNDERS = CONSTRUCTORS | {"__call__", "__class__", "__dict__", "__setattr__", "__main__"}
 
 Step = tuple[str, Any]
@@ -222,7 +223,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _note_effects(code: CodeType, outer_variables: tuple[str, ...], usage: Usage) -> None:
-    own = code.co_varnames[:1] if code.co_name in CONSTRUCTORS else ()
+    own = code.co_varnames[:1] if code.co_name in {*CONSTRUCTORS, "setup"} else ()  # Linen's
     owner = None
     for instruction in dis.get_instructions(code):
         name, argument = instruction.opname, instruction.argval
@@ -240,6 +241,7 @@ def _note_effects(code: CodeType, outer_variables: tuple[str, ...], usage: Usage
         for name in (*names, *code.co_consts):
             if type(name) is str and re.fullmatch(r"__\w+__", name) and name not in _PLAIN_DUNDERS:
                 usage.reflection = name
+        usage.reflection = usage.reflection or min(_PAST_THE_GRAPH & {*code.co_names}, default=None)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitonce._capture.bytecode import CONSTRUCTORS, Use, uses_of
-from jitonce._capture.data import class_edges
+from jitonce._capture.data import class_edges, is_users_class
 from jitonce._capture.functions import argument_use, is_dunder
 from jitonce._capture.node import Doubt, Edge, Facts, Node, Parts, Risk
 from jitonce._capture.source import Source
@@ -20,6 +20,7 @@ from jitonce._programs.tokens import Same
 
 _PASSIVE_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, types.SimpleNamespace)
 _CONSTRUCTING = frozenset({"type", "__class__", "replace", "clone"})
+_METHODS = (types.FunctionType, staticmethod, classmethod)
 _IMPLICIT = frozenset({"__setattr__", "__setitem__", "__iadd__", "__get__"})
 _BOOKKEEPING = frozenset(
     {"__annotate__", "__annotate_func__", "__del__", "__subclasshook__", "_abc_impl"}
@@ -77,7 +78,8 @@ def keeps_to_named_attributes(cls: type, facts: Facts) -> bool:
                         return False
                     if isinstance(function, types.FunctionType):
                         facts.learn(uses_of(function))
-    return "__class__" not in named
+    is_past_names = facts.mentions(["super"]) and facts.mentions(["getattr"])
+    return "__class__" not in named and (facts.reading.is_for_stable or not is_past_names)
 
 
 class Class(Node):
@@ -93,19 +95,23 @@ class Class(Node):
         self.bases = [base for base in cls.__mro__ if not is_installed_class(base)]
         self.sizes = [len(vars(base)) for base in self.bases]
         named = facts.attributes()
+        is_for_jit = not facts.reading.is_for_stable
         members = [
             (base, name, member)
             for base in self.bases
             for name, member in vars(base).items()
-            if not _is_generated(base, name, member) and not _is_enum_machinery(cls, name)
+            if not (_is_generated(base, name, member) or _is_enum_machinery(cls, name))
+            or (is_for_jit and _is_users_own(base, name, member))
         ]
         if any(isinstance(member, classmethod) and n in named for _, n, member in members):
             use = Use.WHOLE
-        constructs = use >= Use.CALLED or bool(_CONSTRUCTING & facts.names)
-        is_for_jit = not facts.reading.is_for_stable
+        constructs = use >= Use.CALLED or facts.mentions(_CONSTRUCTING)
+        constructs |= is_for_jit and "__new__" in vars(cls) and facts.mentions(["copy", "deepcopy"])
         is_pytree = core.pytree_rule(cls) is not None
-        if is_for_jit and is_pytree and libraries.equinox_fields(cls) is None:
-            use, constructs = max(use, Use.MEMBERS), True  # JAX does, when it unflattens
+        if is_for_jit and _is_made_by_installed_code(cls):
+            use, constructs = max(use, Use.MEMBERS), True
+        elif is_for_jit and ("__dict__" in named or _is_handed_to_own_code(cls, members)):
+            use = max(use, Use.MEMBERS)
         if use < Use.MEMBERS:
             members = [m for m in members if m[1] in named or m[1] in _IMPLICIT]
         elif not constructs:
@@ -174,11 +180,40 @@ def _default_factories(cls: type) -> tuple[Any, ...]:
 
 
 def _converters_and_defaults(cls: type) -> tuple[Any, ...]:
-    """What else a generated constructor uses: Equinox's converters, a named tuple's defaults."""
+    """What else a generated constructor uses: Equinox's converters, and defaults."""
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    defaults = getattr(cls, "_field_defaults", {}) if issubclass(cls, tuple) else {}
     converters = [f.metadata["converter"] for f in fields if "converter" in f.metadata]
-    return *converters, *defaults.values()
+    return *converters, *(f.default for f in fields if f.default is not dataclasses.MISSING)
+
+
+def _is_users_own(cls: type, name: str, member: Any) -> bool:
+    """Whether a member that looks generated can be the user's code or data all the same."""
+    if name == "__match_args__" or (issubclass(cls, enum.Enum) and isinstance(member, cls)):
+        return not dataclasses.is_dataclass(cls) and not issubclass(cls, tuple)
+    function = getattr(member, "__func__", member) if type(member) in _METHODS else None
+    if type(function) is not types.FunctionType or name in _BOOKKEEPING:
+        return False
+    if name == "__new__" and issubclass(cls, tuple):
+        return bool(function.__defaults__)
+    # What `dataclasses` generates was compiled under another name than it now has.
+    own_name = getattr(function.__code__, "co_qualname", None)
+    is_written = own_name == function.__qualname__ or issubclass(cls, enum.Enum)
+    return is_written and not is_installed(function.__globals__)
+
+
+def _is_made_by_installed_code(cls: type) -> bool:
+    """Whether JAX makes instances as it unflattens, or an installed base as it copies."""
+    if libraries.equinox_fields(cls) is not None or issubclass(cls, enum.Enum):
+        return False
+    bases = (base for base in cls.__mro__ if base not in _PASSIVE_BASES)
+    return core.pytree_rule(cls) is not None or any(map(is_installed_class, bases))
+
+
+def _is_handed_to_own_code(cls: type, members: list[tuple[type, str, Any]]) -> bool:
+    """Whether a metaclass or a descriptor gets the class, and so any member of it."""
+    if issubclass(cls, enum.Enum) or is_users_class(type(cls)):
+        return True
+    return any(is_users_class(type(m)) and hasattr(type(m), "__get__") for _, _, m in members)
 
 
 def _is_enum_machinery(cls: type, name: str) -> bool:

@@ -9,9 +9,17 @@ from typing import Any, NamedTuple
 import jax
 
 from jitonce._capture import purity
-from jitonce._capture.bytecode import REFLECTION, Usage, Use, parameter_use, usage_of, uses_of
+from jitonce._capture.bytecode import (
+    OWN_NAMES,
+    REFLECTION,
+    Usage,
+    Use,
+    parameter_use,
+    usage_of,
+    uses_of,
+)
 from jitonce._capture.data import class_edges
-from jitonce._capture.node import Doubt, Edge, Facts, Mode, Node, Parts, Risk
+from jitonce._capture.node import Doubt, Edge, Facts, Mode, Node, Parts, Risk, gravest
 from jitonce._capture.source import Source
 from jitonce._origin import is_installed
 from jitonce._programs import key
@@ -55,15 +63,15 @@ def _contents(cell: CellType) -> list[Any]:
         return []
 
 
-_code_tokens: dict[int, tuple[Any, Key]] = {}
+_code_keys: dict[int, tuple[Any, Key]] = {}
 
 
-def code_token(code: Any) -> Key:
+def _key_of(code: Any) -> Key:
     # By identity, since code objects that hold 1 and True in a frozenset can compare equal.
-    if (found := _code_tokens.get(id(code))) is None:
-        if len(_code_tokens) > 4096:
-            _code_tokens.clear()
-        found = _code_tokens[id(code)] = code, Key(*key.code_token(code))
+    if (found := _code_keys.get(id(code))) is None:
+        if len(_code_keys) > 4096:
+            _code_keys.clear()
+        found = _code_keys[id(code)] = code, Key(*key.code_token(code))
     return found[1]
 
 
@@ -138,9 +146,10 @@ class Function(Node):
         ]
         home = None if self.is_users else Same(self.globals)
         layout = (*self.read,), (*self.attributes,), (*self.defaults,), (*self.imports,)
-        self.code_token = code_token(code)
-        self.own_names = self.names[:2] if facts.reads_own_names else None
-        self.token = self.code_token, home, self.own_names, *layout
+        self.code_key = _key_of(code)
+        reads_names = not facts.reading.is_for_stable and facts.mentions(OWN_NAMES)
+        self.own_names = self.names[:2] if reads_names else None
+        self.token = self.code_key, home, self.own_names, *layout
 
     def _study(self, function: FunctionType, facts: Facts) -> dict[str, Use]:
         usage, uses = usage_of(self.code), uses_of(function)
@@ -181,7 +190,7 @@ class Function(Node):
             *([Doubt(Risk.UNREAD, f"{usage.reflection} in {name}")] if usage.reflection else []),
             *([Doubt(Risk.EFFECT, f"an assignment in {name}")] if usage.writes else []),
         ]
-        return min(doubts, key=lambda doubt: doubt.risk is Risk.EFFECT, default=None)
+        return gravest(doubts)
 
     @property
     def writes_out(self) -> bool:
@@ -191,7 +200,7 @@ class Function(Node):
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, FunctionType)
         code = f"{name}.__code__"
-        equal = f"{source.call(code_token, code)} == {source.constant(self.code_token)}"
+        equal = f"{source.call(_key_of, code)} == {source.constant(self.code_key)}"
         if not self.is_users:  # whose code object has but one home
             equal += f" and {name}.__globals__ is {source.constant(self.globals)}"
         source.require(f"{code} is {source.constant(self.code)} or {equal}")

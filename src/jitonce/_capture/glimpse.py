@@ -36,7 +36,7 @@ MAX_BYTES = 2**16
 _FRAMEWORKS = JAX_FAMILY | sys.stdlib_module_names | {"numpy", "scipy", "pandas", "xarray", "torch"}
 _ENDS = (
     *(CodeType, FrameType, ModuleType, io.IOBase, logging.Logger, logging.Handler),
-    *(threading.Thread, weakref.ref, np.generic, *core.MACHINERY),
+    *(threading.Thread, weakref.ref, np.generic, core.PyTreeDef, *core.MACHINERY),
 )
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from jitonce._capture.data import Bulk, Constant, Leaf, Sink
 from jitonce._capture.node import Doubt, Facts, Node, Risk
-from jitonce._compat import libraries
+from jitonce._compat import core, libraries
+from jitonce._origin import is_installed
 from jitonce._programs.tokens import Key
 
 
@@ -44,14 +45,23 @@ class Graph:
             if node.doubt is not None:
                 self.doubts.append(node.doubt)
         is_for_jit = not facts.reading.is_for_stable
-        self.compares_identity = facts.compares_identity
-        self.aliases = self._aliases() if facts.compares_identity and is_for_jit else None
+        self.compares_identity = facts.compares_identity or bool({"is_", "is_not"} & facts.names)
+        self.aliases = self._aliases() if self.compares_identity and is_for_jit else None
         # Inside a Linen module, Flax keeps that module and its variables on a hidden stack.
         self.is_inside_linen = None
         if "flax" in facts.names and is_for_jit:
             self.is_inside_linen = not libraries.linen_is_at_rest()
             self.doubts += [Doubt(Risk.STATE, "Flax Linen")] * self.is_inside_linen
-        self.key = Key(*self.tokens(), self.aliases, self.is_inside_linen)
+        self.settings = [(s, s.value) for s in core.LOOSE_SETTINGS] if is_for_jit else []
+        self.methods = facts.callable_classes if is_for_jit else {}
+        if not all(is_installed(method.__globals__) for method in self.methods.values()):
+            self.doubts.append(Doubt(Risk.UNREAD, "a patched `__call__`"))
+        self.key = Key(
+            *self.tokens(),
+            *(self.aliases, self.is_inside_linen),
+            *(value for _, value in self.settings),
+            *self.methods.values(),
+        )
 
     def tokens(self) -> list[Any]:
         return [(type(node), node.token, *node.children) for node in self.nodes]

@@ -41,6 +41,10 @@ def compile_guard(
             source.require(f"{names[first]} is {names[other]}")
     if graph.is_inside_linen is not None:
         source.require(f"{source.call(libraries.linen_is_at_rest)} != {graph.is_inside_linen}")
+    for setting, value in graph.settings:
+        source.require(f"{source.constant(setting)}.value == {source.constant(value)}")
+    for cls, method in graph.methods.items():
+        source.require(f"{source.constant(vars(cls))}['__call__'] is {source.constant(method)}")
     if also is not None:
         source.require(source.call(also))
     found = (

@@ -4,14 +4,18 @@ import array
 import contextvars
 import dataclasses
 import enum
+import fractions
 import functools
 import io
 import math
 import operator
+import pathlib
+import re
 import socket
 import sys
 import threading
 import types
+import typing
 import weakref
 from collections.abc import Callable, MappingView, Sequence
 from typing import Any
@@ -41,11 +45,8 @@ _RESOURCES = (
 )
 _OPEN_MODULES = frozenset({"argparse", "collections", "functools", "types", "contextlib"})
 _VALUE_PACKAGES = frozenset({"jax", "jaxlib", "numpy", "ml_dtypes"}) | sys.stdlib_module_names
-_STATELESS_PACKAGES = frozenset(
-    {"jax", "jaxlib", "ml_dtypes", "fractions", "decimal", "re", "typing"}
-)
 _STATELESS = (
-    *(range, np.dtype, np.ufunc, types.GenericAlias, types.UnionType, types.CodeType),
+    *(np.dtype, fractions.Fraction, re.Pattern, pathlib.PurePath, types.CodeType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType),
     *(type(NotImplemented), np.finfo, np.iinfo),
 )
@@ -193,7 +194,7 @@ def _container(value: Any, mode: Mode) -> Node | None:
         return data.Dict(value, mode)
     if cls is np.ndarray and not value.dtype.hasobject:
         return data.HostArray(value)
-    if issubclass(cls, np.generic):
+    if issubclass(cls, np.generic) and cls is not np.void:  # which is a view of an array
         return data.Constant(value)
     if cls in _COMPOSITES:
         return data.Composite(value, *_COMPOSITES[cls])
@@ -230,8 +231,10 @@ _BOUND_PARTS = operator.attrgetter("__self__", "__name__")
 
 def _object(value: Any, use: Use, facts: Facts) -> Node:
     cls, home = type(value), home_of(type(value))
+    is_for_jit = not facts.reading.is_for_stable
     if cls is core.PyTreeDef:
-        return objects.Opaque(value, True, core.treedef_metadata, is_known=True)
+        contents = core.treedef_contents if is_for_jit else core.treedef_metadata
+        return objects.Opaque(value, True, contents, is_known=True)
     if issubclass(cls, (bytearray, array.array, memoryview)):
         is_small = len(value) <= MAX_CONTENTS or facts.reading.is_for_stable
         return objects.Opaque(value, contents=bytes) if is_small else objects.Large(value)
@@ -240,7 +243,8 @@ def _object(value: Any, use: Use, facts: Facts) -> Node:
     is_immutable = cls.__hash__ is not None or home.startswith("jax.")
     is_value = is_immutable and cls.__eq__ is not object.__eq__
     if issubclass(cls, enum.Enum):
-        return objects.Opaque(value, contents=_enum_contents, is_known=True)
+        contents = functools.partial(_enum_contents, with_private=is_for_jit)
+        return objects.Opaque(value, contents=contents, is_known=True)
     if data.is_users_class(cls):
         if _is_made_of_attributes(cls):
             return objects.Instance(value, use, facts)
@@ -257,11 +261,24 @@ def _object(value: Any, use: Use, facts: Facts) -> Node:
         return objects.Opaque(value, is_value, operator.methodcaller("__call__"), is_known=True)
     if cls is contextvars.ContextVar:
         return objects.Opaque(value, contents=_current_value, is_known=True)
-    window = _window_into(value)
-    is_stateless = cls is object or issubclass(cls, _STATELESS)
-    is_stateless |= home.partition(".")[0] in _STATELESS_PACKAGES and not callable(value)
-    is_stateless |= "Mesh" in cls.__name__ and home.startswith("jax.")
-    return objects.Opaque(value, is_value, window, is_known=is_stateless)
+    if cls is range:
+        return objects.Opaque(value, True, repr, is_known=True)
+    return objects.Opaque(value, is_value, _window_into(value), _is_stateless(value, is_value))
+
+
+def _is_stateless(value: Any, is_value: bool) -> bool:
+    """Whether an object of an installed class has no state that its `==` leaves out."""
+    cls = type(value)
+    package = home_of(cls).partition(".")[0]
+    if cls is np.ufunc:
+        return "vectorized" not in value.__name__  # which `np.frompyfunc` makes of any function
+    if package == "typing" or cls in (types.GenericAlias, types.UnionType):
+        parts = typing.get_origin(value), *typing.get_args(value)
+        return all(p is None or (type(p) is type and not data.is_users_class(p)) for p in parts)
+    if package in ("jax", "jaxlib", "ml_dtypes"):
+        is_fixed = is_value or not cls.__dictoffset__ or issubclass(cls, core.MACHINERY)
+        return is_fixed and not core.pytree_rule(cls) and not core.is_function(value)
+    return cls is object or issubclass(cls, _STATELESS)
 
 
 class _DeadReference(Node):
@@ -311,8 +328,12 @@ def _current_value(variable: "contextvars.ContextVar[Any]") -> list[Any]:
         return []
 
 
-def _enum_contents(member: enum.Enum) -> Any:
-    own = {name: item for name, item in vars(member).items() if not name.startswith("_")}
+def _enum_contents(member: enum.Enum, with_private: bool) -> Any:
+    own = {
+        name: item
+        for name, item in vars(member).items()
+        if not (name.startswith("_") and (name.endswith("_") or not with_private))
+    }
     return (member._value_, own) if own else member._value_
 
 
@@ -335,11 +356,11 @@ def _host_contents(value: Any) -> Any:
 @by_class
 def _is_made_of_attributes(cls: type) -> bool:
     """Whether no base class written in C keeps state of its own, the known containers aside."""
-    known = (object, types.SimpleNamespace, *objects.CONTAINERS)
+    known = (object, types.SimpleNamespace, *objects.BASES)
     return all(
         base in known or not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
         for base in cls.__mro__
-    ) and bool(cls.__dictoffset__ or hasattr(cls, "__slots__") or cls in objects.CONTAINERS)
+    ) and bool(cls.__dictoffset__ or hasattr(cls, "__slots__") or cls in objects.BASES)
 
 
 def _is_open(value: Any) -> bool:
@@ -348,7 +369,7 @@ def _is_open(value: Any) -> bool:
     if not _is_made_of_attributes(cls) or hasattr(cls, "__del__"):
         return False
     package = home_of(cls).partition(".")[0]
-    if package in _OPEN_MODULES or cls in objects.CONTAINERS:
+    if package in _OPEN_MODULES or cls in objects.BASES:
         return True
     if package == "jax":
         is_record = dataclasses.is_dataclass(cls) and cls.__hash__ is None

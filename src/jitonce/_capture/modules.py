@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Collection, Sequence
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from jitonce._capture import purity
 from jitonce._capture.bytecode import Use
+from jitonce._capture.data import is_users_class
 from jitonce._capture.functions import is_dunder, named_edges
 from jitonce._capture.node import Doubt, Edge, Facts, Node, Parts, Risk
 from jitonce._capture.source import Source
@@ -15,6 +16,9 @@ from jitonce._programs.tokens import Same
 
 # Whichever member is taken from these, it keeps no state.
 _WHOLLY_PURE = ("jax.", "math.", "operator.", "optax.", "equinox.nn.", "flax.linen.", "diffrax.")
+
+
+_BY_NAME = ("getattr", "attrgetter", "methodcaller", "vars")
 
 
 class Import(Node):
@@ -67,6 +71,12 @@ class _Member(NamedTuple):
     value: Any
 
 
+def _is_users(value: Any) -> bool:
+    if type(value) is FunctionType:
+        return not is_installed(value.__globals__)
+    return is_users_class(value if issubclass(type(value), type) else type(value))
+
+
 class InstalledModule(Node):
     """A module whose code is not read. The members that are taken from it compare by identity."""
 
@@ -99,7 +109,7 @@ class InstalledModule(Node):
             self._met.add(id(module))
             names = {n for n in facts.attributes() if n in namespace or n == "random"}
             is_pure = f"{home}.".startswith(_WHOLLY_PURE)
-            if use is Use.WHOLE and not is_pure and "getattr" in facts.names:
+            if use is Use.WHOLE and not is_pure and facts.mentions(_BY_NAME):
                 self.doubt = self.doubt or Doubt(Risk.UNREAD, f"getattr on {home}")
         for name in sorted(names):
             value = namespace.get(name)
@@ -108,6 +118,10 @@ class InstalledModule(Node):
                 doubt = purity.doubt_about_name(f"{home}.{name}")
             elif not issubclass(type(value), ModuleType):
                 doubt = purity.doubt_about_name(f"{home}.{name}") or purity.doubt_about(value)
+                doubt = doubt or purity.doubt_about_use(type(value), facts)
+                if _is_users(value):
+                    doubt = Doubt(Risk.UNREAD, f"a patched {home}.{name}")
+                facts.note_class(value)
             elif is_installed(vars(value)):
                 below = [chain[1:] for chain in chains or () if chain[:1] == (name,)]
                 self._take(value, below if is_exact else None, Use.WHOLE, facts)

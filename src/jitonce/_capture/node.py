@@ -1,11 +1,13 @@
 """What every kind of node in the graph of a call has in common."""
 
 import enum
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from types import FunctionType
 from typing import Any, ClassVar, NamedTuple
 
-from jitonce._capture.bytecode import OWN_NAMES, Symbol, Use
+from jitonce._capture.bytecode import Symbol, Use
 from jitonce._capture.source import Source
+from jitonce._origin import is_installed_class
 
 
 class Mode(enum.Enum):
@@ -35,6 +37,12 @@ class Doubt(NamedTuple):
 
     risk: Risk
     what: str
+    is_package: bool = False  # so `trust` would remove it
+
+
+def gravest(doubts: Iterable[Doubt]) -> Doubt | None:
+    order = Risk.STATE, Risk.UNREAD, Risk.EFFECT
+    return min(doubts, key=lambda doubt: order.index(doubt.risk), default=None)
 
 
 class Edge(NamedTuple):
@@ -66,17 +74,29 @@ class Facts:
         self._attributes: dict[str, Use] = {}
         self._consulted = False
         self.names: set[str] = set()
-        self.compares_identity = self.reads_own_names = False
-        self.outdated = False
+        self._missed: set[str] = set()
+        self.callable_classes: dict[type, Any] = {}  # installed ones -> their `__call__`
+        self.compares_identity = self.outdated = False
 
     def learn(self, uses: dict[Symbol, Use]) -> None:
         for (kind, name), use in uses.items():
+            self.outdated |= name in self._missed and name not in self.names
             self.names.add(name)
             if kind == "attribute" and use > self._attributes.get(name, -1):
                 self._attributes[name] = use
                 self.outdated |= self._consulted
-                if name in OWN_NAMES and not (self.reads_own_names or self.reading.is_for_stable):
-                    self.reads_own_names = self.outdated = True
+
+    def mentions(self, names: Collection[str]) -> bool:
+        """Whether the code names any of these. For `jit`, it is read again if one turns up."""
+        if not self.reading.is_for_stable:
+            self._missed.update(names)
+        return not self.names.isdisjoint(names)
+
+    def note_class(self, value: Any) -> None:
+        """Installed classes are not read, but tests and tools do patch their `__call__`."""
+        cls = value if issubclass(type(value), type) else type(value)
+        if type(method := vars(cls).get("__call__")) is FunctionType and is_installed_class(cls):
+            self.callable_classes[cls] = method
 
     def attributes(self) -> dict[str, Use]:
         """The attributes named. A node that asks is read again if more turn up."""

@@ -28,7 +28,8 @@ ignored_fields: dict[str, frozenset[str]] = {
     "flax.core.frozen_dict.FrozenDict": frozenset({"_hash"}),
 }
 
-CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
+# The built-in containers that an `Instance` may extend.
+BASES = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -65,7 +66,7 @@ class Instance(Node):
 
     def __init__(self, value: Any, use: Use, facts: Facts) -> None:
         self.cls = cls = type(value)
-        self.base = next((base for base in CONTAINERS if issubclass(cls, base)), None)
+        self.base = next((base for base in BASES if issubclass(cls, base)), None)
         self.slots = _slots(cls)
         # A copy with a `__del__` would clean up after the original.
         self.uncopyable = hasattr(cls, "__del__") or libraries.is_own_tag(cls)

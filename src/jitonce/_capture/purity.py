@@ -4,33 +4,41 @@ Installed code is not read. So it is either listed here, or named in `trust`, or
 """
 
 import functools
+import pathlib
 import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from jitonce import _origin
 from jitonce._caching import by_class, forget_classes
-from jitonce._capture.node import Doubt, Risk
+from jitonce._capture.node import Doubt, Facts, Risk
 from jitonce._origin import home_of
 
 _PURE = """
     jax jaxlib numpy ml_dtypes opt_einsum einops equinox optax lineax optimistix diffrax jaxtyping
     chex flax.linen flax.core flax.struct flax.training.train_state flax.traverse_util jitonce._jit
     builtins abc _abc array bisect _bisect cmath collections _collections contextlib contextvars
-    _contextvars copy copyreg dataclasses decimal _decimal enum fractions functools _functools heapq
+    _contextvars copy copyreg dataclasses enum fractions functools _functools heapq
     _heapq itertools math numbers operator _operator re string textwrap types typing _typing
     typing_extensions weakref _weakref argparse.Namespace argparse._AttributeHolder __future__
+    scipy.special scipy.linalg scipy.constants pathlib.Path pathlib.PurePath pathlib.PosixPath
+    pathlib.PurePosixPath pathlib._local.Path pathlib._local.PurePath pathlib._local.PosixPath
+    pathlib._local.PurePosixPath pathlib._abc
 """
 _EFFECTS = """
     builtins.print builtins.breakpoint logging warnings _warnings pdb
     numpy.save numpy.savez numpy.savez_compressed numpy.savetxt equinox.debug equinox._debug
     chex.assert_max_traces chex._src.asserts.assert_max_traces
 """
-_UNREAD = "builtins.id builtins.hash builtins.globals builtins.locals builtins.eval builtins.exec"
+_UNREAD = """
+    builtins.id builtins.hash builtins.globals builtins.locals builtins.eval builtins.exec
+    typing.get_type_hints dataclasses.fields numpy.testing
+"""
 _STATEFUL = """
     builtins.open builtins.input builtins.__import__ io _io os posix nt pathlib time random _random
     secrets uuid haiku numpyro gin flax.core.scope.Scope jax._src.config.Config
     numpy.random numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile numpy.memmap
+    numpy.fromregex numpy.lib.format numpy.matlib numpy.geterr numpy.get_printoptions
     numpy.lib.npyio jax.numpy.load jax._src.numpy.lax_numpy.load equinox._serialisation
 """
 
@@ -41,7 +49,14 @@ _RISKS: dict[str, Risk | None] = {
     **dict.fromkeys(_UNREAD.split(), Risk.UNREAD),
     **dict.fromkeys(_STATEFUL.split(), Risk.STATE),
 }
-_DOORS = frozenset({"flax", "flax.training", "argparse", "jitonce"})  # only their members count
+_DOORS = frozenset(
+    {"flax", "flax.training", "argparse", "jitonce", "scipy"}
+)  # only their members count
+# The instances of these packages' classes are plain values, unless the code names one of these.
+_STATEFUL_MEMBERS = {
+    "pathlib": frozenset(dir(pathlib.Path)) - frozenset(dir(pathlib.PurePath)),
+    "jax._src.config": frozenset({"value"}),
+}
 _BUILTINS = frozenset(vars(sys.modules["builtins"]))
 
 
@@ -56,7 +71,7 @@ def doubt_about_name(name: str) -> Doubt | None:
             risk = _RISKS[prefix]
             return risk and Doubt(risk, name.removeprefix("builtins."))
         prefix = prefix.rpartition(".")[0]
-    return None if prefix else Doubt(Risk.UNREAD, name)
+    return None if prefix else Doubt(Risk.UNREAD, name, is_package=True)
 
 
 def doubt_about_builtin(name: str) -> Doubt | None:
@@ -93,6 +108,12 @@ def doubt_about(value: Any) -> Doubt | None:
     owner = value.__self__ if cls is BuiltinFunctionType else None
     home = getattr(value, "__module__", None) or getattr(owner, "__name__", "numpy")
     return doubt_about_name(f"{home}.{value.__name__}")
+
+
+def doubt_about_use(cls: type, facts: Facts) -> Doubt | None:
+    home = _origin.home_of(cls)
+    members = _STATEFUL_MEMBERS.get(home.removesuffix("._local"))
+    return Doubt(Risk.STATE, home) if members and facts.mentions(members) else None
 
 
 def is_named_callable(value: Any) -> bool:

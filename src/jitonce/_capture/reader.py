@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jitonce._capture import data, kinds, objects, purity
+from jitonce._capture import data, functions, kinds, objects, purity
 from jitonce._capture.bytecode import Use
 from jitonce._capture.graph import Graph, path_of
 from jitonce._capture.node import Edge, Facts, Node, Reading
@@ -26,14 +26,14 @@ _REMEDY = (
 )
 
 
-def read(root: Node, reading: Reading, too_large: set[int] | None = None) -> Graph:
-    """Reads what `root` leads to. `too_large` has, and gains, the ids of what is not to be read.
+def read(root: Node, reading: Reading, too_large: dict[int, Any] | None = None) -> Graph:
+    """Reads what `root` leads to. `too_large` has, and gains, the things not to be read.
 
     Which attributes count depends on the code reached, and that code on the attributes, so the
     walk is repeated until it learns nothing new.
     """
     facts, edges = Facts(reading), root.edges
-    too_large = set() if too_large is None else too_large
+    too_large = {} if too_large is None else too_large
     uses: dict[Hashable, Use] = {}
     walks: list[_Walk] = []  # kept, so that no id in `uses` is reused
     while not walks or facts.outdated:
@@ -43,9 +43,14 @@ def read(root: Node, reading: Reading, too_large: set[int] | None = None) -> Gra
     return Graph(walks[-1].nodes, walks[-1].originals, walks[-1].order, facts)
 
 
+def _outline(value: Any) -> Any:
+    """Tells an object from most that may come to have its id, without keeping it alive."""
+    return type(value), len(value) if type(value) in data.CONTAINERS else None
+
+
 class _Walk:
     def __init__(
-        self, root: Node, facts: Facts, uses: dict[Hashable, Use], too_large: set[int]
+        self, root: Node, facts: Facts, uses: dict[Hashable, Use], too_large: dict[int, Any]
     ) -> None:
         self.facts, self.uses, self.too_large = facts, uses, too_large
         self.is_for_stable, self.unread = facts.reading.is_for_stable, facts.reading.unread
@@ -106,9 +111,12 @@ class _Walk:
     def vetted(self, node: Node, value: Any) -> Node:
         """Adds what is in doubt about the code that the object brings along."""
         if type(node) is not data.Constant:
-            if (doubt := purity.doubt_about(value)) is not None:
+            doubt = purity.doubt_about(value) or purity.doubt_about_use(type(value), self.facts)
+            if doubt is not None:
+                is_code = type(node) in (objects.Opaque, functions.Function)
                 node.doubt = node.doubt or doubt
-                node.hidden = node.hidden or [value if callable(value) else None, type(value)]
+                node.hidden = node.hidden or [value if is_code else None, type(value)]
+            self.facts.note_class(value)
             if kinds.is_from_flax(value):
                 self.facts.names.add("flax")
         return node
@@ -136,7 +144,7 @@ class _Walk:
         is_long = cls in data.CONTAINERS and len(value) > self.max_objects
         if not self.is_for_stable:
             is_heavy = size > 1024 and self.bytes + size > MAX_BYTES
-            if is_long or is_heavy or depth > MAX_DEPTH or id(value) in self.too_large:
+            if is_long or is_heavy or depth > MAX_DEPTH or self.is_too_large(value):
                 return objects.Large(value)
         elif is_long:
             raise self.too_much(edge, parent, f"holds more than {self.max_objects:,} objects")
@@ -145,6 +153,9 @@ class _Walk:
             raise self.too_much(edge, parent, f"takes captured NumPy data past {limit} MiB")
         self.bytes += size
         return None
+
+    def is_too_large(self, value: Any) -> bool:
+        return id(value) in self.too_large and self.too_large[id(value)] == _outline(value)
 
     def give_up_on_largest(self, edge: Edge, parent: int) -> None:
         """Ends the walk, so that the next leaves out what holds most of the objects."""
@@ -156,10 +167,12 @@ class _Walk:
             if index and not self.nodes[index].is_tree and self.count - count > self.count // 2
         ]
         lasting = [i for i in holders if self.nodes[i].shared] or holders
-        if not lasting or id(self.originals[lasting[-1]]) in self.too_large:
+        if not lasting or self.is_too_large(largest := self.originals[lasting[-1]]):
             self.count = 0  # no one thing is to blame
             return
-        self.too_large.add(id(self.originals[lasting[-1]]))
+        if len(self.too_large) > 64:
+            self.too_large.clear()
+        self.too_large[id(largest)] = _outline(largest)
         self.stack.clear()
         self.facts.outdated = True
 

@@ -27,6 +27,8 @@ def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[Any]:
             waiting += item.__closure__, item.__defaults__, item.__kwdefaults__
             if with_globals and not is_installed(item.__globals__):
                 waiting += map(item.__globals__.get, usage_of(item.__code__).globals)
+        elif cls is core.PyTreeDef:  # which also holds the registry of all pytrees
+            waiting += core.treedef_metadata(item)
         elif cls in core.JAXPR_TYPES:
             waiting += jaxprs.constants_of(item)
         elif not (issubclass(cls, _ENDS) or core.is_array_type(cls)):

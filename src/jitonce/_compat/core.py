@@ -18,7 +18,9 @@ JitFunction = type(jax.jit(abs))
 PyTreeDef = type(jax.tree_util.tree_structure(0))
 JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
-MACHINERY = (core.Trace, core.Primitive, core.AbstractValue)
+Trace = core.Trace
+AbstractValue = core.AbstractValue
+MACHINERY = (Trace, core.Primitive, AbstractValue)
 ArrayImpl = array.ArrayImpl
 INLINE = vars(jax)["Inline"].JAX_EARLY if "Inline" in vars(jax) else True  # while tracing
 
@@ -177,6 +179,12 @@ def treedef_metadata(treedef: Any) -> list[Any]:
     return [node[2] for node in _nodes(treedef) if node[2] is not None]
 
 
+def treedef_contents(treedef: Any) -> list[Any]:
+    """The metadata of a tree structure, and the classes of its registered nodes."""
+    classes = dict.fromkeys(node[3] for node in _nodes(treedef) if node[3] is not None)
+    return [*treedef_metadata(treedef), *classes]
+
+
 def plain_classes(treedef: Any) -> list[type] | None:
     """The named tuples' classes in a tree structure, or None if it has a registered node."""
     nodes = [node for node in _nodes(treedef) if node[0]]  # the others are leaves
@@ -215,6 +223,11 @@ def is_unravelling(value: Any) -> bool:
     return is_plain and value.__globals__.get("__name__") == "jax._src.flatten_util"
 
 
+def is_rule_wrapping(cls: type) -> bool:
+    """Whether `cls` is one of those that JAX wraps a derivative rule in."""
+    return home_of(cls).endswith("linear_util") and home_of(cls).startswith("jax.")
+
+
 def is_function(value: object) -> bool:
     """Whether a parameter of an equation is code. A mesh can be called too, but is not."""
     return (callable(value) and "Mesh" not in type(value).__name__) or is_wrapped_function(value)
@@ -223,6 +236,22 @@ def is_function(value: object) -> bool:
 def is_tracing() -> bool:
     """Whether a JAX transformation is under way in this thread."""
     return not core.trace_state_clean()
+
+
+def is_staging() -> bool:
+    """Whether the innermost transformation builds a jaxpr, so that nothing is compiled."""
+    if (context := vars(core).get("trace_ctx")) is not None:
+        return type(context.trace).__name__ == "DynamicJaxprTrace"
+    state = vars(core)["thread_local_state"].trace_state
+    return state.trace_stack.dynamic.trace_type.__name__ == "DynamicJaxprTrace"
+
+
+# Settings that shape a trace, although `jax.jit` does not trace again when they change.
+LOOSE_SETTINGS = [
+    vars(config)[name]
+    for name in ("default_prng_impl", "use_high_dynamic_range_gumbel")
+    if hasattr(type(vars(config).get(name)), "value")
+]
 
 
 def jit_is_disabled() -> bool:

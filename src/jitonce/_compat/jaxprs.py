@@ -1,11 +1,12 @@
 """The structure of jaxprs."""
 
 import contextlib
+import copy
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from jax._src import core
+from jax._src import config, core
 
 from jitonce._compat.core import JAXPR_TYPES
 
@@ -43,6 +44,16 @@ def context_of(eqn: Any) -> Hashable:
 
 def is_unspecified(sharding: Any) -> bool:
     return sharding is UNSPECIFIED
+
+
+def has_array_literals() -> bool:
+    """Whether JAX writes captured arrays into the equations, and not into a jaxpr's constants."""
+    return bool(getattr(vars(config).get("use_simplified_jaxpr_constants"), "value", False))
+
+
+def variable_like(atom: Any) -> Any:
+    """A new variable of the type of a variable or a literal."""
+    return core.Var(atom.aval) if type(atom) is core.Literal else copy.copy(atom)
 
 
 def constants_of(jaxpr: Any) -> Sequence[Any]:

@@ -1,6 +1,7 @@
 """What is remembered of traced calls, so that the next one need not be traced."""
 
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -103,6 +104,7 @@ class Entry(Guarded):
         self.variant: Variant | None = None  # if there is just one
         self.glimpse: Glimpse | None = None
         self.swapped: set[int] = set()  # captured arrays that are known to be inputs, and no more
+        self.targets: dict[int, Any] = {}  # node -> the very object that a host callback acts on
         self.pick: Callable[[Sequence[Any]], Variant] = _missing
         self._watches: list[Any] = []
 
@@ -123,8 +125,8 @@ class Entry(Guarded):
     def die_with(self, objects: Iterable[Any]) -> None:
         reference = weakref.ref(self)
 
-        def discard(_: Any) -> None:
-            if (entry := reference()) is not None:
+        def discard(_: Any, is_finalizing: Any = sys.is_finalizing) -> None:
+            if not is_finalizing() and (entry := reference()) is not None:
                 entries.discard(entry.key, entry)
 
         self._watches = [weakref.ref(value, discard) for value in objects if value is not None]
@@ -185,7 +187,7 @@ class Site:
         self.shortcuts: tuple[Shortcut, ...] = ()
         self.entries: weakref.WeakSet[Entry] = weakref.WeakSet()
         self.reading = Reading()
-        self.too_large: set[int] = set()
+        self.too_large: dict[int, Any] = {}
         self.glimpse: Glimpse | None = None  # the last, which the next call can mostly use too
         self.futile_glimpses = 0
         self.unchanged: Hashable = None  # the key of the last graph that tracing left as it was

@@ -32,6 +32,13 @@ class Call(NamedTuple):
         return self.function(*map(unmarked, self.args), **kwargs)
 
     @property
+    def title(self) -> str:
+        """The name, and for control flow that of the last body too."""
+        bodies = [self.args[position] for position in self.options.bodies[-1:]]
+        names = [self._replace(function=body).name for body in bodies if callable(body)]
+        return f"{self.name.lstrip('_')}({names[0]})" if names else self.name
+
+    @property
     def name(self) -> str:
         function = self.function
         while isinstance(function, functools.partial):
@@ -83,7 +90,7 @@ def root_of(graph: Graph) -> Root:
     return root
 
 
-def read_call(call: Call, reading: Reading, too_large: set[int] | None = None) -> Graph:
+def read_call(call: Call, reading: Reading, too_large: dict[int, Any] | None = None) -> Graph:
     graph = read(Root(call), reading, too_large)
     if (bound := bound_leaves(graph)) and not _can_trace(graph, bound):
         return read(Root(call), reading._replace(binds_numbers=False), too_large)

@@ -17,6 +17,7 @@ from jitonce._programs.callbacks import callback_token
 from jitonce._programs.constants import lift
 from jitonce._programs.key import Role, constant_token, fingerprint
 from jitonce._programs.program import program_for
+from jitonce._programs.rules import rule_token
 from jitonce._programs.tokens import Key
 
 
@@ -36,15 +37,15 @@ class Compilable:
         lifted = lift(trace.jaxpr, keep_rules=self.is_nested)
         self.constants, self.packing = lifted.constants, trace.packing
         found = fingerprint(lifted.jaxpr)
+        self.embedded = found.arrays  # where no input could be handed down to
         options = _flat_options(call, graph, trace, len(self.constants))
         self.donated = options.get("donate_argnums", ())
         callbacks = [d.function for d in found.deferred if d.role is Role.CALLBACK]
-        # Other functions are new on every trace and cannot be compared, so nothing is shared.
-        others = [
-            d.function
-            for d in found.deferred
-            if d.role is Role.OTHER or (d.role is Role.RULE and self.is_nested)
-        ]
+        rules = [d.function for d in found.deferred if d.role is Role.RULE and self.is_nested]
+        tokens = list(map(rule_token, rules))
+        # These are new on every trace and cannot be compared, so nothing is shared.
+        others = [rule for rule, token in zip(rules, tokens) if token is None]
+        others += [d.function for d in found.deferred if d.role is Role.OTHER]
         self.has_rules = lifted.has_lost_rules or len(found.deferred) > len(callbacks)
         self._note_reach(graph, callbacks, [*others, *trace.packing.statics])
         self.key = ProgramKey(
@@ -55,7 +56,7 @@ class Compilable:
             self._callback_tokens(graph, callbacks),
         )
         name = call.name if self.is_nested else None  # which the enclosing jaxpr shows
-        key = Key(*self.key, name, object() if others else None)
+        key = Key(*self.key, name, object() if others else tuple(tokens))
         self.program = functools.partial(program_for, key, call.name, lifted.jaxpr, found, options)
 
     def _note_reach(self, graph: Graph, callbacks: list[Any], others: list[Any]) -> None:

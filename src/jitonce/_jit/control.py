@@ -26,19 +26,14 @@ def _fori_loop(lower: Any, upper: Any, body_fun: Any, init_val: Any, options: An
     return lax.fori_loop(lower, upper, body_fun, init_val, **options)
 
 
-def _options(*bodies: int) -> Options:
-    # Inlined, an enclosing trace sees the loop itself, and which of its carries pass through.
-    return Options({"inline": core.INLINE}, bodies)
-
-
-_FIRST, _FIRST_TWO = _options(0), _options(0, 1)
-_SECOND, _SECOND_TWO, _THIRD = _options(1), _options(1, 2), _options(2)
-
-
-def _jitted(operation: Callable[..., Any], options: Options, body: Any) -> Jitted[..., Any]:
-    hint = operation, cache.hint_for(body)
+def _jitted(operation: Callable[..., Any], bodies: tuple[int, ...], body: Any) -> Jitted[..., Any]:
+    """`bodies` are the positions of the operation's functions."""
+    # Inlined, an enclosing jaxpr shows the loop itself, and which of its carries pass through.
+    is_inlined = core.is_staging()
+    hint = operation, cache.hint_for(body), is_inlined
     site = cache.sites.get(hint) or cache.site_for(hint)
     if site.jitted is None:
+        options = Options({"inline": core.INLINE} if is_inlined else {}, bodies)
         site.jitted = Jitted(operation, options, hint)
     return site.jitted
 
@@ -62,9 +57,9 @@ def scan(
     is_plain = length is None and reverse is False and type(unroll) is int and unroll == 1
     try:
         if is_plain and not options:  # so there is less to check
-            return _jitted(lax.scan, _FIRST, f)(f, init, xs)
+            return _jitted(lax.scan, (0,), f)(f, init, xs)
         options.update(length=length, reverse=reverse, unroll=unroll)
-        return _jitted(_scan, _FIRST, f)(f, init, xs, Static(options))
+        return _jitted(_scan, (0,), f)(f, init, xs, Static(options))
     except IndexError:
         if NUMBERS.isdisjoint(map(type, jax.tree_util.tree_leaves(xs))):
             raise
@@ -75,7 +70,7 @@ def while_loop(
     cond_fun: Callable[[Carry], Any], body_fun: Callable[[Carry], Carry], init_val: Carry
 ) -> Carry:
     """`jax.lax.while_loop`, compiling once for functions of equal value."""
-    return _jitted(lax.while_loop, _FIRST_TWO, body_fun)(cond_fun, body_fun, init_val)
+    return _jitted(lax.while_loop, (0, 1), body_fun)(cond_fun, body_fun, init_val)
 
 
 def fori_loop(
@@ -87,18 +82,18 @@ def fori_loop(
     mode. For bounds that change, use `while_loop`.
     """
     bounds = [b if isinstance(b, core.Tracer) else Static(b) for b in (lower, upper)]
-    return _jitted(_fori_loop, _THIRD, body_fun)(*bounds, body_fun, init_val, Static(options))
+    return _jitted(_fori_loop, (2,), body_fun)(*bounds, body_fun, init_val, Static(options))
 
 
 def cond(
     pred: Any, true_fun: Callable[..., Y], false_fun: Callable[..., Y], *operands: Any, **named: Any
 ) -> Y:
     """`jax.lax.cond`, compiling once for branches of equal value."""
-    return _jitted(lax.cond, _SECOND_TWO, true_fun)(pred, true_fun, false_fun, *operands, **named)
+    return _jitted(lax.cond, (1, 2), true_fun)(pred, true_fun, false_fun, *operands, **named)
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Y]], *operands: Any, **named: Any) -> Y:
     """`jax.lax.switch`, compiling once for branches of equal value."""
     branches = tuple(branches)
     first = branches[0] if branches else None
-    return _jitted(lax.switch, _SECOND, first)(index, branches, *operands, **named)
+    return _jitted(lax.switch, (1,), first)(index, branches, *operands, **named)

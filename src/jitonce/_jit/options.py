@@ -38,7 +38,7 @@ class Options:
         self.moves_keywords = self._infers("static") and self._infers("donate")
         self.moves_keywords &= "in_shardings" not in given
         items = [(name, constant_token(value)) for name, value in sorted(self.stated.items())]
-        self.key: Hashable = Key(*items, bodies) if items else None
+        self.key: Hashable = Key(*items, bodies) if items or bodies else None
 
     def _infers(self, kind: str) -> bool:
         """As in JAX, positions imply names and names positions, unless both are stated."""

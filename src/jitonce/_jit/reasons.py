@@ -4,7 +4,7 @@ import collections
 import enum
 import sys
 import warnings
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jitonce._capture.data import Leaf
@@ -13,6 +13,8 @@ from jitonce._capture.node import Doubt, Node
 from jitonce._compat import core
 from jitonce._errors import RecompileWarning
 from jitonce._jit import cache
+from jitonce._jit.state import State
+from jitonce._jit.tracing import passed_paths
 from jitonce._origin import is_installed
 
 PATIENCE = 8  # recompiles for one cause
@@ -29,8 +31,12 @@ class Why(enum.Enum):
         "`jitonce.dynamic`, so that it is traced."
     )
     SHAPE = "Pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
-    PINNED = "The trace depends on its content: pass it as an argument."
-    REBUILT = "Keep the function, or vouch for a package with `jitonce.trust`."
+    TYPE = "Give it one dtype: `jnp.asarray(x, dtype)` also turns a weak type into a strong one."
+    PINNED = "The trace depends on its content or its identity: pass it as an argument."
+    WARY = "None is needed: this trace has shown that the next new array needs no other."
+    TARGET = "Each needs a program of its own: keep one, and empty it in place."
+    REBUILT = "Keep the function, or move that part out of it."
+    FOREIGN = "Keep the function, or vouch for the package with `jitonce.trust`."
     UNREAD_CHANGED = "Take what the function needs out of it beforehand."
     CLEARED = "JAX's settings, the enclosing transformation or the caches have changed."
 
@@ -43,7 +49,6 @@ class Event(NamedTuple):
     doubt: Doubt | None
     program: Hashable
     compiles: bool
-    called_back: Collection[int]  # the nodes that a host callback reaches
 
 
 class TraceReason(NamedTuple):
@@ -69,82 +74,70 @@ class History:
     def __init__(self, name: str) -> None:
         self.name = name
         self.nodes: Sequence[Node] = ()
-        self.types: dict[int, str] = {}
+        self.types: Sequence[Any] = ()
         self.program: Hashable = None
         self.traces: collections.Counter[tuple[Why, str]] = collections.Counter()
         self.compiles: collections.Counter[tuple[Why, str]] = collections.Counter()
         self.has_warned = self.is_rebuilt = False
 
-    def blame(self, graph: Graph, types: dict[int, Any], event: Event) -> _Blame:
+    def blame(self, graph: Graph, types: Sequence[Any], event: Event) -> _Blame:
         if not self.nodes:
             return _Blame(Why.FIRST, "it is called for the first time")
-        if event.why is Why.PINNED and event.changed_pins:
-            return _Blame(
-                Why.PINNED, f"`{graph.path(graph.captured[event.changed_pins[0]])}` changes"
-            )
+        if event.why in (Why.PINNED, Why.WARY) and event.changed_pins:
+            return _changed(event.why, graph.path(graph.captured[event.changed_pins[0]]))
+        if event.why is Why.TARGET:
+            return _Blame(event.why, "its host callback acts on another object")
         if event.why is Why.UNREAD_CHANGED:
-            what = next(node.doubt.what for node in graph.nodes if node.hidden and node.doubt)
+            what = next((n.doubt.what for n in graph.nodes if n.hidden and n.doubt), "its state")
             return _Blame(event.why, f"something in {what} changes")
         for index, (old, new) in enumerate(zip(self.nodes, graph.nodes)):
             if type(old) is not type(new) or old.token != new.token:
                 value = graph.originals[index]
-                is_number = type(new) is not Leaf and hasattr(type(value), "__float__")
-                why = Why.NUMBER if is_number and not core.is_array(value) else Why.CHANGED
-                return _changed(why, graph, index, old.describe(), new.describe())
-        for index, new_type in types.items():
-            if self.types.get(index, new_type) != new_type:
-                return _changed(
-                    Why.SHAPE, graph, index, *map(_in_words, (self.types[index], new_type))
-                )
-        if event.why is None and event.doubt is not None:
-            what, risk = event.doubt.what, event.doubt.risk.value
-            return _Blame(Why.REBUILT, f"it is rebuilt and reaches {what}, which {risk}")
+                is_number = hasattr(type(value), "__float__") and not core.is_array(value)
+                why = Why.NUMBER if is_number and type(new) is not Leaf else Why.CHANGED
+                return _changed(why, graph.path(index), old.describe(), new.describe(), index)
+        for position, (old, new) in enumerate(zip(self.types, types)):
+            if old != new:
+                paths = [*map(graph.path, graph.captured), *passed_paths(graph)]
+                is_shape = getattr(old, "shape", None) != getattr(new, "shape", None)
+                words = _in_words(old), _in_words(new)
+                return _changed(Why.SHAPE if is_shape else Why.TYPE, paths[position], *words)
+        if event.why is None and (doubt := event.doubt) is not None:
+            what = f"it is rebuilt and reaches {doubt.what}, which {doubt.risk.value}"
+            return _Blame(Why.FOREIGN if doubt.is_package else Why.REBUILT, what)
         return _Blame(Why.CLEARED, "its surroundings change")
 
 
-def _changed(why: Why, graph: Graph, index: int, before: str, after: str) -> _Blame:
+def _changed(why: Why, path: str, before: str = "", after: str = "", node: int = 0) -> _Blame:
     detail = "" if before == after else f" (last from {before} to {after})"
-    return _Blame(why, f"`{graph.path(index) or 'the call'}` changes", detail, index)
+    return _Blame(why, f"`{path or 'the call'}` changes", detail, node)
 
 
-def _type_of(leaf: Any) -> Any:
-    return getattr(leaf, "dtype", type(leaf)), getattr(leaf, "shape", None)
+def _in_words(aval: Any) -> str:
+    return ("weak " if core.is_weak(aval) else "") + aval.str_short().lstrip("~")
 
 
-def _in_words(found: Any) -> str:
-    dtype, shape = found
-    return dtype.__name__ if shape is None else f"{dtype}{list(shape)}"
-
-
-def record(site: cache.Site, name: str, graph: Graph, event: Event) -> tuple[int, str] | None:
-    """Notes a trace. Returns the edge to blame, if a callback reaches it and it changed in vain."""
-    history = site.history = site.history or History(name)
-    types = {
-        index: _type_of(graph.originals[index])
-        for index in graph.captured + graph.passed
-        if type(graph.nodes[index]) is Leaf
-    }
+def record(site: cache.Site, state: State, event: Event) -> int:
+    """Notes a trace. Returns the node to blame if its change left the program as it was, or 0."""
+    history = site.history = site.history or History(state.call.title)
+    graph, types = state.graph, state.signature[1:]
     blame = history.blame(graph, types, event)
-    is_futile = history.program == event.program and blame.why in (Why.CHANGED, Why.NUMBER)
+    is_futile = history.program == event.program
     history.nodes, history.types, history.program = graph.nodes, types, event.program
-    history.is_rebuilt = blame.why is Why.REBUILT
+    history.is_rebuilt = blame.why in (Why.REBUILT, Why.FOREIGN)
     cause = blame.why, blame.what
     if cause in history.traces or len(history.traces) < MAX_REASONS:
         history.traces[cause] += 1
-        history.compiles[cause] += event.compiles and not core.is_tracing()
-    if history.compiles[cause] >= PATIENCE and not history.has_warned:
+        history.compiles[cause] += event.compiles and not core.is_staging()
+    if history.compiles[cause] >= PATIENCE and not (history.has_warned or core.is_tracing()):
         # A few shapes among many calls are buckets, and not worth a warning.
         hits = sum(entry.calls for entry in list(site.entries))
         if blame.why is not Why.SHAPE or history.traces.total() > hits:
             history.has_warned = True
-            message = (
-                f"{name} keeps recompiling because {blame.what}{blame.detail}. {blame.why.value}"
-            )
+            because = f"{blame.what}{blame.detail}. {blame.why.value}"
+            message = f"{history.name} keeps recompiling because {because}"
             warnings.warn(message, RecompileWarning, stacklevel=_distance_to_user())
-    if is_futile and blame.node in event.called_back:
-        node = graph.nodes[blame.node]
-        return id(graph.originals[node.parent]), node.label
-    return None
+    return blame.node if is_futile else 0
 
 
 def trace_reasons() -> list[TraceReason]:

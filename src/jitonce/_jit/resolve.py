@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitonce._capture.glimpse import Glimpse
+from jitonce._capture.graph import Graph
 from jitonce._capture.guard import compile_guard
 from jitonce._capture.node import Doubt, Risk
 from jitonce._compat import core
@@ -16,9 +17,11 @@ from jitonce._jit.reasons import Why
 from jitonce._jit.state import State, are_same
 from jitonce._jit.variant import Variant, is_host
 from jitonce._programs.program import Miss
+from jitonce._programs.tokens import identity
 
 MAX_EAGER_GUARD = 500  # nodes. A larger guard is compiled only once it is needed.
 MAX_FUTILE_GLIMPSES = 3
+MAX_SITE_BYTES = 2**16  # that a site may keep alive. Only entries are counted in a table.
 
 
 def is_worth_retrying(error: Exception) -> bool:
@@ -43,6 +46,9 @@ class Resolution:
             return self._trace(None, None)
         if entry.glimpse is not None and not entry.glimpse.is_unchanged():
             return self._trace(entry, Why.UNREAD_CHANGED)
+        if not all(token.matches(state.graph.originals[i]) for i, token in entry.targets.items()):
+            entry.forget()
+            return self._trace(entry, Why.TARGET)
         variant = entry.variants.get(state.signature)
         if variant is None or not variant.accepts(state.leaves):
             return self._trace(entry, Why.CLEARED if variant is None else Why.PINNED)
@@ -87,7 +93,8 @@ class Resolution:
             doubt = doubt or Doubt(Risk.EFFECT, "an object that it changes")
 
         known = set(map(id, state.leaves))
-        strangers = [c for c in compilable.constants if not is_host(c) and id(c) not in known]
+        arrays = *compilable.constants, *compilable.embedded
+        strangers = [c for c in arrays if not is_host(c) and id(c) not in known]
         swapped = _swapped(entry, earlier, changed, strangers)
         is_wary = strangers or state.graph.risks(Risk.UNREAD, Risk.STATE)
         variant = Variant(compilable, state.graph, swapped if is_wary else None)
@@ -99,11 +106,18 @@ class Resolution:
             is_futile = earlier is not None and variant.computes_as(earlier)
             site.futile_glimpses = site.futile_glimpses + 1 if is_futile else 0
             entry.forget()
-        event = reasons.Event(why, changed, doubt, variant.key, compiles, compilable.called_back)
-        if (edge := reasons.record(site, self.call.name, before.graph, event)) is not None:
+        if why is Why.PINNED and earlier is not None and earlier.wary_of.issuperset(changed):
+            why = Why.WARY
+        event = reasons.Event(why, changed, doubt, variant.key, compiles)
+        futile = reasons.record(site, before, event)
+        if futile in compilable.called_back and _may_be_written(before.graph, futile):
+            node = before.graph.nodes[futile]
+            edge = id(before.graph.originals[node.parent]), node.label
             site.reading = site.reading._replace(unread={*site.reading.unread, edge})
         elif after is not None and not any(isinstance(c, core.Tracer) for c in strangers):
-            self._remember(self._entry_for(entry, is_kept=doubt is not None), variant, swapped)
+            entry = self._entry_for(entry, is_kept=doubt is not None)
+            entry.swapped = swapped
+            self._remember(entry, variant, compilable.called_back)
         return variant.result(outputs, before.graph)
 
     def _traced(self) -> tracing.Trace:
@@ -145,19 +159,24 @@ class Resolution:
             entry = found  # `jax.jit` would keep the function's other traces too
             cache.entries.take(entry.key)
             entry.disarm()
+            entry.targets = {}
         else:
             entry = cache.entries.get(key) or Entry()
         entry.key = key
         entry.die_with(weakly_held(key.anchors or ()))
         return entry
 
-    def _remember(self, entry: Entry, variant: Variant, swapped: set[int]) -> None:
+    def _remember(self, entry: Entry, variant: Variant, called_back: set[int]) -> None:
         state, graph = self.state, self.state.graph
         if entry.is_retired or variant.program.is_retired:
             return
         if entry.layout != state.layout:
             entry.forget()
-        entry.layout, entry.swapped = state.layout, swapped
+        entry.layout = state.layout
+        targets = {i: identity(graph.originals[i]) for i in called_back if graph.nodes[i].mutable}
+        if targets and targets != entry.targets:
+            entry.targets = targets
+            entry.disarm()
         entry.add(state.signature, variant)
         self._take_glimpse(entry)
         held: list[Any] = [*entry.variants.values(), *graph.nodes, *filter(None, [entry.glimpse])]
@@ -175,20 +194,26 @@ class Resolution:
         elif site.glimpse and are_same(site.glimpse.roots, roots) and site.glimpse.is_unchanged():
             glimpse = site.glimpse
         else:
-            glimpse = site.glimpse = Glimpse(roots, graph.names) or None
+            glimpse = Glimpse(roots, graph.names) or None
+            site.glimpse = glimpse if glimpse and glimpse.nbytes <= MAX_SITE_BYTES else None
         if glimpse is not entry.glimpse:
             entry.glimpse = glimpse
             entry.disarm()
 
     def _make_shortcut(self, entry: Entry) -> None:
         graph = self.state.graph
-        anchors = {} if entry.key.anchors is None else self.state.anchors
+        anchors = {} if entry.key.anchors is None else self.state.anchors | entry.targets
         also = None if entry.glimpse is None else entry.glimpse.is_unchanged
         self.shortcut = entry.shortcut_for(
             self.call[:3],
             lambda: compile_guard(graph, PARAMETERS, graph.captured + graph.passed, anchors, also),
         )
         self.site.shortcuts = cache.with_shortcut(self.site.shortcuts, self.shortcut)
+
+
+def _may_be_written(graph: Graph, index: int) -> bool:
+    """Whether a host callback that reaches this node may be what keeps changing it."""
+    return graph.nodes[index].mutable or graph.risks(Risk.EFFECT)
 
 
 def _swapped(
@@ -200,7 +225,7 @@ def _swapped(
     computed from it. A second trace shows that it does not, if another array has taken its place
     and no new stranger has come.
     """
-    held = set(map(id, earlier.held)) if earlier is not None else set()
+    held = set(map(id, [*earlier.held, *earlier.embedded])) if earlier is not None else set()
     if entry is None or not held.issuperset(map(id, strangers)):
         return set()
     return entry.swapped.union(changed)

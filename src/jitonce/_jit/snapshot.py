@@ -20,7 +20,7 @@ from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.guard import Guard, compile_drift_check, compile_guard
 from jitonce._capture.modules import Module
-from jitonce._capture.node import Edge, Node, Parts, Reading, Risk
+from jitonce._capture.node import Edge, Node, Parts, Reading, Risk, gravest
 from jitonce._capture.objects import Instance
 from jitonce._capture.reader import read
 from jitonce._capture.source import Source
@@ -109,7 +109,7 @@ class Snapshot(cache.Guarded):
         self.key, self.is_frozen, self.leaves = value.key, value.is_frozen, value.leaves
         self.size = sum(512 + node.nbytes for node in nodes)
         self.places = [(graph.path(i), nodes[i].is_captured) for i in value.leaves]  # type: ignore[attr-defined]
-        self.doubt = min(graph.doubts, key=lambda doubt: doubt.risk is Risk.EFFECT, default=None)
+        self.doubt = gravest(graph.doubts)
         self.writes = graph.risks(Risk.EFFECT)
         self.leafless: Any = None
         everything = set(range(len(nodes)))

@@ -12,6 +12,7 @@ from jitonce._jit import results, scope, tracing
 from jitonce._jit.call import Call, bound_leaves, read_call, root_of, slots_of_leaves
 from jitonce._jit.options import by_position
 from jitonce._jit.state import are_same
+from jitonce._programs.key import constant_token
 
 
 class _Packed:
@@ -95,7 +96,12 @@ class Staging:
             arguments = _for_jax(call, graph)
             dynamic = {slot: value for slot, value in arguments.items() if slot not in self.static}
             return _unpacked(_apply(compiled, dynamic), graph)
-        if graph.key == self.key or self.is_doubted:
+        given = dict(zip(root_of(graph).slots, graph.at(root_of(graph).children[1:])))
+        is_static_alike = all(
+            constant_token(given.get(slot)) == constant_token(value)
+            for slot, value in self.static.items()
+        )
+        if graph.key == self.key or (self.is_doubted and is_static_alike):
             return self.jitted(*call.args, **call.kwargs)
         raise TypeError(
             "this was compiled for other static arguments, another pytree structure, or other "

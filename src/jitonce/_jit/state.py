@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from jitonce._capture.node import Risk
+from jitonce._capture.node import gravest
 from jitonce._jit import cache
 from jitonce._jit.anchors import anchors_of
 from jitonce._jit.call import Call, read_call
@@ -16,7 +16,7 @@ class State:
         self.graph = graph = read_call(call, site.reading, site.too_large)
         self.passed = graph.passed_leaves()
         self.leaves = (*graph.at(graph.captured), *self.passed)
-        self.doubt = min(graph.doubts, key=lambda doubt: doubt.risk is Risk.EFFECT, default=None)
+        self.doubt = gravest(graph.doubts)
         self._anchors: dict[int, Token] | None = None
         self._signature: cache.Signature | None = None
 

@@ -89,11 +89,11 @@ def naming_inputs(graph: Graph, constants: int) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        _rename(error, "inputs", ["a captured array"] * constants + _paths(graph))
+        _rename(error, "inputs", ["a captured array"] * constants + passed_paths(graph))
         raise
 
 
-def _paths(graph: Graph) -> list[str]:
+def passed_paths(graph: Graph) -> list[str]:
     found = []
     for index in graph.passed:
         keys = core.key_paths(graph.originals[index]) if graph.nodes[index].is_tree else [""]
@@ -123,7 +123,7 @@ def _explain(error: Exception, graph: Graph) -> None:
     if type(error).__name__ == "TraceContextError" and "nnx.jit" not in message:
         advice = in_place.NNX_ADVICE
     elif core.needs_concrete_value(error) or "when tracing" in message:
-        paths = _paths(graph)
+        paths = passed_paths(graph)
         names = _rename(error, "leaves", paths) or paths[: len(paths) == 1]
         if paths and core.needs_concrete_value(error) and "jitonce.static" not in message:
             subject = ", ".join(f"`{name}`" for name in names) or "An argument"

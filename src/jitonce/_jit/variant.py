@@ -57,7 +57,7 @@ class Variant:
     def __init__(
         self, compilable: Compilable, graph: Graph, swappable: Collection[int] | None
     ) -> None:
-        """`swappable` are the only captured positions that may hold other arrays, if any are."""
+        """Only the `swappable` captured positions may hold other arrays. None means all."""
         self.program, self.key = compilable.program(), compilable.key
         self.build = compilable.packing.build
         self._donated = compilable.donated
@@ -71,6 +71,8 @@ class Variant:
         self._sources = [positions.get(id(c), next(hosts) if is_host(c) else c) for c in constants]
         self.held = [source for source in self._sources if type(source) is not int]
         self.nbytes = sum(getattr(array, "nbytes", 0) for array in self.held)
+        self.embedded = compilable.embedded
+        embedded = set(map(id, self.embedded))
         is_all_pinned = not _PLACEMENT.isdisjoint(graph.names)
         self.pins = {
             position: identity(array)
@@ -78,8 +80,10 @@ class Variant:
             if is_all_pinned
             or tracing.concrete.get(id(array)) is array
             or index in compilable.reached
+            or id(array) in embedded
             or (swappable is not None and position not in swappable)
         }
+        self.wary_of = {p for p in self.pins if swappable is not None and p not in swappable}
         self._count = len(captured)
         used = {source for source in self._sources if type(source) is int}
         firsts = [positions[id(array)] for array in captured]

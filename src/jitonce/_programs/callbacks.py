@@ -41,12 +41,12 @@ def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) ->
         variables = [_variable(value, cell, is_private) for cell in value.__closure__ or ()]
         defaults = value.__defaults__, *(value.__kwdefaults__ or {}).items()
         return Same(value.__code__), Same(value.__globals__), tokens(*variables, *defaults)
-    if _is_from_jax(cls) and dataclasses.is_dataclass(cls):
+    if is_from_jax(cls) and dataclasses.is_dataclass(cls):
         return tokens(*[getattr(value, field.name) for field in dataclasses.fields(cls)])
-    return Equal(value) if cls is BuiltinMethodType or _is_from_jax(cls) else Same(value)
+    return Equal(value) if cls is BuiltinMethodType or is_from_jax(cls) else Same(value)
 
 
-def _is_from_jax(thing: Any) -> bool:
+def is_from_jax(thing: Any) -> bool:
     home = thing.__globals__.get("__name__") if type(thing) is FunctionType else home_of(thing)
     return str(home).partition(".")[0] in JAX_FAMILY
 
@@ -57,7 +57,7 @@ def _variable(function: FunctionType, cell: CellType, is_private: IsPrivate) -> 
         value = cell.cell_contents
     except ValueError:
         return cell
-    if _is_from_jax(function):  # whose wrappers never change their lists and dicts
+    if is_from_jax(function):  # whose wrappers never change their lists and dicts
         items = value.items() if type(value) is dict else value
         return tuple(items) if type(value) in (list, dict) else value
     rebinds = any(i.opname == "STORE_DEREF" for i in dis.get_instructions(function))

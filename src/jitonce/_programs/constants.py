@@ -5,10 +5,9 @@ every loop and call on the way. Below a primitive that cannot take more operands
 they are, and count in the key by their content.
 """
 
-import copy
 from typing import Any, NamedTuple
 
-from jitonce._compat import jaxprs
+from jitonce._compat import core, jaxprs
 from jitonce._programs import key
 
 
@@ -28,9 +27,15 @@ def lift(closed: Any, keep_rules: bool) -> Lifted:
     return Lifted(jaxpr, [array for _, array in constants], lifter.has_lost_rules)
 
 
+def _is_array_literal(atom: Any) -> bool:
+    is_literal = type(atom) is core.Literal
+    return is_literal and (core.is_array(atom.val) or bool(getattr(atom.val, "shape", ())))
+
+
 class _Lifter:
     def __init__(self, keep_rules: bool) -> None:
         self.keep_rules, self.has_lost_rules = keep_rules, False
+        self.lifts_literals = jaxprs.has_array_literals()
         self.met: dict[tuple[Any, ...], tuple[list[Any], list[tuple[Any, Any]]]] = {}
 
     def lift(self, closed: Any) -> tuple[list[Any], list[tuple[Any, Any]]]:
@@ -41,12 +46,15 @@ class _Lifter:
 
         def variable_for(inner: Any, array: Any) -> Any:
             if id(array) not in variables:
-                variables[id(array)] = copy.copy(inner)
+                variables[id(array)] = jaxprs.variable_like(inner)
                 pairs.append((variables[id(array)], array))
             return variables[id(array)]
 
         eqns = []
         for eqn in jaxpr.eqns:
+            if self.lifts_literals and any(map(_is_array_literal, eqn.invars)):
+                atoms = [variable_for(a, a.val) if _is_array_literal(a) else a for a in eqn.invars]
+                eqn = eqn.replace(invars=atoms)
             if eqn.primitive.name in jaxprs.CUSTOM_DERIVATIVES and not self.keep_rules:
                 eqn, self.has_lost_rules = jaxprs.without_rules(eqn), True
             for name in jaxprs.BODIES.get(eqn.primitive.name, ()):
@@ -82,7 +90,7 @@ class _Lifter:
             rewritten = []
             for body, (eqns, own) in zip(bodies, lifted):
                 leading = [
-                    variable if pairs is own else copy.copy(variable)
+                    variable if pairs is own else jaxprs.variable_like(variable)
                     for _, pairs in lifted
                     for variable, _ in pairs
                 ]

@@ -35,10 +35,11 @@ class Deferred(NamedTuple):
 
 
 class Fingerprint(NamedTuple):
-    """A jaxpr's key, which leaves out its functions; those functions; and its size."""
+    """A jaxpr's key, which leaves out its functions; those functions; its arrays; its size."""
 
     key: Key
     deferred: tuple[Deferred, ...]
+    arrays: tuple[Any, ...]  # JAX's, which are part of the key
     equations: int
     constant_bytes: int
 
@@ -88,6 +89,7 @@ class _Reader:
     def __init__(self, met: dict[Any, Fingerprint]) -> None:
         self.met = met
         self.deferred: list[Deferred] = []
+        self.arrays: list[Any] = []
         self.equations = self.constant_bytes = 0
 
     def read(self, closed: Any) -> Fingerprint:
@@ -112,7 +114,7 @@ class _Reader:
             )
 
         constants = jaxprs.constants_of(closed)
-        self.constant_bytes += sum(1 + getattr(c, "nbytes", 0) for c in constants)
+        self.constant_bytes += len(constants)
         parts = [token(tuple(constants), None), bind(jaxpr.constvars), bind(jaxpr.invars)]
         for eqn in jaxpr.eqns:
             params = [(name, token(value, eqn.primitive)) for name, value in eqn.params.items()]
@@ -121,7 +123,9 @@ class _Reader:
         effects = frozenset(map(type, jaxpr.effects))
         key = Key(*parts, use(jaxpr.outvars), tuple(types), effects)
         equations = self.equations + len(jaxpr.eqns)
-        return Fingerprint(key, tuple(self.deferred), equations, self.constant_bytes)
+        return Fingerprint(
+            key, tuple(self.deferred), tuple(self.arrays), equations, self.constant_bytes
+        )
 
     def token(self, value: Any, primitive: Any) -> Token:
         """`primitive` is the one whose parameter `value` is, if any."""
@@ -134,7 +138,11 @@ class _Reader:
             return cls, value
         if cls in core.JAXPR_TYPES:
             return self._nested(value)
-        if hasattr(cls, "__array__") or core.is_array_type(cls):
+        if (hasattr(cls, "__array__") and hasattr(cls, "shape")) or core.is_array_type(cls):
+            if is_from_jax := core.is_array_type(cls):
+                self.arrays.append(value)
+            if is_from_jax or value.shape:
+                self.constant_bytes += 1 + value.size * getattr(value.dtype, "itemsize", 8)
             return array_token(value)
         if issubclass(cls, _NUMBERS):  # JAX's typed scalars
             return atom_token(value), getattr(value, "dtype", None)
@@ -162,6 +170,7 @@ class _Reader:
                 _known[jaxpr] = found
         found = self.met[jaxpr]
         self.deferred += found.deferred
+        self.arrays += found.arrays
         self.equations += found.equations
         self.constant_bytes += found.constant_bytes
         return found.key
