@@ -50,7 +50,7 @@ test-newest-python: home = .asv/python$(NEWEST_PYTHON)
 test-newest-python: setup
 	$(BIN)/python .ci/conda_forge.py $(home) 'python=$(NEWEST_PYTHON)'
 	$(BIN)/uv pip install --quiet --python $(home)/bin/python jax==$(NEWEST_JAX) equinox optax \
-		cloudpickle hypothesis packaging pytest
+		cloudpickle hypothesis packaging pytest scipy
 	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library
 
 lint: setup

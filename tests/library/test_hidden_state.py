@@ -12,7 +12,7 @@ import jitonce
 from jitonce._capture import bytecode
 from jitonce._compat import core
 
-from helpers import array, assert_same, compiles, counts_traces, script
+from helpers import array, assert_same, compiles, counts_traces, needs_jax, script
 
 X = array(1, 2, 3)
 LIBRARY = """
@@ -28,7 +28,10 @@ class Frame:
     def __array__(self, *_, **__): return self.values
     def __getitem__(self, label): return self.values[self.labels.index(label)]
 """
-IMPORTS = "import dataclasses, functools, os, random, typing, weakref\nimport equinox as eqx\n"
+IMPORTS = """
+import collections, dataclasses, enum, functools, os, pathlib, typing, weakref
+import equinox as eqx
+"""
 
 # Name -> (what there is, an expression that is 1, and a statement after which it is 2)
 NOTICED = {
@@ -85,6 +88,45 @@ NOTICED = {
         "T().d['k']",
         "D['k'] = 2.0",
     ),
+    "default of a slot": (
+        "D = lambda: 1.0\n@dataclasses.dataclass(slots=True)\nclass C: f: object = lambda: D()",
+        "C().f()",
+        "D = lambda: 2.0",
+    ),
+    "constructor of a dataclass": (
+        "K = 1.0\n@dataclasses.dataclass\nclass C:\n def __init__(self): self.k = K",
+        "C().k",
+        "K = 2.0",
+    ),
+    "constructor behind an installed base": (
+        "K = 1.0\nclass L(collections.UserList):\n"
+        " def __init__(self, items): self.data = [K]\nl = L([])",
+        "l[:1][0]",
+        "K = 2.0",
+    ),
+    "class behind a tree structure": (
+        "K = 1.0\nclass M(eqx.Module):\n def k(self): return K\n"
+        "t = jax.tree_util.tree_structure(M())",
+        "t.unflatten([]).k()",
+        "K = 2.0",
+    ),
+    "enum's value": ("class E(enum.Enum): A = [1.0]", "E['A'].value[0]", "E.A.value[0] = 2.0"),
+    "class's dict": ("class C: k = 1.0", "C.__dict__['k']", "C.k = 2.0"),
+    "metaclass": (
+        "class M(type):\n def get(c, n): return getattr(c, n)\nclass C(metaclass=M): k = 1.0",
+        "C.get('k')",
+        "C.k = 2.0",
+    ),
+    "sparse matrix": (
+        "from jax.experimental import sparse; m = sparse.BCOO.fromdense(jnp.ones(1))",
+        "m.data[0]",
+        "m.data = 2 * m.data",
+    ),
+    "patched layer": (
+        "m = eqx.nn.Identity()",
+        "m(1.0)",
+        "patch(eqx.nn.Identity, '__call__', lambda *_: 2.0)",
+    ),
     "attribute of a jit": ("g = jax.jit(lambda x: x); g.k = 1.0", "g.k", "g.k = 2.0"),
     "function's name": ("def a(): pass", "float(len(a.__name__))", "a.__name__ = 'ab'"),
     "identity of a tuple": (
@@ -115,6 +157,11 @@ UNNOTICED = {
         "np.random.seed(2)",
     ),
     "file": ("np.save(PATH, 1.0)", "float(np.load(PATH))", "np.save(PATH, 2.0)"),
+    "path": (
+        "p = pathlib.Path(PATH); p.write_text('1')",
+        "float(p.read_text())",
+        "p.write_text('2')",
+    ),
     "iterator": ("i = iter([1.0] * 9)", "next(i)", "i = iter([2.0] * 9)"),
     "annotations": (
         "def a(k: 1.0): pass",
@@ -203,6 +250,30 @@ def test_a_kept_function_in_doubt_is_traced_once_and_learns_that_its_arrays_chan
         w = array(i, i, i)
         assert_same(kept(X), i * X)
     assert jitonce.cache_info()[:2] == (3, 2)
+
+
+@needs_jax("0.4.38")
+def test_the_default_generator_counts():
+    for name in ("threefry2x32", "rbg"):
+        with jax.default_prng_impl(name):
+            assert len(jitonce.jit(lambda: jax.random.PRNGKey(0))()) == len(jax.random.PRNGKey(0))
+
+
+@counts_traces
+def test_a_linen_module_and_a_path_are_understood(tmp_path):
+    linen = pytest.importorskip("flax.linen")
+
+    class Net(linen.Module):
+        def setup(self):
+            self.dense = linen.Dense(2)
+
+        def __call__(self, x):
+            return self.dense(x)
+
+    params, config = Net().init(jax.random.PRNGKey(0), X), {"folder": tmp_path}
+    for _ in range(3):
+        jitonce.jit(lambda x: Net().apply(params, x) * len(config))(X)
+    assert jitonce.cache_info().misses == 1
 
 
 def test_random_numbers_drawn_while_tracing_compile_once():

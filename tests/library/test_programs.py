@@ -1,6 +1,10 @@
 """The contract of the jaxpr key: programs that differ in anything never share."""
 
 import collections
+import functools
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -105,6 +109,57 @@ def test_constants_at_any_depth_are_inputs(nest):
 
     expected = [jax.jit(build(i))(X) for i in range(3)]
     assert compiles(lambda i: assert_same(jitonce.jit(build(i))(X), expected[i]), times=2) == 0
+
+
+@pytest.mark.parametrize("name", ["pmap", "cg"])
+def test_an_array_that_cannot_become_an_input_is_followed_all_the_same(name):
+    def build(w):
+        scale = lambda y: jax.jit(lambda z: w * z)(y)
+        if name == "pmap":
+            return lambda x: jax.pmap(scale)(x[None])[0]
+        return lambda x: jax.scipy.sparse.linalg.cg(scale, x)[0]
+
+    for w in (array(1, 1, 1, 1), array(2, 2, 2, 2)):
+        assert_same(jitonce.jit(build(w))(X), jax.jit(build(w))(X))
+
+
+def test_arrays_that_jax_writes_into_equations_are_inputs():
+    if "jax_use_simplified_jaxpr_constants" not in jax.config.values:
+        pytest.skip("this JAX has no such setting")
+    code = (
+        "import jitonce, jax.numpy as jnp\n"
+        "print([int(jitonce.jit(lambda x: w * x)(1)[0]) for w in jnp.eye(3) + 1])\n"
+        "print(jitonce.cache_info().currsize)"
+    )
+    variables = {**os.environ, "JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS": "1"}
+    output = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
+    assert output.splitlines() == ["[2, 1, 1]", "1"]
+
+
+@pytest.mark.parametrize("activation", [jnp.tanh, jax.nn.relu])
+@pytest.mark.parametrize("is_in_doubt", [False, True])
+def test_a_loop_under_an_eager_gradient_compiles_once(activation, is_in_doubt):
+    gain = (lambda: len(os.getcwd()[:1])) if is_in_doubt else (lambda: 1)
+
+    def loss(w, flow):
+        return flow.scan(lambda c, x: (activation(gain() * w * c + x), None), 0.0, X)[0]
+
+    expected = jax.grad(loss)(0.5, lax)
+    assert compiles(lambda i: assert_same(jax.grad(loss)(0.5, jitonce), expected)) == 0
+
+
+def test_a_rebuilt_function_around_a_kept_rule_compiles_once_under_a_gradient():
+    f = with_rule(lambda x: 2 * x)
+    assert compiles(lambda i: jax.grad(jitonce.jit(lambda x: f(x)))(1.0)) == 0
+
+
+def test_a_kept_function_calls_back_to_the_list_that_it_now_has():
+    f = jitonce.jit(lambda x: jax.debug.callback(functools.partial(list.append, log), x))
+    for _ in range(2):
+        log = []
+        f(X)
+        jax.effects_barrier()
+        assert len(log) == 1
 
 
 def test_callbacks_are_never_exchanged():

@@ -1,5 +1,6 @@
 """Each test runs with JAX's own function too, so what it expects is what JAX does."""
 
+import enum
 import functools
 import gc
 import sys
@@ -154,6 +155,21 @@ def test_number_subclasses_and_tokens_are_traced(jit, make):
 
 
 @needs_jax("0.4.38")
+def test_an_integer_enum_is_traced(jit):
+    Level = enum.IntEnum("Level", "LOW HIGH")
+    f = jit(lambda level: level.astype("float32"))
+    assert compiles(lambda i: f(Level(1 + i % 2))) == 0
+
+
+@pytest.mark.parametrize(
+    "test", ["mode is Mode.B", "1 if mode == Mode.B else 0", "mode.name == 'B'"]
+)
+def test_an_integer_enum_stays_static_where_it_serves_as_a_mode(test):
+    module = script(f"f = lambda mode: 1 * ({test})", Mode=enum.IntEnum("Mode", "A B"))
+    assert [jitonce.jit(module.f)(mode) for mode in module.Mode] == [0, 1]
+
+
+@needs_jax("0.4.38")
 @pytest.mark.parametrize("option", ["static_argnums", "static_argnames", "donate_argnums"])
 def test_an_option_that_names_no_parameter_is_refused(jit, option):
     with pytest.raises(ValueError, match=option):
@@ -267,6 +283,20 @@ def test_a_callback_that_keeps_a_count_runs_every_time_and_stops_tracing():
     assert compiles(lambda i: (f(float(i)), jax.effects_barrier()), times=11) == 0
     assert (module.steps, module.logs["loss"]) == (12, [0, 2, 4, 6, 8, 10])
     assert jitonce.cache_info().misses <= 6
+
+
+def test_a_number_that_a_callback_only_reads_still_counts():
+    limit = types.SimpleNamespace(n=0)
+    f = jitonce.jit(lambda x: (jax.debug.callback(lambda: limit.n), x * (limit.n > 3))[1])
+    assert [f(1) for limit.n in range(6)] == [0, 0, 0, 0, 1, 1]
+
+
+def test_a_compiled_function_with_a_side_effect_refuses_another_static_value():
+    compiled = (
+        jitonce.jit(lambda x, n: print(end="") or x * n, static_argnums=1).lower(X, 2).compile()
+    )
+    with pytest.raises(TypeError, match="lower"):
+        compiled(X, 3)
 
 
 @pytest.mark.parametrize("is_passed", [True, False])

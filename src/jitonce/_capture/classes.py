@@ -196,7 +196,9 @@ def _is_users_own(cls: type, name: str, member: Any) -> bool:
     if name == "__new__" and issubclass(cls, tuple):
         return bool(function.__defaults__)
     # What `dataclasses` generates was compiled under another name than it now has.
-    own_name = getattr(function.__code__, "co_qualname", None)
+    # Python 3.10 does not keep that name, and there any `__init__` is read.
+    unknown = function.__qualname__ if name == "__init__" else None
+    own_name = getattr(function.__code__, "co_qualname", unknown)
     is_written = own_name == function.__qualname__ or issubclass(cls, enum.Enum)
     return is_written and not is_installed(function.__globals__)
 

@@ -25,6 +25,8 @@ from jitonce._origin import is_installed
 from jitonce._programs import key
 from jitonce._programs.tokens import Key, Same
 
+_WHOLESALE = ("__getstate__", "__getattribute__", "__reduce__", "__reduce_ex__")
+
 
 def is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
@@ -160,6 +162,8 @@ class Function(Node):
         facts.compares_identity |= usage.compares_identity or "id" in self.missing
         self.reflects = bool(REFLECTION.intersection(self.missing)) or not usage.is_understood
         self.doubt = self._doubt(usage)
+        if usage.reflection in _WHOLESALE and not facts.reading.is_for_stable:
+            facts.learn({("attribute", "__dict__"): Use.WHOLE})
         aliases = () if facts.reading.is_for_stable else usage.imported_as
         use = max((uses.get(("variable", alias), Use.SINK) for alias in aliases), default=Use.SINK)
         for name, level in usage.imports:

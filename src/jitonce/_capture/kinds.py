@@ -87,6 +87,10 @@ def is_traced(value: Any, mode: Mode) -> bool:
 def leaf_for(edge: Edge, reading: Reading) -> data.Leaf | None:
     value, mode = edge.value, edge.mode
     if not is_traced(value, mode):
+        # JAX traces an `IntEnum`. It is also good as a mode, so it stays static if code needs it.
+        is_number = mode in (Mode.PASSED, Mode.BOUND) and issubclass(type(value), (int, float))
+        if is_number and reading.binds_numbers and not reading.is_for_stable:
+            return data.Leaf(value, Mode.BOUND)
         return None
     if reading.is_for_stable:
         is_plain = isinstance(value, (np.ndarray, np.generic, jax.ShapeDtypeStruct))

@@ -31,7 +31,9 @@ def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[Any]:
             waiting += core.treedef_metadata(item)
         elif cls in core.JAXPR_TYPES:
             waiting += jaxprs.constants_of(item)
-        elif not (issubclass(cls, _ENDS) or core.is_array_type(cls)):
+        elif not (
+            issubclass(cls, _ENDS) or core.is_array_type(cls) or core.leads_back_to_trace(item)
+        ):
             waiting += gc.get_referents(item)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,9 +19,8 @@ JitFunction = type(jax.jit(abs))
 PyTreeDef = type(jax.tree_util.tree_structure(0))
 JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
-Trace = core.Trace
 AbstractValue = core.AbstractValue
-MACHINERY = (Trace, core.Primitive, AbstractValue)
+MACHINERY = (core.Trace, core.Primitive, AbstractValue)
 ArrayImpl = array.ArrayImpl
 INLINE = vars(jax)["Inline"].JAX_EARLY if "Inline" in vars(jax) else True  # while tracing
 
@@ -226,6 +226,13 @@ def is_unravelling(value: Any) -> bool:
 def is_rule_wrapping(cls: type) -> bool:
     """Whether `cls` is one of those that JAX wraps a derivative rule in."""
     return home_of(cls).endswith("linear_util") and home_of(cls).startswith("jax.")
+
+
+def leads_back_to_trace(value: Any) -> bool:
+    """Whether `value` is what a derivative rule keeps of the trace that it was made in."""
+    if type(value) is weakref.ref:
+        return type(value()).__name__ in ("MainTrace", "NoneType")
+    return issubclass(type(value), core.Trace) or type(value) is vars(core).get("TraceState")
 
 
 def is_function(value: object) -> bool:

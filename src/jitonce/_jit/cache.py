@@ -104,7 +104,7 @@ class Entry(Guarded):
         self.variant: Variant | None = None  # if there is just one
         self.glimpse: Glimpse | None = None
         self.swapped: set[int] = set()  # captured arrays that are known to be inputs, and no more
-        self.targets: dict[int, Any] = {}  # node -> the very object that a host callback acts on
+        self.targets: dict[int, Any] = {}  # node -> the very object that a callback or rule holds
         self.pick: Callable[[Sequence[Any]], Variant] = _missing
         self._watches: list[Any] = []
 

@@ -98,7 +98,7 @@ def read_call(call: Call, reading: Reading, too_large: dict[int, Any] | None = N
 
 
 def bound_leaves(graph: Graph) -> list[int]:
-    """The numbers and NumPy arrays that are traced because a captured Partial holds them."""
+    """The leaves that are traced only if that works: those of a captured Partial, and enums."""
     return [index for index in graph.passed if getattr(graph.nodes[index], "is_bound", False)]
 
 
@@ -110,8 +110,8 @@ def _can_trace(graph: Graph, bound: list[int]) -> bool:
     is_direct = not any(
         node.shared and not isinstance(node, (data.Tuple, data.Dict)) for node in way
     )
-    is_plain = not graph.doubts and not graph.compares_identity
-    return (is_direct or is_plain) and _INSPECTING.isdisjoint(graph.names)
+    can_tell = graph.compares_identity or not _INSPECTING.isdisjoint(graph.names)
+    return (is_direct or not graph.doubts) and not can_tell
 
 
 def slots_of_leaves(graph: Graph) -> list[Slot | None]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable
-from types import CellType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from jitonce._capture.graph import Graph
@@ -75,8 +75,6 @@ class Compilable:
     def _reach(self, graph: Graph, items: list[Any]) -> set[int]:
         ids, nodes = set(map(id, items)), graph.nodes
         direct = [i for i, v in enumerate(graph.originals) if id(v) in ids and not nodes[i].is_tree]
-        if any(nodes[i].mutable or type(graph.originals[i]) is CellType for i in direct):
-            self.doubt = self.doubt or Doubt(Risk.EFFECT, "an object that outlives the trace")
         self.reached |= (found := graph.below(direct))
         return found
 

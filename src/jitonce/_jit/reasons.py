@@ -86,7 +86,7 @@ class History:
         if event.why in (Why.PINNED, Why.WARY) and event.changed_pins:
             return _changed(event.why, graph.path(graph.captured[event.changed_pins[0]]))
         if event.why is Why.TARGET:
-            return _Blame(event.why, "its host callback acts on another object")
+            return _Blame(event.why, "a callback or a rule of it holds another object")
         if event.why is Why.UNREAD_CHANGED:
             what = next((n.doubt.what for n in graph.nodes if n.hidden and n.doubt), "its state")
             return _Blame(event.why, f"something in {what} changes")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jitonce._capture.functions import Cell, Function
 from jitonce._capture.glimpse import Glimpse
 from jitonce._capture.graph import Graph
 from jitonce._capture.guard import compile_guard
@@ -117,7 +118,7 @@ class Resolution:
         elif after is not None and not any(isinstance(c, core.Tracer) for c in strangers):
             entry = self._entry_for(entry, is_kept=doubt is not None)
             entry.swapped = swapped
-            self._remember(entry, variant, compilable.called_back)
+            self._remember(entry, variant, compilable.reached)
         return variant.result(outputs, before.graph)
 
     def _traced(self) -> tracing.Trace:
@@ -166,14 +167,15 @@ class Resolution:
         entry.die_with(weakly_held(key.anchors or ()))
         return entry
 
-    def _remember(self, entry: Entry, variant: Variant, called_back: set[int]) -> None:
+    def _remember(self, entry: Entry, variant: Variant, reached: set[int]) -> None:
         state, graph = self.state, self.state.graph
         if entry.is_retired or variant.program.is_retired:
             return
         if entry.layout != state.layout:
             entry.forget()
         entry.layout = state.layout
-        targets = {i: identity(graph.originals[i]) for i in called_back if graph.nodes[i].mutable}
+        changing = [i for i in reached if graph.nodes[i].mutable or type(graph.nodes[i]) is Cell]
+        targets = {index: identity(graph.originals[index]) for index in changing}
         if targets and targets != entry.targets:
             entry.targets = targets
             entry.disarm()
@@ -202,7 +204,7 @@ class Resolution:
 
     def _make_shortcut(self, entry: Entry) -> None:
         graph = self.state.graph
-        anchors = {} if entry.key.anchors is None else self.state.anchors | entry.targets
+        anchors = ({} if entry.key.anchors is None else self.state.anchors) | entry.targets
         also = None if entry.glimpse is None else entry.glimpse.is_unchanged
         self.shortcut = entry.shortcut_for(
             self.call[:3],
@@ -213,7 +215,8 @@ class Resolution:
 
 def _may_be_written(graph: Graph, index: int) -> bool:
     """Whether a host callback that reaches this node may be what keeps changing it."""
-    return graph.nodes[index].mutable or graph.risks(Risk.EFFECT)
+    writers = (node.assigns for node in graph.nodes if type(node) is Function)
+    return graph.nodes[index].mutable or any(writers)
 
 
 def _swapped(

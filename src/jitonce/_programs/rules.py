@@ -54,11 +54,11 @@ def _spell(item: Any) -> tuple[Token, list[Any]] | None:
         return (Same(item), []) if is_installed_class(item) else None
     if issubclass(cls, _HOLDERS) or core.is_rule_wrapping(cls):
         return Same(cls), gc.get_referents(item)
-    if issubclass(cls, core.Trace):  # which a rule keeps only to find its way back to JAX
+    if cls is object or core.leads_back_to_trace(item):  # marks that are new on every trace
         return cls, []
     if cls is core.JitFunction:
         return Same(item), [core.jit_function(item)]
-    is_fixed = cls is object or (is_from_jax(cls) and not core.is_array_type(cls))
+    is_fixed = is_from_jax(cls) and not core.is_array_type(cls)
     return (
         (Same(item), [])
         if is_fixed and (not callable(item) or is_installed_constant(item))
