@@ -67,6 +67,14 @@ def test_tracing_state_and_private_caches():
     assert not core.is_tracing()
 
 
+def test_staging_is_told_from_an_eager_transformation():
+    found = []
+    f = lambda x: found.append(core.is_staging()) or x.sum()
+    for transform in (lambda f: f, jax.grad, jax.vmap, jax.jit, lambda f: jax.jit(jax.vmap(f))):
+        transform(f)(X)
+    assert found == [False, False, False, True, True]
+
+
 def test_the_options_of_a_jit():
     f = lambda x, n: x
     assert core.jit_function(jax.jit(f)) is f

@@ -17,7 +17,7 @@ from jitonce._programs.constants import lift
 from jitonce._programs.key import fingerprint
 from jitonce._programs.table import Item, Table
 
-from helpers import JAX, array, assert_same, compiles, needs_jax
+from helpers import JAX, array, assert_same, compiles, counts_traces, needs_jax
 
 X = array(1, 2, 3, 4)
 
@@ -160,6 +160,21 @@ def test_a_kept_function_calls_back_to_the_list_that_it_now_has():
         f(X)
         jax.effects_barrier()
         assert len(log) == 1
+
+
+@counts_traces
+def test_a_kept_function_whose_callback_holds_a_container_is_traced_once():
+    recent = collections.deque([0], maxlen=1)
+    f = jitonce.jit(lambda x: jax.debug.callback(lambda: recent[0]))
+    for _ in range(3):
+        f(X)
+    assert jitonce.cache_info()[:2] == (2, 1)
+
+
+def test_a_function_that_asks_where_an_array_lies_follows_it():
+    for device in jax.devices():
+        w = jax.device_put(X, device)
+        assert jitonce.jit(lambda: next(iter(w.sharding.device_set)).id)() == device.id
 
 
 def test_callbacks_are_never_exchanged():

@@ -51,6 +51,7 @@ class Usage:
     reflection: str | None = None  # a name such as `__annotations__`, which leads past the graph
     writes: bool = False  # to an attribute, a global or an enclosing function's variable
     compares_identity: bool = False
+    reads_placement: bool = False  # of an array, for all that we know
     is_understood: bool = True
 
     def note(self, symbol: Symbol | None, use: Use) -> None:
@@ -85,6 +86,7 @@ _LETTERS = [
 ]
 # `n += 1`, `x.n += 1` and `x[0] += 1`
 _COUNTING = re.compile(r"[gv]k\+[sG]|dak\+rA|kdd?ik\+rr?I")
+_PLACEMENT = frozenset({"sharding", "device", "devices", "committed", "is_deleted"})
 _APPENDERS = frozenset({"append", "appendleft", "extend", "add"})
 # Built-ins that reach variables without naming them.
 REFLECTION = frozenset({"globals", "locals", "eval", "exec"})
@@ -179,6 +181,7 @@ class _Stack:
             elif letter in "au":
                 for _ in range(3 if letter == "u" else 1):
                     self.pop(Use.SINK if value in _APPENDERS else Use.ATTRIBUTES)
+                usage.reads_placement |= value in _PLACEMENT and steps[index - 1][1] != "jax"
                 self.push(("attribute", value))
             elif letter in "sG":
                 usage.rebound.add(value)

@@ -159,6 +159,7 @@ class Function(Node):
         self.rebound, self.assigns = usage.rebound, usage.writes
         self.read = [name for name in usage.globals if name in self.globals]
         self.missing = [name for name in usage.globals if name not in self.globals]
+        facts.reads_placement |= usage.reads_placement
         facts.compares_identity |= usage.compares_identity or "id" in self.missing
         self.reflects = bool(REFLECTION.intersection(self.missing)) or not usage.is_understood
         self.doubt = self._doubt(usage)

@@ -44,6 +44,7 @@ class Graph:
                 self.returnable.append(index)
             if node.doubt is not None:
                 self.doubts.append(node.doubt)
+        self.reads_placement = facts.reads_placement
         is_for_jit = not facts.reading.is_for_stable
         self.compares_identity = facts.compares_identity or bool({"is_", "is_not"} & facts.names)
         self.aliases = self._aliases() if self.compares_identity and is_for_jit else None

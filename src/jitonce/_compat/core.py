@@ -246,9 +246,12 @@ def is_tracing() -> bool:
 
 
 def is_staging() -> bool:
-    """Whether the innermost transformation builds a jaxpr, so that nothing is compiled."""
+    """Whether operations end up in a jaxpr, so that nothing is compiled."""
     if (context := vars(core).get("trace_ctx")) is not None:
-        return type(context.trace).__name__ == "DynamicJaxprTrace"
+        trace = context.trace
+        while trace is not None and type(trace).__name__ != "DynamicJaxprTrace":
+            trace = getattr(trace, "parent_trace", None)
+        return trace is not None
     state = vars(core)["thread_local_state"].trace_state
     return state.trace_stack.dynamic.trace_type.__name__ == "DynamicJaxprTrace"
 

@@ -1,7 +1,8 @@
 """`jit`, `stable`, control flow and padding.
 
 `jit` tries the shortcuts in `cache`. Failing that, `resolve` reads the `call`, has `tracing` trace
-it, and remembers the outcome as a `variant` of an entry. `reasons` notes why it had to.
+it, and `remembering` keeps the outcome as a `variant` of an entry.
+`reasons` notes why it had to.
 """
 
 import os

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import MethodType
 from typing import Any
 
-from jitonce._capture import classes, data
+from jitonce._capture import classes, containers, data
 from jitonce._capture.graph import Graph
 from jitonce._compat import core
 from jitonce._programs.tokens import ATOMS, Equal, Token, WeakSame, identity
@@ -26,7 +26,7 @@ def static_arguments(graph: Graph) -> list[int]:
             for child in node.children
             if not (nodes[child].is_tree or nodes[child].is_marker)
             and type(nodes[child])
-            not in (data.Leaf, data.Constant, data.Scalars, data.Frozen, classes.Class)
+            not in (data.Leaf, data.Constant, containers.Scalars, data.Frozen, classes.Class)
         }
     )
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._capture import classes, data, functions
+from jitonce._capture import classes, containers, data, functions
 from jitonce._capture.bytecode import Use
 from jitonce._capture.copies import Copy
 from jitonce._capture.graph import Graph
@@ -108,7 +108,7 @@ def _can_trace(graph: Graph, bound: list[int]) -> bool:
     if any(node.uncopyable or type(node) is classes.Class for node in way):
         return False
     is_direct = not any(
-        node.shared and not isinstance(node, (data.Tuple, data.Dict)) for node in way
+        node.shared and not isinstance(node, (containers.Tuple, containers.Dict)) for node in way
     )
     can_tell = graph.compares_identity or not _INSPECTING.isdisjoint(graph.names)
     return (is_direct or not graph.doubts) and not can_tell

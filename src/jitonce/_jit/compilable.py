@@ -61,7 +61,8 @@ class Compilable:
 
     def _note_reach(self, graph: Graph, callbacks: list[Any], others: list[Any]) -> None:
         """Finds what of the call is held by functions and objects that outlive the trace."""
-        self.reached: set[int] = set()  # nodes
+        self.held: set[int] = set()  # nodes whose very objects they hold
+        self.reached: set[int] = set()  # those, and all below
         self.called_back: set[int] = set()  # those of them that a host callback reaches
         self.doubt: Doubt | None = None
         if callbacks:
@@ -75,6 +76,7 @@ class Compilable:
     def _reach(self, graph: Graph, items: list[Any]) -> set[int]:
         ids, nodes = set(map(id, items)), graph.nodes
         direct = [i for i, v in enumerate(graph.originals) if id(v) in ids and not nodes[i].is_tree]
+        self.held.update(direct)
         self.reached |= (found := graph.below(direct))
         return found
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jitonce._capture import data, objects
+from jitonce._capture import containers, objects
 from jitonce._capture.copies import Copy
 from jitonce._capture.graph import Graph
 from jitonce._capture.referents import holds_tracer
@@ -67,7 +67,7 @@ def _parts(graph: Graph, index: int) -> Iterator[int]:
     while waiting:
         node = graph.nodes[index := waiting.pop()]
         is_instance = type(node) is objects.Instance and node.cls.__dictoffset__
-        if is_instance or type(node) in (data.Dict, data.List, data.ScalarList):
+        if is_instance or type(node) in (containers.Dict, containers.List, containers.ScalarList):
             yield index
             waiting += set(node.children) - met
             met.update(node.children)

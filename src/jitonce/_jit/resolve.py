@@ -3,26 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jitonce._capture.functions import Cell, Function
-from jitonce._capture.glimpse import Glimpse
+from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
-from jitonce._capture.guard import compile_guard
 from jitonce._capture.node import Doubt, Risk
 from jitonce._compat import core
-from jitonce._jit import cache, checking, reasons, scope, tracing
-from jitonce._jit.anchors import weakly_held
+from jitonce._jit import cache, checking, reasons, remembering, scope, tracing
 from jitonce._jit.cache import Entry, Shortcut, Site
-from jitonce._jit.call import PARAMETERS, Call, bound_leaves
+from jitonce._jit.call import Call, bound_leaves
 from jitonce._jit.compilable import Compilable
 from jitonce._jit.reasons import Why
 from jitonce._jit.state import State, are_same
 from jitonce._jit.variant import Variant, is_host
 from jitonce._programs.program import Miss
-from jitonce._programs.tokens import identity
-
-MAX_EAGER_GUARD = 500  # nodes. A larger guard is compiled only once it is needed.
-MAX_FUTILE_GLIMPSES = 3
-MAX_SITE_BYTES = 2**16  # that a site may keep alive. Only entries are counted in a table.
 
 
 def is_worth_retrying(error: Exception) -> bool:
@@ -49,6 +41,7 @@ class Resolution:
             return self._trace(entry, Why.UNREAD_CHANGED)
         if not all(token.matches(state.graph.originals[i]) for i, token in entry.targets.items()):
             entry.forget()
+            entry.targets = {}
             return self._trace(entry, Why.TARGET)
         variant = entry.variants.get(state.signature)
         if variant is None or not variant.accepts(state.leaves):
@@ -62,7 +55,7 @@ class Resolution:
                 raise
         else:
             entry.calls += 1
-            self._make_shortcut(entry)
+            self.shortcut = remembering.shortcut_to(entry, state, self.site)
             return variant.result(outputs, state.graph)
         return self._trace(entry, Why.CLEARED)
 
@@ -116,9 +109,9 @@ class Resolution:
             edge = id(before.graph.originals[node.parent]), node.label
             site.reading = site.reading._replace(unread={*site.reading.unread, edge})
         elif after is not None and not any(isinstance(c, core.Tracer) for c in strangers):
-            entry = self._entry_for(entry, is_kept=doubt is not None)
+            entry = remembering.entry_for(state, entry, is_kept=doubt is not None)
             entry.swapped = swapped
-            self._remember(entry, variant, compilable.reached)
+            self.shortcut = remembering.add(entry, variant, state, site, compilable.held)
         return variant.result(outputs, before.graph)
 
     def _traced(self) -> tracing.Trace:
@@ -150,67 +143,6 @@ class Resolution:
         own = [state.graph.at(state.graph.returnable) for state in (before, after)]
         fits = all(p < len(own[1]) and own[0][p] is own[1][p] for p in trace.packing.own)
         return after if fits and are_same(before.passed, after.passed) else None
-
-    def _entry_for(self, found: Entry | None, is_kept: bool) -> Entry:
-        """The entry for the call as it is now. `found` was the one for it before tracing."""
-        key = self.state.key(is_kept)
-        if found is not None and found.key == key:
-            return found
-        if found is not None and is_kept and found.key.anchors is not None:
-            entry = found  # `jax.jit` would keep the function's other traces too
-            cache.entries.take(entry.key)
-            entry.disarm()
-            entry.targets = {}
-        else:
-            entry = cache.entries.get(key) or Entry()
-        entry.key = key
-        entry.die_with(weakly_held(key.anchors or ()))
-        return entry
-
-    def _remember(self, entry: Entry, variant: Variant, reached: set[int]) -> None:
-        state, graph = self.state, self.state.graph
-        if entry.is_retired or variant.program.is_retired:
-            return
-        if entry.layout != state.layout:
-            entry.forget()
-        entry.layout = state.layout
-        changing = [i for i in reached if graph.nodes[i].mutable or type(graph.nodes[i]) is Cell]
-        targets = {index: identity(graph.originals[index]) for index in changing}
-        if targets and targets != entry.targets:
-            entry.targets = targets
-            entry.disarm()
-        entry.add(state.signature, variant)
-        self._take_glimpse(entry)
-        held: list[Any] = [*entry.variants.values(), *graph.nodes, *filter(None, [entry.glimpse])]
-        entry.size = sum(512 + part.nbytes for part in held)
-        cache.entries.put(entry.key, entry)
-        self.site.entries.add(entry)
-        if len(graph.nodes) <= MAX_EAGER_GUARD and not self.site.history.is_rebuilt:
-            self._make_shortcut(entry)
-
-    def _take_glimpse(self, entry: Entry) -> None:
-        site, graph = self.site, self.state.graph
-        roots = [item for node in graph.nodes for item in node.hidden if item is not None]
-        if not roots or site.futile_glimpses >= MAX_FUTILE_GLIMPSES:
-            glimpse = None
-        elif site.glimpse and are_same(site.glimpse.roots, roots) and site.glimpse.is_unchanged():
-            glimpse = site.glimpse
-        else:
-            glimpse = Glimpse(roots, graph.names) or None
-            site.glimpse = glimpse if glimpse and glimpse.nbytes <= MAX_SITE_BYTES else None
-        if glimpse is not entry.glimpse:
-            entry.glimpse = glimpse
-            entry.disarm()
-
-    def _make_shortcut(self, entry: Entry) -> None:
-        graph = self.state.graph
-        anchors = ({} if entry.key.anchors is None else self.state.anchors) | entry.targets
-        also = None if entry.glimpse is None else entry.glimpse.is_unchanged
-        self.shortcut = entry.shortcut_for(
-            self.call[:3],
-            lambda: compile_guard(graph, PARAMETERS, graph.captured + graph.passed, anchors, also),
-        )
-        self.site.shortcuts = cache.with_shortcut(self.site.shortcuts, self.shortcut)
 
 
 def _may_be_written(graph: Graph, index: int) -> bool:

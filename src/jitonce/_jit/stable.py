@@ -157,6 +157,8 @@ class _StableNode(Node):
         self.token = snapshot.key
         self.doubt = snapshot.doubt
         facts.names.update(snapshot.graph.names)
+        facts.reads_placement |= snapshot.graph.reads_placement
+        facts.compares_identity |= snapshot.graph.compares_identity
         bound = kinds.bound_mode(mode, facts)
         self.edges = [
             Edge(leaf, path, Mode.CAPTURED if is_captured else bound)

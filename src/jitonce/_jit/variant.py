@@ -16,9 +16,6 @@ from jitonce._jit.compilable import Compilable
 from jitonce._programs.program import Miss
 from jitonce._programs.tokens import identity
 
-# The content of an array is watched while it is traced, but its place and its state are not.
-_PLACEMENT = frozenset({"sharding", "device", "devices", "committed", "is_deleted", "format"})
-
 
 def is_host(constant: Any) -> bool:
     return hasattr(constant, "__array__") and not core.is_array(constant)
@@ -68,16 +65,15 @@ class Variant:
         constants = compilable.constants
         hosts = iter(_snapshots(list(filter(is_host, constants)), compilable.is_nested))
         # For each constant, its position among the leaves, or else the array itself.
-        self._sources = [positions.get(id(c), next(hosts) if is_host(c) else c) for c in constants]
+        self._sources = [next(hosts) if is_host(c) else positions.get(id(c), c) for c in constants]
         self.held = [source for source in self._sources if type(source) is not int]
         self.nbytes = sum(getattr(array, "nbytes", 0) for array in self.held)
         self.embedded = compilable.embedded
         embedded = set(map(id, self.embedded))
-        is_all_pinned = not _PLACEMENT.isdisjoint(graph.names)
         self.pins = {
             position: identity(array)
             for position, (index, array) in enumerate(zip(graph.captured, captured))
-            if is_all_pinned
+            if graph.reads_placement  # which no trace shows, and nothing watches
             or tracing.concrete.get(id(array)) is array
             or index in compilable.reached
             or id(array) in embedded

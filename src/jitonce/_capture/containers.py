@@ -1,0 +1,190 @@
+"""Nodes for tuples, lists, dicts and pytrees."""
+
+import marshal
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jitonce._capture.data import class_edges
+from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
+from jitonce._capture.source import Source
+from jitonce._compat import core
+from jitonce._programs.tokens import ATOMS
+
+_SCALARS = ATOMS - {bytes}  # marshal writes any buffer as bytes
+
+
+class Tuple(Node):
+    """A tuple, a named tuple or a passed list."""
+
+    def __init__(self, value: Any, mode: Mode) -> None:
+        self.cls, self.length = type(value), len(value)
+        self.token = self.cls, self.length
+        self.edges = [
+            Edge(item, label, mode) for item, label in zip(value, core.item_labels(value))
+        ]
+        self.edges += class_edges(self.cls)
+        if self.cls.__dictoffset__ and vars(value):
+            self.doubt = Doubt(Risk.UNREAD, f"the attributes of a {self.cls.__name__}")
+            self.hidden, self.token = [vars(value)], (*self.token, "with attributes")
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        if self.cls.__dictoffset__:
+            source.require(f"bool(vars({name})) is {len(self.token) > 2}")
+        return [*source.unpack(name, self.length), source.constant(self.cls)]
+
+    def make(self, parts: Parts) -> Any:
+        items = [parts.child(position) for position in range(self.length)]
+        return items if self.cls is list else tuple.__new__(self.cls, items)
+
+    def describe(self) -> str:
+        return f"a {self.cls.__name__} of {self.length}"
+
+
+class List(Tuple):
+    """A captured list."""
+
+    shared = mutable = True
+
+    def make(self, parts: Parts) -> Any:
+        return []
+
+    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+        shell.extend(values)
+
+
+class Scalars(Node):
+    """A captured tuple of plain values, compared in one go."""
+
+    def __init__(self, value: Any) -> None:
+        self.token = self.content = marshal.dumps(value, 2)  # version 2 ignores identity
+        self.value = value if type(value) is tuple else None
+        self.nbytes = len(self.content)
+
+    @staticmethod
+    def accepts(value: Any) -> bool:
+        return _SCALARS.issuperset(map(type, value))
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        equal = f"{source.call(marshal.dumps, name, '2')} == {source.constant(self.content)}"
+        kept = "" if self.value is None else f"{name} is {source.constant(self.value)} or "
+        source.require(kept + equal)
+        return ()
+
+    def make(self, parts: Parts) -> Any:
+        return marshal.loads(self.content)
+
+    def describe(self) -> str:
+        return reprlib.repr(marshal.loads(self.content))
+
+
+class ScalarList(Scalars):
+    """A captured list of plain values."""
+
+    shared = mutable = True
+
+
+class PassedDict(Node):
+    """A dict with string keys in an argument. As under `jax.jit`, its order does not count."""
+
+    def __init__(self, value: dict[str, Any], mode: Mode) -> None:
+        self.keys = tuple(sorted(value))
+        self.token = "passed", self.keys
+        self.edges = [Edge(value[key], f"[{key!r}]", mode) for key in self.keys]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require(f"type({name}) is dict and len({name}) == {len(self.keys)}")
+        return [f"{name}[{key!r}]" for key in self.keys]
+
+    def make(self, parts: Parts) -> Any:
+        return dict(zip(self.keys, self.copies(parts)))
+
+    def describe(self) -> str:
+        return f"a dict with keys {reprlib.repr(self.keys)}"
+
+
+class Dict(Node):
+    """A captured dict."""
+
+    shared = mutable = True
+
+    def __init__(self, value: dict[Any, Any], mode: Mode) -> None:
+        self.length = len(value)
+        self.token = dict, self.length
+        self.edges = [Edge(tuple(value), ".keys()")] if value else []
+        self.edges += [Edge(item, f"[{_short(key)}]", mode) for key, item in value.items()]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, dict)
+        if not self.length:
+            source.require(f"not {name}")
+            return ()
+        return [f"tuple({name})", *source.unpack(f"{name}.values()", self.length)]
+
+    def make(self, parts: Parts) -> Any:
+        return {}
+
+    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+        shell.update(zip(values[0], values[1:]) if values else ())
+
+    def describe(self) -> str:
+        return f"a dict of {self.length}"
+
+
+def _short(key: Any) -> str:
+    return reprlib.repr(key) if type(key) not in (str, int) else repr(key)[:40]
+
+
+class Composite(Node):
+    """An immutable object that one function takes apart and another puts together."""
+
+    returnable = True
+
+    def __init__(
+        self,
+        value: Any,
+        split: Callable[[Any], Sequence[Any]],
+        join: Callable[..., Any],
+        labels: Sequence[str],
+    ) -> None:
+        self.cls, self.split, self.join = type(value), split, join
+        self.token = self.cls
+        self.edges = [Edge(part, label) for part, label in zip(split(value), labels)]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        return source.unpack(source.call(self.split, name), len(self.children))
+
+    def make(self, parts: Parts) -> Any:
+        return self.join(*self.copies(parts))
+
+
+class Pytree(Node):
+    """A registered pytree node in an argument: its children are passed, its metadata captured."""
+
+    def __init__(self, value: Any, mode: Mode, rule: tuple[Any, Any]) -> None:
+        self.cls, (self.flatten, self.unflatten) = type(value), rule
+        children, metadata = self.flatten(value)
+        children = list(children)
+        self.length = len(children)
+        self.token = "pytree", self.cls, self.length
+        attributes = getattr(value, "__dict__", {})
+        names = {id(item): f".{name}" for name, item in attributes.items()}
+        self.edges = [
+            *(Edge(c, names.get(id(c), f"[{i}]"), mode) for i, c in enumerate(children)),
+            Edge(metadata, ".<metadata>"),
+            *class_edges(self.cls),
+        ]
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.cls)
+        children, metadata = source.unpack(source.call(self.flatten, name), 2)
+        return [*source.unpack(children, self.length), metadata, source.constant(self.cls)]
+
+    def make(self, parts: Parts) -> Any:
+        children = tuple(parts.child(position) for position in range(self.length))
+        return self.unflatten(parts.child(self.length), children)
+
+    def describe(self) -> str:
+        return f"a {self.cls.__name__}"

@@ -1,0 +1,195 @@
+"""Chooses how to read an object that is no container and no code: open, or by identity."""
+
+import array
+import contextvars
+import dataclasses
+import enum
+import fractions
+import functools
+import io
+import math
+import operator
+import pathlib
+import re
+import socket
+import sys
+import threading
+import types
+import typing
+import weakref
+from collections.abc import Callable, MappingView, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitonce._caching import by_class
+from jitonce._capture import data, objects
+from jitonce._capture.bytecode import Use
+from jitonce._capture.node import Facts, Node, Parts
+from jitonce._capture.source import Source
+from jitonce._compat import core
+from jitonce._origin import home_of
+
+MAX_CONTENTS = 2**16  # items of an object that can be turned into an array
+
+_RESOURCES = (
+    *(type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition),
+    *(io.IOBase, socket.socket),
+)
+_OPEN_MODULES = frozenset({"argparse", "collections", "functools", "types", "contextlib"})
+_VALUE_PACKAGES = frozenset({"jax", "jaxlib", "numpy", "ml_dtypes"}) | sys.stdlib_module_names
+_STATELESS = (
+    *(np.dtype, fractions.Fraction, re.Pattern, pathlib.PurePath, types.CodeType),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType),
+    *(type(NotImplemented), np.finfo, np.iinfo),
+)
+
+
+def node_for(value: Any, use: Use, facts: Facts) -> Node:
+    cls, home = type(value), home_of(type(value))
+    is_for_jit = not facts.reading.is_for_stable
+    if cls is core.PyTreeDef:
+        contents = core.treedef_contents if is_for_jit else core.treedef_metadata
+        return objects.Opaque(value, True, contents, is_known=True)
+    if issubclass(cls, (bytearray, array.array, memoryview)):
+        is_small = len(value) <= MAX_CONTENTS or facts.reading.is_for_stable
+        return objects.Opaque(value, contents=bytes) if is_small else objects.Large(value)
+    if issubclass(cls, np.ndarray):
+        return objects.Opaque(value, contents=_array_contents)
+    is_immutable = cls.__hash__ is not None or home.startswith("jax.")
+    is_value = is_immutable and cls.__eq__ is not object.__eq__
+    if issubclass(cls, enum.Enum):
+        contents = functools.partial(_enum_contents, with_private=is_for_jit)
+        return objects.Opaque(value, contents=contents, is_known=True)
+    if data.is_users_class(cls):
+        if _is_made_of_attributes(cls):
+            return objects.Instance(value, use, facts)
+        return objects.Opaque(value, is_value, _attributes)
+    is_array_like = hasattr(cls, "__array__") and not hasattr(cls, "__jax_array__")
+    if is_array_like and not core.pytree_rule(cls):
+        is_small = facts.reading.is_for_stable or _size(value) <= MAX_CONTENTS
+        return objects.Opaque(value, contents=_host_contents if is_small else None)
+    if _is_open(value):
+        return objects.Instance(value, use, facts)
+    if issubclass(cls, weakref.ref):
+        if value() is None:
+            return _DeadReference(value)
+        return objects.Opaque(value, is_value, operator.methodcaller("__call__"), is_known=True)
+    if cls is contextvars.ContextVar:
+        return objects.Opaque(value, contents=_current_value, is_known=True)
+    if cls is range:
+        return objects.Opaque(value, True, repr, is_known=True)
+    return objects.Opaque(value, is_value, _window_into(value), _is_stateless(value, is_value))
+
+
+def _is_stateless(value: Any, is_value: bool) -> bool:
+    """Whether an object of an installed class has no state that its `==` leaves out."""
+    cls = type(value)
+    package = home_of(cls).partition(".")[0]
+    if cls is np.ufunc:
+        return "vectorized" not in value.__name__  # which `np.frompyfunc` makes of any function
+    if package == "typing" or cls in (types.GenericAlias, types.UnionType):
+        parts = typing.get_origin(value), *typing.get_args(value)
+        return all(p is None or (type(p) is type and not data.is_users_class(p)) for p in parts)
+    if package in ("jax", "jaxlib", "ml_dtypes"):
+        is_fixed = is_value or not cls.__dictoffset__ or issubclass(cls, core.MACHINERY)
+        return is_fixed and not core.pytree_rule(cls) and not core.is_function(value)
+    return cls is object or issubclass(cls, _STATELESS)
+
+
+class _DeadReference(Node):
+    """A weak reference whose object is gone. All such are alike."""
+
+    token = "dead"
+
+    def __init__(self, reference: Any) -> None:
+        self.reference = reference
+
+    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require(
+            f"type({name}) is {source.constant(type(self.reference))} and {name}() is None"
+        )
+        return ()
+
+    def make(self, parts: Parts) -> Any:
+        return self.reference
+
+
+def _size(value: Any) -> int:
+    try:
+        return math.prod(value.shape)
+    except Exception:
+        return 0
+
+
+def _window_into(value: Any) -> Callable[[Any], Any] | None:
+    """How to see what an object that cannot be copied leads to."""
+    if core.is_wrapped_function(value):
+        return operator.attrgetter("f")
+    if isinstance(value, MappingView):
+        return list
+    if type(value).__name__ == "frozendict" and home_of(type(value)) == "builtins":
+        return dict
+    if isinstance(value, threading.local) or home_of(type(value)).startswith("numpy.polynomial"):
+        return _attributes
+    if callable(value) and callable(getattr(value, "__wrapped__", None)):
+        return operator.attrgetter("__wrapped__")
+    return None
+
+
+def _current_value(variable: "contextvars.ContextVar[Any]") -> list[Any]:
+    try:
+        return [variable.get()]
+    except LookupError:
+        return []
+
+
+def _enum_contents(member: enum.Enum, with_private: bool) -> Any:
+    own = {
+        name: item
+        for name, item in vars(member).items()
+        if not (name.startswith("_") and (name.endswith("_") or not with_private))
+    }
+    return (member._value_, own) if own else member._value_
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    return dict(getattr(value, "__dict__", {}))
+
+
+def _array_contents(value: np.ndarray) -> Any:
+    plain = np.asarray(value)
+    return plain.tolist() if plain.dtype.hasobject else plain, getattr(value, "_mask", None)
+
+
+def _host_contents(value: Any) -> Any:
+    try:
+        return _array_contents(np.asarray(value))
+    except Exception:  # such as a tensor on another device: then it is known by identity alone
+        return None
+
+
+@by_class
+def _is_made_of_attributes(cls: type) -> bool:
+    """Whether no base class written in C keeps state of its own, the known containers aside."""
+    known = (object, types.SimpleNamespace, *objects.BASES)
+    return all(
+        base in known or not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+        for base in cls.__mro__
+    ) and bool(cls.__dictoffset__ or hasattr(cls, "__slots__") or cls in objects.BASES)
+
+
+def _is_open(value: Any) -> bool:
+    """Whether an instance of an installed class is to be read attribute by attribute."""
+    cls = type(value)
+    if not _is_made_of_attributes(cls) or hasattr(cls, "__del__"):
+        return False
+    package = home_of(cls).partition(".")[0]
+    if package in _OPEN_MODULES or cls in objects.BASES:
+        return True
+    if package == "jax":
+        is_record = dataclasses.is_dataclass(cls) and cls.__hash__ is None
+        return is_record or (callable(value) and "Mesh" not in cls.__name__)
+    if package in _VALUE_PACKAGES:
+        return False
+    return not any(isinstance(item, _RESOURCES) for item in _attributes(value).values())
