@@ -7,6 +7,8 @@ import sys
 import sysconfig
 from types import ModuleType
 
+from jitonce._caching import by_class
+
 JAX_FAMILY = frozenset(
     {"jax", "jaxlib", "jax_plugins", "equinox", "optax", "flax", "chex", "jaxtyping", "jitonce"}
 )
@@ -58,6 +60,7 @@ def home_of(cls: type) -> str:
     return str(getattr(cls, "__module__", ""))
 
 
+@by_class
 def is_installed_class(cls: type) -> bool:
     """Whether `cls` was defined by installed code."""
     if not cls.__flags__ & (1 << 9):  # not a heap type, so written in C

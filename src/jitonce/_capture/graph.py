@@ -53,7 +53,8 @@ class Graph:
         if "flax" in facts.names and is_for_jit:
             self.is_inside_linen = not libraries.linen_is_at_rest()
             self.doubts += [Doubt(Risk.STATE, "Flax Linen")] * self.is_inside_linen
-        self.settings = [(s, s.value) for s in core.LOOSE_SETTINGS] if is_for_jit else []
+        may_draw = facts.may_draw or not facts.names.isdisjoint(("random", "initializers"))
+        self.settings = [(s, s.value) for s in core.RANDOM_SETTINGS if is_for_jit and may_draw]
         self.methods = facts.callable_classes if is_for_jit else {}
         if not all(is_installed(method.__globals__) for method in self.methods.values()):
             self.doubts.append(Doubt(Risk.UNREAD, "a patched `__call__`"))

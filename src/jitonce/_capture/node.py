@@ -76,7 +76,7 @@ class Facts:
         self.names: set[str] = set()
         self._missed: set[str] = set()
         self.callable_classes: dict[type, Any] = {}  # installed ones -> their `__call__`
-        self.compares_identity = self.reads_placement = self.outdated = False
+        self.compares_identity = self.reads_placement = self.may_draw = self.outdated = False
 
     def learn(self, uses: dict[Symbol, Use]) -> None:
         for (kind, name), use in uses.items():

@@ -57,6 +57,7 @@ _STATEFUL_MEMBERS = {
     "pathlib": frozenset(dir(pathlib.Path)) - frozenset(dir(pathlib.PurePath)),
     "jax._src.config": frozenset({"value"}),
 }
+_NEVER_DRAWING = ("jax.numpy", "jax.lax", "jax.tree_util", "jax.api", "jax.traceback_util")
 _BUILTINS = frozenset(vars(sys.modules["builtins"]))
 
 
@@ -114,6 +115,29 @@ def doubt_about_use(cls: type, facts: Facts) -> Doubt | None:
     home = _origin.home_of(cls)
     members = _STATEFUL_MEMBERS.get(home.removesuffix("._local"))
     return Doubt(Risk.STATE, home) if members and facts.mentions(members) else None
+
+
+def may_draw(value: Any) -> bool:
+    """Whether `value` is installed code that could draw random numbers without naming `random`."""
+    cls = type(value)
+    if cls is FunctionType or cls is ModuleType:
+        namespace = value.__globals__ if cls is FunctionType else vars(value)
+        return _origin.is_installed(namespace) and _may_draw(str(namespace["__name__"]))
+    if is_named_callable(value):
+        return _may_draw(str(getattr(value, "__module__", "numpy")))
+    return _class_may_draw(value if issubclass(cls, type) else cls)
+
+
+def _may_draw(module: str) -> bool:
+    root = module.partition(".")[0]
+    is_plain = module == "jax" or root == "numpy" or root in sys.stdlib_module_names
+    return not (is_plain or module.replace("._src.", ".").startswith(_NEVER_DRAWING))
+
+
+@by_class
+def _class_may_draw(cls: type) -> bool:
+    bases = filter(_origin.is_installed_class, cls.__mro__)
+    return any(_may_draw(_origin.home_of(base)) for base in bases)
 
 
 def is_named_callable(value: Any) -> bool:

@@ -117,6 +117,7 @@ class _Walk:
                 node.doubt = node.doubt or doubt
                 node.hidden = node.hidden or [value if is_code else None, type(value)]
             self.facts.note_class(value)
+            self.facts.may_draw = self.facts.may_draw or purity.may_draw(value)
             if kinds.is_from_flax(value):
                 self.facts.names.add("flax")
         return node

@@ -60,7 +60,7 @@ def has_content(array: object) -> bool:
 
 def to_host(array: Any) -> np.ndarray:
     """The content of an array, typed random keys included."""
-    if str(array.dtype).startswith("key<"):
+    if not isinstance(array.dtype, np.dtype) and str(array.dtype).startswith("key<"):
         array = jax.random.key_data(array)
     return np.asarray(array)
 
@@ -256,8 +256,8 @@ def is_staging() -> bool:
     return state.trace_stack.dynamic.trace_type.__name__ == "DynamicJaxprTrace"
 
 
-# Settings that shape a trace, although `jax.jit` does not trace again when they change.
-LOOSE_SETTINGS = [
+# Settings that shape random numbers, although `jax.jit` does not trace again when they change.
+RANDOM_SETTINGS = [
     vars(config)[name]
     for name in ("default_prng_impl", "use_high_dynamic_range_gumbel")
     if hasattr(type(vars(config).get(name)), "value")

@@ -95,6 +95,8 @@ def by_position(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 def parameter_names(function: Any) -> Sequence[str]:
     """The names of the parameters that can be given by position."""
+    while type(function) is FunctionType and list(vars(function)) == ["__wrapped__"]:
+        function = function.__wrapped__  # type: ignore[attr-defined]
     if type(function) is FunctionType and not function.__dict__:
         return function.__code__.co_varnames[: function.__code__.co_argcount]
     try:
