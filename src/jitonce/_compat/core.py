@@ -24,6 +24,7 @@ MACHINERY = (core.Trace, core.Primitive, AbstractValue)
 ArrayImpl = array.ArrayImpl
 INLINE = vars(jax)["Inline"].JAX_EARLY if "Inline" in vars(jax) else True  # while tracing
 
+_TRACES = vars(core).get("trace_ctx")
 _LEAF: Any = jax.tree_util.tree_structure(0)
 _RULES = getattr(tree_util, "_registry", None)  # from 0.12.2 on, they are kept in C++ alone
 KEEPS_PYTREE_RULES = _RULES is not None
@@ -247,8 +248,8 @@ def is_tracing() -> bool:
 
 def is_staging() -> bool:
     """Whether operations end up in a jaxpr, so that nothing is compiled."""
-    if (context := vars(core).get("trace_ctx")) is not None:
-        trace = context.trace
+    if _TRACES is not None:
+        trace = _TRACES.trace
         while trace is not None and type(trace).__name__ != "DynamicJaxprTrace":
             trace = getattr(trace, "parent_trace", None)
         return trace is not None
