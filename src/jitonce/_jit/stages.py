@@ -1,5 +1,6 @@
 """Ahead-of-time stages: JAX's own, of a `jax.jit` that takes the call's own arguments."""
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from jitonce._capture.graph import Graph
 from jitonce._capture.node import Reading
 from jitonce._jit import results, scope, tracing
 from jitonce._jit.call import Call, bound_leaves, read_call, root_of, slots_of_leaves
-from jitonce._jit.options import by_position
+from jitonce._jit.options import Slot, by_position
 from jitonce._jit.state import are_same
 from jitonce._programs.key import constant_token
 
@@ -36,20 +37,23 @@ def _are_leaves_of(tree: Any, leaves: Sequence[Any]) -> bool:
     return are_same(jax.tree_util.tree_leaves(tree), leaves)
 
 
-def _for_jax(call: Call, graph: Graph) -> dict[Any, Any]:
+def _for_jax(graph: Graph) -> dict[Slot, Any]:
     """The arguments by slot. One that JAX would not take is replaced by its traced leaves."""
-    root, by_slot = root_of(graph), {slot: [] for slot in (None, *root_of(graph).slots)}  # type: ignore[var-annotated]
+    root, leaves = root_of(graph), collections.defaultdict(list)
     for slot, leaf in zip(slots_of_leaves(graph), graph.passed_leaves()):
-        by_slot[slot].append(leaf)
-    arguments = zip(root.slots, graph.at(root.children[1:]))
-    return {
-        slot: None
-        if slot in root.static
-        else a
-        if _are_leaves_of(a, by_slot[slot])
-        else by_slot[slot]
-        for slot, a in arguments
-    }
+        leaves[slot].append(leaf)
+    arguments = _arguments(graph)
+    for slot, argument in arguments.items():
+        if slot in root.static:
+            arguments[slot] = None
+        elif not _are_leaves_of(argument, leaves[slot]):
+            arguments[slot] = leaves[slot]
+    return arguments
+
+
+def _arguments(graph: Graph) -> dict[Slot, Any]:
+    root = root_of(graph)
+    return dict(zip(root.slots, graph.at(root.children[1:])))
 
 
 def _apply(function: Callable[..., Any], arguments: dict[Any, Any]) -> Any:
@@ -76,11 +80,10 @@ class Staging:
 
         scope.note(graph)
         jitted = jax.jit(tracing.disguised(function, call), **call.options.stated)
-        stage = _apply(method(jitted), _for_jax(call, graph))
+        stage = _apply(method(jitted), _for_jax(graph))
         held.clear()
         root, after = root_of(graph), read_call(call, Reading())
-        arguments = zip(root.slots, graph.at(root.children[1:]))
-        self.static = {slot: argument for slot, argument in arguments if slot in root.static}
+        self.static = {slot: a for slot, a in _arguments(graph).items() if slot in root.static}
         self.slots, self.names = root.slots, root.names
         self.key, self.is_doubted = after.key, bool(after.doubts)
         self.constants = after.at(after.captured + bound_leaves(after))
@@ -93,10 +96,10 @@ class Staging:
         graph = read_call(call, Reading())
         constants = graph.at(graph.captured + bound_leaves(graph))
         if graph.key == self.key and are_same(constants, self.constants):
-            arguments = _for_jax(call, graph)
+            arguments = _for_jax(graph)
             dynamic = {slot: value for slot, value in arguments.items() if slot not in self.static}
             return _unpacked(_apply(compiled, dynamic), graph)
-        given = dict(zip(root_of(graph).slots, graph.at(root_of(graph).children[1:])))
+        given = _arguments(graph)
         is_static_alike = all(
             constant_token(given.get(slot)) == constant_token(value)
             for slot, value in self.static.items()
