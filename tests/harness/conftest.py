@@ -29,6 +29,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def measure(harness, write):
+    """Gives the results of `naive` and `fixed`."""
     return lambda *args, repeat=1, **kwargs: harness.measure(
-        scenario.load(write(*args, **kwargs)), repeat=repeat
+        scenario.load(write(*args, **kwargs)).as_written(), repeat=repeat
     )

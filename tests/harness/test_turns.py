@@ -38,7 +38,7 @@ def test_every_thread_keeps_to_the_recorded_cores(harness, write, size):
         assert used == os.sched_getaffinity(0)
         return sorted(used)
     """
-    naive, fixed = harness.measure(scenario.load(write("step", "step", top)), size)
+    naive, fixed = harness.measure(scenario.load(write("step", "step", top)).as_written(), size)
     assert (naive.status, fixed.status, naive.pinned) == ("ok", "ok", size == "small")
     assert naive.cores == fixed.cores
     assert len(naive.cores) == (1 if size == "small" else len(os.sched_getaffinity(0)))
@@ -49,7 +49,7 @@ def test_without_pinning_it_measures_and_says_so(write, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with Harness() as harness:
         run = harness.new_run()
-        run.results = harness.measure(scenario.load(write()))
+        run.results = harness.measure(scenario.load(write()).as_written())
     assert [(r.status, r.pinned) for r in run.results] == [("ok", False)] * 2
     assert "not pinned" in tables.summary(run, False)[0].text
 
@@ -101,7 +101,7 @@ def compare_on_two_cores(harness, write, monkeypatch):
     monkeypatch.setattr(harness, "choose_cores", lambda size: cores)
 
     def compare(*arguments):
-        planted = scenario.load(write(*arguments))
+        planted = scenario.load(write(*arguments)).as_written()
         judge = Judge(harness, harness, [planted], "small", threshold=1000)
         rows = judge.compare(planted, budget=0)
         used = [side["cores_used"] for side in judge.outcome.sides]

@@ -32,7 +32,9 @@ from jitonce.report.document import Paragraph, one_line
     type=click.Choice(trials.KEYS),
     help="[default: the outputs if they differ, else recompiles, else the largest change in time]",
 )
-@click.option("--variant", help="Of a scenario.  [default: the one that changes most]")
+@click.option(
+    "--variant", help="Of a scenario, or `reuse`.  [default: the file's own that changes most]"
+)
 @click.option(
     "--script",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -107,7 +109,7 @@ def _scenario(name: str, variant: str | None, size: str) -> Scenario:
     if others:
         raise InputError(f"{name} holds {len(others) + 1} scenarios: bisect one at a time")
     if variant is None:
-        return scenario
+        return scenario.as_written()
     if variant not in scenario.variants:
         raise InputError(f"{name} has no variant {variant!r}, only {', '.join(scenario.variants)}")
     return dataclasses.replace(scenario, variants=(variant,))

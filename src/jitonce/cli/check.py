@@ -33,7 +33,11 @@ Groups = list[tuple[expected.Expected, list[Scenario]]]
     help="Judge these stored results (a file, or asv's folder) instead of measuring.",
 )
 @click.option("--update", is_flag=True, help="Take what is found as expected from now on.")
-@click.option("--counts-only", is_flag=True, help="Leave the dispatch benchmark out.")
+@click.option(
+    "--counts-only",
+    is_flag=True,
+    help="Leave the dispatch benchmark out, and the steady step unless --json stores it.",
+)
 @click.option("--dispatch-only", is_flag=True, help="Leave the scenarios out.")
 @click.option(
     "--expected",
@@ -96,13 +100,14 @@ def command(
         store = _files.Store(out, showing.warn)
         with Harness(device, timeout) as harness:
             timed = with_dispatch and device == "cpu"
-            runs = [measuring.measure(harness, scenarios, size, 1, timed, store)]
+            warm = not counts_only or out is not None
+            runs = [measuring.measure(harness, scenarios, size, 1, timed, store, warm)]
         terminal.show(tables.summary(runs[0], with_variants=False))
     passed = True
     for run in runs:
         # The baselines are the CPU's.
         timing = baselines if with_dispatch and stored.device_of(run) == "cpu" else None
-        verdict = _judge(run, groups, size, is_whole, timing)
+        verdict = _judge(run, groups, size, is_whole, bool(names), timing)
         updated = update and not verdict.problems
         if updated:
             _update(run, groups, is_whole, timing)
@@ -149,13 +154,18 @@ def _orphans(table: expected.Expected) -> list[tuple[str, ...]]:
 
 
 def _judge(
-    run: Run, groups: Groups, size: str, is_whole: bool, timing: expected.Expected | None
+    run: Run,
+    groups: Groups,
+    size: str,
+    is_whole: bool,
+    are_named: bool,
+    timing: expected.Expected | None,
 ) -> gate.Verdict:
     verdict, device = gate.Verdict(), stored.device_of(run)
     if stored.release_order(run.jax)[0]:
         raise InputError(f"{run.origin}: does not say which release of JAX it was measured on")
     for table, group in groups:
-        gate.judge_counts(run, group, size, expected.in_force(table, device), verdict)
+        gate.judge_counts(run, group, size, expected.in_force(table, device), verdict, are_named)
         gone = {row[0] for row in _orphans(table)} if is_whole else ()
         verdict.differences += [f"{name}: is expected, but has no file" for name in sorted(gone)]
     names = {scenario.name for _, group in groups for scenario in group}
@@ -197,6 +207,11 @@ def _said(run: Run, verdict: gate.Verdict, updated: bool) -> list[Block]:
         notes.append(
             f"Some {' and '.join(sorted(verdict.unjudged))} are not judged, since the table has "
             f"none for JAX {run.jax} or the results lack them. --update records them"
+        )
+    if verdict.has_unrecorded_reuse and not updated:
+        notes.append(
+            f"`reuse` is not judged where the table has no count of it for JAX {run.jax}. "
+            "--update records it"
         )
     lines = [*notes, *verdict.differences, *verdict.problems]
     blocks: list[Block] = [Bullets(lines)] if lines else []

@@ -25,6 +25,12 @@ from jitonce.report import comparison, terminal
 @measuring.size_option
 @measuring.device_option
 @measuring.with_option
+@click.option(
+    "--reuse",
+    "with_reuse",
+    is_flag=True,
+    help="Also compare each naive variant under its side's jitonce.reuse().",
+)
 @measuring.threshold_option
 @measuring.budget_option(DEFAULT_BUDGET)
 @measuring.json_option
@@ -40,6 +46,7 @@ def command(
     size: str,
     device: str,
     extras: tuple[str, ...],
+    with_reuse: bool,
     threshold: float,
     budget: float | None,
     out: Path | None,
@@ -62,7 +69,7 @@ def command(
     if extras and not (sides.is_release(a) or sides.is_release(b)):
         raise click.UsageError("--with needs a side such as jax==0.9.2 to install into")
     form = showing.chosen_format(form, output, out)
-    scenarios = catalogue.select(names, kinds, size)
+    scenarios = [s if with_reuse else s.as_written() for s in catalogue.select(names, kinds, size)]
     store = _files.Store(out, showing.warn)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()

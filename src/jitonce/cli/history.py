@@ -57,7 +57,7 @@ def command(
       jitonce history train_step.py --jax 0.4.38,0.6.2,0.8.2,latest -o history.html
     """
     form = showing.chosen_format(form, output, out)
-    scenarios = catalogue.select(names, [] if names else [WORKLOAD], size)
+    scenarios = [s.as_written() for s in catalogue.select(names, [] if names else [WORKLOAD], size)]
     store = _files.Store(out, showing.warn)
     with ExitStack() as stack:
         supplier = stack.enter_context(measuring.supplier(device, extras, scenarios))

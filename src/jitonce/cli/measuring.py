@@ -89,14 +89,16 @@ def measure(
     repeat: int,
     with_dispatch: bool,
     store: _files.Store,
+    warm: bool = True,
 ) -> Run:
     """Measures with progress on stderr. Results are stored as they come, so none is lost."""
     run = harness.new_run()
     for scenario in with_progress(scenarios):
-        results = harness.measure(scenario, size, repeat)
-        click.echo(next((r.status for r in results if r.status != "ok"), "ok"), err=True)
+        results = harness.measure(scenario, size, repeat, warm)
         run.results += results
         run.lessons[scenario.name] = scenario.lesson
+        unsound = (r.status for r in results if r.status != "ok" and not run.is_skipped_reuse(r))
+        click.echo(next(unsound, "ok"), err=True)
         store.keep(run.to_json())
     if with_dispatch:
         click.echo("dispatch benchmark ...", err=True)

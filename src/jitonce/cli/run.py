@@ -56,7 +56,7 @@ def command(
             run = measuring.measure(harness, scenarios, size, repeat, dispatch, store)
     blocks = tables.summary(run, with_variants=0 < len(scenarios) <= 3)
     if any(result.status == "ok" for result in run.results):
-        blocks.append(tables.LEGEND)
+        blocks.append(tables.legend([run]))
         if repeat == 1:
             blocks.append(Paragraph("One process each says little: `--repeat 3` gives intervals."))
     terminal.show(blocks)

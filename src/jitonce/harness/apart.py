@@ -16,6 +16,8 @@ def compare(before: Run, after: Run) -> Outcome:
     for cell in {**olds, **news}:
         (scenario, size, variant), old, new = cell, olds.get(cell), news.get(cell)
         row = functools.partial(Comparison, scenario, variant, size)
+        if _is_unmatched_reuse(before, old, after, new):
+            continue
         if new and new.is_broken:
             note = f"{new.status} on B: {new.reason}"
             outcome.comparisons.append(
@@ -30,6 +32,13 @@ def compare(before: Run, after: Run) -> Outcome:
             reason = ", ".join(f"{s} on {name}" for name, s in zip("AB", states) if s != "ok")
             outcome.skipped.append(Skip(scenario, variant, size, reason))
     return outcome
+
+
+def _is_unmatched_reuse(before: Run, old: Result | None, after: Run, new: Result | None) -> bool:
+    """Nothing is lost or worse if A never had this variant, or if B is older than it."""
+    if new is None:
+        return old is not None and before.is_reuse(old)
+    return after.is_reuse(new) and (old is None or old.status == "skipped")
 
 
 def _judged(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple[str, Any]]:

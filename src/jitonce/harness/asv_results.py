@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from jitonce._errors import InputError
 from jitonce.harness.asv_notes import BENCHMARK, Notes, Row, identity_of, numbers_in, rows_of
-from jitonce.harness.records import COUNTS, SAMPLED, Dispatch, Result, Run
+from jitonce.harness.records import COUNTS, REUSE, SAMPLED, Dispatch, Result, Run
 
 _NO_REASON = "asv stores no reason: `asv run --show-stderr` prints it"
 
@@ -161,5 +161,7 @@ def _result(blank: Result, values: dict[str, Any], notes: Run) -> Result | None:
         return dataclasses.replace(blank, **sound)
     if "recompiles" not in values or (note is not None and values["recompiles"] is not None):
         return None  # left out by `--bench`
+    if blank.variant == REUSE and notes.results and note is None:
+        return None  # the commit is older than this variant
     status = "failed" if values["recompiles"] is None else "skipped"
     return dataclasses.replace(blank, status=status, reason=_NO_REASON)

@@ -165,7 +165,9 @@ class _Variant:
         return {"warm": False, "steps": _STEPS_THAT_COMPILE if always_compiles else None}
 
     def _are_sound(self, answers: list[Answer]) -> bool:
-        for status in ("failed", "skipped"):
+        """A side that has reuse is not blamed for it against one that has none."""
+        is_reuse = self._scenario.is_reuse(self._name)
+        for status in ("skipped", "failed") if is_reuse else ("failed", "skipped"):
             if found := {name: x for name, x in zip("AB", answers) if x["status"] == status}:
                 reasons = {name: answer["reason"] for name, answer in found.items()}
                 is_alike = len(found) == 2 and reasons["A"] == reasons["B"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jitonce.harness.expected import SKIP, Expected
-from jitonce.harness.records import DISPATCH_CASES, Result, Run
+from jitonce.harness.records import DISPATCH_CASES, REUSE, Result, Run
 from jitonce.harness.scenario import Scenario
 
 # How far above its baseline a dispatch ratio may lie. docs/ci.md has the noise behind these.
@@ -29,6 +29,7 @@ class Verdict:
     held: int = 0  # counts of recompiles
     held_by_release: int = 0  # counts of retraces and equations
     unjudged: set[str] = field(default_factory=set)  # those of them that some result or row lacks
+    has_unrecorded_reuse: bool = False  # whether some `reuse` ran that the table has no count for
     stand_ins: set[str] = field(default_factory=set)  # earlier releases whose entries were used
 
     @property
@@ -37,11 +38,23 @@ class Verdict:
 
 
 def judge_counts(
-    run: Run, scenarios: Sequence[Scenario], size: str, table: Expected, verdict: Verdict
+    run: Run,
+    scenarios: Sequence[Scenario],
+    size: str,
+    table: Expected,
+    verdict: Verdict,
+    are_named: bool = True,
 ) -> None:
-    """Each variant must be there at `size`. Results at another size are judged where present."""
+    """Each variant must be there at `size`. Results at another size are judged where present.
+
+    A run or a table from before the `reuse` variant is whole without it, and without the
+    scenarios that the catalogue gained with it, unless those `are_named`.
+    """
     results = {result.cell: result for result in run.results}
     for scenario in scenarios:
+        if not are_named and _is_later_addition(scenario, run, table):
+            verdict.notes.append(f"{scenario.name}: not judged: it is newer than the table or run")
+            continue
         sizes = {size} | {result.size for result in run.results if result.scenario == scenario.name}
         listed = {row[:3]: 0 for row in table.cells if row[0] == scenario.name and row[1] in sizes}
         wanted = [
@@ -53,6 +66,20 @@ def judge_counts(
         for cell in wanted:
             if cell[1] in scenario.sizes:
                 _judge(cell, results.get(cell), scenario, table, run, verdict)
+
+
+def _is_later_addition(scenario: Scenario, run: Run, table: Expected) -> bool:
+    """Only one that needs an optional package may be absent, since it might as well be skipped."""
+    results = [result for result in run.results if result.scenario == scenario.name]
+    if not scenario.needs or any(result.is_broken for result in results):
+        return False
+    if not results:
+        return _predates_reuse(run)
+    return not any(row[0] == scenario.name or row[2] == REUSE for row in table.cells)
+
+
+def _predates_reuse(run: Run) -> bool:
+    return not any(map(run.is_reuse, run.results))
 
 
 def _name(cell: Sequence[str]) -> str:
@@ -68,6 +95,8 @@ def _judge(
     verdict: Verdict,
 ) -> None:
     name, entry = _name(cell), table.lookup((*cell, "recompiles"), run.jax)
+    if scenario.is_reuse(cell[2]) and (_predates_reuse(run) or not _records_reuse(entry, run.jax)):
+        return _pass_over_reuse(result, verdict)
     if result is None:
         return verdict.problems.append(f"{name}: has no result")
     if result.is_broken:
@@ -99,6 +128,18 @@ def _judge(
         verdict.differences.append(
             f"{name}: expected {expected} recompiles, found {found}: {story}"
         )
+
+
+def _records_reuse(entry: tuple[object, str] | None, release: str) -> bool:
+    """That an earlier release skips it says nothing of this one."""
+    return entry is not None and (entry[0] != SKIP or entry[1] == release)
+
+
+def _pass_over_reuse(result: Result | None, verdict: Verdict) -> None:
+    """No file asks for this variant, so a table or a stored run is whole without it."""
+    if result is not None and result.is_broken:
+        verdict.notes.append(f"{_name(result.cell)}: {result.status}, not judged: {result.reason}")
+    verdict.has_unrecorded_reuse |= result is not None and result.status == "ok"
 
 
 def _judge_by_release(result: Result, table: Expected, release: str, verdict: Verdict) -> None:
@@ -167,6 +208,8 @@ def update_counts(run: Run, scenarios: Sequence[Scenario], table: Expected) -> N
             del table.cells[row]
     for result in run.results:
         if result.scenario not in by_name or result.size not in by_name[result.scenario].sizes:
+            continue
+        if result.is_broken:  # a `reuse` that was not judged
             continue
         row = (*result.cell, "recompiles")
         if result.status == "ok":

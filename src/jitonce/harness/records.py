@@ -18,6 +18,7 @@ METHOD = 2
 SIZES = ("small", "large")
 MAIN_VARIANTS = ("naive", "manual", "fixed")
 WORKLOAD = "workload"
+REUSE = "reuse"  # naive, with `jitonce.reuse()` on
 STATUSES = ("ok", "skipped", "failed", "mismatch")
 COUNTS = ("recompiles", "retraces", "equations", "steps", "setup_compiles")
 TIMINGS = (
@@ -119,6 +120,18 @@ class Run:
     @property
     def has_failures(self) -> bool:
         return any(result.is_broken for result in self.results)
+
+    @property
+    def has_reuse(self) -> bool:
+        return any(self.is_reuse(result) and result.status == "ok" for result in self.results)
+
+    def is_reuse(self, result: Result) -> bool:
+        """Whether a result is of naive under `jitonce.reuse()`. A file's own variant has code."""
+        lesson = self.lessons.get(result.scenario)
+        return result.variant == REUSE and not (lesson and REUSE in lesson.code)
+
+    def is_skipped_reuse(self, result: Result) -> bool:
+        return result.status == "skipped" and self.is_reuse(result)
 
     @property
     def method(self) -> int:

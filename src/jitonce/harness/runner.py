@@ -6,21 +6,28 @@ from typing import Any
 from jitonce.harness import outputs, turns
 from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
-from jitonce.harness.records import COUNTS, SAMPLED, Dispatch, Result, Run
+from jitonce.harness.records import COUNTS, REUSE, SAMPLED, Dispatch, Result, Run
 from jitonce.harness.scenario import Scenario
 
 
 class Harness(Bench):
     """A bench that yields the records of a run."""
 
+    _why_no_reuse: str | None = None  # once one process has found it, none need try again
+
     def new_run(self) -> Run:
         return Run(self.environment)
 
-    def measure(self, scenario: Scenario, size: str = "small", repeat: int = 1) -> list[Result]:
-        """Each variant in `repeat` fresh processes, which take turns with the other variants'."""
+    def measure(
+        self, scenario: Scenario, size: str = "small", repeat: int = 1, warm: bool = True
+    ) -> list[Result]:
+        """Each variant in `repeat` fresh processes, which take turns with the other variants'.
+
+        Without `warm` it takes only the steps that are counted, and finds no steady step.
+        """
         samples: dict[str, list[Answer]] = {variant: [] for variant in scenario.variants}
         if size in scenario.sizes:
-            self._sample(scenario, size, repeat, samples)
+            self._sample(scenario, size, repeat, warm, samples)
         skipped = [{"status": "skipped", "reason": f"has no {size} size"}]
         return [
             Result(
@@ -42,18 +49,27 @@ class Harness(Bench):
         return [Dispatch(**entry) for entry in answer["dispatch"]]
 
     def _sample(
-        self, scenario: Scenario, size: str, repeat: int, samples: dict[str, list[Answer]]
+        self,
+        scenario: Scenario,
+        size: str,
+        repeat: int,
+        warm: bool,
+        samples: dict[str, list[Answer]],
     ) -> None:
         core, leader = self.choose_cores(size)[0], scenario.variants[0]
+        if scenario.gains_reuse and self._why_no_reuse:
+            samples[REUSE] = [{"status": "skipped", "reason": self._why_no_reuse}]
         for number in range(repeat):
             entrants = [
-                turns.Entrant(self, variant, warm=not earlier or bool(earlier[0]["bursts"]))
-                for variant, earlier in samples.items()
-                if not earlier or earlier[-1]["status"] == "ok"
+                turns.Entrant(self, variant, warm=warm and (not taken or bool(taken[0]["bursts"])))
+                for variant, taken in samples.items()
+                if not taken or taken[-1]["status"] == "ok"
             ]
             (answers,) = turns.play([turns.one_round(scenario, size, entrants, core, number)])
             for entrant, answer in zip(entrants, answers):
                 samples[entrant.variant].append(answer)
+                if answer.get("has_no_reuse"):
+                    self._why_no_reuse = answer["reason"]
                 if answer is not samples[leader][0]:
                     self._hold_against(samples[leader][0], leader, answer, entrant.variant)
                     answer["outputs"].unlink(missing_ok=True)

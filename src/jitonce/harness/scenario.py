@@ -7,13 +7,13 @@ import hashlib
 import inspect
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from jitonce import _files
 from jitonce._errors import InputError
-from jitonce.harness.records import MAIN_VARIANTS, METHOD, SIZES, WORKLOAD, Lesson
+from jitonce.harness.records import MAIN_VARIANTS, METHOD, REUSE, SIZES, WORKLOAD, Lesson
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -44,10 +44,20 @@ class Scenario:
     min_jax: str
     devices: int
     cause: str
+    gains_reuse: bool  # whether `reuse` is ours, and no function of the file
 
     @property
     def name(self) -> str:
         return self.path.stem
+
+    def is_reuse(self, variant: str) -> bool:
+        """Whether a variant is naive with `jitonce.reuse()` on."""
+        return self.gains_reuse and variant == REUSE
+
+    def as_written(self) -> "Scenario":
+        """With only the variants that its file defines."""
+        own = tuple(variant for variant in self.variants if not self.is_reuse(variant))
+        return replace(self, variants=own, gains_reuse=False)
 
     @property
     def lies_among_packages(self) -> bool:
@@ -90,15 +100,17 @@ def load(path: Path) -> Scenario:
     variants = (*(name for name in main if name in bound), *constants["EXTRA_VARIANTS"])
     title, _, story = inspect.cleandoc(ast.get_docstring(tree) or path.stem).partition("\n")
     code = {name: ast.get_source_segment(text, bound[name]) or "" for name in variants}
+    gains_reuse = not is_workload and REUSE not in variants
     return Scenario(
         path=path.resolve(),
         lesson=Lesson(title, story.strip(), constants["KIND"], list(constants["SOURCES"]), code),
-        variants=variants,
+        variants=variants + (REUSE,) * gains_reuse,  # last, since asv goes by their positions
         sizes=constants["SIZES"],
         needs=constants["NEEDS"],
         min_jax=constants["MIN_JAX"],
         devices=constants["DEVICES"],
         cause=constants["CAUSE"],
+        gains_reuse=gains_reuse,
     )
 
 

@@ -70,6 +70,8 @@ def one_round(
         children: list[Child] = []
         for e in entrants:
             own = {"variant": e.variant, "steps": e.steps, "warm": e.warm, "imports": e.imports}
+            if scenario.is_reuse(e.variant):
+                own |= {"variant": "naive", "reuse": True}
             own["installed_first"] = e.bench.side.is_interpreter and scenario.lies_among_packages
             children.append(e.bench.start({**job, **own}))
             stack.callback(children[-1].close)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from jitonce.harness import apart, stored
-from jitonce.harness.records import MAIN_VARIANTS, Result, Run
+from jitonce.harness.records import MAIN_VARIANTS, REUSE, Result, Run
 from jitonce.harness.verdicts import TIMED, Comparison
 from jitonce.report import comparison
 from jitonce.report.tables import title_of
@@ -32,6 +32,10 @@ def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None
         return f"{name}: edited between the runs on {old_jax} and {new_jax}"
     if old.status != new.status:
         subject = name if new.variant in MAIN_VARIANTS else f"{name}, {new.variant}"
+        if old_run.is_skipped_reuse(old) or new_run.is_skipped_reuse(new):
+            if not (_has_naive(*before) and _has_naive(*after)):
+                return None  # naive's own line says it
+            subject = subject if old.is_broken or new.is_broken else REUSE  # once for all
         words = {"ok": "runs", "skipped": "is skipped", "failed": "fails", "mismatch": "disagrees"}
         return f"{subject}: {words[old.status]} on {old_jax}, {words[new.status]} on {new_jax}"
     if old.status != "ok" or old.recompiles == new.recompiles:
@@ -44,6 +48,11 @@ def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None
         f"{name}: {new.variant} recompiles {old.recompiles} times on {old_jax}, "
         f"{new.recompiles} on {new_jax}"
     )
+
+
+def _has_naive(run: Run, beside: Result) -> bool:
+    naive = (beside.scenario, beside.size, "naive")
+    return any(result.cell == naive and result.status == "ok" for result in run.results)
 
 
 def _cost(old: Run, new: Run) -> Iterator[str]:

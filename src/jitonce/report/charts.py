@@ -17,6 +17,7 @@ _STYLES: dict[str, Any] = {
     "manual": {"color": "#767676", "marker": "s", "linestyle": "--"},
     "workload": {"color": "#009e73", "marker": "D"},
     "fixed": {"color": "#0072b2", "marker": "^"},
+    "reuse": {"color": "#cc79a7", "marker": "v", "linestyle": ":"},
     "compile time": {"color": "#d55e00", "marker": "o", "linestyle": "--"},
     "steady step": {"color": "#0072b2", "marker": "^"},
 }

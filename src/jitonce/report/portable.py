@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jitonce.harness import stored
 from jitonce.harness.ratios import within_run
-from jitonce.harness.records import Run
+from jitonce.harness.records import REUSE, Run
 from jitonce.report import changes, sections, tables
 from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Table
 from jitonce.report.figures import NONE, ratio_cell
@@ -16,8 +16,10 @@ def document(runs: Sequence[Run]) -> list[Block]:
     if said := changes.between_releases(runs, with_times=False):
         blocks += [Heading("What changed between releases"), Bullets(said)]
     if keys:
-        blocks += [*sections.overview(runs), Heading("Speed-up of fixed over naive, in each run")]
-        blocks.append(_speed_ups(runs, labels))
+        blocks += sections.overview(runs)
+        for variant in ("fixed", *[REUSE] * any(run.has_reuse for run in runs)):
+            blocks.append(Heading(f"Speed-up of {variant} over naive, in each run"))
+            blocks.append(_speed_ups(runs, labels, variant))
     if any(run.dispatch for run in runs):
         blocks += [Heading("The library's cost per call, as a ratio to its peer's")]
         blocks.append(_dispatch(runs, labels))
@@ -27,10 +29,10 @@ def document(runs: Sequence[Run]) -> list[Block]:
     return blocks
 
 
-def _speed_ups(runs: Sequence[Run], labels: list[str]) -> Table:
+def _speed_ups(runs: Sequence[Run], labels: list[str], variant: str) -> Table:
     table, grouped = Table(["scenario", *labels]), list(map(tables.by_scenario, runs))
     for key in sections.keys_of(runs):
-        pairs = [(g.get(key, {}).get("naive"), g.get(key, {}).get("fixed")) for g in grouped]
+        pairs = [(g.get(key, {}).get("naive"), g.get(key, {}).get(variant)) for g in grouped]
         if any(naive for naive, _ in pairs):
             cells = [ratio_cell(within_run(*pair)) for pair in pairs]
             table.rows.append([Cell(tables.title_of(*key)), *cells])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jitonce.harness import stored
-from jitonce.harness.records import MAIN_VARIANTS, WORKLOAD, Lesson, Result, Run
+from jitonce.harness.records import MAIN_VARIANTS, REUSE, WORKLOAD, Lesson, Result, Run
 from jitonce.report import changes, tables
 from jitonce.report.cautions import cautions
 from jitonce.report.document import (
@@ -40,7 +40,7 @@ def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> lis
         about = f"On {stored.machine_of(run)} at {stored.commit_of(run)}."
         body = [*tables.summary(run, with_variants=False), Paragraph(about)]
         blocks.append(Details(f"JAX {label}", body, is_open=run is runs[-1]))
-    blocks += [tables.LEGEND] * bool(keys)
+    blocks += [tables.legend(runs)] * bool(keys)
     if len({run.jax for run in runs}) > 1:
         said = changes.between_releases(runs) or [
             "No count differs between releases that ran the same scenario, and no timing differs "
@@ -61,17 +61,19 @@ def overview(runs: Sequence[Run]) -> list[Block]:
     for key in keys_of(runs):
         steps = {r.steps for found in grouped for r in found.get(key, {}).values() if r.steps}
         table.rows.append([Cell(tables.title_of(*key)), Cell(", ".join(map(str, sorted(steps))))])
-        for variants in (found.get(key, {}) for found in grouped):
+        for run, variants in zip(runs, (found.get(key, {}) for found in grouped)):
             naive, fixed = variants.get("naive"), variants.get("fixed")
             broken, only = [r for r in variants.values() if r.is_broken], variants.get(WORKLOAD)
             mark = status_cell(broken[0] if broken else naive or only) or status_cell(fixed or only)
             if mark is None and naive and fixed:
-                text = f"{naive.recompiles} / {fixed.recompiles}"
+                shown = [naive, fixed, *filter(run.is_reuse, variants.values())]
+                text = " / ".join(str(r.recompiles) for r in shown if r.status == "ok")
                 mark = Cell(text, "bad" if naive.recompiles else "good")
             elif mark is None and only:
                 mark = Cell(str(only.recompiles), "bad" if only.recompiles else "good")
             table.rows[-1].append(mark or Cell(""))
-    return [Heading("Recompiles in each run, naive / fixed"), table]
+    third = f" / {REUSE}" * any(run.has_reuse for run in runs)
+    return [Heading(f"Recompiles in each run, naive / fixed{third}"), table]
 
 
 def _series(runs: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:

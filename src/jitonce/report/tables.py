@@ -4,16 +4,22 @@ from collections.abc import Collection, Iterable, Iterator, Sized
 from typing import Any
 
 from jitonce.harness.ratios import within_run
-from jitonce.harness.records import MAIN_VARIANTS, WORKLOAD, Result, Run
+from jitonce.harness.records import MAIN_VARIANTS, REUSE, WORKLOAD, Result, Run
 from jitonce.report.document import Block, Bullets, Cell, Listing, Paragraph, Table
 from jitonce.report.figures import NONE, memory, ratio_cell, seconds, status_cell
 
 Variants = dict[str, Result]
 
-LEADING = (*MAIN_VARIANTS, WORKLOAD)
+LEADING = (*MAIN_VARIANTS, WORKLOAD, REUSE)
 _FIGURES = ("recompiles", "compile time", "steady step", "mean step", "speed-up")
 _OF_A_CARD = {"cuda": "CUDA", "driver": "driver"}
-_ORDER = {variant: position for position, variant in enumerate(LEADING)}
+# The disk cache is the other remedy that needs no edit, so it stands beside reuse.
+_ORDER = {variant: position for position, variant in enumerate((*LEADING, "disk_cache"))}
+_LEGEND = (
+    "Compile time is XLA's, for the first step. The recompiles and the mean step are of the steps "
+    "after it, and the steady step comes later still. The speed-up is naive's mean step over the "
+    "variant's, with its interval; where that is too wide, only its lower end."
+)
 
 
 def by_scenario(run: Run) -> dict[tuple[str, str], Variants]:
@@ -76,10 +82,14 @@ def headline(run: Run, with_extras: bool) -> Table:
     """The same for every scenario."""
     table = Table(["scenario", "variant", *_FIGURES], labels=2)
     for key, variants in by_scenario(run).items():
-        shown = [r for r in variants.values() if with_extras or r.variant in LEADING or r.is_broken]
+        shown = [r for r in variants.values() if with_extras or _leads(run, r)]
         rows = variant_table(shown).rows
         table.rows += [[Cell("" if i else title_of(*key)), *row] for i, row in enumerate(rows)]
     return table
+
+
+def _leads(run: Run, result: Result) -> bool:
+    return result.is_broken or (result.variant in LEADING and not run.is_skipped_reuse(result))
 
 
 def stages(variants: Variants) -> Table:
@@ -109,25 +119,24 @@ def stacks(found: Iterable[tuple[str, str | None]]) -> Iterator[Block]:
 
 def reasons(run: Run) -> Iterator[Block]:
     """Why each result that is not ok is not."""
-    found: dict[tuple[str, str, str | None], list[str]] = {}
+    found: dict[tuple[str, str, str | None], list[Result]] = {}
     for r in run.results:
         if r.status != "ok":
-            found.setdefault((title_of(r.scenario, r.size), r.status, r.reason), []).append(
-                r.variant
-            )
-    if found:
-        items = found.items()
-        yield Bullets(
-            [f"{name} ({', '.join(v)}): {status}: {why}" for (name, status, why), v in items]
-        )
+            found.setdefault((title_of(r.scenario, r.size), r.status, r.reason), []).append(r)
+    lines = [  # what keeps reuse off in one scenario does so in all, and is said once
+        f"{REUSE}: {status}: {why}"
+        if all(map(run.is_skipped_reuse, results))
+        else f"{name} ({', '.join(r.variant for r in results)}): {status}: {why}"
+        for (name, status, why), results in found.items()
+    ]
+    if lines:
+        yield Bullets(list(dict.fromkeys(lines)))
     yield from stacks((f"{title_of(r.scenario, r.size)} {r.variant}", r.stack) for r in run.results)
 
 
-LEGEND = Paragraph(
-    "Compile time is XLA's, for the first step. The recompiles and the mean step are of the steps "
-    "after it, and the steady step comes later still. The speed-up is naive's mean step over the "
-    "variant's, with its interval; where that is too wide, only its lower end."
-)
+def legend(runs: Iterable[Run]) -> Paragraph:
+    of_reuse = f" `{REUSE}` is the naive code, unedited, under jitonce.reuse()."
+    return Paragraph(_LEGEND + of_reuse * any(run.has_reuse for run in runs))
 
 
 def dispatch_table(run: Run) -> Table:

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 import unittest
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from types import ModuleType
 from typing import Any
@@ -37,12 +38,18 @@ WARM_TURNS = (4, 16)  # the least, and the most
 WARM_SECONDS = 0.25
 WARM_PATIENCE = 2  # further steps that compile, in a row, before we stop looking for warm ones
 
+_COLD = (Stage.COMPILE, Stage.LOAD)
+
 Step = Callable[[int], Any]
 Turn = dict[str, Any]
 
 
 class Unusable(Exception):
     """The scenario does not keep to the contract."""
+
+
+class NoReuse(unittest.SkipTest):
+    """`jitonce.reuse()` cannot be had on this side, whatever the scenario."""
 
 
 def start_backend() -> None:
@@ -63,6 +70,18 @@ def start_device_libraries() -> None:
     ):
         with contextlib.suppress(RuntimeError):  # only a scenario that uses it need fail
             jax.jit(use)(x).block_until_ready()
+
+
+def turn_on_reuse() -> None:
+    """The side's own. The backend has started, so its self-test falls to no step."""
+    reuse = getattr(sys.modules.get("jitonce"), "reuse", None)
+    if reuse is None:
+        raise NoReuse("this side has no jitonce.reuse()")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the result gives the reason
+        handle = reuse()
+    if not handle.is_on:
+        raise NoReuse(handle.reason)
 
 
 def check_needs(needs: list[str], min_jax: str, devices: int) -> None:
@@ -207,7 +226,7 @@ def _warm_times(step: Step, start: int, recorder: Recorder, patience: int) -> It
             seconds, _ = _time(step, i)
         except Exception:  # it need only work for its own steps
             return
-        cold = cold + 1 if any(e.stage is not Stage.TRACE for e in recorder.log) else 0
+        cold = cold + 1 if any(e.stage in _COLD for e in recorder.log) else 0
         recorder.log.clear()
         if cold >= patience:
             return

@@ -38,6 +38,8 @@ def _perform(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
     elif job["task"] == "dispatch":
         yield {"dispatch": importlib.import_module("jitonce.harness.dispatch").measure()}
     else:
+        if job.get("reuse"):
+            measure.turn_on_reuse()
         measure.check_needs(job["needs"], job["min_jax"], job["devices"])
         tree.add_scenario(Path(job["path"]), job["installed_first"])
         for found in measure.turns(job):
@@ -51,7 +53,9 @@ def _answers(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
         for found in _perform(job, tree):
             yield {"status": "ok", **found}
     except unittest.SkipTest as skip:
-        yield {"status": "skipped", "reason": str(skip) or "the scenario skipped itself"}
+        reason = str(skip) or "the scenario skipped itself"
+        has_no_reuse = isinstance(skip, measure.NoReuse)
+        yield {"status": "skipped", "reason": reason, "has_no_reuse": has_no_reuse}
     except BaseException as error:
         lacks_name = isinstance(error, (AttributeError, ImportError)) and (
             "module 'jitonce' has no" in str(error) or "from 'jitonce'" in str(error)
