@@ -7,7 +7,7 @@ Names load on first use. Importing this package therefore does not import JAX, w
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jitonce._errors import CaptureError, RecompileError, RecompileWarning
+from jitonce._errors import CaptureError, RecompileError, RecompileWarning, ReuseWarning
 
 if TYPE_CHECKING:
     from jitonce._jit.cache import cache_info, clear_cache
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jitonce._jit.reasons import TraceReason, trace_reasons
     from jitonce._jit.rules import follow, ignore_fields, trust
     from jitonce._jit.stable import Stable, partial, stable
+    from jitonce._reuse.handle import Reuse, reuse
     from jitonce.observe.watching import Recompile, Watch, watch
 
 __version__ = "0.1.0"
@@ -31,6 +32,7 @@ _MODULES = {
     "_jit.reasons": ("TraceReason", "trace_reasons"),
     "_jit.rules": ("follow", "ignore_fields", "trust"),
     "_jit.stable": ("Stable", "partial", "stable"),
+    "_reuse.handle": ("Reuse", "reuse"),
     "observe.watching": ("Recompile", "Watch", "watch"),
 }
 
@@ -39,6 +41,8 @@ __all__ = [
     "Recompile",
     "RecompileError",
     "RecompileWarning",
+    "Reuse",
+    "ReuseWarning",
     "Stable",
     "TraceReason",
     "Watch",
@@ -53,6 +57,7 @@ __all__ = [
     "jit",
     "pad",
     "partial",
+    "reuse",
     "scan",
     "stable",
     "static",

@@ -13,5 +13,9 @@ class RecompileWarning(UserWarning):
     """A function under `jitonce.jit` keeps recompiling."""
 
 
+class ReuseWarning(UserWarning):
+    """`jitonce.reuse` cannot work with this JAX, so plain JAX runs."""
+
+
 class InputError(Exception):
     """A wrong call or an unusable file. The command line prints it and exits with 2."""

@@ -5,7 +5,7 @@ import os
 import site
 import sys
 import sysconfig
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 from jitonce._caching import by_class
 
@@ -58,6 +58,15 @@ def is_installed(namespace: dict[str, object]) -> bool:
 def home_of(cls: type) -> str:
     """The name of a class's module. A few classes that are written in C have none."""
     return str(getattr(cls, "__module__", ""))
+
+
+@by_class
+def is_jax_class(cls: type) -> bool:
+    return home_of(cls).partition(".")[0] in ("jax", "jaxlib")
+
+
+def is_jax_function(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).startswith("jax.")
 
 
 @by_class

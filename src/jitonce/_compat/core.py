@@ -66,6 +66,11 @@ def to_host(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
+def key_data(key: Any) -> Any:
+    """The numbers in a typed random key, without running an operation."""
+    return key._base_array
+
+
 def is_weak(array: object) -> bool:
     """Whether an array is weakly typed."""
     return bool(getattr(getattr(array, "aval", array), "weak_type", False))

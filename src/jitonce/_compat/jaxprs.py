@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import functools
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from jax._src import config, core
 
 from jitonce._compat.core import JAXPR_TYPES
@@ -51,6 +53,23 @@ def has_array_literals() -> bool:
     return bool(getattr(vars(config).get("use_simplified_jaxpr_constants"), "value", False))
 
 
+def scalar_type(dtype: Any) -> Any:
+    return core.ShapedArray((), np.dtype(dtype))
+
+
+def key_impl(aval: Any) -> Any:
+    """The generator of random keys of this type."""
+    return aval.dtype._impl
+
+
+def variable(aval: Any) -> Any:
+    return core.Var(aval)
+
+
+def literal(value: Any, aval: Any) -> Any:
+    return core.Literal(value, aval)
+
+
 def variable_like(atom: Any) -> Any:
     """A new variable of the type of a variable or a literal."""
     return core.Var(atom.aval) if type(atom) is core.Literal else copy.copy(atom)
@@ -65,25 +84,99 @@ def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
     return core.eval_jaxpr(opened(jaxpr), (), *inputs)
 
 
-def rewritten(jaxpr: Any, leading: Sequence[Any], eqns: Sequence[Any]) -> Any:
-    """A jaxpr of the same kind with no constants, other equations, and more inputs in front."""
-    inner = opened(jaxpr)
-    changes = {"constvars": [], "invars": [*leading, *inner.invars], "eqns": list(eqns)}
+def as_function(closed: Any) -> Callable[..., Any]:
+    return core.jaxpr_as_fun(closed)
+
+
+def rewritten(
+    jaxpr: Any,
+    leading: Sequence[Any],
+    eqns: Sequence[Any],
+    kept: Sequence[tuple[Any, Any]] = (),
+    results: Sequence[Any] | None = None,
+) -> Any:
+    """A jaxpr of the same kind with other equations, and more inputs in front.
+
+    Its constants are the pairs of variable and value in `kept`.
+    """
+    inner, values = opened(jaxpr), [value for _, value in kept]
+    constvars, invars = [variable for variable, _ in kept], [*leading, *inner.invars]
+    changes: dict[str, Any] = {"constvars": constvars, "invars": invars, "eqns": list(eqns)}
+    if results is not None:
+        changes["outvars"] = list(results)
+    if inner is jaxpr and kept:
+        changes["consts"] = values
+    if refers_to_inputs(inner):
+        old = [*inner.constvars, *inner.invars]
+        changes["effects"] = _moved(inner.effects, old, [*constvars, *invars])
     if getattr(info := getattr(inner, "debug_info", None), "arg_names", None) is not None:
         changes["debug_info"] = info._replace(arg_names=("",) * len(leading) + info.arg_names)  # type: ignore[union-attr]
     made = inner.replace(**changes)
-    return made if inner is jaxpr else type(jaxpr)(made, [])
+    return made if inner is jaxpr else type(jaxpr)(made, values)
+
+
+def renamed(atoms: Sequence[Any], names: dict[Any, Any]) -> list[Any]:
+    return [atom if type(atom) is core.Literal else names.get(atom, atom) for atom in atoms]
+
+
+def _moved(effects: Any, old: Sequence[Any], new: list[Any]) -> set[Any]:
+    """`effects`, with those that name one of the inputs `old` by position renumbered for `new`."""
+    return {
+        effect.replace(input_index=new.index(old[effect.input_index]))
+        if hasattr(effect, "input_index")
+        else effect
+        for effect in effects
+    }
 
 
 def refers_to_inputs(jaxpr: Any) -> bool:
-    """Whether the jaxpr's effects name its inputs by position, so that none can be added."""
+    """Whether the jaxpr's effects name its inputs by position."""
     return any(hasattr(effect, "input_index") for effect in jaxpr.effects)
 
 
 def without_rules(eqn: Any) -> Any:
     """A call of a function with custom derivatives as a plain call."""
-    body = eqn.params.get("call_jaxpr") or eqn.params["fun_jaxpr"]
-    return eqn.replace(primitive=core.closed_call_p, params={"call_jaxpr": body})
+    return as_call(eqn, eqn.params.get("call_jaxpr") or eqn.params["fun_jaxpr"], eqn.invars)
+
+
+def as_call(eqn: Any, body: Any, operands: Sequence[Any]) -> Any:
+    """An equation that gets the results of `eqn` by calling `body`."""
+    params = {"call_jaxpr": body}
+    return eqn.replace(primitive=core.closed_call_p, params=params, invars=list(operands))
+
+
+def as_run(eqn: Any) -> Any:
+    """`eqn` without what matters only to transformations."""
+    name, params = eqn.primitive.name, eqn.params
+    if name in CUSTOM_DERIVATIVES:
+        return without_rules(eqn)
+    if name == "custom_vmap_call":
+        return as_call(eqn, params["call"], eqn.invars)
+    if name == "custom_linear_solve":
+        counts = params["const_lengths"]
+        start = counts.matvec + counts.vecmat
+        operands = [*eqn.invars[start : start + counts.solve], *eqn.invars[sum(counts) :]]
+        return as_call(eqn, params["jaxprs"].solve, operands)
+    return eqn
+
+
+def scan_inputs(eqn: Any) -> tuple[int, int]:
+    """How many of a `scan`'s operands are constants, and how many after those are carried."""
+    if "ft_in" in eqn.params:
+        constants, carried, _ = eqn.params["ft_in"].unpack()
+        return len(constants), len(carried)
+    return eqn.params["num_consts"], eqn.params["num_carry"]
+
+
+@functools.lru_cache(maxsize=1024)
+def is_standard(primitive: Any) -> bool:
+    """Whether JAX or Equinox defines a primitive, so that its parameters say all that it does."""
+    modules = list(sys.modules.items())
+    homes = [vars(m) for name, m in modules if name.startswith(("jax._src.", "equinox.")) and m]
+    usual = f"{primitive.name.replace('-', '_')}_p"
+    return any(home.get(usual) is primitive for home in homes) or any(
+        value is primitive for home in homes for value in list(home.values())
+    )
 
 
 def with_operands(eqn: Any, name: str, body: Any, operands: Sequence[Any]) -> Any:
@@ -103,7 +196,9 @@ def with_operands(eqn: Any, name: str, body: Any, operands: Sequence[Any]) -> An
     for counter in ("num_consts", name.replace("jaxpr", "nconsts")):
         if counter in params and counter != name:
             params[counter] += count
-    return eqn.replace(params=params, invars=[*eqn.invars[:at], *operands, *eqn.invars[at:]])
+    invars = [*eqn.invars[:at], *operands, *eqn.invars[at:]]
+    effects = _moved(eqn.effects, eqn.invars, invars) if refers_to_inputs(eqn) else eqn.effects
+    return eqn.replace(params=params, invars=invars, effects=effects)
 
 
 def opened(jaxpr: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from types import FunctionType
 from typing import Any
 
 from jitonce._caching import by_class
@@ -15,6 +16,25 @@ def equinox_fields(cls: type) -> dict[str, bool] | None:
         if base.__name__ == "Module" and home_of(base).startswith("equinox"):
             return {f.name: bool(f.metadata.get("static")) for f in dataclasses.fields(cls)}
     return None
+
+
+def equinox_error(callback: Any) -> tuple[Any, ...] | None:
+    """What JAX's wrapper around one of `error_if`'s callbacks does: its code, messages and lines.
+
+    The lines are those inside `filter_jit`, which are all that Equinox shows.
+    """
+    is_wrapper = type(callback).__name__ == "_FlatCallback"
+    function = callback.callback_func if is_wrapper else None
+    if type(function) is not FunctionType or function.__module__ != "equinox._errors":
+        return None
+    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+    variables = {name: cell.cell_contents for name, cell in cells}
+    if function.__name__ not in ("raises", "tpu_msg") or set(variables) - {"stack"} != {"msgs"}:
+        return None
+    stack = variables.get("stack", ())
+    end = max((i for i, frame in enumerate(stack) if type(frame) is bytes), default=1)
+    lines = [frame for frame in stack[:end] if type(frame) is not bytes]
+    return function.__code__, tuple(variables["msgs"]), tuple(lines)
 
 
 @by_class

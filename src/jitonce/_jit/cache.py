@@ -13,7 +13,7 @@ from jitonce._capture.guard import Guard
 from jitonce._capture.node import Reading
 from jitonce._compat import core
 from jitonce._jit import scope
-from jitonce._programs.program import Miss, Program, programs
+from jitonce._programs.program import Miss, Program, executables, programs
 from jitonce._programs.table import Item, Table
 
 if TYPE_CHECKING:
@@ -249,7 +249,7 @@ def cache_info() -> CacheInfo:
 
 def clear_cache() -> None:
     """Forgets every trace, compiled program and stable value, and resets `cache_info()`."""
-    for table in (entries, programs, snapshots):
+    for table in (entries, programs, executables, snapshots):
         table.clear()
     with lock:
         sites.clear()

@@ -2,4 +2,7 @@
 
 `constants` turns the arrays that a jaxpr captured into its leading inputs. `key` says when two
 such jaxprs compute the same. `program` compiles each once, and keeps them in a bounded `table`.
+
+For `reuse`, `outline` parts a jaxpr into a key and its data, each a `datum`, and `lifting` turns
+chosen ones into inputs.
 """

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
-from jitonce._compat import core
+from jitonce._compat import core, libraries
 from jitonce._origin import JAX_FAMILY, home_of
 from jitonce._programs.key import constant_token
 from jitonce._programs.tokens import ATOMS, Equal, Same, Token
@@ -29,8 +29,10 @@ def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) ->
 
     if cls in ATOMS or cls is core.PyTreeDef:
         return constant_token(value)
-    if not depth:
+    if not depth or core.is_array_type(cls):
         return Same(value)
+    if (error := libraries.equinox_error(value)) is not None:
+        return constant_token(error)
     if cls is tuple:
         return tokens(*value)
     if cls is functools.partial:
@@ -44,6 +46,11 @@ def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) ->
     if is_from_jax(cls) and dataclasses.is_dataclass(cls):
         return tokens(*[getattr(value, field.name) for field in dataclasses.fields(cls)])
     return Equal(value) if cls is BuiltinMethodType or is_from_jax(cls) else Same(value)
+
+
+def shared_callback_token(value: Any) -> Token:
+    """The token of a callback whose variables any code may rebind."""
+    return callback_token(value, lambda _: False)
 
 
 def is_from_jax(thing: Any) -> bool:

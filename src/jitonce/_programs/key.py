@@ -4,10 +4,11 @@ Equal keys must mean equal programs, whatever else is lost: a parameter that is 
 plain value compares by its own `==`, and a function by identity.
 """
 
+import abc
 import dataclasses
 import enum
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -55,14 +56,14 @@ def holds_nothing(jaxpr: Any) -> bool:
 
 
 def fingerprint(jaxpr: Any) -> Fingerprint:
-    return _Reader({}).read(jaxpr)
+    return _Printer({}).read(jaxpr)
 
 
 def constant_token(value: Any) -> Token:
     """The token of something that does not change: a constant in code, or a captured jaxpr."""
     if type(value) in ATOMS:
         return atom_token(value)
-    reader = _Reader({})
+    reader = _Printer({})
     token = reader.token(value, None)
     return (token, *[Same(d.function) for d in reader.deferred]) if reader.deferred else token
 
@@ -77,23 +78,48 @@ def code_token(code: CodeType) -> Token:
     )
 
 
-def _role_in(primitive: Any) -> Role:
+def role_in(primitive: Any) -> Role:
     if primitive.name in jaxprs.WITH_RULES:
         return Role.RULE
     return Role.CALLBACK if primitive.name in jaxprs.CALLBACKS else Role.OTHER
 
 
-class _Reader:
-    """Reads one jaxpr. `met` holds those inside it that have been read already."""
+class Reader(abc.ABC):
+    """Makes a key of one jaxpr. Subclasses say what stands for its constants and functions."""
 
-    def __init__(self, met: dict[Any, Fingerprint]) -> None:
-        self.met = met
-        self.deferred: list[Deferred] = []
-        self.arrays: list[Any] = []
-        self.equations = self.constant_bytes = 0
+    at = 0  # the number of the equation that is being read; for the results, one past the last
 
-    def read(self, closed: Any) -> Fingerprint:
-        jaxpr, token = jaxprs.opened(closed), self.token
+    @abc.abstractmethod
+    def constants(self, variables: Sequence[Any], values: Sequence[Any]) -> Token: ...
+
+    @abc.abstractmethod
+    def literal(self, atom: Any, position: int) -> Token: ...
+
+    @abc.abstractmethod
+    def nested(self, jaxpr: Any, primitive: Any) -> Token: ...
+
+    @abc.abstractmethod
+    def function(self, value: Any, primitive: Any) -> Token: ...
+
+    def equation(self, eqn: Any) -> Any:
+        """What is read in place of `eqn`."""
+        return eqn
+
+    def parameters(self, eqn: Any) -> list[Token]:
+        return [(name, self.token(value, eqn.primitive)) for name, value in eqn.params.items()]
+
+    def array(self, value: Any) -> Token:
+        return array_token(value)
+
+    def other(self, value: Any, primitive: Any) -> Token:
+        cls = type(value)
+        if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.eq:  # type: ignore[attr-defined]
+            fields = [getattr(value, f.name) for f in dataclasses.fields(cls) if f.compare]
+            return cls, self.token(fields, primitive)
+        return Equal(value)
+
+    def walk(self, closed: Any) -> Key:
+        jaxpr, literal = jaxprs.opened(closed), self.literal
         numbers: dict[int, int] = {}
         types: list[Any] = []
 
@@ -106,26 +132,19 @@ class _Reader:
         def use(atoms: Any) -> Token:
             return tuple(
                 [
-                    (token(atom.val, None), atom.aval)
-                    if type(atom) is core.Literal
-                    else numbers[id(atom)]
-                    for atom in atoms
+                    literal(atom, position) if type(atom) is core.Literal else numbers[id(atom)]
+                    for position, atom in enumerate(atoms)
                 ]
             )
 
-        constants = jaxprs.constants_of(closed)
-        self.constant_bytes += len(constants)
-        parts = [token(tuple(constants), None), bind(jaxpr.constvars), bind(jaxpr.invars)]
-        for eqn in jaxpr.eqns:
-            params = [(name, token(value, eqn.primitive)) for name, value in eqn.params.items()]
-            context = jaxprs.context_of(eqn)
-            parts.append((eqn.primitive, context, use(eqn.invars), bind(eqn.outvars), *params))
+        constants = self.constants(jaxpr.constvars, jaxprs.constants_of(closed))
+        parts = [constants, bind(jaxpr.constvars), bind(jaxpr.invars)]
+        for eqn in map(self.equation, jaxpr.eqns):
+            head = eqn.primitive, jaxprs.context_of(eqn), use(eqn.invars), bind(eqn.outvars)
+            parts.append((*head, *self.parameters(eqn)))
+            self.at += 1
         effects = frozenset(map(type, jaxpr.effects))
-        key = Key(*parts, use(jaxpr.outvars), tuple(types), effects)
-        equations = self.equations + len(jaxpr.eqns)
-        return Fingerprint(
-            key, tuple(self.deferred), tuple(self.arrays), equations, self.constant_bytes
-        )
+        return Key(*parts, use(jaxpr.outvars), tuple(types), effects)
 
     def token(self, value: Any, primitive: Any) -> Token:
         """`primitive` is the one whose parameter `value` is, if any."""
@@ -137,13 +156,9 @@ class _Reader:
         if issubclass(cls, (np.dtype, enum.Enum, type)):
             return cls, value
         if cls in core.JAXPR_TYPES:
-            return self._nested(value)
+            return self.nested(value, primitive)
         if (hasattr(cls, "__array__") and hasattr(cls, "shape")) or core.is_array_type(cls):
-            if is_from_jax := core.is_array_type(cls):
-                self.arrays.append(value)
-            if is_from_jax or value.shape:
-                self.constant_bytes += 1 + value.size * getattr(value.dtype, "itemsize", 8)
-            return array_token(value)
+            return self.array(value)
         if issubclass(cls, _NUMBERS):  # JAX's typed scalars
             return atom_token(value), getattr(value, "dtype", None)
         if cls is frozenset:
@@ -155,16 +170,47 @@ class _Reader:
         if issubclass(cls, Mapping):
             return cls, self.token(list(value.items()), primitive)
         if primitive is not None and core.is_function(value):
-            self.deferred.append(Deferred(_role_in(primitive), value))
-            return Deferred
-        if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.eq:  # type: ignore[attr-defined]
-            fields = [getattr(value, f.name) for f in dataclasses.fields(cls) if f.compare]
-            return cls, self.token(fields, primitive)
-        return Equal(value)
+            return self.function(value, primitive)
+        return self.other(value, primitive)
 
-    def _nested(self, jaxpr: Any) -> Token:
+
+class _Printer(Reader):
+    """Takes one jaxpr's fingerprint. `met` holds those inside it that have been read already."""
+
+    def __init__(self, met: dict[Any, Fingerprint]) -> None:
+        self.met = met
+        self.deferred: list[Deferred] = []
+        self.arrays: list[Any] = []
+        self.equations = self.constant_bytes = 0
+
+    def read(self, closed: Any) -> Fingerprint:
+        key = self.walk(closed)
+        equations = self.equations + self.at
+        return Fingerprint(
+            key, tuple(self.deferred), tuple(self.arrays), equations, self.constant_bytes
+        )
+
+    def constants(self, variables: Sequence[Any], values: Sequence[Any]) -> Token:
+        self.constant_bytes += len(values)
+        return self.token(tuple(values), None)
+
+    def literal(self, atom: Any, position: int) -> Token:
+        return self.token(atom.val, None), atom.aval
+
+    def array(self, value: Any) -> Token:
+        if is_from_jax := core.is_array(value):
+            self.arrays.append(value)
+        if is_from_jax or value.shape:
+            self.constant_bytes += 1 + value.size * getattr(value.dtype, "itemsize", 8)
+        return array_token(value)
+
+    def function(self, value: Any, primitive: Any) -> Token:
+        self.deferred.append(Deferred(role_in(primitive), value))
+        return Deferred
+
+    def nested(self, jaxpr: Any, primitive: Any) -> Token:
         if jaxpr not in self.met:
-            found = _known.get(jaxpr) or _Reader(self.met).read(jaxpr)
+            found = _known.get(jaxpr) or _Printer(self.met).read(jaxpr)
             self.met[jaxpr] = found
             if not found.deferred:
                 _known[jaxpr] = found

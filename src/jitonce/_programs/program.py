@@ -16,6 +16,8 @@ BYTES_PER_PROGRAM = 2**19
 BYTES_PER_EQUATION = 2**14
 
 programs: Table["Program"] = Table(max_items=256, max_bytes=2**31)
+# Those of `reuse`. Every eager operation lands here, and would push the others out of one table.
+executables: Table[Any] = Table(max_items=512, max_bytes=2**30)
 
 
 class Miss(Exception):

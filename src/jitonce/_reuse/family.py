@@ -1,0 +1,82 @@
+"""Programs that differ in their data alone, and which of those data become arguments.
+
+The first is compiled as JAX made it. When another comes, exactly the data that differ become
+arguments. Data that have always been equal to each other share one argument.
+"""
+
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jitonce._programs.datum import Datum
+from jitonce._programs.lifting import Inputs
+from jitonce._programs.table import Item
+
+MAX_VERSIONS = 8
+# After so many versions, all data of a type that has varied become arguments, if they are few.
+PATIENCE, FEW = 5, 64
+
+# For each datum, its content if that is compiled in, or else the number of its argument.
+Pattern = tuple[tuple[bytes, bytes] | int, ...]
+
+
+class Version(NamedTuple):
+    pattern: Pattern
+    executable: Any  # None for an opaque program, which has to be lowered every time
+    seconds: float  # that lowering and compiling it took
+    size: int
+
+
+class Family(Item):
+    def __init__(self, results: Any) -> None:
+        self.results = results  # where plain JAX leaves them
+        self.versions: tuple[Version, ...] = ()  # replaced whole, so that threads need no lock
+        self.can_lift = True
+
+    def find(self, data: Sequence[Datum]) -> Version | None:
+        """The earliest version that fits, which has the most compiled in."""
+        return next((v for v in self.versions if _fits(v.pattern, data)), None)
+
+    def add(self, version: Version) -> None:
+        versions = (*self.versions, version)
+        self.versions = (versions[0], *versions[1:][1 - MAX_VERSIONS :])
+        self.size = sum(version.size for version in self.versions)
+
+    def widened(self, data: Sequence[Datum]) -> Pattern:
+        """A pattern that fits `data`, and all that the latest version fits."""
+        numbers: dict[Any, int] = collections.defaultdict(lambda: len(numbers))
+        pattern = tuple(
+            old
+            if not isinstance(old, int) and datum.has(old)
+            else numbers[old, datum.content(), datum.aval]
+            for old, datum in zip(self.versions[-1].pattern, data)
+        )
+        if len(self.versions) >= PATIENCE:
+            varied = {(d.aval, d.kind) for entry, d in zip(pattern, data) if isinstance(entry, int)}
+            chosen = [i for i, datum in enumerate(data) if (datum.aval, datum.kind) in varied]
+            if len(chosen) <= FEW:
+                own = {i: number for number, i in enumerate(chosen)}
+                return tuple(own.get(i, entry) for i, entry in enumerate(pattern))
+        return pattern
+
+
+def as_made(data: Sequence[Datum]) -> Pattern:
+    return tuple(datum.content() for datum in data)
+
+
+def inputs_of(pattern: Pattern) -> Inputs:
+    return tuple(entry if isinstance(entry, int) else None for entry in pattern)
+
+
+def arguments(pattern: Pattern, data: Sequence[Datum]) -> list[Datum]:
+    """One datum for each argument, in their order."""
+    found = {entry: datum for entry, datum in zip(pattern, data) if isinstance(entry, int)}
+    return [found[number] for number in range(len(found))]
+
+
+def _fits(pattern: Pattern, data: Sequence[Datum]) -> bool:
+    first: dict[int, Datum] = {}
+    return all(
+        first.setdefault(entry, datum).equals(datum) if isinstance(entry, int) else datum.has(entry)
+        for entry, datum in zip(pattern, data)
+    )

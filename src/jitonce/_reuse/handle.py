@@ -1,0 +1,111 @@
+"""`jitonce.reuse`."""
+
+import functools
+import threading
+import warnings
+from typing import TYPE_CHECKING
+
+import jax
+
+from jitonce._errors import ReuseWarning
+from jitonce._reuse.tally import Tally
+
+if TYPE_CHECKING:
+    from jitonce._reuse.switch import Switch
+
+OLDEST, NEWEST = (0, 7, 2), (0, 12)  # the releases of JAX that the hooks are known to fit
+
+_lock = threading.Lock()
+
+
+class Reuse:
+    """What `reuse` returns. `str()` of it says what was saved, and what still recompiled."""
+
+    def __init__(self, *, exact: bool = False) -> None:
+        if not isinstance(exact, bool):
+            raise TypeError(f"exact must be True or False, but got {exact!r}")
+        self._tally, self._is_open = Tally(), True
+        with _lock:
+            self._switch = _switch()
+        if isinstance(self._switch, str):
+            _warn_once(self._switch)
+        else:
+            self._switch.join(self._tally, exact)
+
+    @property
+    def reason(self) -> str | None:
+        """Why plain JAX runs instead, if it does."""
+        return self._switch if isinstance(self._switch, str) else self._switch.failure
+
+    @property
+    def is_on(self) -> bool:
+        return self._is_open and self.reason is None
+
+    @property
+    def shared(self) -> int:
+        """How many programs ran on an executable that was there already."""
+        return self._tally.shared
+
+    @property
+    def compiled(self) -> int:
+        """How many programs were compiled, or loaded from JAX's disk cache."""
+        return self._tally.compiled
+
+    @property
+    def saved_seconds(self) -> float:
+        """An estimate: for each shared program, the time that its executable took to make."""
+        return self._tally.saved_seconds
+
+    def close(self) -> None:
+        """Restores JAX, unless another handle is open. Functions made meanwhile keep working."""
+        self._is_open = False
+        if not isinstance(self._switch, str):
+            self._switch.leave(self._tally)
+
+    def summary(self, why: str = "jitonce why") -> str:
+        """A few lines. They point to the command `why` for what still recompiled."""
+        if self.reason is not None:
+            return f"jitonce reuse was off: {self.reason}."
+        return self._tally.summary(why)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        state = "on" if self.is_on else "off"
+        return f"<jitonce.Reuse {state}: {self.shared} shared, {self.compiled} compiled>"
+
+    def __enter__(self) -> "Reuse":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def reuse(*, exact: bool = False) -> Reuse:
+    """From here on, programs that are equal apart from their data share one executable.
+
+    It holds for all threads, until the handle is closed or its `with` block is left. A captured
+    array or a number that is seen to vary becomes an argument, which can change a result's last
+    bits. With `exact`, only programs whose data are equal too are shared.
+    """
+    return Reuse(exact=exact)
+
+
+@functools.cache
+def _switch() -> "Switch | str":
+    """The process's switch, or why there is none."""
+    if jax.__version_info__ < OLDEST or jax.__version_info__[:2] > NEWEST:
+        oldest, newest = (".".join(map(str, version)) for version in (OLDEST, NEWEST))
+        return f"it knows JAX {oldest} to {newest}, and this is {jax.__version__}"
+    try:
+        from jitonce._reuse.switch import Switch
+
+        return Switch(_warn_once)
+    except (ImportError, AttributeError, KeyError) as error:
+        return f"JAX {jax.__version__} lacks a private name that it needs ({error})"
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"jitonce.reuse is off, and plain JAX runs: {reason}.", ReuseWarning, stacklevel=4)
