@@ -1,15 +1,54 @@
-"""`@pytest.mark.max_recompiles(n)`. It imports JAX only for a test that has the mark."""
+"""`@pytest.mark.max_recompiles(n)` and `--jitonce-reuse`.
+
+It imports JAX only for a test that has the mark.
+"""
 
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+import jitonce
+
+
+class _Reusing:
+    """The plugin behind `--jitonce-reuse`. It waits for the tests to import JAX."""
+
+    def __init__(self) -> None:
+        from jitonce.observe import script
+
+        self.handle: jitonce.Reuse | None = None
+        self._cancel = script.after_jax(self._start)
+
+    def _start(self) -> None:
+        self.handle = jitonce.reuse()
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        # With pytest-xdist, the programs run in the workers and this process has none.
+        handle = self.handle
+        if handle is not None and (handle.compiled or handle.shared or handle.reason):
+            terminalreporter.write_line(handle.summary("jitonce why -m pytest"))
+
+    def pytest_unconfigure(self) -> None:
+        self._cancel()
+        if self.handle is not None:
+            self.handle.close()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("jitonce").addoption(
+        "--jitonce-reuse",
+        action="store_true",
+        help="share one executable among JAX programs that are equal apart from their data",
+    )
+
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "max_recompiles(n): fail if JAX recompiles more than n times during the test"
     )
+    if config.getoption("jitonce_reuse"):
+        config.pluginmanager.register(_Reusing(), "jitonce-reuse")
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -71,6 +71,11 @@ def key_data(key: Any) -> Any:
     return key._base_array
 
 
+def is_spread(array: Any) -> bool:
+    """Whether an array lies on a mesh, or on several devices."""
+    return is_array(array) and not isinstance(array.sharding, jax.sharding.SingleDeviceSharding)
+
+
 def is_weak(array: object) -> bool:
     """Whether an array is weakly typed."""
     return bool(getattr(getattr(array, "aval", array), "weak_type", False))

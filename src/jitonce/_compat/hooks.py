@@ -30,7 +30,7 @@ _ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]
 _lower, _lowerings = pjit._resolve_and_lower, pjit._pjit_lower
 _shardings, _layouts = pjit._resolve_in_shardings, pjit._resolve_in_layouts
 _type_of = vars(pjit).get("convert_to_metaty", lambda argument: argument)
-_ASIDE = (config.enable_pgle, config.distributed_debug, config.use_simplified_jaxpr_constants)
+_ASIDE = (config.enable_pgle, config.distributed_debug)
 
 
 class Ready(NamedTuple):
@@ -70,19 +70,24 @@ class Call:
         """Whether JAX has a module for this jaxpr already, as after `.lower()`."""
         return any(key[0]() is self.jaxpr for key in _lowerings.cache_keys())
 
-    def compile(self, jaxpr: Any, leading: Sequence[np.ndarray] = ()) -> Any:
-        """Compiles the call's own jaxpr, or one that takes `leading` ahead of the arguments."""
+    def compile(self, jaxpr: Any, leading: Sequence[Any] = ()) -> Ready:
+        """Compiles the call's own jaxpr, or one that takes `leading` ahead of the arguments.
+
+        The result leads with the constants that JAX has hoisted. `place` adds `leading` to those.
+        """
         params = dict(self._params)
         for name, blank in _PER_INPUT.items():
             params[name] = (blank,) * len(leading) + tuple(params[name])
-        return _lower(
+        lowered = _lower(
             [*map(_type_of, leading), *self._types],
             jaxpr=jaxpr,
             **params,
             lowering_platforms=None,
             lowering_parameters=mlir.LoweringParameters(),
             pgle_profiler=None,
-        ).compile()
+        )
+        executable = lowered.compile()
+        return Ready(executable, getattr(executable, "shard_const_args", list)(lowered.const_args))
 
 
 class Module:
@@ -170,18 +175,28 @@ def results_of(executable: Any) -> Any:
     return list(executable._out_shardings), list(executable._xla_out_layouts), is_committed
 
 
-def place(executable: Any, leading: Sequence[np.ndarray]) -> list[Any]:
-    """Copies of `leading`, where the executable expects them."""
-    used = [i for i in range(len(leading)) if i in executable._kept_var_idx]
+def placement_of(array: Any) -> Hashable:
+    """All that an argument's whereabouts mean for its program."""
+    types = [_type_of(array)]
+    shardings = _shardings(types, [jaxprs.UNSPECIFIED])
+    return *shardings, *_layouts(types, [None], shardings, [core.aval_of(array)])
+
+
+def place(ready: Ready, more: Sequence[Any]) -> Ready:
+    """`ready` with more leading arguments, put where it expects them. NumPy's are copied."""
+    executable, start = ready.executable, len(ready.leading)
+    used = [i for i in range(len(more)) if start + i in executable._kept_var_idx]
     with config.enable_x64(True):  # their types were settled while tracing
         arrays = pxla.shard_args(
-            executable._in_shardings[: len(used)],
-            executable._dispatch_in_layouts[: len(used)],
+            executable._in_shardings[start : start + len(used)],
+            executable._dispatch_in_layouts[start : start + len(used)],
             [xla_client.ArrayCopySemantics.REUSE_INPUT] * len(used),
-            [np.array(leading[i], order="C") for i in used],
+            [more[i] if core.is_array(more[i]) else np.array(more[i], order="C") for i in used],
         )
     placed = dict(zip(used, arrays))
-    return [placed.get(i, np.False_) for i in range(len(leading))]
+    return Ready(
+        executable, [*ready.leading, *[placed.get(i, np.False_) for i in range(len(more))]]
+    )
 
 
 class Cache:

@@ -53,6 +53,11 @@ def has_array_literals() -> bool:
     return bool(getattr(vars(config).get("use_simplified_jaxpr_constants"), "value", False))
 
 
+def is_hoisted(constant: Any) -> bool:
+    """Whether JAX itself passes a captured array as an argument, as 0.12 does with large ones."""
+    return has_array_literals() and bool(vars(core).get("is_hoistable", np.ndim)(constant))
+
+
 def scalar_type(dtype: Any) -> Any:
     return core.ShapedArray((), np.dtype(dtype))
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jitonce._compat import core
+from jitonce._compat import core, jaxprs
 
 _SMALL = 256  # bytes
 _SAMPLES = 32
@@ -18,23 +18,31 @@ class Kind(enum.Enum):
     VALUE = "an operand, a result or a captured array"
     START = "where a slice starts"
     COUNT = "how often a loop runs"
+    HOISTED = "a captured array that JAX too would pass as an argument"
 
 
 class Datum:
-    """Equal data have equal `mark`s. A large array is read in full only where those agree."""
+    """Equal data have equal `mark`s. A large array is read in full only where those agree.
 
-    __slots__ = ("_content", "aval", "host", "is_small", "kind", "mark")
+    A hoisted one is never read: it stays on its device, and equals itself alone.
+    """
 
-    def __init__(self, aval: Any, host: np.ndarray, kind: Kind = Kind.VALUE) -> None:
-        self.aval, self.host, self.kind = aval, host, kind
-        self.is_small = host.nbytes <= _SMALL
-        self.mark = (host if self.is_small else host.flat[:: host.size // _SAMPLES or 1]).tobytes()
-        self._content = (self.mark, b"") if self.is_small else None
+    __slots__ = ("_content", "array", "aval", "kind", "mark")
+
+    def __init__(self, aval: Any, array: Any, kind: Kind = Kind.VALUE) -> None:
+        self.aval, self.array, self.kind = aval, array, kind
+        if kind is Kind.HOISTED:
+            self.mark, is_whole = str(id(array)).encode(), True
+        elif is_whole := array.nbytes <= _SMALL:
+            self.mark = array.tobytes()
+        else:
+            self.mark = array.flat[:: array.size // _SAMPLES or 1].tobytes()
+        self._content = (self.mark, b"") if is_whole else None
 
     def content(self) -> tuple[bytes, bytes]:
         """Stands for the value, among data of one type, without keeping it."""
         if self._content is None:
-            flat = np.ascontiguousarray(self.host).reshape(-1).view(np.uint8)
+            flat = np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)
             self._content = self.mark, hashlib.sha256(flat.data).digest()
         return self._content
 
@@ -42,7 +50,7 @@ class Datum:
         return self.mark == content[0] and self.content() == content
 
     def equals(self, other: "Datum") -> bool:
-        return self.host is other.host or (self.mark == other.mark and self.has(other.content()))
+        return self.array is other.array or (self.mark == other.mark and self.has(other.content()))
 
 
 def is_key(aval: Any) -> bool:
@@ -53,10 +61,15 @@ def datum_of(value: Any, aval: Any) -> Datum | Hashable:
     """A constant as a `Datum`, or a token of its content if it is better left where it is."""
     if not core.has_content(value):
         raise TypeError("a mutable reference has no fixed content")
-    if not isinstance(aval.dtype, np.dtype) and is_key(aval):
-        return Datum(aval, np.asarray(core.key_data(value)))
     if aval.dtype == jax.dtypes.float0 or not aval.size:
         return None
+    is_hoisted = jaxprs.is_hoisted(value)
+    if not isinstance(aval.dtype, np.dtype) and is_key(aval):
+        bits = core.key_data(value)
+        return Datum(aval, bits, Kind.HOISTED) if is_hoisted else Datum(aval, np.asarray(bits))
+    if is_hoisted:
+        is_typed = value.dtype == aval.dtype
+        return Datum(aval, value if is_typed else np.asarray(value, aval.dtype), Kind.HOISTED)
     host = np.asarray(value)
     if host.size > 1 and 0 in host.strides:  # JAX compiles this to a broadcast of one part
         part = host[tuple(slice(None if stride else 1) for stride in host.strides)]

@@ -31,7 +31,7 @@ def lifted(jaxpr: Any, outline: Outline, inputs: Inputs, data: Sequence[Datum]) 
 
 def _wrapping(datum: Datum) -> Any:
     impl = jaxprs.key_impl(datum.aval)
-    return jax.make_jaxpr(lambda bits: jax.random.wrap_key_data(bits, impl=impl))(datum.host)
+    return jax.make_jaxpr(lambda bits: jax.random.wrap_key_data(bits, impl=impl))(datum.array)
 
 
 class _Lifter:
@@ -61,7 +61,9 @@ class _Lifter:
                 operands = [*eqn.invars[:position], *chosen, *eqn.invars[position + 1 :]]
                 eqns[at] = eqn.replace(invars=operands)
             elif part is Part.BODIES:
-                eqns[at] = self._hand_down(jaxprs.as_run(eqns[at]), position, bodies, own, variables)
+                eqns[at] = self._hand_down(
+                    jaxprs.as_run(eqns[at]), position, bodies, own, variables
+                )
             else:
                 eqns[at] = with_numbers(eqns[at], chosen)
         if renamed:
@@ -88,4 +90,6 @@ class _Lifter:
                 self.met[body, own, needed] = made
             new.append(self.met[body, own, needed])
         operands = [variables[number] for number in needed]
-        return jaxprs.with_operands(eqn, name, tuple(new) if type(old) is tuple else new[0], operands)
+        return jaxprs.with_operands(
+            eqn, name, tuple(new) if type(old) is tuple else new[0], operands
+        )

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from jitonce._compat import jaxprs
+from jitonce._compat import core, jaxprs
 from jitonce._origin import is_jax_class, is_jax_function
 from jitonce._programs.callbacks import shared_callback_token
-from jitonce._programs.datum import Datum, datum_of
+from jitonce._programs.datum import Datum, Kind, datum_of
 from jitonce._programs.key import Reader, Role, role_in
 from jitonce._programs.numbers import numbers_in
 from jitonce._programs.tokens import Key, Same, Token
@@ -73,7 +73,6 @@ class _Outliner(Reader):
         )
 
     def constants(self, variables: Sequence[Any], values: Sequence[Any]) -> Token:
-        self.is_light &= not values
         pairs = enumerate(zip(variables, values))
         return tuple([self._take(Part.CONSTANT, i, value, var.aval) for i, (var, value) in pairs])
 
@@ -84,9 +83,13 @@ class _Outliner(Reader):
         datum = datum_of(value, aval)
         if not isinstance(datum, Datum):
             return datum
+        self.is_light &= not aval.shape
+        if datum.kind is Kind.HOISTED and core.is_spread(datum.array):
+            self.is_opaque = True  # JAX infers other shardings from a constant than from an input
+            return Kind.HOISTED
         self.data.append(datum)
         self.places.append(Place(part, self.at, position))
-        return Datum
+        return datum.kind
 
     def equation(self, eqn: Any) -> Any:
         self.has_rules |= eqn.primitive.name in jaxprs.WITH_RULES
@@ -97,7 +100,10 @@ class _Outliner(Reader):
         bodies = jaxprs.BODIES.get(eqn.primitive.name, ())
         taken, numbers = numbers_in(eqn)
         tokens = [
-            (name, self._bodies(name, value) if name in bodies else self.token(value, eqn.primitive))
+            (
+                name,
+                self._bodies(name, value) if name in bodies else self.token(value, eqn.primitive),
+            )
             for name, value in eqn.params.items()
             if name not in taken
         ]
@@ -121,7 +127,9 @@ class _Outliner(Reader):
         outline = self._inner(jaxpr)
         # A primitive may differentiate its jaxpr while it is lowered.
         self.is_opaque |= outline.has_rules and primitive.name != "shard_map"
-        return outline.key, *[datum.content() for datum in outline.data]
+        fixed = [datum.content() for datum in outline.data if datum.kind is not Kind.HOISTED]
+        self.is_opaque |= len(fixed) < len(outline.data)
+        return outline.key, *fixed
 
     def _inner(self, jaxpr: Any) -> Outline:
         if (found := self.met.get(jaxpr) or _known.get(jaxpr)) is None:

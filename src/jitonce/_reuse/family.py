@@ -8,7 +8,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._programs.datum import Datum
+from jitonce._programs.datum import Datum, Kind
 from jitonce._programs.lifting import Inputs
 from jitonce._programs.table import Item
 
@@ -28,9 +28,9 @@ class Version(NamedTuple):
 
 
 class Family(Item):
-    def __init__(self, results: Any) -> None:
-        self.results = results  # where plain JAX leaves them
+    def __init__(self) -> None:
         self.versions: tuple[Version, ...] = ()  # replaced whole, so that threads need no lock
+        self.results: Any = None  # where the first version leaves them
         self.can_lift = True
 
     def find(self, data: Sequence[Datum]) -> Version | None:
@@ -61,7 +61,9 @@ class Family(Item):
 
 
 def as_made(data: Sequence[Datum]) -> Pattern:
-    return tuple(datum.content() for datum in data)
+    """The pattern of a program as plain JAX compiles it."""
+    numbers: dict[bytes, int] = collections.defaultdict(lambda: len(numbers))
+    return tuple(numbers[d.mark] if d.kind is Kind.HOISTED else d.content() for d in data)
 
 
 def inputs_of(pattern: Pattern) -> Inputs:

@@ -108,4 +108,6 @@ def _switch() -> "Switch | str":
 
 @functools.cache
 def _warn_once(reason: str) -> None:
-    warnings.warn(f"jitonce.reuse is off, and plain JAX runs: {reason}.", ReuseWarning, stacklevel=4)
+    warnings.warn(
+        f"jitonce.reuse is off, and plain JAX runs: {reason}.", ReuseWarning, stacklevel=4
+    )

@@ -26,7 +26,8 @@ from jitonce._reuse import family as families
 from jitonce._reuse.family import Family, Pattern, Version
 from jitonce._reuse.tally import Tally
 
-_BYTES_PER_MODULE_BYTE = 16  # an executable's size, estimated from that of its module's code
+# Sizes are estimates: an executable's from its module's code, and a key's from its executable's.
+_BYTES_PER_MODULE_BYTE, _LARGEST_CODE, _CODE_PER_KEY = 64, 2**20, 16
 
 
 class _Lookup(enum.Enum):
@@ -86,78 +87,82 @@ class Sharer:
             key = self._family_key(call, outline)
         except Exception:
             key = None
-        if key is None:
-            return self._plain(call)
-        if (family := self.table.get(key)) is None:
-            version, ready = self._compile(call, outline, self.first_pattern(outline.data))
-            family = Family(hooks.results_of(ready.executable))
-            family.add(version)
-            self.table.put(key, family)
-            return ready
-        family.calls += 1
-        try:
-            if found := self._from_family(call, outline, key, family):
-                return found
-        except Exception:  # If the fault is the program's own, JAX raises it again below.
-            family.can_lift = False
-        return self._plain(call)
+        ready = None if key is None else self._from_family(call, outline, key)
+        if ready is None:
+            with self._compiling(_Lookup.CODE):
+                return call.compile(call.jaxpr)
+        return ready
 
-    def _from_family(
-        self, call: hooks.Call, outline: Outline, key: Key, family: Family
-    ) -> hooks.Ready | None:
-        known = family.find(outline.data)
-        if known is not None and known.executable is not None:
-            ready = _with_data(known.executable, families.arguments(known.pattern, outline.data))
+    def _from_family(self, call: hooks.Call, outline: Outline, key: Key) -> hooks.Ready | None:
+        """None if the program is better compiled as it is."""
+        family, data = self.table.get(key) or Family(), outline.data
+        family.calls += 1
+        if (known := family.find(data)) is None:
+            pattern = family.widened(data) if family.versions else self.first_pattern(data)
+        elif known.executable is None:
+            pattern = known.pattern
+        else:
             self._count_shared(known.seconds)
-            return ready
-        if not family.can_lift or (known is None and call.was_lowered()):
+            return _with_data(
+                hooks.Ready(known.executable), families.arguments(known.pattern, data)
+            )
+        arguments = families.arguments(pattern, data)
+        if arguments and (not family.can_lift or (known is None and call.was_lowered())):
             return None
-        pattern = family.widened(outline.data) if known is None else known.pattern
         is_first_lift = known is None and len(family.versions) == 1
-        version, ready = self._compile(call, outline, pattern, is_first_lift)
-        # XLA chooses the shardings of results, and may choose others when it has more inputs.
-        if not outline.is_opaque or known is None:
-            family.can_lift = hooks.results_of(ready.executable) == family.results
-        if not family.can_lift:
+        try:
+            version, ready = self._compile(call, outline, pattern, is_first_lift)
+        except Exception:
+            if not arguments:
+                raise
+            family.can_lift = False  # If the fault is the program's own, JAX raises it again.
             return None
+        # XLA chooses the shardings of results, and may choose others when it has more inputs.
+        results = hooks.results_of(ready.executable)
+        if family.versions and results != family.results:
+            family.can_lift = False
+            return None if arguments else ready
         if known is None:
+            family.results = results
             family.add(version)
             self.table.put(key, family)
         return ready
 
-    def _plain(self, call: hooks.Call) -> hooks.Ready:
-        with self._compiling(_Lookup.CODE):
-            return hooks.Ready(call.compile(call.jaxpr))
-
     def _compile(
-        self, call: hooks.Call, outline: Outline, pattern: Pattern, is_first_lift: bool = False
+        self, call: hooks.Call, outline: Outline, pattern: Pattern, is_first_lift: bool
     ) -> tuple[Version, hooks.Ready]:
         start = time.perf_counter()
         jaxpr, inputs = call.jaxpr, families.inputs_of(pattern)
-        if data := families.arguments(pattern, outline.data):
-            jaxpr = lifted(jaxpr, outline, inputs, data)
+        if arguments := families.arguments(pattern, outline.data):
+            jaxpr = lifted(jaxpr, outline, inputs, arguments)
         with self._compiling(_Lookup.CODE if outline.is_opaque else _Lookup.NONE, is_first_lift):
-            executable = call.compile(jaxpr, [datum.host for datum in data])
-        seconds = time.perf_counter() - start
-        version = Version(pattern, None, seconds, BYTES_PER_EQUATION * outline.equations // 16)
-        if not outline.is_opaque:
-            held = {id(d.host): d.host.nbytes for d, i in zip(outline.data, inputs) if i is None}
-            size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * outline.equations + sum(held.values())
-            version = Version(pattern, executable, seconds, size)
-        return version, _with_data(executable, data)
+            ready = call.compile(jaxpr, [datum.array for datum in arguments])
+        seconds, code = time.perf_counter() - start, BYTES_PER_EQUATION * outline.equations
+        if outline.is_opaque or ready.leading:
+            version = Version(pattern, None, seconds, code // _CODE_PER_KEY)
+        else:
+            held = {id(d.array): d.array.nbytes for d, i in zip(outline.data, inputs) if i is None}
+            size = BYTES_PER_PROGRAM + code + sum(held.values())
+            version = Version(pattern, ready.executable, seconds, size)
+        return version, _with_data(ready, arguments)
 
     def _family_key(self, call: hooks.Call, outline: Outline) -> Key:
-        devices = call.devices()
-        free = set() if self.is_exact else {Kind.VALUE}
-        if free and len(devices) == 1:  # Across devices, a moving slice gathers the whole array.
-            free.add(Kind.START)
-            if devices.pop().platform == "cpu":  # A GPU would ask the host about every turn.
-                free.add(Kind.COUNT)
+        hoisted = [hooks.placement_of(d.array) for d in outline.data if d.kind is Kind.HOISTED]
+        free = self._free_kinds(call.devices())
         fixed = [datum.content() for datum in outline.data if datum.kind not in free]
         context, options = hooks.settings()
-        return Key(
-            outline.key, outline.is_opaque, call.signature, context, Equal(options), len(free), *fixed
-        )
+        surroundings = call.signature, context, Equal(options), free, outline.is_opaque
+        return Key(outline.key, surroundings, *hoisted, *fixed)
+
+    def _free_kinds(self, devices: set[Any]) -> tuple[Kind, ...]:
+        """The kinds of data that may become arguments."""
+        if self.is_exact:
+            return (Kind.HOISTED,)
+        if len(devices) > 1:  # A slice that can move would gather the whole array.
+            return Kind.HOISTED, Kind.VALUE
+        if devices.pop().platform != "cpu":  # The host would be asked about each turn of a loop.
+            return Kind.HOISTED, Kind.VALUE, Kind.START
+        return tuple(Kind)
 
     def _module_key(self, module: hooks.Module) -> tuple[Key | None, int]:
         if (lookup := self._thread.lookup) is not _Lookup.NONE:
@@ -166,7 +171,7 @@ class Sharer:
                     digest, (context, options) = hashlib.sha256(content).digest(), hooks.settings()
                     callbacks = map(shared_callback_token, module.callbacks)
                     key = Key(digest, module.signature, context, Equal(options), *callbacks)
-                    code = _BYTES_PER_MODULE_BYTE * min(len(content), 2**22)
+                    code = _BYTES_PER_MODULE_BYTE * min(len(content), _LARGEST_CODE)
                     return key, BYTES_PER_PROGRAM + code + len(content)
         return None, 0
 
@@ -185,6 +190,5 @@ class Sharer:
             tally.add_shared(seconds)
 
 
-def _with_data(executable: Any, data: Sequence[Datum]) -> hooks.Ready:
-    leading = hooks.place(executable, [datum.host for datum in data]) if data else []
-    return hooks.Ready(executable, leading)
+def _with_data(ready: hooks.Ready, data: Sequence[Datum]) -> hooks.Ready:
+    return hooks.place(ready, [datum.array for datum in data]) if data else ready

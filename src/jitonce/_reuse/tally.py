@@ -42,7 +42,7 @@ class Tally:
             self.lifted += is_first_lift
             if not is_first_lift:
                 key = hash((name, stack))
-                place = self._places[key] = self._places.pop(key, None) or _Place(name, line)
+                place = self._places[key] = self._places.pop(key, _Place(name, line))
                 place.seconds += seconds if place.compiles else 0
                 place.compiles += 1
                 if len(self._places) > MAX_PLACES:

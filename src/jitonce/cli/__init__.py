@@ -12,7 +12,8 @@ import click
 import jitonce
 from jitonce._errors import InputError
 
-_COMMANDS = ("list", "run", "compare", "bisect", "history", "envs", "report", "check", "why")
+_RUNNING = ("why", "reuse")  # a user's script
+_COMMANDS = ("list", "run", "compare", "bisect", "history", "envs", "report", "check", *_RUNNING)
 _MEASURING = ("run", "compare", "bisect", "history", "check")
 
 
@@ -45,9 +46,9 @@ class _Commands(click.Group):
 @click.version_option(jitonce.__version__)
 @click.pass_context
 def main(context: click.Context) -> None:
-    """Measure, track and find JAX recompilation."""
-    # Results may hold any text, whatever the locale. Under `why`, stdout is the script's.
-    if context.invoked_subcommand != "why" and isinstance(sys.stdout, io.TextIOWrapper):
+    """Measure, track, find and end JAX recompilation."""
+    # Results may hold any text, whatever the locale. A script's stdout is its own.
+    if context.invoked_subcommand not in _RUNNING and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if context.invoked_subcommand in _MEASURING and current_thread() is main_thread():
         # So that a cancelled job removes its temporary folders.

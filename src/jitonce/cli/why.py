@@ -3,8 +3,6 @@
 import atexit
 import contextlib
 import gc
-import importlib.machinery
-import importlib.util
 import io
 import os
 import sys
@@ -14,6 +12,7 @@ import click
 
 from jitonce import _files
 from jitonce._errors import InputError
+from jitonce.cli import scripts
 from jitonce.observe import script
 from jitonce.observe.watching import Watch
 
@@ -28,9 +27,7 @@ from jitonce.observe.watching import Watch
     metavar="N",
     help="Exit with 1 if there are more than N.",
 )
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
-@click.argument("target", metavar="SCRIPT.py")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS ...]")
+@scripts.parameters
 def command(
     out: Path | None,
     max_recompiles: int | None,
@@ -39,14 +36,8 @@ def command(
     arguments: tuple[str, ...],
 ) -> None:
     """Run an unchanged script, then say on stderr what recompiled, where and why."""
-    top = target.partition(".")[0]
-    if is_module and not (
-        importlib.machinery.PathFinder.find_spec(top, ["."]) or importlib.util.find_spec(top or "?")
-    ):
-        raise InputError(f"no module is called {target!r}")
-    if not is_module and not os.path.exists(target):
-        raise InputError(f"{target}: no such file")
-    store = _files.Store(out, lambda text: _say(f"Warning: {text}"))
+    scripts.check(target, is_module)
+    store = _files.Store(out, lambda text: scripts.say(f"Warning: {text}"))
     # The store refuses a name that ends in .py, but a script can have any name.
     if out is not None and out.resolve() == Path(target).resolve():
         raise InputError(f"{out}: is the script itself, which --json would overwrite")
@@ -62,24 +53,17 @@ def command(
         raise
 
 
-def _say(text: str) -> None:
-    os.write(2, f"{text}\n".encode(errors="replace"))
-
-
 def _report(seen: Watch, store: _files.Store, statuses: list[object], process: int) -> None:
     if os.getpid() != process:
         return
     seen.close()
     status = 1 if seen.is_over_budget else None
-    for stream in (sys.stdout, sys.__stdout__):
-        if stream is not None and not stream.closed:
-            stream.flush()
-    _say(str(seen))
+    scripts.say(str(seen))
     has_failed = any(statuses)
     try:
         store.finish(seen.to_json(), seen.compiles > 0 or not has_failed, has_failed)
     except InputError as error:
-        _say(f"Error: {error}")
+        scripts.say(f"Error: {error}")
         status = 2
     if status is not None:
         _finalise_open_files()

@@ -21,6 +21,10 @@ class _AfterJax(importlib.abc.MetaPathFinder):
         self.callback = callback
         self.is_searching = False
 
+    def withdraw(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
         if fullname != "jax" or self.is_searching:
             return None
@@ -33,20 +37,23 @@ class _AfterJax(importlib.abc.MetaPathFinder):
             loader, execute = spec.loader, spec.loader.exec_module
 
             def exec_module(module: ModuleType) -> None:
-                del loader.exec_module
+                vars(loader).pop("exec_module", None)  # `why` may be waiting around `reuse`
                 execute(module)
-                sys.meta_path.remove(self)
+                self.withdraw()
                 self.callback()
 
             loader.exec_module = exec_module
         return spec
 
 
-def after_jax(callback: Callable[[], object]) -> None:
+def after_jax(callback: Callable[[], object]) -> Callable[[], None]:
+    """Returns a function that ends the wait."""
+    finder = _AfterJax(callback)
     if "jax" in sys.modules:
         callback()
     else:
-        sys.meta_path.insert(0, _AfterJax(callback))
+        sys.meta_path.insert(0, finder)
+    return finder.withdraw
 
 
 def run(target: str, arguments: Sequence[str], is_module: bool) -> int:

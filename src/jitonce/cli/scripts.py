@@ -1,0 +1,40 @@
+"""What the commands that run a user's script have in common. It imports neither JAX nor NumPy."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from jitonce._errors import InputError
+
+
+def parameters(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command `is_module`, `target` and `arguments`."""
+    rest = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS ...]")
+    target = click.argument("target", metavar="SCRIPT.py")
+    as_module = click.option(
+        "-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`."
+    )
+    return as_module(target(rest(command)))
+
+
+def check(target: str, is_module: bool) -> None:
+    top = target.partition(".")[0]
+    if is_module and not (
+        importlib.machinery.PathFinder.find_spec(top, ["."]) or importlib.util.find_spec(top or "?")
+    ):
+        raise InputError(f"no module is called {target!r}")
+    if not is_module and not os.path.exists(target):
+        raise InputError(f"{target}: no such file")
+
+
+def say(text: str) -> None:
+    """Writes to the process's own stderr, after all that the script has printed."""
+    for stream in (sys.stdout, sys.__stdout__):
+        if stream is not None and not stream.closed:
+            stream.flush()
+    os.write(2, f"{text}\n".encode(errors="replace"))
