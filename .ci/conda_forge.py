@@ -1,6 +1,7 @@
 """Installs packages from conda-forge: `python conda_forge.py PREFIX PACKAGE ...`."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -18,3 +19,4 @@ def install(prefix: Path, *packages: str) -> None:
 
 if __name__ == "__main__":
     install(Path(sys.argv[1]), *sys.argv[2:])
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
