@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -171,17 +170,6 @@ def scan_inputs(eqn: Any) -> tuple[int, int]:
         constants, carried, _ = eqn.params["ft_in"].unpack()
         return len(constants), len(carried)
     return eqn.params["num_consts"], eqn.params["num_carry"]
-
-
-@functools.lru_cache(maxsize=1024)
-def is_standard(primitive: Any) -> bool:
-    """Whether JAX or Equinox defines a primitive, so that its parameters say all that it does."""
-    modules = list(sys.modules.items())
-    homes = [vars(m) for name, m in modules if name.startswith(("jax._src.", "equinox.")) and m]
-    usual = f"{primitive.name.replace('-', '_')}_p"
-    return any(home.get(usual) is primitive for home in homes) or any(
-        value is primitive for home in homes for value in list(home.values())
-    )
 
 
 def with_operands(eqn: Any, name: str, body: Any, operands: Sequence[Any]) -> Any:

@@ -45,7 +45,8 @@ class _Lifter:
         """The constants that stay, the equations and the results."""
         jaxpr = jaxprs.opened(closed)
         kept = dict(enumerate(zip(jaxpr.constvars, jaxprs.constants_of(closed))))
-        eqns, results, start = list(jaxpr.eqns), list(jaxpr.outvars), 0
+        eqns = [outline.expanded.get(at, eqn) for at, eqn in enumerate(jaxpr.eqns)]
+        results, start = list(jaxpr.outvars), 0
         renamed: dict[Any, Any] = {}
         for part, at, position, count, bodies in outline.places:
             own, start = inputs[start : start + count], start + count

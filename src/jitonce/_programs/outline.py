@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from jitonce._compat import core, jaxprs
+from jitonce._compat import core, jaxprs, primitives
 from jitonce._origin import is_jax_class, is_jax_function
 from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.datum import Datum, Kind, datum_of
@@ -42,9 +42,10 @@ class Outline(NamedTuple):
     key: Key
     data: list[Datum]
     places: list[Place]
+    expanded: dict[int, Any]  # the calls that stand for equations of other libraries' primitives
     equations: int
     is_opaque: bool  # Lowering it runs code that the key cannot vouch for.
-    has_rules: bool
+    has_rules: bool  # for differentiating it, which the key leaves out
     is_light: bool  # It holds no array and no function, and so nothing that leads to its jaxpr.
 
 
@@ -56,21 +57,31 @@ def outline_of(jaxpr: Any) -> Outline:
     return _Outliner({}).read(jaxpr)
 
 
+def _expansion(eqn: Any) -> Any | None:
+    """What a foreign primitive computes here, as a jaxpr that can stand in for it."""
+    try:
+        body = primitives.expansion(eqn)
+    except Exception:  # It may be dead code, which JAX never lowers.
+        return None
+    if body is None or body.effects or eqn.effects:
+        return None
+    wanted = [(variable.aval.shape, variable.aval.dtype) for variable in eqn.outvars]
+    return body if [(aval.shape, aval.dtype) for aval in body.out_avals] == wanted else None
+
+
 class _Outliner(Reader):
     def __init__(self, met: dict[Any, Outline]) -> None:
         self.met = met
         self.data: list[Datum] = []
         self.places: list[Place] = []
+        self.expanded: dict[int, Any] = {}
         self.equations = 0
         self.is_opaque, self.has_rules, self.is_light = False, False, True
 
     def read(self, jaxpr: Any) -> Outline:
         key = self.walk(jaxpr)
-        equations = self.equations + self.at
-        is_light = self.is_light and not self.is_opaque
-        return Outline(
-            key, self.data, self.places, equations, self.is_opaque, self.has_rules, is_light
-        )
+        flags = self.is_opaque, self.has_rules, self.is_light and not self.is_opaque
+        return Outline(key, self.data, self.places, self.expanded, self.equations + self.at, *flags)
 
     def constants(self, variables: Sequence[Any], values: Sequence[Any]) -> Token:
         pairs = enumerate(zip(variables, values))
@@ -93,8 +104,14 @@ class _Outliner(Reader):
 
     def equation(self, eqn: Any) -> Any:
         self.has_rules |= eqn.primitive.name in jaxprs.WITH_RULES
-        self.is_opaque |= not jaxprs.is_standard(eqn.primitive)
-        return jaxprs.as_run(eqn)
+        if primitives.is_standard(eqn.primitive):
+            return jaxprs.as_run(eqn)
+        self.has_rules, self.is_light = True, False
+        if (body := _expansion(eqn)) is None:
+            self.is_opaque = True
+            return eqn
+        self.expanded[self.at] = jaxprs.as_call(eqn, body, eqn.invars)
+        return self.expanded[self.at]
 
     def parameters(self, eqn: Any) -> list[Token]:
         bodies = jaxprs.BODIES.get(eqn.primitive.name, ())
