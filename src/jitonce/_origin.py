@@ -94,3 +94,11 @@ def is_installed_constant(value: object) -> bool:
         if module is not None and vars(module).get(name) is value:
             return is_installed(vars(module))
     return False
+
+
+def distance_to_user() -> int:
+    """The `stacklevel` at which a warning of the caller's names the user's own line."""
+    frame, distance = sys._getframe(1), 1
+    while frame.f_back and is_installed(frame.f_globals):
+        frame, distance = frame.f_back, distance + 1
+    return distance

@@ -2,7 +2,6 @@
 
 import collections
 import enum
-import sys
 import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from jitonce._errors import RecompileWarning
 from jitonce._jit import cache
 from jitonce._jit.state import State
 from jitonce._jit.tracing import passed_paths
-from jitonce._origin import is_installed
+from jitonce._origin import distance_to_user
 
 PATIENCE = 8  # recompiles for one cause
 MAX_REASONS = 16  # for one function
@@ -136,7 +135,7 @@ def record(site: cache.Site, state: State, event: Event) -> int:
             history.has_warned = True
             because = f"{blame.what}{blame.detail}. {blame.why.value}"
             message = f"{history.name} keeps recompiling because {because}"
-            warnings.warn(message, RecompileWarning, stacklevel=_distance_to_user())
+            warnings.warn(message, RecompileWarning, stacklevel=distance_to_user())
     return blame.node if is_futile else 0
 
 
@@ -159,10 +158,3 @@ def trace_reasons() -> list[TraceReason]:
         if why is not Why.FIRST
     ]
     return sorted(found, key=lambda reason: -reason.traces)
-
-
-def _distance_to_user() -> int:
-    frame, distance = sys._getframe(1), 1
-    while frame.f_back and is_installed(frame.f_globals):
-        frame, distance = frame.f_back, distance + 1
-    return distance

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import jax
 
 from jitonce._errors import ReuseWarning
+from jitonce._origin import distance_to_user
 from jitonce._reuse.tally import Tally
 
 if TYPE_CHECKING:
@@ -108,6 +109,5 @@ def _switch() -> "Switch | str":
 
 @functools.cache
 def _warn_once(reason: str) -> None:
-    warnings.warn(
-        f"jitonce.reuse is off, and plain JAX runs: {reason}.", ReuseWarning, stacklevel=4
-    )
+    message = f"jitonce.reuse is off, and plain JAX runs: {reason}."
+    warnings.warn(message, ReuseWarning, stacklevel=distance_to_user())

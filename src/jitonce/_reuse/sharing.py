@@ -95,7 +95,7 @@ class Sharer:
 
     def _from_family(self, call: hooks.Call, outline: Outline, key: Key) -> hooks.Ready | None:
         """None if the program is better compiled as it is."""
-        family, data = self.table.get(key) or Family(), outline.data
+        family, data = self.table.setdefault(key, Family()), outline.data
         family.calls += 1
         if (known := family.find(data)) is None:
             pattern = family.widened(data) if family.versions else self.first_pattern(data)
@@ -122,7 +122,7 @@ class Sharer:
         if family.versions and results != family.results:
             family.can_lift = False
             return None if arguments else ready
-        if known is None:
+        if known is None and not family.is_retired:
             family.results = results
             family.add(version)
             self.table.put(key, family)

@@ -1,0 +1,66 @@
+"""Where reuse cannot work, plain JAX runs."""
+
+import functools
+import warnings
+
+import jax
+import numpy as np
+import pytest
+
+import jitonce
+from jitonce._reuse import handle
+
+from helpers import JAX, Version, array, compiles, needs_jax
+
+X = array(1, 2)
+
+
+@pytest.fixture(autouse=True)
+def new_process(monkeypatch):
+    for name in ("_switch", "_warn_once"):
+        monkeypatch.setattr(handle, name, functools.cache(getattr(handle, name).__wrapped__))
+
+
+def assert_steps_aside(reason):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with jitonce.reuse(), jitonce.reuse() as reusing:
+            assert compiles(lambda i: jax.jit(lambda x: x + 1)(X), 2) == 2
+            np.testing.assert_array_equal(jax.jit(lambda x: x * 3)(X), [3, 6])
+            assert not reusing.is_on
+    [warning] = [w for w in caught if w.category is jitonce.ReuseWarning]
+    assert reason in str(warning.message)
+    assert warning.filename == __file__
+    assert reason in reusing.reason
+    assert str(reusing) == f"jitonce reuse was off: {reusing.reason}."
+
+
+def test_on_a_jax_that_it_does_not_know(monkeypatch):
+    if Version("0.7.2") <= JAX:
+        monkeypatch.setattr(handle, "NEWEST", (0, 6))
+    assert_steps_aside(f"this is {jax.__version__}")
+
+
+@needs_jax("0.7.2")
+def test_when_a_private_name_has_moved(monkeypatch):
+    monkeypatch.delattr("jax._src.util.register_cache")
+    assert_steps_aside("register_cache")
+
+
+@needs_jax("0.7.2")
+def test_when_the_self_test_gets_a_wrong_result(monkeypatch):
+    from jitonce._compat import hooks
+
+    place = hooks.place
+    monkeypatch.setattr(hooks, "place", lambda ready, more: place(ready, [x + 1 for x in more]))
+    assert_steps_aside("a result was wrong")
+
+
+@needs_jax("0.7.2")
+def test_for_a_program_with_too_many_constants(monkeypatch):
+    with jitonce.reuse() as reusing:
+        monkeypatch.setattr("jitonce._programs.outline.MAX_DATA", 1)
+        for i in (2, 3, 4):
+            result = jax.jit(lambda x, i=i: jax.jit(lambda: x * i + 1)())(X)
+            np.testing.assert_array_equal(result, [i + 1, 2 * i + 1])
+    assert (reusing.compiled, reusing.shared) == (3, 0)
