@@ -27,7 +27,7 @@ _NO_BEARING = ("jax_log", "jax_explain", "jax_transfer_guard", "jax_traceback_fi
 
 # Looked up at once, so that importing this fails on a JAX that has moved one of them.
 _ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]
-_lower, _lowerings = pjit._resolve_and_lower, pjit._pjit_lower
+_lower, _lowerings = pjit._resolve_and_lower, pxla._dce_jaxpr
 _shardings, _layouts = pjit._resolve_in_shardings, pjit._resolve_in_layouts
 _type_of = vars(pjit).get("convert_to_metaty", lambda argument: argument)
 _ASIDE = (config.enable_pgle, config.distributed_debug)
