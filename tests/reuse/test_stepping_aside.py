@@ -57,6 +57,12 @@ def test_when_the_self_test_gets_a_wrong_result(monkeypatch):
 
 
 @needs_jax("0.7.2")
+def test_in_a_job_of_several_processes(monkeypatch):
+    monkeypatch.setattr("jax._src.xla_bridge.process_count", lambda *_: 2)
+    assert_steps_aside("several processes")
+
+
+@needs_jax("0.7.2")
 def test_for_a_program_with_too_many_constants(monkeypatch):
     with jitonce.reuse() as reusing:
         monkeypatch.setattr("jitonce._programs.outline.MAX_DATA", 1)

@@ -124,7 +124,7 @@ def install(
 
     def call(*arguments: Any, jaxpr: Any, **params: Any) -> Any:
         asked = None
-        if is_on and not obstacle():
+        if is_on:
             with contextlib.suppress(Exception):  # JAX says below what is wrong with the call
                 asked = Call(arguments, jaxpr, params)
         if asked is None or (ready := on_call(asked)) is None:
@@ -136,7 +136,7 @@ def install(
 
     @functools.wraps(plain_compile)
     def compile_module(*arguments: Any) -> Any:
-        if not is_on or obstacle():
+        if not is_on:
             return plain_compile(*arguments)
         return on_module(Module(plain_compile, arguments))
 

@@ -59,7 +59,8 @@ class Switch:
                     self._update()
                     if self.failure is not None:
                         self._on_failure(self.failure)
-        return self._sharer if self._is_tried and self.failure is None else None
+        is_usable = self._is_tried and self.failure is None and not hooks.obstacle()
+        return self._sharer if is_usable else None
 
     def _on_call(self, call: hooks.Call) -> hooks.Ready | None:
         sharer = self._current()
