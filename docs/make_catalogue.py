@@ -8,6 +8,7 @@ from jitonce.harness.scenario import Scenario
 from jitonce.harness.stored import release_order
 
 ROOT = Path(__file__).resolve().parents[1]
+SHOWN = ("naive", "fixed", "reuse")
 HEAD = """\
 # Catalogue
 
@@ -16,7 +17,8 @@ HEAD = """\
 Find your symptom, then see what it costs with `jitonce run NAME`. The sources are public reports
 of the mechanism, or documentation that describes it. The programs are this project's own, and the
 causes are model-labelled. Where a pitfall bites once for each fit, run or round, a step is that
-whole fit, so the speed-up counts the work that one compilation serves.
+whole fit, so the speed-up counts the work that one compilation serves. `reuse` is the naive code,
+unedited, under `jitonce.reuse()`, which needs JAX 0.7.2.
 """
 WORKLOADS = """\
 ## Workloads
@@ -34,17 +36,14 @@ def workloads() -> str:
 
 
 def releases(scenario: Scenario, table: expected.Expected) -> str:
-    naive, fixed = (
-        table.cells[scenario.name, "small", v, "recompiles"] for v in ("naive", "fixed")
-    )
+    counts = {v: table.cells[scenario.name, "small", v, "recompiles"] for v in SHOWN}
 
     def verdict(release: str) -> str:
-        if naive[release] == expected.SKIP:
-            return "skipped"
-        return f"naive {naive[release]}, fixed {fixed[release]}"
+        ran = [f"{v} {counts[v][release]}" for v in SHOWN if counts[v][release] != expected.SKIP]
+        return ", ".join(ran) or "skipped"
 
     parts = []
-    for text, group in itertools.groupby(sorted(naive, key=release_order), verdict):
+    for text, group in itertools.groupby(sorted(counts["naive"], key=release_order), verdict):
         first, *others = group
         parts.append(f"{text} on {first}" + (f" to {others[-1]}" if others else ""))
     return "; ".join(parts)

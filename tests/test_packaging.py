@@ -26,4 +26,4 @@ def test_an_installed_copy_runs_its_own_scenarios(tmp_path, source):
     variables = {**os.environ, "PYTHONPATH": str(target)}
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "3 counts are as expected" in done.stdout
+    assert "4 counts are as expected" in done.stdout

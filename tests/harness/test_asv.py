@@ -10,6 +10,8 @@ from jitonce.asv import _spread, check_pins
 from jitonce.harness import stored
 from jitonce.harness.ratios import noise_of
 
+from helpers import cli
+
 pytest.importorskip("asv")
 
 
@@ -54,6 +56,7 @@ def test_tracking_a_users_scenarios(asv, write, repository):
     (found,) = stored.load([repository.root / "out"])
     cells = {(r.scenario, r.variant): r for r in found.results}
     assert (cells["bites", "naive"].recompiles, cells["wrong", "naive"].recompiles) == (4, 0)
+    assert cells["bites", "reuse"].recompiles == 0
     assert len(cells["bites", "fixed"].samples["step_s"]) == 2
     assert cells["wrong", "fixed"].status == "mismatch"
     assert found.jax != "unknown"
@@ -64,9 +67,15 @@ def test_tracking_a_users_scenarios(asv, write, repository):
 
 
 def test_asv_compare_finds_no_change_in_notes_or_counts(asv, repository):
+    """The first commit is measured as it was before the `reuse` variant."""
+    suite = (repository.root / "benchmarks/suite.py").read_text()
+    repository.commit({"benchmarks/suite.py": f"{suite}bites.params[0].remove('reuse')\n"})
     asv("run", "-b", "notes|recompiles|equations")
-    repository.commit({})
+    repository.commit({"benchmarks/suite.py": suite})
     asv("run", "-b", "notes|recompiles|equations")
+    before, after = stored.load([repository.root / "out"])
+    assert {before.has_reuse, after.has_reuse} == {False, True}
+    assert cli("report", "out", "--compare", "HEAD~", "HEAD").returncode == 0
     assert "track_notes" in asv("compare", "HEAD~", "HEAD").stdout
     assert "track_" not in asv("compare", "HEAD~", "HEAD", "--only-changed").stdout
 

@@ -22,11 +22,12 @@ each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.n
 @each_scenario
 def test_variants_agree_and_counts_are_as_expected(scenario, harness):
     run, verdict = harness.new_run(), gate.Verdict()
-    run.results = harness.measure(scenario)
+    run.results = harness.measure(scenario, warm=False)
     for result in run.results:  # these follow Equinox and Optax, which only the rows pin
         result.retraces = result.equations = None
     gate.judge_counts(run, [scenario], "small", COUNTS, verdict)
     assert verdict.problems + verdict.differences == []
+    assert not run.has_failures
 
 
 @each_scenario
@@ -52,6 +53,17 @@ def test_every_row_has_counts_and_no_fix_compiles_more_than_manual(scenario):
             COUNTS.cells[scenario.name, size, v, "recompiles"] for v in ("manual", "fixed")
         )
         assert all(fixed[row] <= manual[row] for row in ROWS)
+
+
+@each_scenario
+def test_reuse_leaves_one_recompile_at_most_unless_shapes_change(scenario):
+    for size in scenario.sizes:
+        naive, reuse = (
+            COUNTS.cells[scenario.name, size, v, "recompiles"] for v in ("naive", "reuse")
+        )
+        assert reuse[ROWS[-1]] != expected.SKIP
+        for row in (row for row in ROWS if reuse[row] != expected.SKIP):
+            assert reuse[row] <= (naive[row] if scenario.cause == "shape" else min(naive[row], 1))
 
 
 def test_the_catalogue_is_large_and_bites():

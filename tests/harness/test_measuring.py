@@ -198,7 +198,7 @@ def test_a_name_that_is_used_is_no_misspelling(write):
         fixed="lambda i: STEP * SIZE",
         top="STEP = SIZE = 1\nDEVICE = jax.devices()[0]\ndef step(i): pass",
     )
-    assert scenario.load(path).variants == ("naive", "fixed")
+    assert scenario.load(path).variants == ("naive", "fixed", "reuse")
 
 
 def test_a_folder_of_workloads_with_their_helper(tmp_path, harness):
@@ -235,8 +235,8 @@ def test_run_keeps_the_others_results_and_writes_strict_json(write, tmp_path):
     done = cli("run", write("1 / 0"), good, "--repeat", 1, "--json", tmp_path / "out.json")
     document = json.loads((tmp_path / "out.json").read_text(), parse_constant=sys.exit)
     assert (done.returncode, document["format"], document["environment"]["device"]) == (1, 1, "cpu")
-    assert [r["status"] for r in document["results"]] == ["failed", "failed", "ok", "ok"]
-    assert document["results"][2].keys() >= {*COUNTS, *SAMPLED}
+    assert [r["status"] for r in document["results"]] == ["failed"] * 3 + ["ok"] * 3
+    assert document["results"][3].keys() >= {*COUNTS, *SAMPLED}
     assert all(result["device_name"] for result in document["results"])
     assert "[2/2] good ... ok" in done.stderr
     assert "ZeroDivisionError" in done.stdout

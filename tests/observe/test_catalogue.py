@@ -21,6 +21,7 @@ COUNTS = expected.counts(catalogue.folder("benchmarks") / "expected_counts.csv")
 
 # Scenario -> (text on the line to blame, the path to blame)
 BLAME = {
+    "blackjax_new_data": ("run_inference_algorithm(key", None),
     "bound_method": ("jax.jit(clusters.distances)", None),
     "checkpoint_rebuilt": ("jax.lax.scan(jax.checkpoint", None),
     "committed_after_restore": ("train(params, batch)", "params['w1']"),
@@ -28,6 +29,7 @@ BLAME = {
     "config_by_identity": ("solve(field(i), Settings", "settings"),
     "custom_vjp_rebuilt": ("jitted(make_quantiser", "quantise"),
     "default_device": ("score(params", None),
+    "diffrax_sweep": ("diffrax.diffeqsolve(term", "terms.vector_field.<damping>"),
     "dtype_drift": ("accumulate(totals", "totals"),
     "eager_new_shapes": ("jnp.tanh(documents", None),
     "equal_callable_freed": ("jax.jit(Compressor", None),
@@ -43,6 +45,7 @@ BLAME = {
     "learning_rate_sweep": ("trial(optax.sgd", "optimiser.update"),
     "nnx_optimizer": ("learn(critic", "optimiser.tx"),
     "optimiser_rebuilt": ("jitted(optax.adam", "optimiser"),
+    "optimistix_closure": ("optx.least_squares(lambda", "fn"),
     "partial_scan": ("jax.lax.scan(Partial", None),
     "pullback_argument": ("backward(forward(", "pullback"),
     "python_ints": ("jitted_pool(layer", "counts['batch']"),
@@ -60,12 +63,16 @@ BLAME = {
     "while_local_body": ("return loop(", None),
 }
 
+# The watch takes an inner compile of these libraries' first solve for a recompile. Later solves
+# must add nothing to that entry.
+FALSE_ALARM_AT_FIRST = ("diffrax_sweep", "optimistix_closure")
+
 
 def expected_count(name, variant):
     return COUNTS.lookup((name, "small", variant, "recompiles"), str(JAX))[0]
 
 
-def watched(name, variant, monkeypatch):
+def recompiles(name, variant, monkeypatch):
     scenario = SCENARIOS[name]
     check_needs(scenario.needs, scenario.min_jax, scenario.devices)
     monkeypatch.syspath_prepend(scenario.path.parent)
@@ -73,9 +80,11 @@ def watched(name, variant, monkeypatch):
         step = runpy.run_path(str(scenario.path))[variant]("small")
         # A pitfall that bites once may do so late; one that bites always need not be sat out.
         count = expected_count(name, "naive")
-        for i in range(11 if count < 3 else 5 if name.startswith("eager") else 2):
+        step(0)
+        at_first = [(e.cause, e.count) for e in seen.recompiles if name in FALSE_ALARM_AT_FIRST]
+        for i in range(1, 11 if count < 3 else 5 if name.startswith("eager") else 2):
             step(i)
-    return seen
+    return [entry for entry in seen.recompiles if (entry.cause, entry.count) not in at_first]
 
 
 def test_every_scenario_that_bites_is_listed():
@@ -90,7 +99,7 @@ def test_advice_points_to_scenarios_that_exist():
 
 @pytest.mark.parametrize("name", BLAME)
 def test_naive_is_explained(name, monkeypatch):
-    (text, path), entries = BLAME[name], watched(name, "naive", monkeypatch).recompiles
+    (text, path), entries = BLAME[name], recompiles(name, "naive", monkeypatch)
     assert entries
     for entry in entries:
         assert entry.cause == SCENARIOS[name].cause
@@ -101,4 +110,4 @@ def test_naive_is_explained(name, monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "video_lengths"])
 def test_fixed_is_clean(name, monkeypatch):
-    assert watched(name, "fixed", monkeypatch).recompiles == []
+    assert recompiles(name, "fixed", monkeypatch) == []

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from jitonce.cli import main
+from jitonce.cli.bisect import _scenario
 
 WAIT = "time.sleep(0.05 if new else 0.001) or kept(i)"
 
@@ -130,3 +131,15 @@ def test_a_history_and_its_page(workload):
 
     Path("out.json").write_text(json.dumps({**done.found, "points": {"1": {}}}))
     assert "a damaged history" in CliRunner().invoke(main, again).output
+
+
+def test_a_scenario_is_taken_as_written_unless_reuse_is_named(workload):
+    path = Path(workload("kept(i) if new else jax.jit(lambda x: x)(i)"))
+    path.write_text(path.read_text().replace("def workload", "def naive") + "fixed = naive\n")
+    done = command("history", path, "--jax", "1.0.0,1.0.4", "--budget", 0)
+    (point,) = done.found["points"].values()
+    assert {row["variant"] for row in point["comparisons"] + point["skipped"]} == {"naive", "fixed"}
+    assert _scenario(str(path), None, "small").variants == ("naive", "fixed")
+    ends = bisect(path, "--key", "recompiles", "--variant", "reuse").found["ends"]
+    (row,) = (row for row in ends["comparisons"] if row["key"] == "recompiles")
+    assert (row["variant"], row["a"], row["b"]) == ("reuse", 0, 0)
