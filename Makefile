@@ -51,7 +51,7 @@ test-newest-python: setup
 	$(BIN)/python .ci/conda_forge.py $(home) 'python=$(NEWEST_PYTHON)'
 	$(BIN)/uv pip install --quiet --python $(home)/bin/python jax==$(NEWEST_JAX) equinox optax \
 		cloudpickle hypothesis packaging pytest scipy
-	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library
+	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library tests/reuse
 
 lint: setup
 	$(BIN)/ruff check .
@@ -77,7 +77,7 @@ gate: setup
 # The working tree against BASE, in turns on the newest row. Fails on `slower` or `differs`.
 compare: setup
 	@$(ROW_TOOL) python newest -m jitonce compare '$(BASE)' '$(AGAINST)' $(SCENARIOS) \
-		--format markdown --output '$(SUMMARY)'
+		--reuse --format markdown --output '$(SUMMARY)'
 
 # The workloads on many releases, all on this one machine.
 history: setup
