@@ -103,7 +103,7 @@ def _switch() -> "Switch | str":
         from jitonce._reuse.switch import Switch
 
         return Switch(_warn_once)
-    except (ImportError, AttributeError, KeyError) as error:
+    except Exception as error:
         return f"JAX {jax.__version__} lacks a private name that it needs ({error})"
 
 
