@@ -47,6 +47,15 @@ def test_donating_is_another_program(against_plain):
     assert against_plain(step, [(), (0,), ()]) == [1, 1, 0]
 
 
+def test_warnings_of_lowering_are_repeated(against_plain):
+    def step(i):
+        with pytest.warns(UserWarning, match="donated buffers were not usable") as caught:
+            result = jax.jit(lambda x: x.sum() * i, donate_argnums=0)(array(1, 2))
+        return result, len(caught)
+
+    assert against_plain(step) == [1, 1, 0]
+
+
 def mesh(kind=AxisType.Auto):
     return jax.make_mesh((2,), ("x",), axis_types=(kind,))
 
@@ -156,10 +165,10 @@ def test_references_as_arguments(against_plain):
 def test_each_captured_reference_is_the_one_that_changes(against_plain):
     def step(i):
         total = new_ref(jax.device_put(data(i)))
-        twice(jax.jit(lambda x: write(total, total[...] + x)), X)
+        twice(jax.jit(lambda x: write(total, total[...] + x * i)), X)
         return total[...]
 
-    assert against_plain(step)[1:] == [0, 0]
+    assert against_plain(step)[1:] == [1, 0]
 
 
 LOG = []

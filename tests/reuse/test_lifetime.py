@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from jax._src import pjit
-from jax._src.interpreters import pxla
+from jax._src.interpreters import mlir, pxla
 
 import jitonce
 from jitonce._programs.program import executables
@@ -24,12 +24,12 @@ def rebuilt(i):
 
 
 def test_leaving_restores_jax_and_functions_go_on_working():
-    before = dict(vars(pjit)), dict(vars(pxla))
+    before = [dict(vars(module)) for module in (pjit, pxla, mlir)]
     with jitonce.reuse() as handle:
         made = [rebuilt(i) for i in range(3)]
         for function in made:
             function(X)
-    assert (vars(pjit), vars(pxla)) == before
+    assert [vars(pjit), vars(pxla), vars(mlir)] == before
     assert not handle.is_on
     assert compiles(lambda i: rebuilt(i)(X), 2) == 2
     jitonce.clear_cache()
@@ -47,6 +47,15 @@ def test_it_stays_on_until_the_last_handle_closes():
         assert compiles(lambda i: rebuilt(i + 1)(X)) == 0
     assert (first.compiled, first.shared, second.compiled, second.shared) == (1, 0, 2, 4)
     assert second.saved_seconds > 0
+
+
+def test_the_summary_is_patient_with_operations_on_a_few_shapes():
+    with jitonce.reuse() as handle:
+        assert "compiled nothing" in str(handle)
+        for size in range(101, 118):
+            assert "Still" not in str(handle)
+            jax.numpy.sin(np.ones(size, np.float32))
+    assert "sin: 16 more times" in str(handle)
 
 
 def test_exact_must_be_a_bool():

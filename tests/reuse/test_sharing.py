@@ -56,6 +56,8 @@ VARYING = {
     "checkpoint": lambda i: jax.checkpoint(lambda x: x * data(i) + i),
     "loop bounds": lambda i: lambda x: lax.fori_loop(i, 3 * i, lambda j, c: c * 0.5 + j * x, x),
     "slice": lambda i: lambda x: (x[i : i + 2], jnp.outer(x, x)[1, i]),
+    "gradient of a slice": lambda i: jax.grad(lambda x: jnp.sum(x[i : i + 2] ** 2) + x[i]),
+    "padding": lambda i: lambda x: lax.pad(x, np.float32(i), [(i, 6 - i, 0)]),
     "linear solve": solve,
 }
 
@@ -94,6 +96,7 @@ DIFFERENT = {
     "stacked length": lambda i: lambda x: lax.scan(lambda c, _: (c + 1, c), x, length=i),
     "type": lambda i: lambda x: x.astype(int) * {2: 1, 3: 1.0, 5: True}[i],
     "sign of zero": lambda i: lambda x: 1 / (x * [0.0, -0.0][i % 2]),
+    "subnormal": lambda i: lambda x: x + jnp.log(i * 1e-40),
     "broadcast": lambda i: lambda x: x + np.broadcast_to(data(i), (3, 8)),
     "reducer": lambda i: lambda x: lax.reduce(x, 0.0, lambda a, b: jnp.minimum(a + b, 7 * i), (0,)),
 }
@@ -119,12 +122,20 @@ def test_one_changed_element_of_a_large_array_counts(against_plain):
     assert against_plain(step) == [1, 1, 0]
 
 
-def test_a_sweep_of_one_number_after_another_settles(against_plain):
-    def step(changed):
-        scales = [j + 2.0 + (j == changed) / 2 for j in range(12)]
-        return jax.jit(lambda x: sum(x * scale for scale in scales))(X)
+@pytest.mark.parametrize("shape", [(), (8,), (3, 8)])
+def test_an_inner_functions_array_may_change_in_place(shape):
+    def results():
+        rate = np.ones(shape[-1:], np.float32)
+        view = np.broadcast_to(rate, shape) if shape[1:] else rate
+        inner, found = jax.jit(lambda x: x * view), []
+        for _ in range(4):
+            found.append(np.array(jax.jit(lambda x: inner(x) + 1)(X)))
+            rate *= 0.5
+        return found
 
-    assert against_plain(step, range(8))[6:] == [0, 0]
+    with jitonce.reuse():
+        shared = results()
+    np.testing.assert_array_equal(shared, results())
 
 
 def test_a_function_keeps_the_data_that_it_was_traced_with():

@@ -6,6 +6,7 @@ import warnings
 import jax
 import numpy as np
 import pytest
+from jax._src import config
 
 import jitonce
 from jitonce._reuse import handle
@@ -49,10 +50,10 @@ def test_when_a_private_name_has_moved(monkeypatch):
 
 @needs_jax("0.7.2")
 def test_when_the_self_test_gets_a_wrong_result(monkeypatch):
-    from jitonce._compat import hooks
+    from jitonce._compat import lowering
 
-    place = hooks.place
-    monkeypatch.setattr(hooks, "place", lambda ready, more: place(ready, [x + 1 for x in more]))
+    place = lowering.place
+    monkeypatch.setattr(lowering, "place", lambda ready, more: place(ready, [x + 1 for x in more]))
     assert_steps_aside("a result was wrong")
 
 
@@ -60,6 +61,16 @@ def test_when_the_self_test_gets_a_wrong_result(monkeypatch):
 def test_in_a_job_of_several_processes(monkeypatch):
     monkeypatch.setattr("jax._src.xla_bridge.process_count", lambda *_: 2)
     assert_steps_aside("several processes")
+
+
+@needs_jax("0.7.2")
+def test_while_a_setting_is_in_its_way():
+    with jitonce.reuse() as reusing:
+        with config.enable_pgle(True), pytest.warns(jitonce.ReuseWarning, match="jax_enable_pgle"):
+            jax.jit(lambda x: x + 1).lower(X).compile()
+        assert not reusing.is_on
+        assert compiles(lambda i: jax.jit(lambda x: x + 1)(X)) == 0
+        assert reusing.is_on
 
 
 @needs_jax("0.7.2")

@@ -149,7 +149,7 @@ def as_call(eqn: Any, body: Any, operands: Sequence[Any]) -> Any:
     return eqn.replace(primitive=core.closed_call_p, params=params, invars=list(operands))
 
 
-def as_run(eqn: Any) -> Any:
+def for_running(eqn: Any) -> Any:
     """`eqn` without what matters only to transformations."""
     name, params = eqn.primitive.name, eqn.params
     if name in CUSTOM_DERIVATIVES:

@@ -19,9 +19,10 @@ def equinox_fields(cls: type) -> dict[str, bool] | None:
 
 
 def equinox_error(callback: Any) -> tuple[Any, ...] | None:
-    """What JAX's wrapper around one of `error_if`'s callbacks does: its code, messages and lines.
+    """The code, messages and stack of one of `error_if`'s callbacks, as JAX has wrapped it.
 
-    The lines are those inside `filter_jit`, which are all that Equinox shows.
+    The stack has the innermost frame first. It has a string for a frame, and bytes for a call of
+    `filter_jit`.
     """
     is_wrapper = type(callback).__name__ == "_FlatCallback"
     function = callback.callback_func if is_wrapper else None
@@ -31,10 +32,7 @@ def equinox_error(callback: Any) -> tuple[Any, ...] | None:
     variables = {name: cell.cell_contents for name, cell in cells}
     if function.__name__ not in ("raises", "tpu_msg") or set(variables) - {"stack"} != {"msgs"}:
         return None
-    stack = variables.get("stack", ())
-    end = max((i for i, frame in enumerate(stack) if type(frame) is bytes), default=1)
-    lines = [frame for frame in stack[:end] if type(frame) is not bytes]
-    return function.__code__, tuple(variables["msgs"]), tuple(lines)
+    return function.__code__, tuple(variables["msgs"]), variables.get("stack", ())
 
 
 @by_class

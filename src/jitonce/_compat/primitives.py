@@ -9,10 +9,10 @@ from jax._src.interpreters import mlir
 
 
 @functools.lru_cache(maxsize=1024)
-def is_standard(primitive: Any) -> bool:
-    """Whether JAX or Equinox defines a primitive, so that its parameters say all that it does."""
+def is_defined_in(prefixes: tuple[str, ...], primitive: Any) -> bool:
+    """Whether a module whose name starts with one of `prefixes` holds the primitive."""
     modules = list(sys.modules.items())
-    homes = [vars(m) for name, m in modules if name.startswith(("jax._src.", "equinox.")) and m]
+    homes = [vars(m) for name, m in modules if name.startswith(prefixes) and m]
     usual = f"{primitive.name.replace('-', '_')}_p"
     return any(home.get(usual) is primitive for home in homes) or any(
         value is primitive for home in homes for value in list(home.values())

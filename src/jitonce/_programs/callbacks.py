@@ -7,8 +7,8 @@ Two functions are the same here if they have the same code and act on the very s
 import dataclasses
 import dis
 import functools
-from collections.abc import Callable
-from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from collections.abc import Callable, Sequence
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from jitonce._compat import core, libraries
@@ -32,7 +32,7 @@ def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) ->
     if not depth or core.is_array_type(cls):
         return Same(value)
     if (error := libraries.equinox_error(value)) is not None:
-        return constant_token(error)
+        return _error_token(*error)
     if cls is tuple:
         return tokens(*value)
     if cls is functools.partial:
@@ -51,6 +51,12 @@ def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) ->
 def shared_callback_token(value: Any) -> Token:
     """The token of a callback whose variables any code may rebind."""
     return callback_token(value, lambda _: False)
+
+
+def _error_token(code: CodeType, messages: tuple[str, ...], stack: Sequence[str | bytes]) -> Token:
+    """What one of Equinox's errors shows: its message, and the frames inside `filter_jit`."""
+    end = max((i for i, frame in enumerate(stack) if type(frame) is bytes), default=1)
+    return constant_token((code, messages, [frame for frame in stack[:end] if type(frame) is str]))
 
 
 def is_from_jax(thing: Any) -> bool:

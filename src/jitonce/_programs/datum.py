@@ -12,6 +12,7 @@ from jitonce._compat import core, jaxprs
 
 _SMALL = 256  # bytes
 _SAMPLES = 32
+_SMALLEST_NORMAL = {code: float(np.finfo(code).tiny) for code in "fd"}
 
 
 class Kind(enum.Enum):
@@ -22,35 +23,37 @@ class Kind(enum.Enum):
 
 
 class Datum:
-    """Equal data have equal `mark`s. A large array is read in full only where those agree.
+    """Equal data have equal samples. A large array is read in full only where those agree.
 
     A hoisted one is never read: it stays on its device, and equals itself alone.
     """
 
-    __slots__ = ("_content", "array", "aval", "kind", "mark")
+    __slots__ = ("_content", "array", "aval", "kind", "sample")
 
     def __init__(self, aval: Any, array: Any, kind: Kind = Kind.VALUE) -> None:
         self.aval, self.array, self.kind = aval, array, kind
         if kind is Kind.HOISTED:
-            self.mark, is_whole = str(id(array)).encode(), True
+            self.sample, is_whole = str(id(array)).encode(), True
         elif is_whole := array.nbytes <= _SMALL:
-            self.mark = array.tobytes()
+            self.sample = array.tobytes()
         else:
-            self.mark = array.flat[:: array.size // _SAMPLES or 1].tobytes()
-        self._content = (self.mark, b"") if is_whole else None
+            self.sample = array.flat[:: array.size // _SAMPLES or 1].tobytes()
+        self._content = (self.sample, b"") if is_whole else None
 
     def content(self) -> tuple[bytes, bytes]:
         """Stands for the value, among data of one type, without keeping it."""
         if self._content is None:
             flat = np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)
-            self._content = self.mark, hashlib.sha256(flat.data).digest()
+            self._content = self.sample, hashlib.sha256(flat.data).digest()
         return self._content
 
     def has(self, content: tuple[bytes, bytes]) -> bool:
-        return self.mark == content[0] and self.content() == content
+        return self.sample == content[0] and self.content() == content
 
     def equals(self, other: "Datum") -> bool:
-        return self.array is other.array or (self.mark == other.mark and self.has(other.content()))
+        return self.array is other.array or (
+            self.sample == other.sample and self.has(other.content())
+        )
 
 
 def is_key(aval: Any) -> bool:
@@ -59,8 +62,6 @@ def is_key(aval: Any) -> bool:
 
 def datum_of(value: Any, aval: Any) -> Datum | Hashable:
     """A constant as a `Datum`, or a token of its content if it is better left where it is."""
-    if not core.has_content(value):
-        raise TypeError("a mutable reference has no fixed content")
     if aval.dtype == jax.dtypes.float0 or not aval.size:
         return None
     is_hoisted = jaxprs.is_hoisted(value)
@@ -75,4 +76,10 @@ def datum_of(value: Any, aval: Any) -> Datum | Hashable:
         part = host[tuple(slice(None if stride else 1) for stride in host.strides)]
         if part.size < host.size:
             return part.shape, Datum(aval, part.astype(aval.dtype)).content()
-    return Datum(aval, host.astype(aval.dtype, copy=False))
+    datum = Datum(aval, host.astype(aval.dtype, copy=False))
+    # XLA keeps a subnormal number while it folds constants, and flushes it to zero at run time.
+    return datum.content() if _is_subnormal(datum.array) else datum
+
+
+def _is_subnormal(array: np.ndarray) -> bool:
+    return not array.shape and 0 < abs(array.item()) < _SMALLEST_NORMAL.get(array.dtype.char, 0)

@@ -58,12 +58,12 @@ class _Lifter:
             elif at == len(eqns):
                 results[position] = chosen[0]
             elif part is Part.LITERAL:
-                eqn = jaxprs.as_run(eqns[at])
+                eqn = jaxprs.for_running(eqns[at])
                 operands = [*eqn.invars[:position], *chosen, *eqn.invars[position + 1 :]]
                 eqns[at] = eqn.replace(invars=operands)
             elif part is Part.BODIES:
                 eqns[at] = self._hand_down(
-                    jaxprs.as_run(eqns[at]), position, bodies, own, variables
+                    jaxprs.for_running(eqns[at]), position, bodies, own, variables
                 )
             else:
                 eqns[at] = with_numbers(eqns[at], chosen)

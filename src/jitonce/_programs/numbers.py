@@ -1,6 +1,6 @@
 """Whole numbers that JAX writes into an equation's parameters, although they fix no shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -17,8 +17,9 @@ def numbers_in(eqn: Any) -> tuple[tuple[str, ...], list[Datum]]:
     """The parameters that could be operands, and the numbers in them."""
     name, params = eqn.primitive.name, eqn.params
     if name == "slice" and _is_plain_slice(eqn):
-        starts = [_datum(start, Kind.START) for start in params["start_indices"]]
-        return ("start_indices", "limit_indices"), starts
+        return ("start_indices", "limit_indices"), [_datum(at, Kind.START) for at in _starts(eqn)]
+    if name == "pad" and _is_plain_pad(eqn):  # as in the gradient of a slice
+        return ("padding_config",), [_datum(low, Kind.START) for low in _starts(eqn)]
     if name == "scan" and _is_plain_loop(eqn):
         return ("length",), [_datum(params["length"], Kind.COUNT)]
     return (), []
@@ -30,13 +31,21 @@ def with_numbers(eqn: Any, variables: Sequence[Any | None]) -> Any:
         return _counted_loop(eqn, variables[0])
     starts = [
         jaxprs.literal(np.int32(start), _INDEX) if variable is None else variable
-        for start, variable in zip(eqn.params["start_indices"], variables)
+        for start, variable in zip(_starts(eqn), variables)
     ]
+    if eqn.primitive.name == "pad":
+        return _moving_pad(eqn, starts)
     return eqn.replace(
         primitive=jax.lax.dynamic_slice_p,
         invars=[*eqn.invars, *starts],
         params={"slice_sizes": eqn.outvars[0].aval.shape},
     )
+
+
+def _starts(eqn: Any) -> Sequence[int]:
+    if eqn.primitive.name == "pad":
+        return [low for low, _, _ in eqn.params["padding_config"]]
+    return eqn.params["start_indices"]
 
 
 def _datum(number: int, kind: Kind) -> Datum:
@@ -46,6 +55,12 @@ def _datum(number: int, kind: Kind) -> Datum:
 def _is_plain_slice(eqn: Any) -> bool:
     is_dense = all(stride == 1 for stride in eqn.params["strides"] or ())
     return is_dense and max(eqn.invars[0].aval.shape, default=0) < _LIMIT
+
+
+def _is_plain_pad(eqn: Any) -> bool:
+    sides = eqn.params["padding_config"]
+    only_adds = all(low >= 0 and high >= 0 and not between for low, high, between in sides)
+    return only_adds and max(eqn.outvars[0].aval.shape, default=0) < _LIMIT
 
 
 def _is_plain_loop(eqn: Any) -> bool:
@@ -63,5 +78,17 @@ def _counted_loop(eqn: Any, count: Any) -> Any:
         fixed, state = inputs[:constants], list(inputs[constants:])
         return jax.lax.fori_loop(np.int32(0), times, lambda _, now: list(body(*fixed, *now)), state)
 
-    operands = [count, *eqn.invars]
-    return jaxprs.as_call(eqn, jax.make_jaxpr(loop)(*[atom.aval for atom in operands]), operands)
+    return _call_of(loop, eqn, [count, *eqn.invars])
+
+
+def _moving_pad(eqn: Any, starts: Sequence[Any]) -> Any:
+    def pad(array: Any, filling: Any, *at: Any) -> Any:
+        filled = jax.lax.broadcast(filling, eqn.outvars[0].aval.shape)
+        return jax.lax.dynamic_update_slice_p.bind(filled, array, *at)
+
+    return _call_of(pad, eqn, [*eqn.invars, *starts])
+
+
+def _call_of(function: Callable[..., Any], eqn: Any, operands: Sequence[Any]) -> Any:
+    body = jax.make_jaxpr(function)(*[atom.aval for atom in operands])
+    return jaxprs.as_call(eqn, body, operands)

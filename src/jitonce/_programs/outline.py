@@ -5,7 +5,6 @@ their derivatives: rules are left out, so this is only for programs that are abo
 """
 
 import enum
-import weakref
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from jitonce._programs.numbers import numbers_in
 from jitonce._programs.tokens import Key, Same, Token
 
 MAX_DATA = 200_000  # A jaxpr that is called from several places counts at each of them.
+_TRUSTED = ("jax._src.", "equinox.")  # The parameters of their primitives say all that they do.
 
 
 class Part(enum.Enum):
@@ -46,14 +46,13 @@ class Outline(NamedTuple):
     equations: int
     is_opaque: bool  # Lowering it runs code that the key cannot vouch for.
     has_rules: bool  # for differentiating it, which the key leaves out
-    is_light: bool  # It holds no array and no function, and so nothing that leads to its jaxpr.
-
-
-_known: "weakref.WeakKeyDictionary[Any, Outline]" = weakref.WeakKeyDictionary()
 
 
 def outline_of(jaxpr: Any) -> Outline:
-    """Raises an exception for a jaxpr that cannot be keyed at all."""
+    """Raises an exception for a jaxpr that cannot be keyed at all.
+
+    Nothing is remembered of an inner jaxpr, whose NumPy constants may have changed in place.
+    """
     return _Outliner({}).read(jaxpr)
 
 
@@ -76,11 +75,11 @@ class _Outliner(Reader):
         self.places: list[Place] = []
         self.expanded: dict[int, Any] = {}
         self.equations = 0
-        self.is_opaque, self.has_rules, self.is_light = False, False, True
+        self.is_opaque = self.has_rules = False
 
     def read(self, jaxpr: Any) -> Outline:
         key = self.walk(jaxpr)
-        flags = self.is_opaque, self.has_rules, self.is_light and not self.is_opaque
+        flags = self.is_opaque, self.has_rules
         return Outline(key, self.data, self.places, self.expanded, self.equations + self.at, *flags)
 
     def constants(self, variables: Sequence[Any], values: Sequence[Any]) -> Token:
@@ -91,22 +90,21 @@ class _Outliner(Reader):
         return self._take(Part.LITERAL, position, atom.val, atom.aval), atom.aval
 
     def _take(self, part: Part, position: int, value: Any, aval: Any) -> Token:
-        datum = datum_of(value, aval)
-        if not isinstance(datum, Datum):
+        # JAX makes inputs of these by itself, in ways that it has for constants alone.
+        if not core.has_content(value) or (jaxprs.is_hoisted(value) and core.is_spread(value)):
+            self.is_opaque = True
+            return None
+        if not isinstance(datum := datum_of(value, aval), Datum):
             return datum
-        self.is_light &= not aval.shape
-        if datum.kind is Kind.HOISTED and core.is_spread(datum.array):
-            self.is_opaque = True  # JAX infers other shardings from a constant than from an input
-            return Kind.HOISTED
         self.data.append(datum)
         self.places.append(Place(part, self.at, position))
         return datum.kind
 
     def equation(self, eqn: Any) -> Any:
         self.has_rules |= eqn.primitive.name in jaxprs.WITH_RULES
-        if primitives.is_standard(eqn.primitive):
-            return jaxprs.as_run(eqn)
-        self.has_rules, self.is_light = True, False
+        if primitives.is_defined_in(_TRUSTED, eqn.primitive):
+            return jaxprs.for_running(eqn)
+        self.has_rules = True
         if (body := _expansion(eqn)) is None:
             self.is_opaque = True
             return eqn
@@ -149,14 +147,12 @@ class _Outliner(Reader):
         return outline.key, *fixed
 
     def _inner(self, jaxpr: Any) -> Outline:
-        if (found := self.met.get(jaxpr) or _known.get(jaxpr)) is None:
-            found = self.met[jaxpr] = _Outliner(self.met).read(jaxpr)
-            if found.is_light:
-                _known[jaxpr] = found
+        if jaxpr not in self.met:
+            self.met[jaxpr] = _Outliner(self.met).read(jaxpr)
+        found = self.met[jaxpr]
         self.equations += found.equations
         self.is_opaque |= found.is_opaque
         self.has_rules |= found.has_rules
-        self.is_light &= found.is_light
         return found
 
     def function(self, value: Any, primitive: Any) -> Token:
@@ -164,7 +160,6 @@ class _Outliner(Reader):
         if role is Role.RULE:
             return role
         if role is Role.CALLBACK:
-            self.is_light = False
             return shared_callback_token(value)
         if type(value) is FunctionType and is_jax_function(value) and not value.__closure__:
             return Same(value)

@@ -1,7 +1,8 @@
 """Puts a table of programs beneath unchanged JAX code.
 
-`handle` turns it on and off, after `proof` has seen it work. `sharing` answers JAX's hooks from
-the table, where a `family` holds the programs that differ in their data alone. `tally` counts.
+A `handle` turns the `switch`, after `proof` has seen the hooks work. `sharing` looks programs up by
+their jaxprs, where a `family` holds those that differ in their data alone, and `modules` by their
+lowered code. `tally` counts.
 """
 
 import os

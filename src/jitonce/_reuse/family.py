@@ -8,13 +8,12 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jitonce._compat.lowering import Ready
 from jitonce._programs.datum import Datum, Kind
 from jitonce._programs.lifting import Inputs
 from jitonce._programs.table import Item
 
 MAX_VERSIONS = 8
-# After so many versions, all data of a type that has varied become arguments, if they are few.
-PATIENCE, FEW = 5, 64
 
 # For each datum, its content if that is compiled in, or else the number of its argument.
 Pattern = tuple[tuple[bytes, bytes] | int, ...]
@@ -22,7 +21,7 @@ Pattern = tuple[tuple[bytes, bytes] | int, ...]
 
 class Version(NamedTuple):
     pattern: Pattern
-    executable: Any  # None for an opaque program, which has to be lowered every time
+    ready: Ready | None  # None for an opaque program, which has to be lowered every time
     seconds: float  # that lowering and compiling it took
     size: int
 
@@ -30,12 +29,22 @@ class Version(NamedTuple):
 class Family(Item):
     def __init__(self) -> None:
         self.versions: tuple[Version, ...] = ()  # replaced whole, so that threads need no lock
-        self.results: Any = None  # where the first version leaves them
         self.can_lift = True
+        self._results: Any = None
 
     def find(self, data: Sequence[Datum]) -> Version | None:
         """The earliest version that fits, which has the most compiled in."""
         return next((v for v in self.versions if _fits(v.pattern, data)), None)
+
+    def agrees(self, results: Any) -> bool:
+        """Whether a version leaves its results where the first did.
+
+        XLA chooses their shardings, and may choose others when it has more inputs.
+        """
+        if self._results is None:
+            self._results = results
+        self.can_lift &= results == self._results
+        return self.can_lift
 
     def add(self, version: Version) -> None:
         versions = (*self.versions, version)
@@ -45,25 +54,18 @@ class Family(Item):
     def widened(self, data: Sequence[Datum]) -> Pattern:
         """A pattern that fits `data`, and all that the latest version fits."""
         numbers: dict[Any, int] = collections.defaultdict(lambda: len(numbers))
-        pattern = tuple(
+        return tuple(
             old
             if not isinstance(old, int) and datum.has(old)
             else numbers[old, datum.content(), datum.aval]
             for old, datum in zip(self.versions[-1].pattern, data)
         )
-        if len(self.versions) >= PATIENCE:
-            varied = {(d.aval, d.kind) for entry, d in zip(pattern, data) if isinstance(entry, int)}
-            chosen = [i for i, datum in enumerate(data) if (datum.aval, datum.kind) in varied]
-            if len(chosen) <= FEW:
-                own = {i: number for number, i in enumerate(chosen)}
-                return tuple(own.get(i, entry) for i, entry in enumerate(pattern))
-        return pattern
 
 
 def as_made(data: Sequence[Datum]) -> Pattern:
     """The pattern of a program as plain JAX compiles it."""
     numbers: dict[bytes, int] = collections.defaultdict(lambda: len(numbers))
-    return tuple(numbers[d.mark] if d.kind is Kind.HOISTED else d.content() for d in data)
+    return tuple(numbers[d.sample] if d.kind is Kind.HOISTED else d.content() for d in data)
 
 
 def inputs_of(pattern: Pattern) -> Inputs:

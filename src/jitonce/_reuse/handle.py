@@ -36,7 +36,7 @@ class Reuse:
     @property
     def reason(self) -> str | None:
         """Why plain JAX runs instead, if it does."""
-        return self._switch if isinstance(self._switch, str) else self._switch.failure
+        return self._switch if isinstance(self._switch, str) else self._switch.reason
 
     @property
     def is_on(self) -> bool:

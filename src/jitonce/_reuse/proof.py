@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jitonce._compat import hooks
+from jitonce._compat import quiet
 from jitonce._programs.datum import Datum
 from jitonce._programs.table import Table
 from jitonce._reuse.family import Pattern
@@ -15,7 +15,7 @@ from jitonce._reuse.sharing import Sharer
 from jitonce._reuse.tally import Tally
 
 
-class _Eager(Sharer):
+class _LiftingAll(Sharer):
     """Makes arguments of all data at first sight, so that the proof takes one compile."""
 
     def first_pattern(self, data: Sequence[Datum]) -> Pattern:
@@ -30,13 +30,11 @@ class Proof(threading.Thread):
 
     def __init__(self) -> None:
         super().__init__(name="jitonce-reuse-proof")
-        self.sharer = _Eager(Table(max_items=4, max_bytes=2**30))
+        self.sharer = _LiftingAll(Table(max_items=4, max_bytes=2**30))
         self._failure: str | None = "it did not finish"
 
     def failure(self) -> str | None:
         """Runs the proof. None if all is well."""
-        if obstacle := hooks.obstacle():
-            return obstacle
         try:
             self.start()
         except RuntimeError as error:
@@ -47,14 +45,14 @@ class Proof(threading.Thread):
 
     def run(self) -> None:
         try:
-            with hooks.unobserved(), jax.disable_jit(False), jax.transfer_guard("allow"):
+            with quiet.unobserved(), jax.disable_jit(False), jax.transfer_guard("allow"):
                 self._failure = self._try()
         except Exception as error:
             self._failure = f"{type(error).__name__}: {error}"
 
     def _try(self) -> str | None:
         tally = Tally()
-        self.sharer.tallies = (tally,)
+        self.sharer.tallies.each = (tally,)
         for number in (2, 3):
             weights, scale = np.array([1, number], np.int32), np.int32(number + 5)
             program = _program(weights, scale)

@@ -5,27 +5,33 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from jitonce._compat import backend, core, hooks
+from jitonce._compat import backend, core, hooks, lowering
 from jitonce._programs.program import executables
 from jitonce._reuse.proof import Proof
 from jitonce._reuse.sharing import Sharer
 from jitonce._reuse.tally import Tally
 
-core.hide_frames(os.path.abspath(hooks.__file__))
+for _module in (hooks, lowering):
+    core.hide_frames(os.path.abspath(_module.__file__ or ""))
 
 
 class Switch:
-    """Hooks JAX while there is a tally to count for. `on_failure` is told if the proof fails."""
+    """Hooks JAX while there is a tally to count for. `on_aside` is told why it steps aside."""
 
-    def __init__(self, on_failure: Callable[[str], None]) -> None:
-        self.failure: str | None = None
-        self._on_failure = on_failure
+    def __init__(self, on_aside: Callable[[str], None]) -> None:
+        self._failure: str | None = None  # of the proof, which is final
+        self._obstacle: str | None = None  # that the latest program met
+        self._on_aside = on_aside
         self._sharer = Sharer(executables)
         self._cache = hooks.Cache("jitonce.reuse", executables.clear)
         self._exact: dict[Tally, bool] = {}
         self._is_tried = False
         self._undo: Callable[[], None] | None = None
         self._lock = threading.RLock()
+
+    @property
+    def reason(self) -> str | None:
+        return self._failure or self._obstacle
 
     def join(self, tally: Tally, exact: bool) -> None:
         with self._lock:
@@ -40,8 +46,9 @@ class Switch:
             self._update()
 
     def _update(self) -> None:
-        self._sharer.tallies, self._sharer.is_exact = tuple(self._exact), any(self._exact.values())
-        is_wanted = bool(self._exact) and self.failure is None
+        self._sharer.tallies.each = tuple(self._exact)
+        self._sharer.is_exact = any(self._exact.values())
+        is_wanted = bool(self._exact) and self._failure is None
         if is_wanted and self._undo is None:
             self._undo = hooks.install(self._on_call, self._on_module)
         elif not is_wanted and self._undo is not None:
@@ -52,20 +59,20 @@ class Switch:
         """The sharer for this thread's programs. The first to ask waits for the proof."""
         if isinstance(thread := threading.current_thread(), Proof):
             return thread.sharer
-        if not self._is_tried:
+        self._obstacle = hooks.obstacle()
+        if not self._is_tried and self._obstacle is None:
             with self._lock:
                 if not self._is_tried and self._undo is not None:
-                    self.failure, self._is_tried = Proof().failure(), True
+                    self._failure, self._is_tried = Proof().failure(), True
                     self._update()
-                    if self.failure is not None:
-                        self._on_failure(self.failure)
-        is_usable = self._is_tried and self.failure is None and not hooks.obstacle()
-        return self._sharer if is_usable else None
+        if (reason := self.reason) is not None:
+            self._on_aside(reason)
+        return self._sharer if self._is_tried and reason is None else None
 
-    def _on_call(self, call: hooks.Call) -> hooks.Ready | None:
+    def _on_call(self, call: lowering.Call) -> lowering.Ready | None:
         sharer = self._current()
-        return None if sharer is None else sharer.on_call(call)
+        return None if sharer is None else sharer.ready_for(call)
 
-    def _on_module(self, module: hooks.Module) -> Any:
+    def _on_module(self, module: lowering.Module) -> Any:
         sharer = self._current()
-        return module.compile() if sharer is None else sharer.on_module(module)
+        return module.compile() if sharer is None else sharer.modules.executable_for(module)

@@ -1,6 +1,7 @@
 """What was shared and what was compiled, and the few lines that say so."""
 
 import dataclasses
+import enum
 import os
 import sys
 import threading
@@ -10,6 +11,18 @@ from jitonce._origin import is_installed
 
 MAX_PLACES = 4096
 SHOWN = 3
+# Healthy code runs one operation on many shapes from one line, as when it initialises a model.
+OPERATION_PATIENCE = 16
+_NOTHING = (
+    "jitonce reuse: this process compiled nothing.\n"
+    "A process that it spawns needs its own call of `jitonce.reuse()`."
+)
+
+
+class Compile(enum.Enum):
+    PROGRAM = "of the user's or a library's"
+    OPERATION = "of one of JAX's functions on arrays"
+    FIRST_LIFT = "the one recompile that sharing needs"
 
 
 @dataclasses.dataclass
@@ -18,6 +31,7 @@ class _Place:
 
     name: str
     line: str
+    patience: int = 1  # the compiles that are not worth a word
     compiles: int = 0
     seconds: float = 0.0
 
@@ -34,15 +48,16 @@ class Tally:
             self.shared += 1
             self.saved_seconds += seconds
 
-    def add_compiled(self, name: str, seconds: float, is_first_lift: bool) -> None:
-        """`is_first_lift` marks the one recompile that sharing needs."""
+    def add_compiled(self, name: str, seconds: float, kind: Compile) -> None:
         stack, line = _caller(sys._getframe())
+        new = _Place(name, line, OPERATION_PATIENCE if kind is Compile.OPERATION else 1)
         with self._lock:
             self.compiled += 1
-            self.lifted += is_first_lift
-            if not is_first_lift:
+            if kind is Compile.FIRST_LIFT:
+                self.lifted += 1
+            else:
                 key = hash((name, stack))
-                place = self._places[key] = self._places.pop(key, _Place(name, line))
+                place = self._places[key] = self._places.pop(key, new)
                 place.seconds += seconds if place.compiles else 0
                 place.compiles += 1
                 if len(self._places) > MAX_PLACES:
@@ -50,6 +65,8 @@ class Tally:
 
     def summary(self, why: str) -> str:
         """`why` is the command that explains what is left."""
+        if not self.shared and not self.compiled:
+            return _NOTHING
         saved = f", which saved about {_time(self.saved_seconds)}" if self.shared else ""
         lines = [f"jitonce reuse: {_count(self.shared, 'compile')} avoided{saved}."]
         lifted = f", {self.lifted} of them to take varying data as arguments" if self.lifted else ""
@@ -69,12 +86,26 @@ class Tally:
         found: dict[tuple[str, str], _Place] = {}
         with self._lock:
             for place in self._places.values():
-                if place.compiles > 1:
+                if place.compiles > place.patience:
                     label = place.name, place.line
                     total = found.setdefault(label, _Place(*label))
                     total.compiles += place.compiles - 1
                     total.seconds += place.seconds
         return sorted(found.values(), key=lambda place: -place.seconds)
+
+
+class Tallies:
+    """Counts for each handle that is open."""
+
+    each: tuple[Tally, ...] = ()
+
+    def add_shared(self, seconds: float) -> None:
+        for tally in self.each:
+            tally.add_shared(seconds)
+
+    def add_compiled(self, name: str, seconds: float, kind: Compile) -> None:
+        for tally in self.each:
+            tally.add_compiled(name, seconds, kind)
 
 
 def _caller(frame: FrameType | None) -> tuple[tuple[tuple[str, int], ...], str]:
