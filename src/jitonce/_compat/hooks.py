@@ -19,7 +19,7 @@ from jitonce._compat.lowering import WARNINGS, Call, Module, Ready, remembered
 _CALL, _COMPILE = "_pjit_call_impl_python", "_cached_compilation"
 _ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]  # so that the import fails if one has moved
 _NO_BEARING = ("jax_log", "jax_explain", "jax_transfer_guard", "jax_traceback_filtering")
-_ASIDE = (config.enable_pgle, config.distributed_debug)
+_ASIDE = {"jax_enable_pgle": config.enable_pgle, "jax_distributed_debug": config.distributed_debug}
 
 
 def install(
@@ -68,9 +68,9 @@ def install(
 
 def obstacle() -> str | None:
     """What makes JAX compile in a way that the hooks do not follow, if anything does."""
-    for setting in _ASIDE:
+    for name, setting in _ASIDE.items():
         if setting.value:
-            return f"{setting.name} is set"
+            return f"{name} is set"
     return "JAX runs in several processes" if xla_bridge.process_count() > 1 else None
 
 
