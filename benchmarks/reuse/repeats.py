@@ -56,7 +56,7 @@ def main() -> None:
         worst = max(difference(ours[1], theirs[1]) for theirs, ours in turns)
         gains.append(plain / reusing)
         cells = f"{plain:.2f} s", f"{reusing:.3f} s", f"{gains[-1]:.1f}x", f"{first:.2f}"
-        print("", name, *cells, f"{worst:.0e}" if worst else "none", "", sep=" | ", flush=True)
+        print(f"| {name} | {' | '.join(cells)} | {f'{worst:.0e}' if worst else 'none'} |")
     print(f"\nGeometric mean {statistics.geometric_mean(gains):.1f}x, worst {min(gains):.1f}x.")
 
 

@@ -55,12 +55,13 @@ def suite() -> Iterator[tuple[str, float]]:
     chosen += [(s, "manual", "large") for s in catalogue.built_in() if "large" in s.sizes]
     sys.path += {str(scenario.path.parent) for scenario, _, _ in chosen}
     for scenario, variant, size in chosen:
-        make = runpy.run_path(str(scenario.path))[variant]
+        names = runpy.run_path(str(scenario.path))
+        make, steps = names[variant], names.get("STEPS", 3)
         jax.clear_caches()
         with jitonce.reuse():
-            reusing = warmed(make, size, scenario.steps)
+            reusing = warmed(make, size, steps)
         jax.clear_caches()  # or else both sides could run the same executable
-        yield scenario.name, ratio(reusing, warmed(make, size, scenario.steps))
+        yield scenario.name, ratio(reusing, warmed(make, size, steps))
 
 
 def matrix(seed: int, size: int = 256) -> np.ndarray:

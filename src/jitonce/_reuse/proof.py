@@ -57,11 +57,12 @@ class Proof(threading.Thread):
             weights, scale = np.array([1, number], np.int32), np.int32(number + 5)
             program = _program(weights, scale)
             for x in np.array([[7, 11], [13, 17]], np.int32):  # the second takes JAX's fast path
-                if not np.array_equal(program(x), (x + weights) * scale):
+                if not all(map(np.array_equal, program(x), (x, weights, scale))):
                     return "a result was wrong"
         return None if (tally.compiled, tally.shared) == (1, 1) else "a program was not shared"
 
 
 def _program(weights: np.ndarray, scale: np.int32) -> Callable[..., Any]:
-    scaled = jax.jit(lambda x: jax.lax.mul(x, scale))
-    return jax.jit(lambda x: scaled(jax.lax.add(x, weights)))
+    """It only passes values on, so that XLA has no machine code to make."""
+    inner = jax.jit(lambda x, w: jax.lax.optimization_barrier((x, w, scale)))
+    return jax.jit(lambda x: inner(x, weights))
