@@ -1,11 +1,18 @@
 import os
 import subprocess
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
-# Read when JAX starts its backend: a second device, for the tests of placement.
-os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
+# Most of the tests' time goes on compiling programs that run once, so by default XLA compiles
+# them in haste. With `XLA_FLAGS=` the tests get the code that users get.
+HASTE = "--xla_backend_optimization_level=0"
+if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
+    HASTE += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+SECOND_DEVICE = "--xla_force_host_platform_device_count=2"  # for the tests of placement
+
+os.environ["XLA_FLAGS"] = f"{SECOND_DEVICE} {os.environ.get('XLA_FLAGS', HASTE)}"
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 

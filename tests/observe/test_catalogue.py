@@ -80,10 +80,11 @@ def recompiles(name, variant, monkeypatch):
         step = runpy.run_path(str(scenario.path))[variant]("small")
         # A pitfall that bites once may do so late; one that bites always need not be sat out.
         count = expected_count(name, "naive")
-        step(0)
-        at_first = [(e.cause, e.count) for e in seen.recompiles if name in FALSE_ALARM_AT_FIRST]
-        for i in range(1, 11 if count < 3 else 5 if name.startswith("eager") else 2):
+        at_first = []
+        for i in range(11 if count < 3 else 5 if name.startswith("eager") else 2):
             step(i)
+            if i == 0 and name in FALSE_ALARM_AT_FIRST:
+                at_first = [(entry.cause, entry.count) for entry in seen.recompiles]
     return [entry for entry in seen.recompiles if (entry.cause, entry.count) not in at_first]
 
 
