@@ -29,10 +29,13 @@ unexport PYTHONDONTWRITEBYTECODE
 
 setup: .venv/installed
 
+# uv takes a fifth of pip's time, but does not read pip's settings, such as a mirror.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]' >.venv/pip.log 2>&1 || \
-		{ cat .venv/pip.log; exit 1; }
+	{ $(BIN)/python -m pip install --quiet uv && \
+		$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]' || \
+		$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'; \
+	} >.venv/pip.log 2>&1 || { cat .venv/pip.log; exit 1; }
 	touch $@
 
 $(ASV_MACHINE): | .venv/installed
