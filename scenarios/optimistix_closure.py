@@ -17,7 +17,7 @@ import optimistix as optx
 from _shared import Step, cycle, host_normal
 
 KIND = "inside libraries"
-CAUSE = "static_identity"
+CAUSE = "static_value"
 SOURCES = ("https://github.com/patrick-kidger/optimistix/blob/main/optimistix/_least_squares.py",)
 NEEDS = ("optimistix",)
 TOLERANCE = 1e-3  # the solver's own

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from jitonce._jit.rules import follow, ignore_fields, trust
     from jitonce._jit.stable import Stable, partial, stable
     from jitonce._reuse.handle import Reuse, reuse
-    from jitonce.observe.watching import Recompile, Watch, watch
+    from jitonce.observe.hub import end_warmup
+    from jitonce.observe.records import Difference, Finding, Recompile, Site
+    from jitonce.observe.watching import Watch, watch
 
 __version__ = "0.1.0"
 
@@ -33,16 +35,21 @@ _MODULES = {
     "_jit.rules": ("follow", "ignore_fields", "trust"),
     "_jit.stable": ("Stable", "partial", "stable"),
     "_reuse.handle": ("Reuse", "reuse"),
-    "observe.watching": ("Recompile", "Watch", "watch"),
+    "observe.hub": ("end_warmup",),
+    "observe.records": ("Difference", "Finding", "Recompile", "Site"),
+    "observe.watching": ("Watch", "watch"),
 }
 
 __all__ = [
     "CaptureError",
+    "Difference",
+    "Finding",
     "Recompile",
     "RecompileError",
     "RecompileWarning",
     "Reuse",
     "ReuseWarning",
+    "Site",
     "Stable",
     "TraceReason",
     "Watch",
@@ -51,6 +58,7 @@ __all__ = [
     "clear_cache",
     "cond",
     "dynamic",
+    "end_warmup",
     "follow",
     "fori_loop",
     "ignore_fields",
@@ -67,6 +75,16 @@ __all__ = [
     "watch",
     "while_loop",
 ]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Called by `%load_ext jitonce`."""
+    importlib.import_module("jitonce.observe.notebook").load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module("jitonce.observe.notebook").unload(shell)
+
 
 if not TYPE_CHECKING:
 

@@ -55,6 +55,15 @@ def is_installed(namespace: dict[str, object]) -> bool:
     return root in sys.stdlib_module_names
 
 
+@functools.lru_cache(maxsize=4096)
+def is_users_file(path: str) -> bool:
+    """For code whose globals are not at hand."""
+    is_ours = path.startswith(os.path.join(os.path.dirname(__file__), ""))
+    if path.startswith("<"):
+        return not path.startswith(("<frozen", "<string>"))
+    return not (is_ours or is_installed_file(path))
+
+
 def home_of(cls: type) -> str:
     """The name of a class's module. A few classes that are written in C have none."""
     return str(getattr(cls, "__module__", ""))

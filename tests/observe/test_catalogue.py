@@ -10,7 +10,7 @@ import jitonce
 from jitonce._compat.frames import CAN_EXPLAIN
 from jitonce.harness import catalogue, expected
 from jitonce.harness.probe.measure import check_needs
-from jitonce.observe.advice import ADVICE
+from jitonce.observe.diagnosis.advice import Repair
 
 from helpers import JAX
 
@@ -21,8 +21,8 @@ COUNTS = expected.counts(catalogue.folder("benchmarks") / "expected_counts.csv")
 
 # Scenario -> (text on the line to blame, the path to blame)
 BLAME = {
-    "blackjax_new_data": ("run_inference_algorithm(key", None),
-    "bound_method": ("jax.jit(clusters.distances)", None),
+    "blackjax_new_data": ("run_inference_algorithm(key", "observed"),
+    "bound_method": ("jax.jit(clusters.distances)", "self.centres"),
     "checkpoint_rebuilt": ("jax.lax.scan(jax.checkpoint", None),
     "committed_after_restore": ("train(params, batch)", "params['w1']"),
     "cond_local_branches": ("return cond(", None),
@@ -35,17 +35,17 @@ BLAME = {
     "equal_callable_freed": ("jax.jit(Compressor", None),
     "flax_train_state": ("jitted_train(state", "state.tx"),
     "float_through_filter_jit": ("advance(y", "now"),
-    "fori_local_body": ("jax.lax.fori_loop(", None),
+    "fori_local_body": ("jax.lax.fori_loop(", "dt"),
     "fresh_transform": ("jax.jit(jax.grad", None),
     "growing_cache": ("decode(weights", "cache"),
     "hash_without_eq": ("jax.lax.scan(Smoother", None),
-    "jit_of_partial": ("jax.jit(Partial", None),
+    "jit_of_partial": ("jax.jit(Partial", "temperature"),
     "keyword_or_positional": ("score(queries", ("documents", "queries")),
     "lambda_in_loop": ("jax.jit(lambda", None),
     "learning_rate_sweep": ("trial(optax.sgd", "optimiser.update"),
     "nnx_optimizer": ("learn(critic", "optimiser.tx"),
     "optimiser_rebuilt": ("jitted(optax.adam", "optimiser"),
-    "optimistix_closure": ("optx.least_squares(lambda", "fn"),
+    "optimistix_closure": ("optx.least_squares(lambda", "fn.<observed>"),
     "partial_scan": ("jax.lax.scan(Partial", None),
     "pullback_argument": ("backward(forward(", "pullback"),
     "python_ints": ("jitted_pool(layer", "counts['batch']"),
@@ -55,17 +55,13 @@ BLAME = {
     "sharded_state": ("train(params", "params['w1']"),
     "short_last_batch": ("train(params", "batch[0]"),
     "state_starts_none": ("listen(weights", "hidden"),
-    "transformer_closure": ("train(params", None),
+    "transformer_closure": ("train(params", "emphasis"),
     "unravel_jitted": ("gradient(flat)", None),
     "unread_label": ("analyse(Spectrum", "spectrum.name"),
     "video_lengths": ("model(params", ("frames", "queries")),
     "weak_type_flip": ("advance(world", "world['clock']"),
     "while_local_body": ("return loop(", None),
 }
-
-# The watch takes an inner compile of these libraries' first solve for a recompile. Later solves
-# must add nothing to that entry.
-FALSE_ALARM_AT_FIRST = ("diffrax_sweep", "optimistix_closure")
 
 
 def expected_count(name, variant):
@@ -80,12 +76,9 @@ def recompiles(name, variant, monkeypatch):
         step = runpy.run_path(str(scenario.path))[variant]("small")
         # A pitfall that bites once may do so late; one that bites always need not be sat out.
         count = expected_count(name, "naive")
-        at_first = []
         for i in range(11 if count < 3 else 5 if name.startswith("eager") else 2):
             step(i)
-            if i == 0 and name in FALSE_ALARM_AT_FIRST:
-                at_first = [(entry.cause, entry.count) for entry in seen.recompiles]
-    return [entry for entry in seen.recompiles if (entry.cause, entry.count) not in at_first]
+    return seen.recompiles
 
 
 def test_every_scenario_that_bites_is_listed():
@@ -95,7 +88,7 @@ def test_every_scenario_that_bites_is_listed():
 
 
 def test_advice_points_to_scenarios_that_exist():
-    assert {scenario for _, scenario in ADVICE.values()} <= {*SCENARIOS, None}
+    assert {repair.value.scenario for repair in Repair} <= {*SCENARIOS, None}
 
 
 @pytest.mark.parametrize("name", BLAME)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import linecache
+import time
+import types
 from pathlib import Path
 
 import equinox as eqx
@@ -45,6 +47,12 @@ def check(program, cause, path, count, shows):
 
 def twice(x):
     return 2 * x
+
+
+def library(source):
+    """A function of an installed package."""
+    names = {"__name__": "somepackage", "__file__": np.__file__, "jax": jax, "jnp": jnp, "np": np}
+    return eval(source, names)
 
 
 @recompiles("new_function")
@@ -337,12 +345,80 @@ def matmul_precision():
         f(X)  # here
 
 
-@recompiles("unknown", count=1)
+@recompiles("caches_cleared", count=2)
 def cleared_caches():
     f = jax.jit(twice)
     for _ in range(2):
-        jax.clear_caches()
+        jax.clear_caches()  # here
+        f(X), jnp.sin(X)
+
+
+@recompiles("unknown", count=1)
+def one_functions_cache_cleared():
+    f = jax.jit(lambda x: x + 1)
+    for _ in range(2):
+        f.clear_cache()
         f(X)  # here
+
+
+@recompiles("new_function", "rate", count=2, shows=("0.25", "0.5"))
+def rate_that_an_optimiser_has_negated():
+    for rate in (0.25, 0.5, 0.75):
+        rule = optax.sgd(rate)
+        jax.jit(rule.update)(X, rule.init(X))  # here
+
+
+@recompiles("new_function", "held_out")
+def five_folds_that_are_all_kept():
+    def scorer(held_out):
+        return jax.jit(lambda w: (w * held_out).sum())
+
+    for score in [scorer(np.full(3, fold, np.float32)) for fold in range(5)]:
+        score(X)  # here
+
+
+@recompiles("new_function", "config.rate", count=2, shows=("1.5", "2.5"))
+def object_that_is_changed_in_place():
+    config = types.SimpleNamespace(rate=0.5, steps=0, log=[])
+    for _ in range(3):
+        config.rate, config.steps = config.rate + 1, config.steps + 7
+        config.log.append(jax.jit(lambda x: x * config.rate)(X))  # here
+
+
+@recompiles("new_function", "table", count=1)
+def one_element_of_a_large_table():
+    for value in (1, 2):
+        table = np.zeros(300_000, np.float32)
+        table[12_345] = value
+        jax.jit(lambda i: jnp.asarray(table)[i])(1)  # here
+
+
+@recompiles("new_function", count=2)
+def lambda_under_pmap():
+    for _ in range(3):
+        jax.pmap(lambda x: x + 1)(np.ones((2, 3)))  # here
+
+
+@recompiles("static_value", "f.<k>", count=2, shows=("1.0", "2.0"))
+def stable_that_reads_a_changing_variable():
+    solve, results = eqx.filter_jit(lambda f, y: f(y)), []
+    for k in (1.0, 2.0, 3.0):
+        results.append(solve(jitonce.stable(lambda y: k * y), X))  # here
+
+
+@recompiles("shape", None, count=10, shows=("[2]", "[3]"))
+def eager_operations_inside_a_library():
+    density = library("lambda x: jnp.exp(x) * jnp.exp(np.float32(1))")
+    for n in range(2, 8):
+        density(np.ones(n, np.float32))  # here
+
+
+@recompiles("new_function", "observed", count=2)
+def data_that_a_library_hides_in_a_closure():
+    fit = library("lambda y: (lambda _y: jax.jit(lambda w: w * _y))(y.astype('f'))(np.ones(3))")
+    for seed in range(3):
+        observed = np.random.default_rng(seed).normal(size=3)
+        fit(observed)  # here
 
 
 @pytest.mark.parametrize(("program", "cause", "path", "count", "shows"), PROGRAMS)
@@ -369,3 +445,64 @@ def test_a_function_that_was_compiled_before_watching_began():
     f = jax.jit(functools.partial(twice))
     f(X)
     check(lambda: f(array(1)), "shape", "x", 1, ("float32[3]", "float32[1]"))  # here
+
+
+def test_every_argument_that_differs_is_named_against_the_earlier_line():
+    f = jax.jit(lambda table, rows: table[rows])
+    with jitonce.watch() as seen:
+        f.lower(*(jax.ShapeDtypeStruct((3,), t) for t in (np.float32, np.int32))).compile()
+        f(np.ones(3, np.float16), np.ones(3, np.uint8))
+    (entry,) = seen.recompiles
+    assert [(d.path, d.after) for d in entry.differences] == [
+        ("table", "float16"),
+        ("rows", "uint8"),
+    ]
+    assert entry.against == f"{__file__}:{entry.line - 1}"
+    assert "rows: int32 -> uint8" in str(entry)
+
+
+@pytest.mark.parametrize(
+    ("make", "program"),
+    [
+        (lambda i: lambda x: x + 1, "same"),
+        (lambda i: lambda x: x + i, "data"),
+        (lambda i: lambda x: jax.lax.fori_loop(0, 2, lambda _, c: c * np.full(3, i), x), "data"),
+        (lambda i: lambda x: x**-i, "other"),
+        (lambda i: lambda x: x[:i], "other"),
+        (lambda i: lambda x: jax.debug.callback(lambda: i) or x, None),
+    ],
+)
+def test_programs_are_compared_also_after_jax_has_forgotten_the_first(make, program):
+    with jitonce.watch() as seen:
+        for i in (1, 2):
+            jax.jit(make(i))(X)
+            jax.clear_caches()
+    (entry,) = seen.recompiles
+    assert (entry.cause, entry.program) == ("new_function", program)
+    assert ("equal" in str(entry)) == (program == "same")
+
+
+def test_a_value_that_sometimes_repeats_is_never_said_to_be_safe_to_freeze():
+    solve = eqx.filter_jit(lambda f, y: f(y))
+    with jitonce.watch() as seen:
+        for k in (1.0, 1.0, 2.0, 1.0, 1.0, 1.0):
+            solve(lambda y: k * y, X)
+    (entry,) = seen.recompiles
+    assert (entry.count, entry.program, entry.path) == (5, "data", "f.<k>")
+
+
+def test_the_time_of_an_eager_loop_includes_tracing_its_body(monkeypatch):
+    late = [0.0]
+    clock = types.SimpleNamespace(perf_counter=lambda: time.perf_counter() + late[0])
+    monkeypatch.setattr("jitonce._compat.moments.time", clock)
+    monkeypatch.setattr("jitonce._compat.events.time", clock)
+    with jitonce.watch() as seen:
+        for _ in range(3):
+
+            def body(carry, _):
+                late[0] += 100
+                return carry, None
+
+            jax.lax.scan(body, X, None, length=2)
+    assert round(seen.recompiles[0].seconds, -2) == 200
+    assert round(seen.sites[0].trace_s, -2) == 300

@@ -117,9 +117,30 @@ def a_helper_called_from_several_lines():
     norm(5)
 
 
+def one_solve_for_each_of_two_equations():
+    diffrax = pytest.importorskip("diffrax")
+    for field in (lambda t, y, _: -y, lambda t, y, _: jnp.sin(y)):
+        diffrax.diffeqsolve(diffrax.ODETerm(field), diffrax.Euler(), 0.0, 1.0, 0.5, X)
+
+
+def one_function_under_two_vmaps():
+    f = jax.jit(lambda a, b: a * b)
+    for axes in ((0, None), (None, 0)):
+        jax.vmap(f, axes)(X, X)
+
+
+def an_eager_pass_through_layers_of_many_widths():
+    x = np.ones(9, np.float32)
+    for layer in [eqx.nn.Lambda(jnp.diff) for _ in range(7)]:
+        x = layer(x)
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        one_solve_for_each_of_two_equations,
+        one_function_under_two_vmaps,
+        an_eager_pass_through_layers_of_many_widths,
         functions_that_share_a_line,
         functions_that_share_a_name,
         filtered_functions_that_share_a_name,
@@ -141,4 +162,5 @@ def test_is_clean(program):
         program()
     assert seen.compiles > 1
     assert seen.recompiles == []
-    assert len(str(seen).splitlines()) == 1
+    assert {finding.kind for finding in seen.findings} <= {"many_small"}
+    assert seen.findings or len(str(seen).splitlines()) == 1

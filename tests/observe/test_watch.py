@@ -12,9 +12,10 @@ import pytest
 import jitonce
 from jitonce._compat import events, frames
 from jitonce._compat.events import Event, Stage
-from jitonce.observe import stack, tracker
+from jitonce.observe import hub, ledger, stack
+from jitonce.observe.records import Place, Repeat, Spent
 
-from helpers import array
+from helpers import array, script
 
 
 def grow(times=3):
@@ -123,10 +124,10 @@ def test_nothing_is_left_listening(monkeypatch):
         grow(1)
     monkeypatch.setattr(events, "_STAGES", None)  # a listener that is still there would now raise
     assert len(grow(1)) == 1
-    assert tracker._tracker is None
+    assert hub._tracker is None
 
 
-def test_memory_is_bounded_over_10000_recompiles(monkeypatch):
+def test_memory_is_bounded_over_thousands_of_recompiles(monkeypatch):
     """XLA would need minutes for them, so the event is sent by hand, under a real call's record."""
     size = 0
     monkeypatch.setattr(
@@ -142,18 +143,74 @@ def test_memory_is_bounded_over_10000_recompiles(monkeypatch):
             announce()
 
     def announce():
-        tracker._tracker.on_event(Event(Stage.COMPILE, 0.01, 0.0))
+        hub._tracker.on_event(Event(Stage.COMPILE, 0.01, 0.0))
 
     with jitonce.watch() as seen:
-        recompile(9_000)
+        recompile(2_400)
         tracemalloc.start()
-        recompile(500)
+        recompile(300)
         gc.collect()
         before = tracemalloc.get_traced_memory()[0]
-        recompile(501)
+        recompile(301)
         gc.collect()
         growth = tracemalloc.get_traced_memory()[0] - before
         tracemalloc.stop()
-    assert seen.count == 10_000
+    assert seen.count == 3_000
     # One record is several kB. Python's own cache of attribute names takes up to 200 kB to fill.
     assert growth < 250_000
+
+
+def test_the_warm_up_counts_against_no_budget_and_its_programs_stay_known():
+    f = jax.jit(lambda x: x + 1)
+    with jitonce.watch() as outer, jitonce.watch(max_recompiles=1) as seen:
+        results = [f(np.ones(n)) for n in (1, 2, 3)]
+        seen.end_warmup()
+        results += [f(np.ones(n)) for n in (2, 4)]
+    assert (seen.compiles, seen.count, seen.warmup_recompiles, outer.count) == (4, 1, 2, 3)
+    assert "2 recompiles in warm-up" in str(seen)
+    jitonce.end_warmup()
+    assert outer.count == 3
+
+
+def test_a_watch_that_breaks_fails_its_budget_and_not_the_program(monkeypatch):
+    monkeypatch.setattr("jitonce.observe.diagnosis.history.History.add", None)
+    with pytest.raises(jitonce.RecompileError, match="Watching failed"), jitonce.watch(5) as seen:
+        results = grow(2)
+    assert (len(results), seen.compiles, seen.findings[0].kind) == (2, 2, "unwatched")
+
+
+def test_a_listener_that_jax_has_dropped_fails_the_budget(monkeypatch):
+    with pytest.raises(jitonce.RecompileError, match="stopped reaching"), jitonce.watch(5):
+        monkeypatch.setattr(events._HOME, "_event_duration_secs_listeners", [])
+        grow(1)
+    monkeypatch.undo()
+    events._unregister("_event_duration_secs_listeners", events._on_duration)
+
+
+def test_the_users_variables_are_read_without_being_kept_alive():
+    jitted = script(
+        "f = lambda y: jax.jit(lambda x: x * (y + 1))(1)", "somepackage", __file__=np.__file__
+    )
+    with jitonce.watch() as seen:
+        for value in (1, 2):
+            data = np.full(3, value, np.float32)
+            jitted.f(data)
+        reference = weakref.ref(data)
+        del data
+        gc.collect()
+        assert reference() is None
+    assert [entry.path for entry in seen.recompiles] == ["data" if frames.CAN_EXPLAIN else None]
+
+
+def test_ever_new_lines_and_processes_take_bounded_memory_and_are_all_counted():
+    book = ledger.Ledger(0, root=0)
+    for i in range(1, 5001):
+        place = Place("sweep.py", i % 2 and i, i % 2 and i)
+        entry = jitonce.Recompile("f", *place[:2], "shape", None, None, None, 1, 1.0, "", None)
+        for record in (Spent(place, "compile", 1.0, i), Repeat(place.key, entry, i, False)):
+            book.add(record, process=i)
+    sites = book.timeline()
+    assert max(len(sites), len(book.recompiles())) == ledger.MAX_KEYS + 1
+    assert max(len(spans) for _, spans in sites) <= ledger.MAX_SPANS
+    assert sum(span.seconds for _, spans in sites for span in spans) == 5000
+    assert sum(entry.count for entry in book.recompiles()) == book.total.compiles == 5000

@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from helpers import cli
+
 BROWSER = os.environ.get("CHROMIUM") or next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
@@ -33,4 +35,22 @@ def test_the_page_works_offline_and_fits(store, report, tmp_path, width):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
         assert [url for url in requests if not url.startswith(("file:", "data:"))] == errors == []
+        browser.close()
+
+
+@pytest.mark.skipif(not (BROWSER or os.environ.get("CI")), reason="needs Chromium on PATH")
+def test_the_page_of_why_has_a_timeline(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    source = "import jax\nfor tag in ('<b>', '<i>'):\n    jax.jit(lambda x: x + ord(tag[1]))(1)"
+    (tmp_path / "train.py").write_text(source)
+    assert cli("why", "--html", "page.html", "train.py", cwd=tmp_path).returncode == 0
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER)
+        page = browser.new_page(viewport={"width": 360, "height": 800}, offline=True)
+        page.goto((tmp_path / "page.html").as_uri())
+        first, second = (bar.bounding_box() for bar in page.locator(".lane .compile").all())
+        assert 0 < first["x"] < second["x"] < 360
+        assert page.get_by_text("in tag: '<b>' -> '<i>'").is_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
         browser.close()

@@ -38,7 +38,7 @@ def assert_steps_aside(reason):
 
 def test_on_a_jax_that_it_does_not_know(monkeypatch):
     if Version("0.7.2") <= JAX:
-        monkeypatch.setattr(handle, "NEWEST", (0, 6))
+        monkeypatch.setattr("jitonce._compat.backend.REUSE_NEWEST", (0, 6))
     assert_steps_aside(f"this is {jax.__version__}")
 
 

@@ -6,6 +6,12 @@ from typing import Any
 
 import jax
 
+REUSE_OLDEST, REUSE_NEWEST = (0, 7, 2), (0, 12)  # the releases that its hooks are known to fit
+
+
+def can_reuse() -> bool:
+    return jax.__version_info__ >= REUSE_OLDEST and jax.__version_info__[:2] <= REUSE_NEWEST
+
 
 def has_started() -> bool:
     """Whether a backend is running, after which a fork would hang."""

@@ -100,18 +100,22 @@ _abstractify = _find_abstractify()
 trace_context: Callable[[], Any] = vars(config).get("trace_context") or config.config._trace_context  # type: ignore[attr-defined]
 
 
+def under_tracers(value: Any) -> Any:
+    """The array that `grad` or `vmap` has wrapped: under `vmap`, the whole batch."""
+    while isinstance(value, Tracer) and (inner := _below(value)) is not None:
+        value = inner
+    return value
+
+
 def type_of(value: Any) -> Any:
     """The abstract value of an array or a number."""
-    while isinstance(value, Tracer) and (inner := _below(value)) is not None:
-        value = inner  # under `vmap`, the whole batch
     typeof = vars(jax).get("typeof") or vars(core)["get_aval"]
-    return typeof(value)
+    return typeof(under_tracers(value))
 
 
 def placement(value: Any) -> str:
     """Where an array is held to lie, in words."""
-    while isinstance(value, Tracer) and (inner := _below(value)) is not None:
-        value = inner
+    value = under_tracers(value)
     if isinstance(value, Tracer) or not getattr(value, "_committed", False):
         return "not committed to a device"
     sharding = value.sharding
@@ -121,14 +125,21 @@ def placement(value: Any) -> str:
     return f"{sharding} on devices {devices}"
 
 
-def transformations(value: Any) -> list[str]:
-    """The kinds of tracer that wrap a value."""
-    found = []
+def commitment(array: Any) -> int:
+    """A number that is equal only for arrays with one `placement`, while they are alive."""
+    return array._committed and id(array.sharding)
+
+
+def transformations(value: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The kinds of tracer around a value besides those of `vmap`, and the axes that those map."""
+    kinds, axes = [], []
     while isinstance(value, Tracer):
-        axis = value.batch_dim if "batch_dim" in getattr(type(value), "__slots__", ()) else ""
-        found.append(f"{type(value).__name__}{axis}")
+        if "batch_dim" not in getattr(type(value), "__slots__", ()):
+            kinds.append(type(value).__name__)
+        elif value.batch_dim is not None:
+            axes.append(value.batch_dim)
         value = _below(value)
-    return found
+    return tuple(kinds), tuple(axes)
 
 
 def _below(tracer: Any) -> Any:
@@ -138,6 +149,8 @@ def _below(tracer: Any) -> Any:
 
 def child_labels(node: Any) -> list[str | None]:
     """How to reach each child of a registered pytree node, where it was registered with keys."""
+    if not hasattr(jax.tree_util, "FlattenedIndexKey"):
+        return []
     keyed = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda child: child is not node)[0]
     unnamed = jax.tree_util.FlattenedIndexKey
     return [None if isinstance(path[0], unnamed) else str(path[0]) for path, _ in keyed]

@@ -23,10 +23,12 @@ class Event(NamedTuple):
     stage: Stage
     seconds: float
     end: float
+    was_stored: bool = False  # in the disk cache, as far as JAX tried
 
 
 Listener = Callable[[Event], None]
 
+_HOME = sys.modules[jax.monitoring.register_event_listener.__module__]
 _STAGES = {stage.value: stage for stage in Stage}
 _listeners: tuple[Listener, ...] = ()
 _lock = threading.Lock()
@@ -37,6 +39,8 @@ _is_registered = False
 def _on_event(event: str, **_: Any) -> None:
     if event == "/jax/compilation_cache/cache_hits":
         _thread.was_hit = True
+    elif event == "/jax/compilation_cache/cache_misses":  # only those that it goes on to store
+        _thread.was_stored = True
 
 
 def _on_duration(event: str, duration_secs: float, **_: Any) -> None:
@@ -46,7 +50,8 @@ def _on_duration(event: str, duration_secs: float, **_: Any) -> None:
     # JAX reports a load from its disk cache as a compilation, right after reporting the hit.
     if stage is Stage.COMPILE and vars(_thread).pop("was_hit", False):
         stage = Stage.LOAD
-    ended = Event(stage, duration_secs, time.perf_counter())
+    was_stored = stage is Stage.COMPILE and vars(_thread).pop("was_stored", False)
+    ended = Event(stage, duration_secs, time.perf_counter(), was_stored)
     for listener in _listeners:
         listener(ended)
 
@@ -73,8 +78,15 @@ def stop_listening(listener: Listener) -> None:
             _is_registered = False
 
 
+def is_heard() -> bool:
+    """False if JAX has dropped our listener, or has another name for its compile event."""
+    dispatch = vars(sys.modules["jax._src.dispatch"])
+    if dispatch.get("BACKEND_COMPILE_EVENT") != Stage.COMPILE.value:
+        return False
+    return _on_duration in getattr(_HOME, "_event_duration_secs_listeners", [_on_duration])
+
+
 def _unregister(name: str, callback: Callable[..., None]) -> None:
     # Older releases have no public way. A new list, since another thread may be reading the old.
-    home = sys.modules[jax.monitoring.register_event_listener.__module__]
-    if hasattr(home, name):
-        setattr(home, name, [other for other in getattr(home, name) if other is not callback])
+    if hasattr(_HOME, name):
+        setattr(_HOME, name, [other for other in getattr(_HOME, name) if other is not callback])

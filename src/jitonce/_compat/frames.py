@@ -1,14 +1,11 @@
-"""What JAX, Equinox and Flax call their own modules, functions and local variables.
-
-Each reader takes one frame, and none reads the variables of a frame of the user's.
-"""
+"""What JAX calls its own modules, functions and local variables."""
 
 import contextlib
 import gc
 import weakref
-from collections.abc import Container, Iterator, Sequence
-from types import FrameType
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from types import CodeType, FrameType
+from typing import Any
 
 import jax
 
@@ -19,8 +16,6 @@ CAN_EXPLAIN = jax.__version_info__ >= (0, 4, 38)
 
 CONTROL_PRIMITIVES = ("scan", "while", "cond")
 
-_CONTROL_FLOW = frozenset({"scan", "while_loop", "fori_loop", "cond", "_cond", "switch", "map"})
-_CONTROL_STATICS = frozenset({"length", "reverse", "unroll", "lower", "upper", "batch_size"})
 _SAMPLING = ("jax._src.random", "jax._src.nn.initializers")
 _OPERATIONS = (
     "jax._src.numpy",
@@ -29,19 +24,12 @@ _OPERATIONS = (
     "jax._src.nn",
     "jax._src.ops",
 )
-_JIT_ENTRIES = frozenset({"cache_miss", "jit_trace", "trace"})
-_WRAPPER_ENTRIES = frozenset({"__call__", "lower", "jit_wrapper"})
-
-
-class Passed(NamedTuple):
-    """What a frame's variables say was passed to it."""
-
-    function: Any
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
-    static: set[int | str]
-    handle: Any = None
-    name: str | None = None
+_SOLVERS = ("jax._src.scipy", "jax._src.lax.control_flow.solves", "jax.experimental.ode")
+_LOWERING = {
+    **dict.fromkeys(("_cached_lowering_to_hlo", "lower_parallel_callable"), "closed_jaxpr"),
+    "_resolve_and_lower": "jaxpr",
+}
+JIT_ENTRIES = frozenset({"cache_miss", "jit_trace", "trace"})
 
 
 def module_of(frame: FrameType) -> str:
@@ -49,16 +37,35 @@ def module_of(frame: FrameType) -> str:
 
 
 def is_stage(frame: FrameType) -> bool:
-    return module_of(frame) == "jax._src.stages"
+    """Whether a program is being lowered or compiled ahead of time here."""
+    return module_of(frame) == "jax._src.stages" and frame.f_code.co_name in ("lower", "compile")
 
 
-def is_stage_compile(frame: FrameType) -> bool:
-    return is_stage(frame) and frame.f_code.co_name == "compile"
+def is_trace(frame: FrameType) -> bool:
+    return is_trace_code(frame.f_code)
+
+
+def is_trace_code(code: CodeType) -> bool:
+    """Whether this function makes a jaxpr of all that it calls."""
+    return code.co_name.startswith("trace_to_jaxpr") and not code.co_name.endswith("nounits")
+
+
+def is_eager_shard_map(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_shard_map_impl"
+
+
+def is_reuse_hook(frame: FrameType) -> bool:
+    return module_of(frame) == "jitonce._compat.hooks"
+
+
+def is_solver(frame: FrameType) -> bool:
+    """Whether this is a part of JAX that builds loops for the user, as a library would."""
+    return module_of(frame).startswith(_SOLVERS)
 
 
 def is_jit_entry(frame: FrameType) -> bool:
     """Whether a jitted function is being called, lowered or traced here."""
-    return frame.f_code.co_name in _JIT_ENTRIES and module_of(frame) == "jax._src.pjit"
+    return frame.f_code.co_name in JIT_ENTRIES and module_of(frame) == "jax._src.pjit"
 
 
 def is_cache_miss(entry: FrameType) -> bool:
@@ -81,8 +88,25 @@ def is_operation(frame: FrameType) -> bool:
     )
 
 
-def stage_shapes(stage: FrameType) -> list[tuple[int, ...]]:
-    return [info.shape for info in jax.tree_util.tree_leaves(stage.f_locals["self"].args_info)]
+def lowered_jaxpr(frame: FrameType) -> Any:
+    """The jaxpr that is being lowered here, if any."""
+    name = _LOWERING.get(frame.f_code.co_name)
+    if name is not None and module_of(frame).startswith("jax."):
+        return frame.f_locals.get(name)
+    is_ours = module_of(frame) == "jitonce._compat.lowering" and frame.f_code.co_name == "compile"
+    return frame.f_locals["self"].jaxpr if is_ours else None  # before its data became arguments
+
+
+def lowered_module(frame: FrameType) -> Any:
+    """The module that has just been made here, or that is being compiled, if any."""
+    if frame.f_code.co_name == "from_hlo":
+        return frame.f_locals.get("hlo")
+    has_result = "lowering_result" in frame.f_code.co_varnames
+    return getattr(frame.f_locals.get("lowering_result"), "module", None) if has_result else None
+
+
+def has_host_callbacks(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "from_hlo" and bool(frame.f_locals.get("host_callbacks"))
 
 
 def program_name(frame: FrameType) -> str | None:
@@ -93,92 +117,9 @@ def program_name(frame: FrameType) -> str | None:
     return None
 
 
-def read_jit(frame: FrameType) -> Passed | None:
-    if not _is_in(frame, _JIT_ENTRIES, "jax._src.pjit", "jax._src.api"):
-        return None
-    found = frame.f_locals
-    jitted = found.get("jit_func")
-    function = found.get("fun") if jitted is None else core.jit_function(jitted)
-    if function is None or "args" not in found:
-        return None
-    info = found.get("jit_info")
-    static = {*info.static_argnums, *info.static_argnames} if info else _static_of(jitted)
-    return Passed(function, found["args"], found.get("kwargs", {}), static, function)
-
-
-def read_filter_jit(frame: FrameType) -> Passed | None:
-    if not _is_in(frame, _WRAPPER_ENTRIES, "equinox._jit", "equinox.jit"):
-        return None
-    found = frame.f_locals
-    wrapper = found.get("self", found.get("__self"))
-    function = getattr(wrapper, "__wrapped__", None)
-    if function is None or "args" not in found:
-        return None
-    return Passed(function, found["args"], found["kwargs"], set(), wrapper)
-
-
-def read_nnx_jit(frame: FrameType) -> Passed | None:
-    if not _is_in(frame, _WRAPPER_ENTRIES, "flax.nnx.transforms.compilation"):
-        return None
-    found = frame.f_locals
-    wrapper = found.get("self")
-    function = getattr(wrapper, "fun", found.get("fun"))
-    if function is None or "args" not in found:
-        return None
-    static = _static_of(getattr(wrapper, "jitted_fn", found.get("jitted_fn")))
-    return Passed(function, found["args"], found["kwargs"], static, wrapper)
-
-
-def read_primitive(frame: FrameType) -> Passed | None:
-    if not _is_in(frame, {"apply_primitive"}, "jax._src.dispatch"):
-        return None
-    found = frame.f_locals
-    params = dict(found["params"])
-    return Passed(None, found["args"], params, {*params}, name=found["prim"].name)
-
-
-def read_control_flow(frame: FrameType) -> Passed | None:
-    code = frame.f_code
-    is_control_flow = module_of(frame).startswith("jax._src.lax.control_flow")
-    if not is_control_flow or code.co_name not in _CONTROL_FLOW:
-        return None
-    found = frame.f_locals
-    count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 4)  # with *operands
-    given = {name: found[name] for name in code.co_varnames[:count] if name in found}
-    for name in {"init", "xs"} - given.keys():  # later releases keep only their flattened form
-        if hasattr(found.get(f"{name}_flat"), "unflatten"):
-            given[name] = found[f"{name}_flat"].unflatten()
-    bodies: list[Any] = []
-    for name, value in list(given.items()):
-        if name in ("f", "branches") or name.endswith("_fun"):
-            bodies += value if name == "branches" else [value]
-        if name in ("f", "branches") or name.endswith("_fun") or type(value) is object:
-            del given[name]
-    if not bodies:
-        return None  # a wrapper that only passes its arguments on
-    static: set[int | str] = {
-        n for n in _CONTROL_STATICS & given.keys() if not core.is_array(given[n])
-    }
-    return Passed(tuple(bodies), (), given, static, name=code.co_name.lstrip("_"))
-
-
-def _is_in(frame: FrameType, functions: Container[str], *modules: str) -> bool:
-    return frame.f_code.co_name in functions and module_of(frame) in modules
-
-
-def _static_of(jitted: Any) -> set[int | str]:
-    if not isinstance(jitted, core.JitFunction):
-        return set()
-    chosen, _ = core.jit_options(jitted)
-    return {*chosen.get("static_argnums", ()), *chosen.get("static_argnames", ())}
-
-
-def settings() -> tuple[list[str], dict[str, str]]:
+def settings() -> tuple[list[str], dict[str, Any]]:
     """The settings that are part of JAX's cache keys, as they stand; and all settings, by name."""
-    from jax._src import config
-
-    keyed = [str(value) for value in config.trace_context()]
-    return keyed, {name: str(value) for name, value in jax.config.values.items()}
+    return [str(value) for value in core.trace_context()], dict(jax.config.values)
 
 
 def compiled_functions() -> dict[int, "weakref.ref[Any]"]:

@@ -14,10 +14,10 @@ from jax._src import config, pjit, util, xla_bridge
 from jax._src.interpreters import mlir, pxla
 
 from jitonce._compat import core
-from jitonce._compat.lowering import WARNINGS, Call, Module, Ready, remembered
+from jitonce._compat.lowering import WARNINGS, Call, Module, Ready
 
 _CALL, _COMPILE = "_pjit_call_impl_python", "_cached_compilation"
-_ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]  # so that the import fails if one has moved
+_ = vars(pjit)[_CALL], vars(pxla)[_COMPILE], util.register_cache  # fails if one has moved
 _NO_BEARING = ("jax_log", "jax_explain", "jax_transfer_guard", "jax_traceback_filtering")
 _ASIDE = {"jax_enable_pgle": config.enable_pgle, "jax_distributed_debug": config.distributed_debug}
 
@@ -78,17 +78,3 @@ def settings() -> tuple[Hashable, dict[str, Any]]:
     """The context that JAX keys its own caches on, and every option that lowering may read."""
     values = config.config.values.items()
     return core.trace_context(), {k: v for k, v in values if not k.startswith(_NO_BEARING)}
-
-
-class Cache:
-    """Has `jax.clear_caches` call `clear`, for as long as this object lives."""
-
-    def __init__(self, name: str, clear: Callable[[], None]) -> None:
-        self.cache_clear = clear
-        util.register_cache(self, name)
-
-    def cache_info(self) -> Any:
-        return remembered.cache_info()
-
-    def cache_keys(self) -> list[Any]:
-        return []

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,12 @@ def context_of(eqn: Any) -> Hashable:
     cls = type(context)
     is_interned = "__weakref__" in getattr(cls, "__slots__", ())
     return context if is_interned or cls.__eq__ is not object.__eq__ else repr(context)
+
+
+def type_by_value(aval: Any) -> Hashable:
+    if type(aval) is core.ShapedArray:
+        return aval.shape, aval.dtype, aval.weak_type
+    return f"{type(aval).__name__} {aval}"
 
 
 def is_unspecified(sharding: Any) -> bool:
@@ -204,7 +211,7 @@ def size(jaxpr: Any, known: dict[int, int] | None = None) -> int:
     known = {} if known is None else known
     jaxpr = opened(jaxpr)
     if id(jaxpr) not in known:
-        nested = [v for eqn in jaxpr.eqns for v in _parameters(eqn) if isinstance(v, JAXPR_TYPES)]
+        nested = [inner for eqn in jaxpr.eqns for inner in inner_jaxprs(eqn)]
         known[id(jaxpr)] = len(jaxpr.eqns) + sum(size(inner, known) for inner in nested)
     return known[id(jaxpr)]
 
@@ -230,6 +237,19 @@ def lowered() -> Iterator[list[Any] | None]:
         mlir.lower_jaxpr_to_module = lower
 
 
-def _parameters(eqn: Any) -> Iterator[Any]:
+def inner_jaxprs(eqn: Any) -> Iterator[Any]:
     for param in eqn.params.values():
-        yield from param if isinstance(param, (tuple, list)) else (param,)
+        for item in param if isinstance(param, (tuple, list)) else (param,):
+            if isinstance(item, JAXPR_TYPES):
+                yield item
+
+
+def traceback_of(eqn: Any) -> tuple[Sequence[CodeType], Sequence[int]]:
+    """The code and the instruction of each frame that an equation came from, innermost first."""
+    traceback = eqn.source_info.traceback
+    return ((), ()) if traceback is None else traceback.raw_frames()
+
+
+def line_of(code: CodeType, instruction: int) -> int:
+    lines = (line for start, end, line in code.co_lines() if start <= instruction < end)
+    return next(lines, None) or code.co_firstlineno

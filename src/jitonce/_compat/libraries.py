@@ -1,8 +1,8 @@
-"""What is needed of Equinox and Flax, without importing either."""
+"""What is needed of Equinox, Flax and NumPyro, without importing any."""
 
 import dataclasses
 import sys
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 from jitonce._caching import by_class
@@ -44,6 +44,28 @@ def is_flax_class(cls: type) -> bool:
 def is_nnx_object(cls: type) -> bool:
     """Whether instances belong to Flax NNX, which updates them in place."""
     return any(home_of(base).startswith("flax.nnx") for base in cls.__mro__)
+
+
+def is_layer(cls: type) -> bool:
+    return equinox_fields(cls) is not None or is_flax_class(cls)
+
+
+def is_nnx_transform(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("flax.nnx")
+
+
+def options_to_keep_loop(owner: Any) -> str | None:
+    """Those with which NumPyro's `MCMC` keeps its loop for new data. None if `owner` has none.
+
+    Without its progress bar, and for parallel chains, 0.22 builds the loop anew on every run.
+    """
+    if not any(home_of(base) == "numpyro.infer.mcmc" for base in type(owner).__mro__):
+        return None
+    found = vars(owner)
+    is_parallel = found.get("chain_method") not in ("sequential", "vectorized")
+    if found.get("num_chains", 1) > 1 and is_parallel:
+        return None
+    return "jit_model_args=True" + ", progress_bar=True" * (not found.get("progress_bar"))
 
 
 def is_own_tag(cls: type) -> bool:

@@ -1,4 +1,7 @@
-"""Why calls were traced, and the warning about a function that keeps recompiling."""
+"""Why calls missed the shortcut and were traced, and when that is worth a warning.
+
+Why they compiled is a question for `observe.diagnosis`, which words the warning.
+"""
 
 import collections
 import enum
@@ -48,6 +51,7 @@ class Event(NamedTuple):
     doubt: Doubt | None
     program: Hashable
     compiles: bool
+    jaxpr: Any
 
 
 class TraceReason(NamedTuple):
@@ -63,7 +67,6 @@ class TraceReason(NamedTuple):
 class _Blame(NamedTuple):
     why: Why
     what: str  # such as "`rate` changes"
-    detail: str = ""
     node: int = 0
 
 
@@ -78,6 +81,7 @@ class History:
         self.traces: collections.Counter[tuple[Why, str]] = collections.Counter()
         self.compiles: collections.Counter[tuple[Why, str]] = collections.Counter()
         self.has_warned = self.is_rebuilt = False
+        self.witness: Any = None  # of its last compiles, once a warning is near
 
     def blame(self, graph: Graph, types: Sequence[Any], event: Event) -> _Blame:
         if not self.nodes:
@@ -94,26 +98,20 @@ class History:
                 value = graph.originals[index]
                 is_number = hasattr(type(value), "__float__") and not core.is_array(value)
                 why = Why.NUMBER if is_number and type(new) is not Leaf else Why.CHANGED
-                return _changed(why, graph.path(index), old.describe(), new.describe(), index)
+                return _changed(why, graph.path(index), index)
         for position, (old, new) in enumerate(zip(self.types, types)):
             if old != new:
                 paths = [*map(graph.path, graph.captured), *passed_paths(graph)]
                 is_shape = getattr(old, "shape", None) != getattr(new, "shape", None)
-                words = _in_words(old), _in_words(new)
-                return _changed(Why.SHAPE if is_shape else Why.TYPE, paths[position], *words)
+                return _changed(Why.SHAPE if is_shape else Why.TYPE, paths[position])
         if event.why is None and (doubt := event.doubt) is not None:
             what = f"it is rebuilt and reaches {doubt.what}, which {doubt.risk.value}"
             return _Blame(Why.FOREIGN if doubt.is_package else Why.REBUILT, what)
         return _Blame(Why.CLEARED, "its surroundings change")
 
 
-def _changed(why: Why, path: str, before: str = "", after: str = "", node: int = 0) -> _Blame:
-    detail = "" if before == after else f" (last from {before} to {after})"
-    return _Blame(why, f"`{path or 'the call'}` changes", detail, node)
-
-
-def _in_words(aval: Any) -> str:
-    return ("weak " if core.is_weak(aval) else "") + aval.str_short().lstrip("~")
+def _changed(why: Why, path: str, node: int = 0) -> _Blame:
+    return _Blame(why, f"`{path or 'the call'}` changes", node)
 
 
 def record(site: cache.Site, state: State, event: Event) -> int:
@@ -128,15 +126,25 @@ def record(site: cache.Site, state: State, event: Event) -> int:
     if cause in history.traces or len(history.traces) < MAX_REASONS:
         history.traces[cause] += 1
         history.compiles[cause] += event.compiles and not core.is_staging()
-    if history.compiles[cause] >= PATIENCE and not (history.has_warned or core.is_tracing()):
-        # A few shapes among many calls are buckets, and not worth a warning.
-        hits = sum(entry.calls for entry in list(site.entries))
-        if blame.why is not Why.SHAPE or history.traces.total() > hits:
-            history.has_warned = True
-            because = f"{blame.what}{blame.detail}. {blame.why.value}"
-            message = f"{history.name} keeps recompiling because {because}"
-            warnings.warn(message, RecompileWarning, stacklevel=distance_to_user())
+    if event.compiles and not (history.has_warned or core.is_tracing()):
+        _warn_if_due(site, history, cause, event.jaxpr)
     return blame.node if is_futile else 0
+
+
+def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jaxpr: Any) -> None:
+    if history.compiles[cause] < PATIENCE - 1:
+        return
+    from jitonce.observe.diagnosis.engine import Witness  # here, since few programs get this far
+
+    history.witness = history.witness or Witness()
+    history.witness.note(jaxpr)
+    # A few shapes among many calls are buckets, and not worth a warning.
+    hits = sum(entry.calls for entry in list(site.entries))
+    are_buckets = cause[0] is Why.SHAPE and history.traces.total() <= hits
+    if history.compiles[cause] >= PATIENCE and not are_buckets:
+        message = f"{history.name} keeps recompiling because {history.witness.explanation()}"
+        history.has_warned, history.witness = True, None
+        warnings.warn(message, RecompileWarning, stacklevel=distance_to_user())
 
 
 def trace_reasons() -> list[TraceReason]:

@@ -102,7 +102,7 @@ class Resolution:
             entry.forget()
         if why is Why.PINNED and earlier is not None and earlier.wary_of.issuperset(changed):
             why = Why.WARY
-        event = reasons.Event(why, changed, doubt, variant.key, compiles)
+        event = reasons.Event(why, changed, doubt, variant.key, compiles, trace.jaxpr)
         futile = reasons.record(site, before, event)
         if futile in compilable.called_back and _may_be_written(before.graph, futile):
             node = before.graph.nodes[futile]

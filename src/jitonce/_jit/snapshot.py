@@ -151,6 +151,14 @@ class Snapshot(cache.Guarded):
     def __deepcopy__(self, memo: dict[int, Any]) -> "Snapshot":
         return self
 
+    def captured_values(self) -> list[tuple[str, Any]]:
+        """What it was made of besides its leaves, by the user's names, for `watch` to compare."""
+        graph = self.graph
+        ends = [i for i, node in enumerate(graph.nodes) if not node.children and i not in self._way]
+        return [
+            (graph.path(i), graph.originals[i]) for i in ends if type(graph.nodes[i]) is not Sink
+        ]
+
     def copied(self) -> set[int]:
         """The nodes that a call has to copy."""
         if self._is_untouched():

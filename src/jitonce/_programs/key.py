@@ -105,6 +105,12 @@ class Reader(abc.ABC):
         """What is read in place of `eqn`."""
         return eqn
 
+    def context(self, eqn: Any) -> Token:
+        return jaxprs.context_of(eqn)
+
+    def types(self, avals: Sequence[Any]) -> Token:
+        return tuple(avals)
+
     def parameters(self, eqn: Any) -> list[Token]:
         return [(name, self.token(value, eqn.primitive)) for name, value in eqn.params.items()]
 
@@ -140,11 +146,11 @@ class Reader(abc.ABC):
         constants = self.constants(jaxpr.constvars, jaxprs.constants_of(closed))
         parts = [constants, bind(jaxpr.constvars), bind(jaxpr.invars)]
         for eqn in map(self.equation, jaxpr.eqns):
-            head = eqn.primitive, jaxprs.context_of(eqn), use(eqn.invars), bind(eqn.outvars)
+            head = eqn.primitive, self.context(eqn), use(eqn.invars), bind(eqn.outvars)
             parts.append((*head, *self.parameters(eqn)))
             self.at += 1
         effects = frozenset(map(type, jaxpr.effects))
-        return Key(*parts, use(jaxpr.outvars), tuple(types), effects)
+        return Key(*parts, use(jaxpr.outvars), self.types(types), effects)
 
     def token(self, value: Any, primitive: Any) -> Token:
         """`primitive` is the one whose parameter `value` is, if any."""

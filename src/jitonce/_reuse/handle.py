@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 import jax
 
+from jitonce._compat import backend
 from jitonce._errors import ReuseWarning
 from jitonce._origin import distance_to_user
 from jitonce._reuse.tally import Tally
 
 if TYPE_CHECKING:
     from jitonce._reuse.switch import Switch
-
-OLDEST, NEWEST = (0, 7, 2), (0, 12)  # the releases of JAX that the hooks are known to fit
 
 _lock = threading.Lock()
 
@@ -96,8 +95,9 @@ def reuse(*, exact: bool = False) -> Reuse:
 @functools.cache
 def _switch() -> "Switch | str":
     """The process's switch, or why there is none."""
-    if jax.__version_info__ < OLDEST or jax.__version_info__[:2] > NEWEST:
-        oldest, newest = (".".join(map(str, version)) for version in (OLDEST, NEWEST))
+    if not backend.can_reuse():
+        known = backend.REUSE_OLDEST, backend.REUSE_NEWEST
+        oldest, newest = (".".join(map(str, version)) for version in known)
         return f"it knows JAX {oldest} to {newest}, and this is {jax.__version__}"
     try:
         from jitonce._reuse.switch import Switch

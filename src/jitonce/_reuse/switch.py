@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from jitonce._compat import backend, core, hooks, lowering
+from jitonce._compat import backend, core, hooks, lowering, moments
 from jitonce._programs.program import executables
 from jitonce._reuse.proof import Proof
 from jitonce._reuse.sharing import Sharer
@@ -23,7 +23,7 @@ class Switch:
         self._obstacle: str | None = None  # that the latest program met
         self._on_aside = on_aside
         self._sharer = Sharer(executables)
-        self._cache = hooks.Cache("jitonce.reuse", executables.clear)
+        self._cache = moments.Cache("jitonce.reuse", executables.clear)
         self._exact: dict[Tally, bool] = {}
         self._is_tried = False
         self._undo: Callable[[], None] | None = None

@@ -1,10 +1,5 @@
-"""`jitonce why`. Nothing here may import JAX or NumPy: the script's settings come first."""
+"""`jitonce why`."""
 
-import atexit
-import contextlib
-import gc
-import io
-import os
 import sys
 from pathlib import Path
 
@@ -13,66 +8,62 @@ import click
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.cli import scripts
-from jitonce.observe import script
+from jitonce.observe.processes import supervisor
 from jitonce.observe.watching import Watch
+
+_PATH = click.Path(path_type=Path)
 
 
 @click.command("why", context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--json", "out", type=click.Path(path_type=Path), metavar="OUT", help="Store the findings here."
-)
+@click.option("--json", "out", type=_PATH, metavar="OUT", help="Store the results here.")
+@click.option("--html", "page", type=_PATH, metavar="PAGE", help="Write a page with a timeline.")
 @click.option(
     "--max-recompiles",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Exit with 1 if there are more than N.",
+    help="Exit with 1 if there are more than N, or if any work went unwatched.",
 )
+@click.option("--live", is_flag=True, help="Also print each recompile as it happens.")
 @scripts.parameters
 def command(
     out: Path | None,
+    page: Path | None,
     max_recompiles: int | None,
+    live: bool,
     is_module: bool,
     target: str,
     arguments: tuple[str, ...],
 ) -> None:
-    """Run an unchanged script, then say on stderr what recompiled, where and why."""
+    """Run an unchanged script, then say on stderr what recompiled, where and why.
+
+    It also says where the rest of the compile time went. Call jitonce.end_warmup() in the script
+    to leave out the recompiles before that.
+    """
     scripts.check(target, is_module)
-    store = _files.Store(out, lambda text: scripts.say(f"Warning: {text}"))
-    # The store refuses a name that ends in .py, but a script can have any name.
-    if out is not None and out.resolve() == Path(target).resolve():
-        raise InputError(f"{out}: is the script itself, which --json would overwrite")
-    seen = Watch(max_recompiles, remember_earlier=False)
-    script.after_jax(seen.__enter__)
-    # At exit, so that it comes after the script's threads and its own exit handlers.
-    statuses: list[object] = []
-    atexit.register(_report, seen, store, statuses, os.getpid())
+    stores = [_store(path, option, target) for path, option in ((out, "--json"), (page, "--html"))]
+    if out is not None and page is not None and out.resolve() == page.resolve():
+        raise InputError(f"{out}: is named for both --json and --html")
+    script = [*(["-m"] if is_module else ["--"] * target.startswith("-")), target, *arguments]
+    seen = Watch(max_recompiles, live=live).__enter__()
     try:
-        sys.exit(script.run(target, arguments, is_module))
-    except SystemExit as ending:
-        statuses.append(ending.code)
-        raise
-
-
-def _report(seen: Watch, store: _files.Store, statuses: list[object], process: int) -> None:
-    if os.getpid() != process:
-        return
-    seen.close()
-    status = 1 if seen.is_over_budget else None
+        status = supervisor.run(script, on_start=seen.stand_in_for)
+    finally:
+        seen.close()
     scripts.say(str(seen))
-    has_failed = any(statuses)
-    try:
-        store.finish(seen.to_json(), seen.compiles > 0 or not has_failed, has_failed)
-    except InputError as error:
-        scripts.say(f"Error: {error}")
-        status = 2
-    if status is not None:
-        _finalise_open_files()
-        os._exit(status)  # the only way left to change the status
+    has_figures, has_failed = seen.compiles > 0 or not status, bool(status)
+    stores[0].finish(seen.to_json(), has_figures, has_failed)
+    if page is not None:
+        from jitonce.report import html, watched
+
+        stores[1].finish(html.render(watched.document(seen, target)), has_figures, has_failed)
+    if seen.is_over_budget:
+        sys.exit(1)
+    supervisor.exit_like(status)
 
 
-def _finalise_open_files() -> None:
-    """Flushes what the interpreter would have flushed on its way out."""
-    for item in gc.get_objects():
-        if issubclass(type(item), io.IOBase):
-            with contextlib.suppress(Exception):
-                item.flush()
+def _store(path: Path | None, option: str, target: str) -> _files.Store:
+    store = _files.Store(path, lambda text: scripts.say(f"Warning: {text}"))
+    # The store refuses a name that ends in .py, but a script can have any name.
+    if path is not None and path.resolve() == Path(target).resolve():
+        raise InputError(f"{path}: is the script itself, which {option} would overwrite")
+    return store

@@ -1,24 +1,31 @@
-"""Finds, on the stack of a compile event, the call that caused it.
-
-This reads the local variables of libraries' frames, and never the user's.
-"""
+"""Finds, on the stack of one of JAX's events, the user's line and the call that it made."""
 
 import enum
+import itertools
+import linecache
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
-from typing import Any
+from types import FrameType, FunctionType
+from typing import Any, TypeVar
 
-from jitonce._compat import frames
-from jitonce._origin import is_installed
+from jitonce._compat import calls, frames, libraries
+from jitonce._origin import JAX_FAMILY, is_installed, is_jax_function
+from jitonce.observe.records import NOWHERE, Place
+
+T = TypeVar("T")
+
+_MAX_SITE = 16  # frames
+# These pass a call on, and build no function that the user has not asked for.
+_TRANSPARENT = frozenset({"jax", "jaxlib", "equinox", "jitonce", "jaxtyping", "beartype", "chex"})
 
 
 class Via(enum.Enum):
     """The door that a call came in by, which decides what is static in its arguments."""
 
     JIT = enum.auto()
+    PMAP = enum.auto()
     FILTER_JIT = enum.auto()
     NNX = enum.auto()
     JITONCE = enum.auto()
@@ -28,7 +35,7 @@ class Via(enum.Enum):
 
 @dataclass
 class Call:
-    """A call as the user wrote it. It holds the user's arrays, so must not be kept."""
+    """A call as it was written. It holds the user's arrays, so must not be kept."""
 
     via: Via
     function: Any
@@ -36,86 +43,161 @@ class Call:
     kwargs: dict[str, Any]
     static: set[int | str] = field(default_factory=set)
     handle: Any = None  # the object whose death shows that the user has let go of the function
-    inner: Any = None  # what `jax.jit` itself was given
     name: str | None = None
+    inner: Any = None  # what `jax.jit` itself was given
+    entry: FrameType | None = None  # of the library that made this call for the user, if one did
 
 
 class Stack:
-    """The frames below the user's innermost, and the user's own."""
+    """`user` has the user's frames, and `library` those below them. Both start at the innermost."""
 
     def __init__(self) -> None:
-        self.library: list[FrameType] = []  # innermost first
+        self.library: list[FrameType] = []
         self.user: list[FrameType] = []
-        self.outermost: FrameType | None = None  # of JAX's own frames
+        self._of_jax: FrameType | None = None  # the outermost
+        self._of_family: FrameType | None = None
         for frame in _outwards(sys._getframe(1)):
-            code = frame.f_code
+            code, package = frame.f_code, package_of(frame)
             is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
-            if not (is_generated or is_installed(frame.f_globals)):
+            if package in JAX_FAMILY or is_generated or is_installed(frame.f_globals):
+                if not self.user:
+                    self.library.append(frame)
+                if package in JAX_FAMILY and package != "jitonce":
+                    self._of_family, self._of_jax = (
+                        frame,
+                        frame if package == "jax" else self._of_jax,
+                    )
+            else:
                 self.user.append(frame)
-            elif not self.user:
-                self.library.append(frame)
-            if frames.module_of(frame).startswith("jax."):
-                self.outermost = frame
+        # What runs while a function is traced, such as a constant's operations, is not that call.
+        traces = (i for i, frame in enumerate(self.library) if frames.is_trace(frame))
+        self.near = self.library[: next(traces, None)]
+        self.place = place_of(self.user[0]) if self.user else NOWHERE
 
-    def place(self) -> tuple[str, int]:
-        """The user's file and line."""
-        if not self.user:
-            return "<no frame of the user's>", 0
-        name = self.user[0].f_code.co_filename
-        return name if name.startswith("<") else os.path.abspath(name), self.user[0].f_lineno
-
-    def site(self) -> tuple[tuple[CodeType, int], ...]:
+    def site(self) -> Hashable:
         """Tells apart the ways in which one line can be reached."""
-        return tuple((frame.f_code, frame.f_lineno) for frame in self.user[:16])
+        return tuple([_line_key(f.f_code.co_filename, f.f_lineno) for f in self.user[:_MAX_SITE]])
 
     def execution(self) -> object:
-        """The same object for all that one call into JAX, such as a `grad`, compiles.
+        """The same object throughout one call into JAX, such as a `grad` or a `tree_map`."""
+        return _mark(self._of_jax or self.library[-1])
 
-        Frames cannot be kept or weakly referred to, so JAX's outermost one is marked.
-        """
-        frame = self.outermost or self.library[-1]
-        if "locals" in frame.f_code.co_names or not frame.f_code.co_flags & 1:
-            return object()  # its variables are somebody's business
-        return frame.f_locals.setdefault("<jitonce>", object())
+    def model_call(self) -> object:
+        """As `execution`, but also throughout one of Flax, Equinox or Optax, such as `init`."""
+        return _mark(self._of_family or self.library[-1])
 
-    def is_ahead_of_time(self) -> bool:
-        return any(map(frames.is_stage_compile, self.library))
+    def users_call(self) -> object:
+        """The same object throughout the call that the user's line is making."""
+        return _mark(self.library[-1]) if self.user else object()
 
-    def is_backward_pass(self) -> bool:
-        return any(map(frames.is_backward_pass, self.library))
+    def jax_call(self) -> object:
+        """The same object for the traces that lead to a compile, and for that compile."""
+        doors = (f for f in reversed(self.library) if package_of(f) in ("jax", "jitonce"))
+        return _mark(next(doors))
+
+    def has(self, test: Callable[[FrameType], bool]) -> bool:
+        return any(map(test, self.near))
+
+    def innermost(self, read: Callable[[FrameType], T | None]) -> T | None:
+        return next((found for found in map(read, self.near) if found is not None), None)
+
+    def outermost(self, read: Callable[[FrameType], T | None]) -> T | None:
+        return next((found for found in map(read, self.near[::-1]) if found is not None), None)
+
+    def is_in_shard_map(self) -> bool:
+        return any(map(frames.is_eager_shard_map, _outwards(self.library[0])))
 
     def is_in_another_library(self) -> bool:
         """Whether the user's call was to a package other than JAX."""
-        return not frames.module_of(self.library[-1]).startswith("jax.")
+        return package_of(self.library[-1]) != "jax"
 
-    def lowered_shapes(self) -> list[tuple[int, ...]]:
-        """The shapes of the arguments of what is being compiled ahead of time."""
-        return frames.stage_shapes(next(filter(frames.is_stage, self.library)))
-
-    def is_sampling(self) -> bool:
-        """Whether the user is drawing random numbers or initial weights."""
-        return any(map(frames.is_sampling, self.library))
-
-    def is_inside_jax_numpy(self) -> bool:
-        """Whether JAX itself, rather than the user or another library, made the innermost call."""
-        return any(map(frames.is_operation, self.library))
-
-    def compiled_name(self) -> str:
-        """JAX's name for the program that is being compiled."""
-        names = map(frames.program_name, self.library)
-        return next((name for name in names if name is not None), "<unnamed>")
+    def layer(self) -> Any:
+        """The module of Equinox or Flax that the user has called, if any."""
+        owners = (owner_of(f) for f in reversed(self.library) if package_of(f) != "jax")
+        return next((owner for owner in owners if libraries.is_layer(type(owner))), None)
 
     def call(self) -> Call | None:
-        """The outermost call that we can read."""
-        calls = [call for call in map(_read, self.library) if call is not None]
-        # Control flow also runs small operations of its own, such as clamping an index.
-        if not any(c.via is Via.PRIMITIVE and c.name in frames.CONTROL_PRIMITIVES for c in calls):
-            calls = [call for call in calls if call.via is not Via.CONTROL_FLOW]
-        if not calls:
+        """The outermost call that we can read, of those that this compile is for."""
+        known = [(f, _read(f)) for f in self.near if f.f_code.co_name in calls.FUNCTIONS]
+        found = [(frame, call) for frame, call in known if call is not None]
+        found = found[: _depth_of_operation([call for _, call in found])]
+        if not any(_is_loop(call) for _, call in found):
+            found = [(frame, call) for frame, call in found if call.via is not Via.CONTROL_FLOW]
+        if not found:
             return None
-        jits = [call for call in calls if call.via is Via.JIT]
-        calls[-1].inner = jits[-1].function if jits else None
-        return calls[-1]
+        frame, call = found[-1]
+        solver = self.outermost(lambda f: f if frames.is_solver(f) else None)
+        if _is_loop(call) and solver and (passed := calls.read_solver(solver)):
+            call = Call(Via.CONTROL_FLOW, **passed._asdict())
+        call.inner = next((c.function for _, c in reversed(found) if c.via is Via.JIT), None)
+        between = self.library[self.library.index(frame) + 1 :] if self.user else []
+        entries = list(filter(_builds_functions, reversed(between)))
+        # A decorator's frame says less than that of the method which it wraps.
+        call.entry = next(itertools.chain(filter(_is_method, entries), entries), None)
+        return call
+
+
+def _is_loop(call: Call) -> bool:
+    return call.via is Via.PRIMITIVE and call.name in frames.CONTROL_PRIMITIVES
+
+
+def _depth_of_operation(nested: list[Call]) -> int | None:
+    """A call may run small operations of its own, to clamp an index or to shard an argument."""
+    for depth, call in enumerate(nested[:2], 1):
+        if call.via is Via.PRIMITIVE:
+            return None if _is_loop(call) else depth
+    return 1 if nested and is_named_operation(nested[0].function) else None
+
+
+def is_named_operation(function: Any) -> bool:
+    return type(function) is FunctionType and is_jax_function(function) and not function.__closure__
+
+
+def package_of(frame: FrameType) -> str:
+    return frames.module_of(frame).partition(".")[0]
+
+
+def owner_of(frame: FrameType) -> Any:
+    """The `self` of a library's frame."""
+    return frame.f_locals.get("self") if _is_method(frame) else None
+
+
+def _is_method(frame: FrameType) -> bool:
+    return frame.f_code.co_varnames[:1] == ("self",)
+
+
+def _builds_functions(frame: FrameType) -> bool:
+    package = package_of(frame)
+    is_transparent = package in _TRANSPARENT or package in sys.stdlib_module_names
+    return frames.is_solver(frame) or not (is_transparent or libraries.is_nnx_transform(frame))
+
+
+def _mark(frame: FrameType) -> object:
+    """Stands for one run of a library's function. A frame cannot be kept, or weakly referred to."""
+    if "locals" in frame.f_code.co_names or not frame.f_code.co_flags & 1:
+        return object()  # its variables are somebody's business
+    return frame.f_locals.setdefault("<jitonce>", object())
+
+
+def is_cell(file: str) -> bool:
+    return file.startswith("<ipython-input-") or "ipykernel_" in os.path.dirname(file)
+
+
+def place_of(frame: FrameType) -> Place:
+    return place_at(frame.f_code.co_filename, frame.f_lineno)
+
+
+def place_at(file: str, line: int) -> Place:
+    return Place(
+        file if file.startswith("<") else os.path.abspath(file), line, _line_key(file, line)
+    )
+
+
+def _line_key(file: str, line: int) -> Hashable:
+    """A line of a notebook is known by its text, since a cell gets a new file on each run."""
+    if "ipy" in file and is_cell(file) and (text := linecache.getline(file, line).strip()):
+        return text
+    return file, line
 
 
 def is_tracing_ahead_of_time() -> bool:
@@ -130,33 +212,29 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _read_jitonce(frame: FrameType) -> frames.Passed | None:
+def _read_jitonce(frame: FrameType) -> calls.Passed | None:
     module = frames.module_of(frame)
     is_ours = module.startswith("jitonce.") and module.endswith(".jit")
     if not is_ours or frame.f_code.co_name not in ("__call__", "lower"):
         return None
     found = frame.f_locals
-    wrapper = found.get("self")
+    wrapper: Any = found.get("self")
     function = getattr(wrapper, "__wrapped__", None)
     if function is None or "args" not in found:
         return None
-    static = _static_arguments(wrapper)
-    return frames.Passed(function, found["args"], found["kwargs"], static, wrapper)
-
-
-def _static_arguments(wrapper: Any) -> set[int | str]:
-    """The positions and names that were declared static to `jitonce.jit`."""
     given = wrapper._options.given
-    return {*given["static_argnums"], *given["static_argnames"]}
+    static = {*given["static_argnums"], *given["static_argnames"]}
+    return calls.Passed(function, found["args"], found["kwargs"], static, wrapper)
 
 
 _READERS = {
-    Via.JIT: frames.read_jit,
-    Via.FILTER_JIT: frames.read_filter_jit,
-    Via.NNX: frames.read_nnx_jit,
+    Via.JIT: calls.read_jit,
+    Via.PMAP: calls.read_pmap,
+    Via.FILTER_JIT: calls.read_filter_jit,
+    Via.NNX: calls.read_nnx_jit,
     Via.JITONCE: _read_jitonce,
-    Via.CONTROL_FLOW: frames.read_control_flow,
-    Via.PRIMITIVE: frames.read_primitive,
+    Via.CONTROL_FLOW: calls.read_control_flow,
+    Via.PRIMITIVE: calls.read_primitive,
 }
 
 

@@ -1,108 +1,188 @@
-"""Turns JAX's events into findings, for every watch that is open."""
+"""Turns JAX's events into records."""
 
 import contextlib
 import threading
+import time
+import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from jitonce._compat import events, frames
+from jitonce._compat import core, events, frames, moments
 from jitonce._compat.events import Event, Stage
-from jitonce.observe.history import Finding, History, Subject
-from jitonce.observe.stack import Stack, is_tracing_ahead_of_time
+from jitonce._programs.digest import Digest, digest_of
+from jitonce.observe import stack as stacks
+from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.diagnosis.engine import Engine
+from jitonce.observe.findings import large_constant, large_program, many_small, unwatched
+from jitonce.observe.findings.disk_cache import DiskCache
+from jitonce.observe.findings.retraces import Retraces
+from jitonce.observe.recorder import without_inner
+from jitonce.observe.records import Clue, Place, Record, Spent
+from jitonce.observe.stack import Stack
 
-Sink = Callable[[float, list[Finding]], None]  # the seconds of one compilation, and what it shows
+_NESTED = 2048  # events inside one other, whose time is told apart from its
 
-_PAUSE_S = 0.5  # a trace that ended longer before a lowering began was for something else
+
+@dataclass
+class _Traced:
+    """The traces of one call into JAX, which has not yet led to a compile."""
+
+    call: object
+    place: Place
+    site: Hashable
+    seconds: float = 0.0
+    is_used: bool = False  # by an earlier compile of the same call
+
+
+@dataclass
+class _Lowered:
+    """A module that is yet to be compiled."""
+
+    seconds: float
+    digest: Digest | None = None
+    ahead_of_time: Compiled | None = None  # whose arguments will be gone by then
+    clues: list[Clue] = field(default_factory=list)
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.is_busy = False
-        self.trace: Event | None = None
-        self.seconds = 0.0
-        self.traced: Subject | None = None
+        self.outermost: deque[Event] = deque(maxlen=_NESTED)
+        self.traced: _Traced | None = None
+        self.ahead_of_time: Compiled | None = None
 
 
 class Tracker:
-    """Shared by the open watches, so that an inner one knows what an outer one has seen."""
+    def __init__(self, publish: Callable[[Sequence[Record]], None], remember_earlier: bool) -> None:
+        self._publish = publish
+        self._engine = Engine(frames.compiled_functions() if remember_earlier else {})
+        self._disk_cache, self._retraces = DiskCache(), Retraces()
+        self._lowered: weakref.WeakKeyDictionary[Any, _Lowered] = weakref.WeakKeyDictionary()
+        self._clearing: Place | None = None
+        self._lock, self._thread = threading.RLock(), _Thread()
 
-    def __init__(self, remember_earlier: bool) -> None:
-        self.sinks: tuple[Sink, ...] = ()
-        self._history = History(frames.compiled_functions() if remember_earlier else {})
-        self._lock = threading.RLock()
-        self._thread = _Thread()
-        self._lowered: deque[tuple[Subject, float]] = deque(maxlen=64)
+    def start(self) -> None:
+        self._cache: object = moments.Cache("jitonce.watch", self._on_clearing)
+        self._stop_timing = moments.time_traces(self._on_any_trace)
+        events.listen(self.on_event)
+
+    def stop(self) -> None:
+        events.stop_listening(self.on_event)
+        self._stop_timing()
+        self._cache = None
+
+    def flush(self) -> None:
+        self._publish([*self._settle(), *self._unheard()])
+
+    def _on_clearing(self) -> None:
+        self._clearing = Stack().place
+
+    def _on_any_trace(self, event: Event) -> None:
+        self._handle(self._on_trace, event)
 
     def on_event(self, event: Event) -> None:
-        thread = self._thread
+        if event.stage is Stage.LOWER:
+            self._handle(self._on_lowering, event)
+        elif event.stage is not Stage.TRACE:
+            self._handle(self._on_compile, event)
+        elif not core.is_staging():  # Old releases report each of `jax.numpy`'s functions.
+            self._handle(self._on_jit_trace, event)
+
+    def _handle(self, handler: Callable[[Event, Stack, list[Record]], None], event: Event) -> None:
+        thread, records = self._thread, list[Record]()
         if thread.is_busy:
             return
         thread.is_busy = True
         try:
-            with contextlib.suppress(Exception):  # whatever happens, the user's program goes on
-                self._handle(event, thread)
+            own = event._replace(seconds=without_inner(event, thread.outermost))
+            handler(own, Stack(), records)
+        except Exception as error:  # whatever happens, the user's program goes on
+            records.append(unwatched.broken(error))
         finally:
             thread.is_busy = False
+        self._publish(records)
 
-    def _handle(self, event: Event, thread: _Thread) -> None:
-        if event.stage is Stage.TRACE:
-            # Ahead of time, the arguments are on the stack now and gone when it compiles.
-            thread.trace, thread.traced = event, None
-            if is_tracing_ahead_of_time():
-                thread.traced = _subject(Stack())
-        elif event.stage is Stage.LOWER:
-            trace, thread.trace = thread.trace, None
-            is_own = trace is not None and event.end - event.seconds - trace.end < _PAUSE_S
-            thread.seconds = event.seconds + (trace.seconds if trace and is_own else 0.0)
-            if thread.traced is not None:
-                self._lowered.append((thread.traced, thread.seconds))
-                thread.traced, thread.seconds = None, 0.0
-        else:
-            seconds, thread.seconds = thread.seconds + event.seconds, 0.0
-            findings: list[Finding] = []
-            with self._lock:
-                with contextlib.suppress(Exception):  # it is counted all the same
-                    findings = self._judge(Stack(), seconds)
-                for sink in self.sinks:
-                    sink(seconds, findings)
+    def _on_trace(self, event: Event, stack: Stack, records: list[Record]) -> None:
+        thread, call = self._thread, stack.jax_call()
+        is_first = thread.traced is None or thread.traced.call is not call
+        if is_first:
+            records += [*self._settle(), *self._unheard()]
+        thread.traced = thread.traced or _Traced(call, stack.place, stack.site())
+        thread.traced.seconds += event.seconds
+        records.append(Spent(stack.place, "trace", event.seconds, time.time(), count=is_first))
 
-    def _judge(self, stack: Stack, seconds: float) -> list[Finding]:
-        if stack.is_ahead_of_time() and self._lowered:
-            name = stack.compiled_name()
-            named = [pair for pair in self._lowered if pair[0].name == name] or [self._lowered[-1]]
-            shapes = stack.lowered_shapes()
-            chosen = ([pair for pair in named if pair[0].has_shapes(shapes)] or named)[-1]
-            subject, earlier_seconds = chosen
-            self._lowered.remove(chosen)
-            return self._history.judge(subject, seconds + earlier_seconds)
-        return self._history.judge(_subject(stack), seconds)
+    def _on_jit_trace(self, event: Event, stack: Stack, records: list[Record]) -> None:
+        self._on_trace(event, stack, records)
+        is_wanted = stacks.is_tracing_ahead_of_time()
+        self._thread.ahead_of_time = _compiled(stack) if is_wanted else None
+
+    def _on_lowering(self, event: Event, stack: Stack, records: list[Record]) -> None:
+        thread, at = self._thread, time.time()
+        records.append(Spent(stack.place, "lower", event.seconds, at))
+        is_ahead_of_time = stack.has(frames.is_stage)
+        lowered = _Lowered(event.seconds + self._trace_seconds(stack, is_ahead_of_time))
+        if is_ahead_of_time:
+            lowered.ahead_of_time, thread.ahead_of_time = (
+                thread.ahead_of_time or _compiled(stack),
+                None,
+            )
+        with contextlib.suppress(Exception):  # The programs are then not compared.
+            self._lowered[stack.innermost(frames.lowered_module)] = lowered
+            jaxpr = stack.outermost(frames.lowered_jaxpr)
+            lowered.digest = digest_of(jaxpr)
+            # Now, since the compile of a huge program may never end.
+            lowered.clues = large_program.clues(jaxpr, lowered.digest, stack, lowered.seconds, at)
+            records += lowered.clues
+
+    def _on_compile(self, event: Event, stack: Stack, records: list[Record]) -> None:
+        at, stage = time.time(), "load" if event.stage is Stage.LOAD else "compile"
+        records.append(spent := Spent(stack.place, stage, event.seconds, at))
+        module = stack.innermost(frames.lowered_module)
+        lowered = _Lowered(0.0)
+        with contextlib.suppress(KeyError, TypeError):
+            lowered = self._lowered[module]
+            self._lowered[module] = _Lowered(0.0, lowered.digest)  # It may be compiled again.
+        seconds = lowered.seconds + self._trace_seconds(stack, False) + event.seconds
+        now = lowered.ahead_of_time or _compiled(stack)
+        now.digest, now.clearing = lowered.digest, self._clearing
+        records[-1] = spent._replace(
+            place=spent.place if stack.user else now.place, function=now.name
+        )
+        with self._lock:
+            repeats = self._engine.judge(now, stack, seconds, at)
+        records += repeats
+        with contextlib.suppress(Exception):  # No budget depends on these.
+            records += [
+                large_program.with_compile(clue, event.seconds, at) for clue in lowered.clues
+            ]
+            records += many_small.clues(now, seconds, at, repeats)
+            records += large_constant.clues(now, stack, seconds, at)
+            records += self._disk_cache.clues(now, stack, event, module, at)
+
+    def _trace_seconds(self, stack: Stack, of_any_call: bool) -> float:
+        """Those that have led to this lowering or compile."""
+        traced = self._thread.traced
+        if traced is None or not (of_any_call or traced.call is stack.jax_call()):
+            return 0.0
+        seconds, traced.seconds, traced.is_used = traced.seconds, 0.0, True
+        return seconds
+
+    def _settle(self) -> list[Clue]:
+        traced, self._thread.traced = self._thread.traced, None
+        if traced is None:
+            return []
+        with self._lock:
+            is_again = self._retraces.note(traced.site) and not traced.is_used
+        return self._retraces.clues(traced.place, traced.seconds, time.time()) if is_again else []
+
+    def _unheard(self) -> list[Clue]:
+        return [] if events.is_heard() else [unwatched.unheard()]
 
 
-def _subject(stack: Stack) -> Subject:
+def _compiled(stack: Stack) -> Compiled:
     try:
-        return Subject(stack.call(), stack)
+        return Compiled(stack.call(), stack)
     except Exception:  # a release whose insides have moved: the user's line is still known
-        return Subject(None, stack)
-
-
-_tracker: Tracker | None = None
-_lock = threading.Lock()
-
-
-def subscribe(sink: Sink, remember_earlier: bool) -> None:
-    global _tracker
-    with _lock:
-        if _tracker is None:
-            _tracker = Tracker(remember_earlier)
-            events.listen(_tracker.on_event)
-        _tracker.sinks = (*_tracker.sinks, sink)
-
-
-def unsubscribe(sink: Sink) -> None:
-    global _tracker
-    with _lock:
-        if _tracker is not None:
-            _tracker.sinks = tuple(other for other in _tracker.sinks if other != sink)
-            if not _tracker.sinks:
-                events.stop_listening(_tracker.on_event)
-                _tracker = None
+        return Compiled(None, stack)

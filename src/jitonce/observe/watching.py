@@ -1,93 +1,98 @@
-"""`watch`: is it recompiling, where, and why?"""
+"""`watch`: is it recompiling, where, and why? And where else does the compile time go?"""
 
+import contextlib
 import dataclasses
 import json
-import linecache
 import os
-import textwrap
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
 
 from jitonce._errors import RecompileError
-
-if TYPE_CHECKING:
-    from jitonce.observe.history import Finding
+from jitonce.observe import hub, text
+from jitonce.observe.findings import unwatched
+from jitonce.observe.ledger import Ledger, Span
+from jitonce.observe.processes import children
+from jitonce.observe.records import UNWATCHED, Finding, Recompile, Record, Repeat, Site, WarmedUp
 
 FORMAT = 1
-_SHOWN = 10  # sites in a report
-_NAMED = 5  # eager operations of one line
-
-
-@dataclass
-class Recompile:
-    """The recompiles at one site for one cause."""
-
-    function: str
-    file: str
-    line: int
-    cause: str
-    path: str | None
-    before: str | None
-    after: str | None
-    count: int
-    seconds: float
-    advice: str
-    scenario: str | None
-
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-    def __str__(self) -> str:
-        is_below = self.file.startswith(os.path.join(os.getcwd(), ""))
-        where = f"{os.path.relpath(self.file) if is_below else self.file}:{self.line}"
-        lines = [f"{where}: {self.function} recompiled {_times(self.count)}, {_time(self.seconds)}"]
-        if code := linecache.getline(self.file, self.line).strip():
-            lines.append(f"    {code}")
-        lines.append(f"  cause:  {self.cause}" + (f", in {self.path}" if self.path else ""))
-        lines += [f"  before: {self.before}"] * (self.before is not None)
-        lines += [f"  after:  {self.after}"] * (self.after is not None)
-        lines += textwrap.wrap(
-            self.advice, 96, initial_indent="  repair: ", subsequent_indent=" " * 10
-        )
-        lines += [f"  see:    jitonce run {self.scenario}"] * (self.scenario is not None)
-        return "\n".join(lines)
-
-
-def _times(count: int) -> str:
-    return "once" if count == 1 else f"{count:,} times"
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds * 1e3:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Watch:
-    """What `jitonce.watch()` has seen, in every thread. It can be read while it is open.
+    """What `jitonce.watch()` has seen, in all threads and children. It can be read while open."""
 
-    `compiles` counts every program that was compiled, or loaded from JAX's disk cache.
-    """
-
-    def __init__(self, max_recompiles: int | None = None, remember_earlier: bool = True) -> None:
+    def __init__(
+        self,
+        max_recompiles: int | None = None,
+        remember_earlier: bool = True,
+        *,
+        live: bool = False,
+    ) -> None:
         if max_recompiles is not None and (type(max_recompiles) is not int or max_recompiles < 0):
             raise ValueError(
                 f"max_recompiles must be a whole number, 0 or more, not {max_recompiles!r}"
             )
         self.max_recompiles = max_recompiles
-        self.compiles = 0
-        self.seconds = 0.0
-        self._remember_earlier = remember_earlier
-        self._entries: dict[tuple[Any, ...], Recompile] = {}
-        self._leads: dict[tuple[Any, ...], int] = {}
-        self._is_open = False
+        self._remember_earlier, self._is_live = remember_earlier, live
+        self._process = os.getpid()
+        self._ledger, self._lock = Ledger(time.time(), self._process), threading.RLock()
+        self._opened: float | None = None
+        self._earlier_seconds = 0.0  # for which it has been open before
+
+    @contextlib.contextmanager
+    def _up_to_date(self) -> Iterator[Ledger]:
+        if self._opened is not None:
+            children.collect()
+        with self._lock:
+            yield self._ledger
 
     @property
     def recompiles(self) -> list[Recompile]:
         """One entry for each site and cause, costliest first."""
-        return sorted(self._entries.copy().values(), key=lambda entry: -entry.seconds)
+        with self._up_to_date() as ledger:
+            return ledger.recompiles()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What else has cost time, costliest first, after anything that went unwatched."""
+        with self._up_to_date() as ledger:
+            return ledger.findings()
+
+    @property
+    def sites(self) -> list[Site]:
+        """Each line of the user's that has compiled or traced, costliest first."""
+        return [site for site, _ in self.timeline()]
+
+    def timeline(self) -> list[tuple[Site, list[Span]]]:
+        with self._up_to_date() as ledger:
+            return ledger.timeline()
+
+    @property
+    def total(self) -> Site:
+        """The sum of all sites."""
+        with self._up_to_date() as ledger:
+            return dataclasses.replace(ledger.total)
+
+    @property
+    def compiles(self) -> int:
+        """Every program that was compiled, or loaded from JAX's disk cache."""
+        return self.total.compiles
+
+    @property
+    def seconds(self) -> float:
+        """Spent on tracing, lowering and compiling."""
+        return self.total.seconds
+
+    @property
+    def run_seconds(self) -> float:
+        """For which it has been open."""
+        return self._earlier_seconds + (time.monotonic() - self._opened if self._opened else 0.0)
+
+    @property
+    def processes(self) -> int:
+        """How many have compiled."""
+        return len(self._ledger.processes)
 
     @property
     def count(self) -> int:
@@ -95,16 +100,38 @@ class Watch:
         return sum(entry.count for entry in self.recompiles)
 
     @property
+    def warmup_recompiles(self) -> int:
+        with self._up_to_date() as ledger:
+            return ledger.forgiven
+
+    @property
     def is_over_budget(self) -> bool:
-        return self.max_recompiles is not None and self.count > self.max_recompiles
+        """Also if anything went unwatched, since the count may then be too low."""
+        if self.max_recompiles is None:
+            return False
+        return self.count > self.max_recompiles or any(f.kind == UNWATCHED for f in self.findings)
+
+    def end_warmup(self) -> None:
+        """As `jitonce.end_warmup()`, for this watch alone."""
+        with self._up_to_date() as ledger:
+            ledger.add(WarmedUp(time.time()), ledger.root)
+
+    def stand_in_for(self, process: int) -> None:
+        """Takes the end of that child's warm-up for the end of everybody's."""
+        self._ledger.root = process
 
     def __enter__(self) -> "Watch":
-        from jitonce.observe import tracker  # imports JAX, which making a watch must not
-
-        if self._is_open:
+        if self._opened is not None:
             raise RuntimeError("this watch is open already: call jitonce.watch() again to nest")
-        tracker.subscribe(self._note, self._remember_earlier)
-        self._is_open = True
+        if not self._earlier_seconds:
+            self._process = os.getpid()
+            self._ledger = Ledger(time.time(), self._process)
+        try:
+            children.subscribe(self._note)
+        except OSError as error:  # no temporary folder
+            self._note([unwatched.lost(str(error))])
+        hub.subscribe(self._note, self._remember_earlier)
+        self._opened = time.monotonic()
         return self
 
     def __exit__(self, error_type: object = None, *_: object) -> None:
@@ -114,59 +141,42 @@ class Watch:
 
     def close(self) -> None:
         """Stops watching, without holding the budget."""
-        if self._is_open:
-            from jitonce.observe import tracker
+        if self._opened is not None:
+            self._earlier_seconds, self._opened = self.run_seconds, None
+            hub.unsubscribe(self._note)
+            children.unsubscribe(self._note)
 
-            tracker.unsubscribe(self._note)
-            self._is_open = False
-
-    def _note(self, seconds: float, findings: "list[Finding]") -> None:
-        self.compiles += 1
-        self.seconds += seconds
-        for found in findings:
-            # One line of eager code is one site, however many operations it takes.
-            key = found.file, found.line, found.change.cause, found.is_eager or found.function
-            if found.count or key in self._entries:
-                self._add(key, found)
-
-    def _add(self, key: tuple[Any, ...], found: "Finding") -> None:
-        from jitonce.observe.advice import advise
-
-        first = Recompile(
-            found.function, found.file, found.line, *found.change, 0, 0.0, *advise(found)
-        )
-        entry = self._entries.setdefault(key, first)
-        entry.count += found.count
-        entry.seconds += found.seconds
-        names = entry.function.split(", ")
-        if found.function not in names and found.is_eager and len(names) < _NAMED:
-            entry.function += f", {found.function}"
-        # A running majority vote, so that the path shown is the one that is mostly to blame.
-        self._leads[key] = self._leads.get(key, 0) + (1 if first.path == entry.path else -1)
-        if self._leads[key] < 0:
-            self._leads[key] = 1
-            entry.path, entry.before, entry.after = first.path, first.before, first.after
-            entry.advice, entry.scenario = first.advice, first.scenario
+    def _note(self, records: Sequence[Record], process: int | None = None) -> None:
+        if os.getpid() != self._process:
+            return  # a fork, which reports to the original
+        with self._lock:
+            counted = [r for r in records if self._ledger.add(r, process or self._process)]
+        for record in counted if self._is_live else ():
+            if isinstance(record, Repeat) and record.entry.count:
+                with contextlib.suppress(OSError, ValueError):  # stderr is closed
+                    print(text.live(record.entry), file=sys.stderr, flush=True)
 
     def to_json(self) -> str:
-        entries = [dataclasses.asdict(entry) for entry in self.recompiles]
-        document = {"format": FORMAT, "compiles": self.compiles, "recompiles": entries}
+        total = self.total
+        document = {
+            "format": FORMAT,
+            "compiles": total.compiles,
+            "recompiles": [dataclasses.asdict(entry) for entry in self.recompiles],
+            "findings": [dataclasses.asdict(finding) for finding in self.findings],
+            "sites": [dataclasses.asdict(site) for site in self.sites],
+            **{key: total[key] for key in ("loads", "trace_s", "lower_s", "compile_s", "seconds")},
+            "run_seconds": self.run_seconds,
+            "warmup_recompiles": self.warmup_recompiles,
+        }
         return json.dumps(document, indent=1) + "\n"
 
     def __str__(self) -> str:
-        entries, total = self.recompiles, _counted(self.compiles, "compile")
-        if not entries:
-            return f"jitonce: no recompiles ({total}, {_time(self.seconds)})."
-        lost = _time(sum(entry.seconds for entry in entries))
-        head = f"jitonce: {lost} lost to {_counted(self.count, 'recompile')}, of {total} in all."
-        head += f" The budget is {self.max_recompiles}." * self.is_over_budget
-        more = [f"... and {len(entries) - _SHOWN} cheaper sites."] * (len(entries) > _SHOWN)
-        return "\n\n".join([head, *map(str, entries[:_SHOWN]), *more])
+        return text.report(self)
 
     __repr__ = __str__  # for a notebook cell that ends in it
 
 
-def watch(max_recompiles: int | None = None) -> Watch:
+def watch(max_recompiles: int | None = None, *, live: bool = False) -> Watch:
     """Watches a block of unchanged JAX code, and explains each recompile in it.
 
     >>> double = jax.jit(lambda x: 2 * x)
@@ -175,6 +185,7 @@ def watch(max_recompiles: int | None = None) -> Watch:
     >>> [(entry.function, entry.count) for entry in seen.recompiles]
     [('<lambda>', 1)]
 
-    With `max_recompiles`, leaving the block raises `RecompileError` if there were more.
+    With `max_recompiles`, leaving the block raises `RecompileError` if there were more, or if some
+    of its work could not be watched. With `live`, each recompile is also printed as it happens.
     """
-    return Watch(max_recompiles)
+    return Watch(max_recompiles, live=live)

@@ -4,6 +4,7 @@ The one piece of markup is `code` between backticks, in prose and headings but n
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -66,6 +67,25 @@ class Chart:
 
 
 @dataclass
+class Lane:
+    """Each span has its start, its end, its stage and the seconds of work in it."""
+
+    name: str
+    note: str
+    is_marked: bool
+    spans: Sequence[tuple[float, float, str, float]]
+
+
+@dataclass
+class Lanes:
+    """A timeline of `seconds`. Only a page can draw it."""
+
+    description: str
+    seconds: float
+    lanes: list[Lane]
+
+
+@dataclass
 class Details:
     """Folded away where the medium can fold. A terminal cannot, and leaves out what is minor."""
 
@@ -75,7 +95,7 @@ class Details:
     is_minor: bool = False
 
 
-Block = Heading | Paragraph | Bullets | Table | Diff | Listing | Chart | Details
+Block = Heading | Paragraph | Bullets | Table | Diff | Listing | Chart | Lanes | Details
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

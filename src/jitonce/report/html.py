@@ -5,6 +5,7 @@ import dataclasses
 import html
 from collections.abc import Sequence
 
+from jitonce.observe.text import duration
 from jitonce.report.document import Block, Chart, Heading, one_line, spans
 
 
@@ -19,6 +20,7 @@ def render(blocks: Sequence[Block]) -> str:
         finalize=lambda value: one_line(value) if type(value) is str else value,
     )
     environment.filters.update(kind=lambda block: type(block).__name__, images=_images, prose=prose)
+    environment.filters.update(duration=duration)
     title = next((block.text for block in blocks if isinstance(block, Heading)), "jitonce")
     return environment.get_template("page.html").render(title=title, blocks=blocks)
 

@@ -1,0 +1,71 @@
+"""Two moments for which JAX has no event: the end of any trace, and the clearing of its caches."""
+
+import contextlib
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jax._src import core, util
+
+from jitonce._compat import frames
+from jitonce._compat.events import Event, Listener, Stage
+
+_AROUND_A_TRACE = "ensure_no_leaks"
+
+
+class _Tracing(threading.local):
+    is_under_way = False
+
+
+def time_traces(listener: Listener) -> Callable[[], None]:
+    """Reports every outermost trace, and returns what undoes that.
+
+    JAX reports those of `jit` alone, and of late only outside any transformation.
+    """
+    plain, tracing = vars(core).get(_AROUND_A_TRACE), _Tracing()
+    if plain is None:
+        return lambda: None
+
+    @contextlib.contextmanager
+    def timed(trace: Any) -> Iterator[None]:
+        tracing.is_under_way, start = True, time.perf_counter()
+        try:
+            with plain(trace):
+                yield
+        finally:
+            tracing.is_under_way, end = False, time.perf_counter()
+            listener(Event(Stage.TRACE, end - start, end))
+
+    def around(trace: Any) -> Any:
+        is_wanted = not tracing.is_under_way and frames.is_trace(sys._getframe(1))
+        return timed(trace) if is_wanted else plain(trace)
+
+    def undo() -> None:
+        if vars(core)[_AROUND_A_TRACE] is around:
+            setattr(core, _AROUND_A_TRACE, plain)
+
+    setattr(core, _AROUND_A_TRACE, around)
+    return undo
+
+
+class Cache:
+    """Has `jax.clear_caches` call `clear`, for as long as this object lives."""
+
+    def __init__(self, name: str, clear: Callable[[], None]) -> None:
+        self.cache_clear = clear
+        if "register_cache" in vars(util):
+            util.register_cache(self, name)
+        else:
+            vars(util).get("cache_clearing_funs", set()).add(clear)
+
+    def cache_info(self) -> Any:
+        return _NOTHING_CACHED
+
+    def cache_keys(self) -> list[Any]:
+        return []
+
+
+_NOTHING_CACHED = functools.lru_cache(int).cache_info()

@@ -1,0 +1,84 @@
+"""What an array or a number holds, in a few bytes that do not keep it alive."""
+
+import zlib
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jitonce._compat import core
+from jitonce._programs.tokens import identity
+
+_SAMPLES = 1024
+_SHOWN = 3
+_WORTH_FETCHING = 2**20  # bytes, from an accelerator or from several devices
+_WORDS_IN_A_BLOCK = 64
+
+
+class Content(NamedTuple):
+    """`likeness` survives a change of dtype or shape, and so finds the source of a constant."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+    head: tuple[Any, ...]
+    likeness: Hashable
+    checksum: Hashable
+
+    def __str__(self) -> str:
+        numbers = [f"{n:.6g}" if type(n) is float else str(n) for n in self.head]
+        if not self.shape and numbers:
+            return repr(float(numbers[0])) if type(self.head[0]) is float else numbers[0]
+        more = ["..."] * (int(np.prod(self.shape)) > len(numbers))
+        values = f" [{', '.join(numbers + more)}]" if numbers else ""
+        return array_type(self.dtype, self.shape) + values
+
+
+def array_type(dtype: Any, shape: tuple[Any, ...]) -> str:
+    return f"{dtype}[{','.join(map(str, shape))}]"
+
+
+def content_of(value: Any, is_whole: bool = False) -> Content:
+    """Only a sample is read, unless `is_whole`. What cannot be read cheaply equals itself alone."""
+    if isinstance(value, (int, float, complex)):
+        value = np.asarray(value)
+    dtype, shape, host = str(value.dtype), tuple(value.shape), _on_host(core.under_tracers(value))
+    if host is None:
+        nbytes = int(np.prod(shape)) * getattr(value.dtype, "itemsize", 0)
+        return Content(dtype, shape, nbytes, (), identity(value), identity(value))
+    sample = host.flat[:: host.size // _SAMPLES or 1]
+    with np.errstate(all="ignore"):
+        likeness = host.size, zlib.crc32(sample.real.astype(np.float32).tobytes())
+    if host.size > 1 and 0 in host.strides:  # a broadcast, of which JAX stores one part
+        host = host[tuple(slice(None if stride else 1) for stride in host.strides)]
+    checksum = _checksum(host) if is_whole else zlib.crc32(sample.tobytes())
+    head = tuple(n if n == n else "nan" for n in host.flat[:_SHOWN].tolist())
+    return Content(dtype, shape, host.nbytes, head, likeness, checksum)
+
+
+def _on_host(array: Any) -> np.ndarray | None:
+    if core.is_array(array):
+        if not core.has_content(array):
+            return None
+        array = array if isinstance(array.dtype, np.dtype) else core.key_data(array)
+        if not core.has_content(array) or array.is_deleted():
+            return None
+        is_near = [device.platform for device in array.sharding.device_set] == ["cpu"]
+        if not (is_near or (array.nbytes <= _WORTH_FETCHING and array.is_fully_addressable)):
+            return None
+    with jax.transfer_guard("allow"):
+        host = np.asarray(array)
+    is_numeric = host.dtype.kind in "biufc" or jax.dtypes.issubdtype(host.dtype, np.number)
+    return host if is_numeric else None
+
+
+def _checksum(host: np.ndarray) -> int:
+    """Sums blocks first, since a hash of every byte would take a good part of a compile's time."""
+    flat = np.ascontiguousarray(host).reshape(-1).view(np.uint8)
+    if flat.size <= _WORTH_FETCHING:
+        return zlib.crc32(flat.data)
+    end = flat.size - flat.size % (8 * _WORDS_IN_A_BLOCK)
+    weights = np.arange(1, 2 * _WORDS_IN_A_BLOCK, 2, dtype=np.uint64)  # so that the order counts
+    sums = flat[:end].view(np.uint64).reshape(-1, _WORDS_IN_A_BLOCK) @ weights
+    return zlib.crc32(sums.tobytes() + flat[end:].tobytes())

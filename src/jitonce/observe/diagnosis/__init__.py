@@ -1,0 +1,6 @@
+"""The one engine that says whether a compile is a recompile, what caused it, and what ends it.
+
+Each compile is remembered as a `Compiled`: the `signature` of its call, a `description` of its
+functions, and its program's digest. `history` finds the earlier one that it repeats. `culprit`
+names what differs in the user's words, and `advice` chooses the repair.
+"""

@@ -1,0 +1,149 @@
+"""Every difference between the signatures of two calls."""
+
+import itertools
+import reprlib
+from collections.abc import Iterator
+
+from jitonce._programs.content import array_type
+from jitonce.observe.diagnosis import changes
+from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Detail, Trail
+from jitonce.observe.diagnosis.description import Step, Way
+from jitonce.observe.diagnosis.signature import Node, Signature, Static, Traced, Tree
+
+_ORDER = {cause: position for position, cause in enumerate(Cause)}
+_BUILT_IN = ("dict", "list", "tuple", "None")
+
+
+def between(old: Signature, new: Signature, by_value: bool = False) -> list[Change]:
+    """The one to blame comes first. `by_value` compares static objects as `jitonce.jit` does."""
+    return in_order(list(itertools.islice(_Comparison(by_value).calls(old, new), MAX_CHANGES)))
+
+
+def in_order(found: list[Change]) -> list[Change]:
+    return sorted(found, key=lambda change: _ORDER[change.cause])
+
+
+class _Comparison:
+    def __init__(self, by_value: bool) -> None:
+        self.by_value = by_value
+        self._equal: set[tuple[int, int]] = set()
+
+    def calls(self, old: Signature, new: Signature) -> Iterator[Change]:
+        if old.style != new.style:
+            name = min(set(old.style) ^ set(new.style), default="").rstrip("=")
+            before, after = (f"({', '.join(style)})" for style in (old.style, new.style))
+            yield Change(Cause.STRUCTURE, Trail(name or None), before, after, Detail.CALL_STYLE)
+        for name in {**old.arguments, **new.arguments}:
+            pair = old.arguments.get(name), new.arguments.get(name)
+            if pair[0] is not None and pair[1] is not None:
+                yield from self.trees(pair[0], pair[1], name)
+            elif old.style == new.style:
+                before, after = map(_in_words, pair)
+                yield Change(Cause.STRUCTURE, Trail(name), before, after, Detail.CALL_STYLE)
+        if old.keyed_settings != new.keyed_settings:
+            yield _context_change(old, new)
+
+    def trees(self, old: Tree, new: Tree, path: str) -> Iterator[Change]:
+        if isinstance(old, Traced) and isinstance(new, Traced):
+            yield from between_arrays(old, new, path)
+        elif isinstance(old, Static) and isinstance(new, Static):
+            yield from self.statics(old, new, path)
+        elif not (isinstance(old, Node) and isinstance(new, Node)):
+            yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new))
+        elif old.kind != new.kind:
+            detail = Detail.NONE if old.kind in _BUILT_IN or new.kind in _BUILT_IN else Detail.CODE
+            yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new), detail)
+        else:
+            yield from self.nodes(old, new, path)
+
+    def nodes(self, old: Node, new: Node, path: str) -> Iterator[Change]:
+        earlier = old.children
+        if old.keys != new.keys or len(earlier) != len(new.children):
+            yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new))
+            by_label = dict(zip(old.labels(), earlier))
+            earlier = tuple(map(by_label.get, new.labels(), new.children))
+        elif old.metadata is not None and new.metadata is not None:
+            yield from self.statics(old.metadata, new.metadata, path)
+        if earlier != new.children:
+            for label, before, after in zip(new.labels(), earlier, new.children):
+                if before != after:
+                    yield from self.trees(before, after, path + label)
+
+    def statics(self, old: Static, new: Static, path: str) -> Iterator[Change]:
+        if (id(old), id(new)) in self._equal:
+            return
+        trail = Trail(path, is_field=new.named is not None)
+        start = trail if new.named is None else trail.to(Step(Way.INSIDE, "jax"))
+        if self.by_value:
+            found = list(changes.captured(old.compared, new.compared, start))
+        else:
+            found = _unequal(old, new, start)
+        if found and old.named is not None and new.named is not None:
+            compare = changes.captured if self.by_value else _by_field
+            found = list(compare(old.named, new.named, trail)) or found
+        if not found:
+            self._equal.add((id(old), id(new)))
+        yield from found
+
+
+def _by_field(old: changes.Description, new: changes.Description, trail: Trail) -> Iterator[Change]:
+    for step, part in new.parts.items():
+        if step in old.parts:
+            yield from changes.compared(old.parts[step], part, trail.to(step))
+
+
+def _unequal(old: Static, new: Static, trail: Trail) -> list[Change]:
+    found = changes.compared(old.compared, new.compared, trail)
+    if old.hash != new.hash:
+        return found or [changes.rebuilt(old.compared, new.compared, trail)]
+    # An `__eq__` of its own may ignore what we can see, and the hash then tells. But equal hashes
+    # prove nothing of 1 and 1.0, of -1 and -2, or of a `__hash__` without an `__eq__`.
+    is_proof = (
+        old.hash is not None
+        and old.compared.look == new.compared.look
+        and not new.compared.compares_by_identity
+        and not any({change.before, change.after} == {"-1", "-2"} for change in found)
+    )
+    return [] if is_proof else found
+
+
+def between_arrays(old: Traced, new: Traced, path: str) -> Iterator[Change]:
+    trail, shapes = Trail(path), (old.shape, new.shape)
+    types = array_type(old.dtype, old.shape), array_type(new.dtype, new.shape)
+    is_new_kind_of_key = old.dtype != new.dtype and any("key<" in text for text in types)
+    if old.batched != new.batched:
+        words = [
+            f"{text}, {'' if t.batched else 'not '}batched" for text, t in zip(types, (old, new))
+        ]
+        yield Change(Cause.SHAPE, trail, words[0], words[1], Detail.BATCHING, None, shapes)
+    elif old.shape != new.shape and not is_new_kind_of_key:
+        yield Change(Cause.SHAPE, trail, *types, shapes=shapes)
+    if old.dtype != new.dtype:
+        yield Change(Cause.DTYPE, trail, str(old.dtype), str(new.dtype), shapes=shapes)
+    if old.is_weak != new.is_weak:
+        weak = [f"{'' if t.is_weak else 'not '}weakly typed" for t in (old, new)]
+        yield Change(Cause.WEAK_TYPE, trail, weak[0], weak[1], shapes=shapes)
+    if old.placement != new.placement:
+        yield Change(Cause.PLACEMENT, trail, old.placement, new.placement, shapes=shapes)
+
+
+def _in_words(tree: Tree | None) -> str:
+    if isinstance(tree, Traced):
+        return f"an array, {array_type(tree.dtype, tree.shape)}"
+    if isinstance(tree, Static):
+        return f"{tree.compared.text}, which is static"
+    if tree is None or tree.kind == "None":
+        return "absent" if tree is None else "None"
+    if tree.kind == "dict":
+        return f"dict with keys {reprlib.repr(list(tree.keys or ()))}"
+    return f"{tree.kind} of {len(tree.children)}"
+
+
+def _context_change(old: Signature, new: Signature) -> Change:
+    pairs = [pair for pair in zip(old.keyed_settings, new.keyed_settings) if pair[0] != pair[1]]
+    for name, value in new.settings.items():
+        before, after = str(old.settings.get(name, value)), str(value)
+        if before != after and any(before in a and after in b for a, b in pairs):
+            return Change(Cause.CONTEXT, Trail(None), f"{name}={before}", f"{name}={after}")
+    texts = [text[:200] for text in pairs[0]] if pairs else [None, None]
+    return Change(Cause.CONTEXT, Trail(None), texts[0], texts[1])

@@ -1,0 +1,191 @@
+"""Sets the changes between two calls against their programs, and names them in the user's words."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from jitonce._programs.content import Content, content_of
+from jitonce._programs.digest import Likeness, differing
+from jitonce.observe.diagnosis import changes as all_changes
+from jitonce.observe.diagnosis import comparison
+from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Trail
+from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.diagnosis.description import Description, Sort
+from jitonce.observe.diagnosis.scope import Scope
+
+_DATA = (Sort.NUMBER, Sort.ARRAY)
+_SEARCHES = 8  # in the user's frames, for one compile
+
+Pairs = list[tuple[Content, Content]]
+
+
+class Diagnosis(NamedTuple):
+    now: Compiled
+    earlier: Compiled | None
+    program: Likeness | None
+    changes: list[Change]  # at least one, and the first is to blame
+    is_rebuilt: bool  # The first is a new object, or lies inside one.
+    varying: list[Change]  # what the new object holds, and the old one did not
+
+
+def diagnose(
+    now: Compiled, earlier: Compiled | None, found: list[Change], scope: Scope
+) -> Diagnosis:
+    program = None if earlier is None else now.likeness(earlier)
+    found = found or [Change(Cause.UNKNOWN)]
+    if program is not None and any(change.cause is Cause.PLACEMENT for change in found):
+        program = Likeness.OTHER
+    if now.is_eager:  # The names of an operation's arguments are JAX's.
+        return Diagnosis(now, earlier, program, [found[0]._replace(trail=Trail(None))], False, [])
+    if program is Likeness.SAME and now.digest and now.digest.is_opaque:
+        is_doubtful = any(c.trail.library is None for change in found for c in change.inside)
+        program = None if is_doubtful else program
+    pairs: Pairs = []
+    if program is Likeness.DATA and now.digest and earlier and earlier.digest:
+        constants = differing(earlier.digest.constants, now.digest.constants)
+        pairs = list(itertools.islice(constants, MAX_CHANGES))
+    if now.library is not None and now.package is not None:
+        found = [_in_users_words(change, scope) for change in found]
+    plain = [change for change in found if not change.is_rebuilt]
+    rebuilt = [change for change in found if change.is_rebuilt]
+    varying = _varying(rebuilt, pairs, plain, scope) if rebuilt else []
+    if found[0].cause is Cause.NEW_FUNCTION:
+        named = [c._replace(cause=Cause.NEW_FUNCTION, trail=_short(c.trail)) for c in varying]
+        blamed = named if named and program is not Likeness.SAME else []
+        blamed = blamed or [_anew(found[0], program, varying)]
+        return Diagnosis(now, earlier, program, blamed, True, varying)
+    explains = bool(varying) and program is not Likeness.SAME
+    others = varying if explains else [_anew(change, program, varying) for change in rebuilt]
+    blamed = comparison.in_order([*plain, *others]) if others else plain
+    is_rebuilt = any(blamed[0] is change for change in others)
+    return Diagnosis(now, earlier, program, blamed, is_rebuilt, varying)
+
+
+def _short(trail: Trail) -> Trail:
+    return trail._replace(path=trail.name)
+
+
+def _anew(change: Change, program: Likeness | None, varying: list[Change]) -> Change:
+    """Says no more of a new object than its program has shown."""
+    name, others = change.before, [c.trail.name for c in varying[:3] if c.trail.name]
+    if others:
+        after = f"a new {name}, with another {', '.join(others)}"
+    elif program is Likeness.SAME and not varying:
+        after = f"another, equal-looking {name}"
+    else:
+        after = f"a new {name}" + ", with other constants" * (program is Likeness.DATA)
+    return change._replace(after=after)
+
+
+def _in_users_words(change: Change, scope: Scope) -> Change:
+    """A change in the arguments of a function that is a library's own business."""
+
+    def outside(found: Change) -> Change:
+        return found._replace(trail=found.trail._replace(path=None))
+
+    name = None
+    if change.shapes and change.shapes[1]:
+        name = scope.name_of(
+            lambda v: v.content is not None and v.content.shape == change.shapes[1]
+        )
+    elif change.sort is Sort.NUMBER:
+        name = scope.name_of(functools.partial(_is_source, change))
+    change = outside(change)._replace(inside=tuple(map(outside, change.inside)))
+    if change.is_rebuilt and change.cause is not Cause.NEW_FUNCTION:
+        change = change._replace(before="function inside the library")
+    return change._replace(trail=Trail(name)) if name else change
+
+
+def _is_source(change: Change, value: Description, sign: int = 1) -> bool:
+    """A float may have been copied. An integer must be the very object, as counters abound."""
+    held = change.value
+    if held is None or value.sort is not held.sort:
+        return False
+    is_fraction = isinstance(value.number, float) and not value.number.is_integer()
+    return value.identity == held.identity or (is_fraction and sign * value.number == held.number)
+
+
+def _likeness(value: Description | None) -> object:
+    if value is None or value.sort is not Sort.NUMBER:
+        return value and value.content and value.content.likeness
+    return content_of(value.number).likeness
+
+
+def _by_relevance(found: list[Change], pairs: Pairs) -> list[Change]:
+    """First the values that are among the changed constants, and alone if they are all of those."""
+    wanted = {new.likeness for _, new in pairs}
+    matching = [change for change in found if wanted and _likeness(change.value) in wanted]
+    if wanted and wanted == {_likeness(change.value) for change in matching}:
+        return matching
+    return matching + [change for change in found if not any(change is m for m in matching)]
+
+
+def _varying(
+    rebuilt: list[Change], pairs: Pairs, plain: list[Change], scope: Scope
+) -> list[Change]:
+    """The user's variables that make new objects differ from the old ones."""
+    inside = _by_relevance([c for change in rebuilt for c in change.inside], pairs)
+    known = [c for c in inside if c.trail.library is None and c.trail.name]
+    hidden = [c for c in inside if c.trail.library is not None and c.sort in _DATA]
+    explained = {_likeness(change.value) for change in (*known, *plain)} if pairs else set()
+    unexplained = [pair for pair in pairs if pair[1].likeness not in explained]
+    if pairs and not unexplained:
+        return _once_each(known)
+    library = next((change.trail.library for change in hidden), None)
+    found = [_constant_named(*pair, rebuilt, scope, library) for pair in unexplained[:_SEARCHES]]
+    named = [change for change in found if change is not None]
+    if not named and not any(change.sort in _DATA for change in known):
+        found = [_hidden_named(change, scope) for change in hidden[:_SEARCHES]]
+        named = [change for change in found if change is not None]
+        named = named or [
+            c._replace(before=f"with {c.before}", after=f"with {c.after}") for c in hidden[:1]
+        ]
+    wanted = {new.likeness for _, new in pairs}
+    return _once_each(named + [c for c in known if not named or _likeness(c.value) in wanted])
+
+
+def _constant_named(
+    old: Content, new: Content, rebuilt: list[Change], scope: Scope, library: str | None
+) -> Change | None:
+    """A changed array in the program, if the user has a name for it."""
+    if not new.shape:
+        return None  # Any counter may happen to have a number's value.
+    roots = [(change.value, change.trail) for change in rebuilt if change.value is not None]
+    trail = trail_to(new, roots, scope)
+    if trail is None:
+        return None
+    value = Description(new, new, Sort.ARRAY, content=new)
+    after = str(new) + ", with other content" * (str(new) == str(old))
+    return Change(Cause.STATIC_VALUE, trail._replace(library=library), str(old), after, value=value)
+
+
+def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scope) -> Trail | None:
+    """The user's way to a constant: through what a function captures, or else from their frames."""
+
+    def is_it(value: Description) -> bool:
+        return value.content is not None and value.content.likeness == array.likeness
+
+    for root, start in roots:
+        for trail, value in all_changes.reached(root, start):
+            if trail.library is None and trail.name and is_it(value):
+                return trail
+    name = scope.name_of(is_it)
+    return None if name is None else Trail(name)
+
+
+def _hidden_named(change: Change, scope: Scope) -> Change | None:
+    """A value in a library's closure, if the user has a name for it."""
+    name = scope.name_of(functools.partial(_is_source, change))
+    if name is None and change.sort is Sort.NUMBER:  # An optimiser negates its rate.
+        name = scope.name_of(functools.partial(_is_source, change, sign=-1))
+        before, after = (f"-{text}".removeprefix("--") for text in (change.before, change.after))
+        change = change._replace(before=before, after=after)
+    trail = change.trail._replace(path=name, variable=name)
+    return None if name is None else change._replace(trail=trail)
+
+
+def _once_each(found: list[Change]) -> list[Change]:
+    by_name: dict[str | None, Change] = {}
+    for change in found:
+        by_name.setdefault(change.trail.name, change)
+    return list(by_name.values())

@@ -1,0 +1,187 @@
+"""What JAX keys a call on, as a tree that holds none of the user's arrays or functions.
+
+It is taken on every compile, so paths and texts are left to `comparison`, which is rare.
+"""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jitonce._compat import core, frames, libraries
+from jitonce.observe.diagnosis.description import (
+    Description,
+    Fields,
+    attributes,
+    describe,
+    parameter_names,
+)
+from jitonce.observe.stack import Call, Via
+
+_NUMBERS = (bool, int, float, complex)
+
+
+class Traced(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+    is_weak: bool
+    placement: str
+    batched: tuple[int, ...] = ()  # the axes that `vmap` maps
+
+
+class Static(NamedTuple):
+    """`compared` is what JAX compares. `named`, if any, is the same under the user's names."""
+
+    compared: Description
+    hash: int | None
+    named: Description | None = None
+
+
+class Node(NamedTuple):
+    """A container. `keys` are those of a dict, labels for a class, and None for a sequence."""
+
+    kind: str
+    keys: tuple[Any, ...] | None
+    children: tuple["Tree", ...]
+    metadata: Static | None = None
+
+    def labels(self) -> Sequence[str]:
+        if self.keys is None:
+            return [f"[{index}]" for index in range(len(self.children))]
+        return [f"[{key!r}]" for key in self.keys] if self.kind == "dict" else self.keys
+
+
+Tree = Traced | Static | Node
+_NONE = Node("None", None, ())
+
+
+class Signature(NamedTuple):
+    style: tuple[str, ...]  # the names of the arguments, with `=` after those passed by keyword
+    arguments: dict[str, Tree]
+    transformations: frozenset[tuple[str, tuple[str, ...]]]  # of each argument, besides `vmap`
+    batching: frozenset[tuple[str, tuple[int, ...]]]
+    keyed_settings: list[str]
+    settings: dict[str, Any]
+
+    def traced(self) -> Iterator[tuple[str, Traced]]:
+        for name, tree in self.arguments.items():
+            yield from _traced_in(tree, name)
+
+
+def _traced_in(tree: Tree, path: str) -> Iterator[tuple[str, Traced]]:
+    if isinstance(tree, Traced):
+        yield path, tree
+    elif isinstance(tree, Node):
+        for label, child in zip(tree.labels(), tree.children):
+            yield from _traced_in(child, path + label)
+
+
+def sign(call: Call) -> Signature:
+    names, walker, arguments = parameter_names(call.function, len(call.args)), _Walker(call.via), {}
+    given: list[tuple[int | str, str, Any]] = [
+        *zip(range(len(names)), names, call.args),
+        *((name, name, value) for name, value in sorted(call.kwargs.items())),
+    ]
+    if call.via is Via.FILTER_JIT and core.pytree_rule(type(call.function)):
+        given.insert(0, ("", "self", call.function))
+    for slot, walker.argument, value in given:
+        is_static = slot in call.static or (
+            isinstance(slot, int) and slot - len(names) in call.static
+        )
+        tree = (
+            walker.static(value) if is_static else walker.visit(value, call.via is Via.FILTER_JIT)
+        )
+        arguments[walker.argument] = tree
+    has_style = call.via in (Via.JIT, Via.NNX)
+    style = (*names, *(f"{name}=" for name in sorted(call.kwargs))) if has_style else ()
+    under = frozenset(walker.transformations), frozenset(walker.batching)
+    return Signature(style, arguments, *under, *frames.settings())
+
+
+class _Walker:
+    """A model has the same metadata, functions and placement many times, so each is read once."""
+
+    def __init__(self, via: Via) -> None:
+        self.via, self.argument = via, ""
+        self.transformations: set[tuple[str, tuple[str, ...]]] = set()
+        self.batching: set[tuple[str, tuple[int, ...]]] = set()
+        self._statics: dict[int, tuple[Static, Any]] = {}
+        self._classes: dict[Any, tuple[tuple[str, ...], Static]] = {}
+        self._placements: dict[Hashable, str] = {}
+
+    def visit(self, value: Any, numbers_are_static: bool) -> Tree:
+        cls = type(value)
+        if cls is core.ArrayImpl:
+            aval, where = value.aval, core.commitment(value)
+            if where not in self._placements:
+                self._placements[where] = core.placement(value)
+            return Traced(aval.shape, aval.dtype, aval.weak_type, self._placements[where])
+        keys: tuple[Any, ...] | None = None
+        items, metadata = value, None
+        if value is None:
+            return _NONE
+        if cls is dict:
+            keys = tuple(sorted(value))
+            items = [value[key] for key in keys]
+        elif core.is_named_tuple(value):
+            keys = tuple(core.item_labels(value))
+        elif cls not in (tuple, list):
+            if (rule := core.pytree_rule(cls)) is None:
+                return self._leaf(value, numbers_are_static)
+            items, data = rule[0](value)
+            items = list(items)
+            keys, metadata = self._class_of(value, items, data)
+            if self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None:
+                numbers_are_static = True
+        children = tuple([self.visit(item, numbers_are_static) for item in items])
+        return Node(cls.__name__, keys, children, metadata)
+
+    def _leaf(self, value: Any, numbers_are_static: bool) -> Tree:
+        is_number = type(value) in _NUMBERS and not numbers_are_static
+        is_host = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind not in "OSU"
+        is_placeholder = isinstance(value, jax.ShapeDtypeStruct)
+        if not (is_number or is_host or is_placeholder or core.is_array(value)):
+            return self.static(value)
+        aval = value if is_placeholder else core.type_of(value)
+        kinds, axes = core.transformations(value)
+        if kinds:
+            self.transformations.add((self.argument, kinds))
+        if axes:
+            self.batching.add((self.argument, axes))
+        return Traced(aval.shape, aval.dtype, core.is_weak(aval), core.placement(value), axes)
+
+    def static(self, value: Any) -> Static:
+        if id(value) not in self._statics:
+            self._statics[id(value)] = Static(describe(value), _hash(value)), value
+        return self._statics[id(value)][0]
+
+    def _class_of(self, node: Any, items: list[Any], data: Any) -> tuple[tuple[str, ...], Static]:
+        """The labels of a registered node's children, and its metadata."""
+        key = type(node), len(items), data
+        with contextlib.suppress(Exception):  # metadata need not be hashable
+            return self._classes[key]
+        named = attributes(node)
+        labels = core.child_labels(node) or [None] * len(items)
+        for position, item in enumerate(items):
+            if labels[position] is None:
+                free = (f".{n}" for n, v in named.items() if v is item and f".{n}" not in labels)
+                labels[position] = next(free, f"[{position}]")
+        children = {id(item) for item in items}
+        fields = Fields(
+            (name, item)
+            for name, item in named.items()
+            if f".{name}" not in labels and id(item) not in children and not name.startswith("_")
+        )
+        found = tuple(map(str, labels)), Static(describe(data), _hash(data), describe(fields))
+        with contextlib.suppress(Exception):
+            self._classes[key] = found
+        return found
+
+
+def _hash(value: Any) -> int | None:
+    try:
+        return hash(value)
+    except Exception:
+        return None

@@ -1,0 +1,122 @@
+"""Why a program was not in JAX's disk cache, or was not stored there."""
+
+import enum
+import functools
+import linecache
+import os
+import time
+from typing import Any
+
+from jitonce._compat import disk, frames
+from jitonce._compat.events import Event, Stage
+from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.findings.large_constant import named
+from jitonce.observe.records import Clue, Place
+from jitonce.observe.stack import Stack, place_at
+
+MIN_SECONDS = 0.5  # before eager operations alone are worth a finding
+_NAMED = 2  # constants of a program
+
+
+class Miss(enum.Enum):
+    """What became of a program, the advice, and whether that is for the line with the settings."""
+
+    LATE = (
+        "could not use the disk cache, which JAX had not opened",
+        "Set jax_compilation_cache_dir before anything compiles, and look for a warning of JAX's.",
+        True,
+    )
+    CALLBACKS = (
+        "cannot be stored in the disk cache, because of a host callback",
+        "Leave out jax.debug.print, pure_callback, io_callback and Equinox's error_if "
+        "(EQX_ON_ERROR=nan) where start-up time matters.",
+        False,
+    )
+    QUICK = (
+        "missed the disk cache and will again, being quicker to compile than its threshold, "
+        "jax_persistent_cache_min_compile_time_secs={min_seconds}",
+        "Set jax_persistent_cache_min_compile_time_secs to 0.",
+        True,
+    )
+    SMALL = (
+        "missed the disk cache and will again, being smaller than its threshold, "
+        "jax_persistent_cache_min_entry_size_bytes={min_bytes}",
+        "Set jax_persistent_cache_min_entry_size_bytes to -1.",
+        True,
+    )
+    UNWRITTEN = (
+        "missed the disk cache, and could not be written to {folder}",
+        "Name a folder that can be written to, and look for a warning of JAX's.",
+        True,
+    )
+    CONSTANTS = (
+        "missed the disk cache, which has another version, and had data compiled in",
+        "If that data differs between runs, so does the program. Pass it as an argument.",
+        False,
+    )
+    CHANGED = (
+        "missed the disk cache, which has another version",
+        "Its code, shapes or compiled-in numbers differ from the earlier run's, or JAX or its "
+        "flags do. Pass what varies as an argument, and pad shapes to a few sizes.",
+        False,
+    )
+    NEW = (
+        "had no entry in the disk cache yet, and had one stored",
+        "None is needed if the next run loads from it. Otherwise keep {folder} between runs.",
+        False,
+    )
+
+
+class DiskCache:
+    def __init__(self) -> None:
+        self._start = time.time()
+        self._entries = functools.lru_cache(maxsize=1)(disk.entries)
+
+    def clues(
+        self, now: Compiled, stack: Stack, event: Event, module: Any, at: float
+    ) -> list[Clue]:
+        settings = disk.settings()
+        if settings is None or event.stage is Stage.LOAD or not settings.is_writer:
+            return []
+        miss, name = self._miss(now, stack, event, module, settings), now.name
+        if miss is Miss.CONSTANTS and now.digest is not None:
+            arrays = sorted(now.digest.arrays, key=lambda array: -array.nbytes)[:_NAMED]
+            name += f" (with {', '.join(dict.fromkeys(n for _, n in named(arrays, now, stack)))})"
+        detail, advice = (text.format(**settings._asdict()) for text in miss.value[:2])
+        place = (_setting_line(stack) if miss.value[2] else None) or now.place
+        evidence = event.seconds / MIN_SECONDS if now.is_eager else 1.0
+        detail = f"$count {detail}: $names"
+        return [
+            Clue("disk_cache", miss.name, place, event.seconds, detail, advice, at, evidence, name)
+        ]
+
+    def _miss(
+        self, now: Compiled, stack: Stack, event: Event, module: Any, settings: disk.Settings
+    ) -> Miss:
+        if not settings.is_open:
+            return Miss.LATE
+        if not event.was_stored:
+            if not disk.stores_callbacks() and stack.has(frames.has_host_callbacks):
+                return Miss.CALLBACKS
+            if settings.min_seconds > 0 and event.seconds < settings.min_seconds * 1.1:
+                return Miss.QUICK  # The event's time is a little more than what JAX goes by.
+            return Miss.SMALL if settings.min_bytes > 0 else Miss.UNWRITTEN
+        if "://" not in settings.folder and not os.access(settings.folder, os.W_OK):
+            return Miss.UNWRITTEN
+        files = self._entries(settings.folder).get(disk.entry_name(module), [])
+        if not any(os.path.getmtime(file) < self._start for file in files if os.path.exists(file)):
+            return Miss.NEW
+        return Miss.CONSTANTS if now.digest and now.digest.arrays else Miss.CHANGED
+
+
+def _setting_line(stack: Stack) -> Place | None:
+    return next(filter(None, (_setting_in(f.f_code.co_filename) for f in stack.user)), None)
+
+
+@functools.lru_cache(maxsize=64)
+def _setting_in(file: str) -> Place | None:
+    for number, line in enumerate(linecache.getlines(file), 1):
+        code = line.partition("#")[0]
+        if any(name in code for name in disk.FOLDER_SETTERS) and ("(" in code or "=" in code):
+            return place_at(file, number)
+    return None

@@ -1,0 +1,38 @@
+"""A large captured array that was compiled into a program."""
+
+from jitonce._programs.content import Content, array_type
+from jitonce.observe.diagnosis.changes import Trail
+from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.diagnosis.culprit import trail_to
+from jitonce.observe.diagnosis.scope import Scope
+from jitonce.observe.records import Clue
+from jitonce.observe.stack import Stack
+
+MIN_BYTES = 2**20
+_NAMED = 4
+
+
+def clues(now: Compiled, stack: Stack, seconds: float, at: float) -> list[Clue]:
+    arrays = [a for a in now.digest.arrays if a.nbytes >= MIN_BYTES] if now.digest else []
+    arrays.sort(key=lambda array: -array.nbytes)
+    detail = f"{now.name} has compiled in $names."
+    advice = (
+        "Pass it as an argument. XLA copies a captured array into the program, and may work on it "
+        "while it compiles."
+    )
+    found = []
+    for array, name in named(arrays[:_NAMED], now, stack):
+        words = f"{name} ({array_type(array.dtype, array.shape)}, {array.nbytes / 1e6:,.1f} MB)"
+        key, share = (now.place.key, now.name), seconds / len(arrays[:_NAMED])
+        found.append(Clue("large_constant", key, now.place, share, detail, advice, at, 1, words))
+    return found
+
+
+def named(arrays: list[Content], now: Compiled, stack: Stack) -> list[tuple[Content, str]]:
+    """Each of a program's constants, with the user's name for it."""
+    scope, roots = Scope(stack.user), [(found, Trail(None)) for found in now.descriptions]
+    trails = [trail_to(array, roots, scope) for array in arrays]
+    return [
+        (array, f"`{trail.name}`" if trail else "an array that is made while tracing")
+        for array, trail in zip(arrays, trails)
+    ]

@@ -1,0 +1,143 @@
+"""A program that is large because tracing has unrolled a Python loop, or is just large and slow."""
+
+import ast
+import collections
+import functools
+import linecache
+import random
+from collections.abc import Hashable, Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from jitonce._compat import frames, jaxprs
+from jitonce._origin import is_users_file
+from jitonce._programs.digest import Digest
+from jitonce.observe.records import Clue, Place, label
+from jitonce.observe.stack import Stack, place_at
+
+MIN_EQUATIONS, MIN_TURNS = 500, 16  # of a loop
+SLOW_S = 5.0  # for a program without such a loop
+
+_SAMPLES = 1500  # equations of one jaxpr
+_SMALL = 50  # equations of an inner jaxpr that is not looked into
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+Frames = tuple[tuple[CodeType, int], ...]  # the user's, innermost first, with their instructions
+
+
+class _Source(NamedTuple):
+    frames: Frames
+    whole: Hashable  # equal for the equations that one operation makes on each turn of a loop
+    turns: float
+    equations: float
+
+
+def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -> list[Clue]:
+    if digest.equations < MIN_EQUATIONS:
+        return []
+    loops = _equations_by_loop(list(_Reader().sources(jaxpr, ())), stack.place)
+    size = f"A program has {digest.equations:,} equations"
+    loop = max(filter(None, loops), key=lambda found: sum(loops[found].values()), default=None)
+    if loop is not None and (unrolled := sum(loops[loop].values())) >= MIN_EQUATIONS:
+        place = max(loops[loop], key=loops[loop].__getitem__)
+        share = min(unrolled / digest.equations, 1)
+        where = f"line {loop.line}" if loop.file == place.file else label(loop.file, loop.line)
+        code = linecache.getline(loop.file, loop.line).strip()
+        detail = f"{size}, {share:.0%} of them from the Python loop at {where}, `{code}`."
+        advice = "Tracing unrolls the loop. Write it with jax.lax.scan or fori_loop, or jax.vmap."
+        return [Clue("large_program", loop.key, place, seconds, detail, advice, at)]
+    lines = loops[None]
+    place = max(lines, key=lines.__getitem__)
+    detail = f"{size}, {min(lines[place] / digest.equations, 1):.0%} of them from this line."
+    advice = (
+        "JAX's disk cache spares later runs the compile. Where one function is applied many times, "
+        "as by tree_map or a model's layers, stack its inputs and use jax.vmap or lax.scan."
+    )
+    key = place.key, digest.structure
+    return [Clue("large_program", key, place, seconds, detail, advice, at, 0.0)]
+
+
+def _equations_by_loop(
+    sources: list[_Source], call: Place
+) -> dict[Place | None, dict[Place, float]]:
+    """For each unrolled loop, its equations by their line. Under None are all the equations."""
+    turns: dict[Hashable, float] = collections.defaultdict(float)
+    for source in sources:
+        turns[source.whole] += source.turns
+    found: dict[Place | None, dict[Place, float]] = {}
+    for source in sources:
+        places = [_places(code.co_filename, code, at) for code, at in source.frames]
+        is_repeated = turns[source.whole] > MIN_TURNS - 0.5
+        loop = next((loop for _, loop in places if loop and is_repeated), None)
+        for key in {None, loop}:
+            lines = found.setdefault(key, collections.defaultdict(float))
+            lines[places[0][0] if places else call] += source.equations
+    return found
+
+
+def with_compile(clue: Clue, seconds: float, at: float) -> Clue:
+    """Adds the compile to a clue that its lowering gave."""
+    is_slow = clue.seconds + seconds >= SLOW_S
+    return clue._replace(seconds=seconds, at=at, evidence=float(is_slow), count=0)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+        self._is_users: dict[int, bool | None] = {}
+        self._room = 4 * _SAMPLES
+
+    def sources(self, jaxpr: Any, outer: Frames, scale: float = 1.0) -> Iterator[_Source]:
+        """Of a sample of the equations. Each stands for `scale` of them."""
+        eqns = jaxprs.opened(jaxpr).eqns
+        if len(eqns) > _SAMPLES:
+            eqns, scale = random.Random(0).sample(eqns, _SAMPLES), scale * len(eqns) / _SAMPLES
+        self._room -= len(eqns)
+        for eqn in eqns:
+            codes, instructions = jaxprs.traceback_of(eqn)
+            own, depth = self._users(codes, instructions)
+            inner = list(jaxprs.inner_jaxprs(eqn))
+            size = sum(jaxprs.size(found, self._sizes) for found in inner)
+            whole = own, outer, tuple(instructions[:depth])
+            if size < _SMALL or self._room <= 0:
+                yield _Source(own + outer, (whole, eqn.primitive), scale, scale * (1 + size))
+                continue
+            for found in inner:
+                for source in self.sources(found, own + outer, scale):
+                    yield source._replace(whole=(source.whole, whole))
+
+    def _users(self, codes: Any, instructions: Any) -> tuple[Frames, int]:
+        """The user's frames inside the trace, and how many frames there are in all."""
+        found: list[tuple[CodeType, int]] = []
+        for depth, code in enumerate(codes):
+            if id(code) not in self._is_users:
+                is_users = None if frames.is_trace_code(code) else is_users_file(code.co_filename)
+                self._is_users[id(code)] = is_users
+            if (is_users := self._is_users[id(code)]) is None:
+                return tuple(found), depth
+            if is_users:
+                found.append((code, instructions[depth]))
+        return tuple(found), len(codes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _places(file: str, code: CodeType, instruction: int) -> tuple[Place, Place | None]:
+    """A frame's line, and the innermost loop of its own function around that."""
+    line = jaxprs.line_of(code, instruction)
+    starts = [
+        start
+        for start, end, is_statement in _loops_in(file)
+        if code.co_firstlineno + is_statement <= start <= line <= end
+    ]
+    return place_at(file, line), place_at(file, max(starts)) if starts else None
+
+
+@functools.lru_cache(maxsize=16)
+def _loops_in(file: str) -> list[tuple[int, int, bool]]:
+    """The first and last line of each, and whether it is a statement."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return []
+    loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
+    return [(n.lineno, n.end_lineno or n.lineno, isinstance(n, ast.stmt)) for n in loops]

@@ -1,0 +1,43 @@
+"""Something ran that could not be observed. Any such finding fails a budget."""
+
+import time
+
+from jitonce.observe.records import NOWHERE, UNWATCHED, Clue
+
+
+def _clue(detail: str, advice: str, name: str | None = None) -> Clue:
+    return Clue(
+        UNWATCHED, detail, NOWHERE, 0.0, detail, advice, time.time(), name=name, noun="time"
+    )
+
+
+def broken(error: Exception) -> Clue:
+    return _clue(
+        "Watching failed $count, so recompiles may have gone unnoticed: $names",
+        "This is a fault of jitonce's, or a JAX that it does not know. Please report it.",
+        f"{type(error).__name__}: {error}"[:200],
+    )
+
+
+def unheard() -> Clue:
+    return _clue(
+        "JAX's compile events have stopped reaching the watch.",
+        "Look for a call of jax.monitoring.clear_event_listeners(), and unregister only your own.",
+    )
+
+
+def stray(command: str) -> Clue:
+    return _clue(
+        "JAX was at work in a process that could not be followed: $names",
+        "Start it after the watch, without Python's -I, -E or -S, and let it inherit JITONCE_WATCH "
+        "and PYTHONPATH. Add to PYTHONPATH rather than replace it.",
+        command[:120],
+    )
+
+
+def lost(folder: str) -> Clue:
+    return _clue(
+        "What a process had observed could not be passed on through $names",
+        "Leave that folder alone while watching, or set TMPDIR to a place that has room.",
+        folder,
+    )

@@ -1,0 +1,94 @@
+"""Hands this process's records to all who listen. The tracker runs while anybody does.
+
+It does not import JAX, and waits until the program has.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from jitonce.observe import script
+from jitonce.observe.findings import unwatched
+from jitonce.observe.records import Record, WarmedUp
+
+if TYPE_CHECKING:
+    from jitonce.observe.tracker import Tracker
+
+Listener = Callable[[Sequence[Record]], None]
+
+_listeners: tuple[Listener, ...] = ()
+_tracker: "Tracker | None" = None  # shared, so that an inner watch knows what an outer has seen
+_stop_waiting: Callable[[], None] | None = None
+_lock = threading.RLock()
+
+
+def subscribe(listener: Listener, remember_earlier: bool) -> None:
+    global _listeners, _stop_waiting
+    flush()  # what is pending is none of the newcomer's
+    with _lock:
+        _listeners = (*_listeners, listener)
+        if len(_listeners) == 1:
+            _stop_waiting = script.after_jax(lambda: _start(remember_earlier))
+
+
+def unsubscribe(listener: Listener) -> None:
+    global _listeners, _tracker
+    flush()
+    with _lock:
+        _listeners = tuple(other for other in _listeners if other != listener)
+        if not _listeners:
+            if _stop_waiting is not None:
+                _stop_waiting()
+            if _tracker is not None:
+                _tracker.stop()
+            _tracker = None
+
+
+def _start(remember_earlier: bool) -> None:
+    global _tracker
+    try:
+        from jitonce.observe.tracker import Tracker
+
+        tracker = Tracker(publish, remember_earlier)
+        tracker.start()
+        _tracker = tracker
+    except Exception as error:  # whatever happens, the user's program goes on
+        publish([unwatched.broken(error)])
+
+
+def flush() -> None:
+    """Has the tracker publish what it still holds."""
+    if (tracker := _tracker) is not None:
+        tracker.flush()
+
+
+def publish(records: Sequence[Record]) -> None:
+    for listener in _listeners:
+        listener(records)
+
+
+def end_warmup() -> None:
+    """Marks the end of warm-up, for `jitonce why` and every open watch.
+
+    The recompiles so far were intended, and count against no budget. Their programs stay known.
+
+    >>> double = jax.jit(lambda x: 2 * x)
+    >>> with jitonce.watch(max_recompiles=0):
+    ...     results = [double(np.ones(n)) for n in (8, 16, 32)]
+    ...     jitonce.end_warmup()
+    ...     result = double(np.ones(16))
+
+    When nothing is watching, it does nothing.
+    """
+    publish([WarmedUp(time.time())])
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,196 @@
+"""Adds up records, in bounded memory. Beyond a bound, lines are lumped and still counted."""
+
+import collections
+import dataclasses
+import string
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from jitonce.observe import text
+from jitonce.observe.records import (
+    UNWATCHED,
+    Clue,
+    Finding,
+    Place,
+    Recompile,
+    Record,
+    Repeat,
+    Site,
+    Spent,
+    WarmedUp,
+)
+
+MAX_KEYS = 1024  # of sites, of entries and of findings
+MAX_SPANS = 256  # of a site
+MAX_PROCESSES = 256  # whose own warm-up is told apart
+MAX_NAMES = 5
+
+_ELSEWHERE = Place("<other lines>", 0, None)
+_SLIGHT_S = 0.01
+
+
+class Span(NamedTuple):
+    """A stretch of the run, in seconds from its start, and the stage that took most of it."""
+
+    start: float
+    end: float
+    stage: str
+    seconds: float
+
+
+class _Entry:
+    def __init__(self, first: Repeat) -> None:
+        self.shown, self.lead, self.functions = first, 0, [first.entry.function]
+        self.shares: dict[int | None, tuple[int, float]] = {}  # by process
+
+    def add(self, repeat: Repeat, process: int | None) -> None:
+        new, old = repeat.entry, self.shown.entry
+        process = process if process in self.shares or len(self.shares) < MAX_PROCESSES else None
+        count, seconds = self.shares.get(process, (0, 0.0))
+        self.shares[process] = count + new.count, seconds + new.seconds
+        if not new.count:
+            return
+        if repeat.is_one_of_many:
+            _note_name(self.functions, new.function)
+        if repeat.is_harmless == self.shown.is_harmless:
+            # A running majority vote, so that the path shown is the one that is mostly to blame.
+            self.lead += 1 if (new.path, new.program) == (old.path, old.program) else -1
+        if self.lead < 0 or (self.shown.is_harmless and not repeat.is_harmless):
+            self.shown, self.lead = repeat, 1
+
+    def total(self) -> Recompile:
+        count, seconds = map(sum, zip((0, 0.0), *self.shares.values()))
+        changed = {"function": ", ".join(self.functions), "count": count, "seconds": seconds}
+        return dataclasses.replace(self.shown.entry, **changed)  # type: ignore[arg-type]
+
+
+class _Evidence:
+    def __init__(self, first: Clue) -> None:
+        self.first, self.count, self.weight = first, 0, 0.0
+        self.names: list[str] = []
+        self.seconds: dict[Place, float] = collections.defaultdict(float)
+
+    def add(self, clue: Clue) -> None:
+        self.count += clue.count
+        self.weight += clue.evidence
+        is_known = clue.place in self.seconds or len(self.seconds) < MAX_SPANS
+        self.seconds[clue.place if is_known else _ELSEWHERE] += clue.seconds
+        if clue.name is not None:
+            _note_name(self.names, clue.name)
+
+    def finding(self) -> Finding:
+        """At the costliest of its lines."""
+        first, place = self.first, max(self.seconds, key=self.seconds.__getitem__)
+        words = {"count": text.counted(self.count, first.noun), "names": ", ".join(self.names)}
+        detail = string.Template(first.detail).safe_substitute(words)
+        seconds = sum(self.seconds.values())
+        return Finding(first.kind, place.file, place.line, seconds, detail, first.advice)
+
+
+def _note_name(names: list[str], name: str) -> None:
+    if name not in names and len(names) <= MAX_NAMES:
+        names.append(name if len(names) < MAX_NAMES else "...")
+
+
+class Ledger:
+    """What has happened since `start`. The end of `root`'s warm-up is that of all processes."""
+
+    def __init__(self, start: float, root: int) -> None:
+        self.start, self.root = start, root
+        self.total = Site("", 0)
+        self.forgiven = 0  # recompiles of the warm-up
+        self.processes: set[int] = set()  # that have compiled
+        self._sites: dict[Hashable, tuple[Site, list[Span]]] = {}
+        self._entries: dict[Hashable, _Entry] = {}
+        self._evidence: dict[Hashable, _Evidence] = {}
+        self._warm_since: dict[int, float] = {}
+
+    def add(self, record: Record, process: int) -> bool:
+        """Whether the record counts."""
+        if record.at < self.start:
+            return False
+        if isinstance(record, Repeat):
+            return self._add_repeat(record, process)
+        if isinstance(record, Spent):
+            self._add_spent(record, process)
+        elif isinstance(record, WarmedUp):
+            self._forgive(record.at, process)
+        else:
+            key = record.kind, record.key
+            if key in self._evidence or len(self._evidence) < MAX_KEYS or record.kind == UNWATCHED:
+                self._evidence.setdefault(key, _Evidence(record)).add(record)
+        return True
+
+    def _add_spent(self, spent: Spent, process: int) -> None:
+        is_known = spent.place.key in self._sites or len(self._sites) < MAX_KEYS
+        place = spent.place if is_known else _ELSEWHERE
+        site, spans = self._sites.setdefault(place.key, (Site(place.file, place.line), []))
+        stage = "compile" if spent.stage == "load" else spent.stage
+        for sums in (site, self.total):
+            vars(sums)[f"{stage}_s"] += spent.seconds
+            sums.seconds += spent.seconds
+            sums.traces += spent.count * (stage == "trace")
+            sums.compiles += stage == "compile"
+            sums.loads += spent.stage == "load"
+        if spent.function is not None:
+            _note_name(site.functions, spent.function)
+        if stage == "compile" and len(self.processes) < MAX_PROCESSES:
+            self.processes.add(process)
+        end = spent.at - self.start
+        spans.append(Span(max(end - spent.seconds, 0.0), end, stage, spent.seconds))
+        if len(spans) > MAX_SPANS:
+            spans[:] = _coarser(spans)
+
+    def _add_repeat(self, repeat: Repeat, process: int) -> bool:
+        if repeat.at <= max(self._warm_since.get(p, 0.0) for p in (process, self.root)):
+            self.forgiven += repeat.entry.count
+            return False
+        if repeat.key not in self._entries and len(self._entries) >= MAX_KEYS:
+            lumped = dataclasses.replace(repeat.entry, file=_ELSEWHERE.file, line=0)
+            repeat = repeat._replace(key=None, entry=lumped, is_one_of_many=True)
+        if repeat.entry.count or repeat.key in self._entries:
+            self._entries.setdefault(repeat.key, _Entry(repeat)).add(repeat, process)
+        return True
+
+    def _forgive(self, at: float, process: int) -> None:
+        self._warm_since[process] = at
+        if len(self._warm_since) > MAX_PROCESSES:
+            del self._warm_since[next(p for p in self._warm_since if p != self.root)]
+        for key, entry in list(self._entries.items()):
+            for owner in list(entry.shares) if process == self.root else [process]:
+                self.forgiven += entry.shares.pop(owner, (0, 0.0))[0]
+            if not entry.shares:
+                del self._entries[key]
+
+    def recompiles(self) -> list[Recompile]:
+        return sorted((e.total() for e in self._entries.values()), key=lambda e: -e.seconds)
+
+    def findings(self) -> list[Finding]:
+        found = [e.finding() for e in self._evidence.values() if e.weight > 0.999]
+        return sorted(found, key=lambda finding: (finding.kind != UNWATCHED, -finding.seconds))
+
+    def timeline(self) -> list[tuple[Site, list[Span]]]:
+        """The sites, the costliest first, each with the times at which it was at work."""
+        found = [
+            (dataclasses.replace(site, functions=list(site.functions)), list(spans))
+            for site, spans in self._sites.values()
+            if site.compiles or site.seconds >= _SLIGHT_S
+        ]
+        return sorted(found, key=lambda pair: -pair[0].seconds)
+
+
+def _coarser(spans: list[Span]) -> list[Span]:
+    """At most half as many, by joining those that begin in the same part of the run."""
+    width = max(span.end for span in spans) / (MAX_SPANS // 2 - 1) or 1.0
+    parts = collections.defaultdict(list)
+    for span in spans:
+        parts[span.start // width].append(span)
+    return [
+        Span(
+            min(span.start for span in part),
+            max(span.end for span in part),
+            max(part, key=lambda span: span.seconds).stage,
+            sum(span.seconds for span in part),
+        )
+        for part in parts.values()
+    ]

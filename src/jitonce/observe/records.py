@@ -1,0 +1,157 @@
+"""What watching yields, as plain data: the user's results, and what they are added up from."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class _ByKey:
+    """Can be read like its JSON."""
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+
+@dataclass
+class Difference(_ByKey):
+    """One thing that differs from the earlier call."""
+
+    cause: str
+    path: str | None
+    before: str | None
+    after: str | None
+
+
+@dataclass
+class Recompile(_ByKey):
+    """The recompiles at one site for one cause."""
+
+    function: str
+    file: str
+    line: int
+    cause: str
+    path: str | None
+    before: str | None
+    after: str | None
+    count: int
+    seconds: float
+    advice: str
+    scenario: str | None
+    program: str | None = None
+    differences: list[Difference] = field(default_factory=list)
+    against: str | None = None
+
+    def __str__(self) -> str:
+        from jitonce.observe import text
+
+        return text.recompile(self)
+
+
+@dataclass
+class Site(_ByKey):
+    """What one line of the user's has spent. `compiles` includes `loads` from the disk cache."""
+
+    file: str
+    line: int
+    functions: list[str] = field(default_factory=list)
+    traces: int = 0
+    compiles: int = 0
+    loads: int = 0
+    trace_s: float = 0.0
+    lower_s: float = 0.0
+    compile_s: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass
+class Finding(_ByKey):
+    """A cost that is no recompile, or a gap in what was watched."""
+
+    kind: str
+    file: str
+    line: int
+    seconds: float
+    detail: str
+    advice: str
+
+    def __str__(self) -> str:
+        from jitonce.observe import text
+
+        return text.finding(self)
+
+
+class Place(NamedTuple):
+    """A line of the user's. `key` is the same for each run of a notebook's cell."""
+
+    file: str
+    line: int
+    key: Hashable
+
+    @property
+    def is_cell(self) -> bool:
+        return type(self.key) is str
+
+
+NOWHERE = Place("<no line of the user's>", 0, None)
+UNWATCHED = "unwatched"
+
+
+def label(file: str, line: int) -> str:
+    """Short, and as an editor or a terminal would follow it."""
+    is_below = file.startswith(os.path.join(os.getcwd(), ""))
+    if re.search(r"ipykernel_\d+", file):
+        return f"a cell, line {line}"
+    return f"{os.path.relpath(file) if is_below else file}:{line}" if line else file
+
+
+class Spent(NamedTuple):
+    """One stage, less the stages inside it. `at` is its end, on the clock of `time.time`."""
+
+    place: Place
+    stage: str  # trace, lower, compile or load
+    seconds: float
+    at: float
+    function: str | None = None
+    count: int = 1  # type: ignore[assignment]
+
+
+class Repeat(NamedTuple):
+    """One recompile. Those with one `key` make an entry."""
+
+    key: Hashable
+    entry: Recompile
+    at: float
+    is_harmless: bool  # Its advice, to keep an object, would be wrong for one that is not.
+    is_one_of_many: bool = False  # The entry lists the functions of all.
+
+    def with_more(self, seconds: float, at: float) -> "Repeat":
+        return self._replace(entry=dataclasses.replace(self.entry, count=0, seconds=seconds), at=at)
+
+
+class Clue(NamedTuple):
+    """Those with one `kind` and `key` make a finding, once their `evidence` adds up to 1.
+
+    In `detail`, `$count` stands for their count with its `noun`, and `$names` for their names.
+    """
+
+    kind: str
+    key: Hashable
+    place: Place
+    seconds: float
+    detail: str
+    advice: str
+    at: float
+    evidence: float = 1.0
+    name: str | None = None
+    noun: str = "program"
+    count: int = 1  # type: ignore[assignment]
+
+
+class WarmedUp(NamedTuple):
+    at: float
+
+
+Record = Spent | Repeat | Clue | WarmedUp

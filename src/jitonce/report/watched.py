@@ -1,0 +1,82 @@
+"""What `jitonce why` has seen, as a document."""
+
+from jitonce.observe import text
+from jitonce.observe.records import Finding, Recompile, Site, label
+from jitonce.observe.watching import Watch
+from jitonce.report.document import (
+    Block,
+    Bullets,
+    Cell,
+    Details,
+    Heading,
+    Lane,
+    Lanes,
+    Listing,
+    Paragraph,
+    Table,
+)
+
+_LANES = 30
+_OPEN = 3  # entries, and findings
+
+
+def document(seen: Watch, script: str) -> list[Block]:
+    entries, findings, headline = seen.recompiles, seen.findings, text.headline(seen)
+    tone = "failed" if seen.is_over_budget else "bad" if entries or findings else "good"
+    blocks: list[Block] = [
+        Heading(f"jitonce why {script}", 1),
+        Paragraph(headline[0].upper() + headline[1:], tone),  # type: ignore[arg-type]
+    ]
+    if seen.sites:
+        blocks += [Heading("Timeline"), _timeline(seen)]
+    if entries:
+        blocks += [Heading("Recompiles"), *(_entry(e, i < _OPEN) for i, e in enumerate(entries))]
+    if findings:
+        blocks += [Heading("Findings"), *(_finding(f, i < _OPEN) for i, f in enumerate(findings))]
+    if seen.sites:
+        blocks += [Heading("Sites"), _sites(seen.sites)]
+    return blocks
+
+
+def _timeline(seen: Watch) -> Lanes:
+    recompiling = {(entry.file, entry.line) for entry in seen.recompiles}
+    timeline = seen.timeline()
+    lanes = [
+        Lane(
+            label(site.file, site.line),
+            ", ".join(site.functions),
+            (site.file, site.line) in recompiling,
+            spans,
+        )
+        for site, spans in timeline[:_LANES]
+    ]
+    lanes.sort(key=lambda lane: min(span[0] for span in lane.spans))
+    note = f" Of {len(timeline):,} lines, these are the costliest." * (len(timeline) > _LANES)
+    return Lanes(f"The lines that recompile are in bold.{note}", seen.run_seconds, lanes)
+
+
+def _code(file: str, line: int) -> list[Block]:
+    code = text.code_at(file, line)
+    return [Listing([code])] if code else []
+
+
+def _entry(entry: Recompile, is_open: bool) -> Details:
+    facts = [text.difference(found) for found in entry.differences]
+    facts += [f"The program is {text.PROGRAMS[entry.program]}."] if entry.program else []
+    see = f" See `jitonce run {entry.scenario}`." if entry.scenario else ""
+    blocks = [*_code(entry.file, entry.line), Bullets(facts), Paragraph(entry.advice + see)]
+    return Details(f"{label(entry.file, entry.line)}: {text.how_often(entry)}", blocks, is_open)
+
+
+def _finding(found: Finding, is_open: bool) -> Details:
+    blocks = [*_code(found.file, found.line), Paragraph(found.detail), Paragraph(found.advice)]
+    return Details(text.title(found), blocks, is_open)
+
+
+def _sites(sites: list[Site]) -> Table:
+    table = Table(["line", "functions", "compiles", "tracing", "lowering", "compiling"], labels=2)
+    for site in sites:
+        words = [label(site.file, site.line), ", ".join(site.functions), f"{site.compiles:,}"]
+        words += map(text.duration, (site.trace_s, site.lower_s, site.compile_s))
+        table.rows.append([Cell(word) for word in words])
+    return table

@@ -1,0 +1,406 @@
+"""Each repair is given for a program, and applied to it: the recompiles end and the results stay.
+
+A case takes `mended`, and yields its results. `reuse` is tried wherever the advice offers it.
+"""
+
+import dataclasses
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jitonce
+from jitonce._compat.frames import CAN_EXPLAIN
+from jitonce.observe.diagnosis import advice
+from jitonce.observe.diagnosis.advice import Repair
+
+from helpers import array, assert_same, script
+
+pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38")
+
+X = array(1, 2, 3)
+RATES = (0.25, 0.5, 0.75)
+CASES = []
+
+
+def given(repair, names=None):
+    return lambda case: CASES.append(pytest.param(case, repair, names, id=case.__name__))
+
+
+@given(Repair.KEEP_FUNCTION)
+def equal_lambdas(mended):
+    kept = jax.jit(lambda x: x + 1)
+    for rate in RATES:
+        yield (kept if mended else jax.jit(lambda x: x + 1))(np.float32(rate))
+
+
+@given(Repair.KEEP_FUNCTION, "use jitonce.jit")
+def equal_lambdas_under_jitonce(mended):
+    for rate in RATES:
+        yield (jitonce.jit if mended else jax.jit)(lambda x: x + 1)(np.float32(rate))
+
+
+@given(Repair.KEEP_CELL)
+def cell_run_again(mended):
+    shell = pytest.importorskip("IPython").InteractiveShell()
+    definition = "import jax\n@jax.jit\ndef step(x): return 2 * x\n"
+    shell.run_cell(definition, store_history=True)
+    for _ in range(3):
+        shell.run_cell(definition * (not mended) + "y = step(1.0)", store_history=True)
+        yield shell.user_ns["y"]
+
+
+@given(Repair.PASS_ARGUMENT, "`rate`")
+def closure_over_a_rate(mended):
+    kept = jax.jit(lambda x, rate: rate * x)
+    for rate in RATES:
+        yield kept(X, rate) if mended else jax.jit(lambda x: rate * x)(X)
+
+
+@given(Repair.PASS_ARGUMENT, "`w` an argument of one function under jax.pmap")
+def closure_under_pmap_and_grad(mended):
+    kept = jax.pmap(lambda _, w: w, in_axes=(0, None))
+    devices = np.arange(2)
+    for rate in RATES:
+        spread = (
+            (lambda w: kept(devices, w)) if mended else lambda w: jax.pmap(lambda _: w)(devices)
+        )
+        yield jax.grad(lambda w: spread(w * w).sum())(np.float32(rate))
+
+
+@given(Repair.KEEP_EACH, "`n`")
+def closure_over_a_size(mended):
+    def head(n):
+        return jax.jit(lambda x: x[:n])
+
+    build = functools.cache(head) if mended else head
+    for n in (1, 2, 1, 2):
+        yield build(n)(X)
+
+
+@given(Repair.JIT_AROUND, "`rate`")
+def eager_loop(mended):
+    def decay(rate):
+        return jax.lax.fori_loop(0, 3, lambda _, x: rate * x, X)
+
+    yield from map(jax.jit(decay) if mended else decay, RATES)
+
+
+@given(Repair.JIT_AROUND, "use jitonce.scan")
+def eager_scan_over_an_array(mended):
+    for weights in map(array, RATES):
+        scan = jitonce.scan if mended else jax.lax.scan
+        yield scan(lambda c, _: (weights * c, None), X, None, 2)[0]
+
+
+@given(Repair.KEEP_STATIC, "`settings`")
+def settings_by_identity(mended):
+    @dataclasses.dataclass(frozen=True, eq=mended)
+    class Settings:
+        gain: float = 2.0
+
+    f = jax.jit(lambda x, settings: x * settings.gain, static_argnums=1)
+    for rate in RATES:
+        yield f(np.float32(rate), Settings())
+
+
+@given(Repair.KEEP_STATIC, "Keep nnx.jit")
+def optimiser_under_nnx_jit(mended):
+    nnx = pytest.importorskip("flax.nnx")
+
+    @nnx.jit
+    def learn(model, opt):
+        opt.update(model, nnx.grad(lambda m: m(X).sum())(model))
+
+    kept = optax.sgd(0.1)
+    for _ in range(3):
+        model = nnx.Linear(3, 1, kernel_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
+        learn(model, nnx.Optimizer(model, kept if mended else optax.sgd(0.1), wrt=nnx.Param))
+        yield model.kernel[...]
+
+
+@given(Repair.TRACE_INSIDE, "`pullback")
+def pullback_as_an_argument(mended):
+    backward = jax.jit(lambda pullback: pullback(X))
+    both = jax.jit(lambda x: jax.vjp(jnp.sin, x)[1](X))
+    for rate in RATES:
+        x = array(rate, 1, 2)
+        yield both(x) if mended else backward(jax.vjp(jnp.sin, x)[1])
+
+
+@given(Repair.PASS_CAPTURE, "`k`")
+def lambda_that_reads_a_global(mended):
+    module = script("build = lambda: lambda y: k * y")
+    solve = eqx.filter_jit(lambda f, y: f(y))
+    with_k = eqx.filter_jit(lambda k, y: solve(lambda y: k * y, y))
+    for module.k in RATES:
+        yield with_k(array(module.k), X) if mended else solve(module.build(), X)
+
+
+@given(Repair.MAKE_LEAF, "`psf`")
+def closure_in_a_static_field(mended):
+    class Frozen(eqx.Module):
+        render: object = eqx.field(static=True)
+
+    class Traced(eqx.Module):
+        psf: jax.Array
+
+        def render(self, scene):
+            return scene * self.psf
+
+    step = eqx.filter_jit(lambda scene, observation: observation.render(scene))
+    for psf in map(array, RATES):
+        yield step(
+            X, Traced(psf) if mended else Frozen(functools.partial(lambda psf, s: s * psf, psf))
+        )
+
+
+@given(Repair.MAKE_LEAF, "`model.gain` as an array in an nnx.Variable")
+def number_in_an_nnx_module(mended):
+    nnx = pytest.importorskip("flax.nnx")
+
+    class Gain(nnx.Module):
+        def __init__(self, gain):
+            self.gain = nnx.Variable(array(gain)) if mended else gain
+
+    apply = nnx.jit(lambda model: X * (model.gain[...] if mended else model.gain))
+    yield from (apply(Gain(rate)) for rate in RATES)
+
+
+@given(Repair.PASS_ARGS, "`rate`")
+def diffrax_field(mended):
+    diffrax = pytest.importorskip("diffrax")
+    kept = lambda t, y, args: -args * y
+    for rate in RATES:
+        field, args = (kept, array(rate)) if mended else (lambda t, y, _: -rate * y, None)
+        yield diffrax.diffeqsolve(diffrax.ODETerm(field), diffrax.Euler(), 0, 1, 0.5, X, args).ys
+
+
+@given(Repair.PASS_ARGS, "`target`")
+def optimistix_function(mended):
+    optx = pytest.importorskip("optimistix")
+    kept, solver = lambda y, args: (y + args) / 2, optx.FixedPointIteration(1e-3, 1e-3)
+    for target in map(array, RATES):
+        function, args = (kept, target) if mended else (lambda y, _: (y + target) / 2, None)
+        yield optx.fixed_point(function, solver, X, args).value
+
+
+@given(Repair.INJECT)
+def optimiser_for_each_rate(mended):
+    step = jax.jit(lambda state, rule: rule.update(X, state)[0], static_argnums=1)
+    kept = optax.inject_hyperparams(optax.sgd)(0.0)
+    for rate in RATES:
+        rule = kept if mended else optax.sgd(rate)
+        state = rule.init(X)
+        if mended:
+            state.hyperparams["learning_rate"] = jnp.float32(rate)
+        yield step(state, rule)
+
+
+@given(Repair.JIT_MODEL_ARGS, "jit_model_args=True, progress_bar=True), and pass `heights`")
+def numpyro_on_new_data(mended):
+    numpyro = pytest.importorskip("numpyro")
+
+    def model(y):
+        centre = numpyro.sample("centre", numpyro.distributions.Normal())
+        numpyro.factor("fit", -((y - centre) ** 2).sum())
+
+    kernel = numpyro.infer.HMC(model, num_steps=1, trajectory_length=None, adapt_step_size=False)
+    mcmc = numpyro.infer.MCMC(kernel, num_warmup=0, num_samples=2, jit_model_args=mended)
+    mcmc.progress_bar = mended  # The constructor turns it off wherever it suspects CI.
+    for rate in RATES:
+        heights = np.array([rate, 0], np.float32)
+        mcmc.run(jax.random.PRNGKey(0), heights)
+        yield mcmc.get_samples()
+
+
+@given(Repair.KEEP_OWNER, "each Solver")
+def solver_that_jits_in_its_constructor(mended):
+    source = """
+        class Solver:
+            def __init__(self, f): self._slope = jax.jit(jax.grad(f))
+            def run(self, x): return self._slope(x)
+    """
+    Solver = script(source, "somepackage", __file__=np.__file__).Solver
+    misfit = lambda x: x * x
+    kept = Solver(misfit)
+    for rate in RATES:
+        yield (kept if mended else Solver(misfit)).run(np.float32(rate))
+
+
+@given(Repair.AROUND_LIBRARY, "`scale`")
+def conjugate_gradients(mended):
+    def solve(scale):
+        return jax.scipy.sparse.linalg.cg(lambda x: scale * x, X)[0]
+
+    yield from map(jax.jit(solve) if mended else solve, RATES)
+
+
+@given(Repair.TRACE_IT, "`rate`")
+def static_rate(mended):
+    f = jax.jit(lambda x, rate: rate * x, static_argnums=() if mended else 1)
+    yield from (f(X, rate) for rate in RATES)
+
+
+@given(Repair.MAKE_ARRAY, "`rate`")
+def float_through_filter_jit(mended):
+    f = eqx.filter_jit(lambda x, rate: rate * x)
+    yield from (f(X, jitonce.dynamic(rate) if mended else rate) for rate in RATES)
+
+
+@given(Repair.LEAVE_OUT, "`label`")
+def unread_label(mended):
+    f = jax.jit(lambda x, label: x + 1, static_argnums=1)
+    yield from (f(X, None if mended else str(rate)) for rate in RATES)
+
+
+@given(Repair.FEW_VALUES, "`is_training`")
+def flag(mended):
+    f = jax.jit(lambda x, is_training: x * 2 if is_training else x + 1, static_argnums=1)
+    if mended:
+        f(X, True), f(X, False), jitonce.end_warmup()
+    yield from (f(X, is_training) for is_training in (True, False, True))
+
+
+@given(Repair.PAD, "`x`")
+def lengths(mended):
+    total, masked = jax.jit(lambda x: x.sum()), jax.jit(lambda x, mask: jnp.where(mask, x, 0).sum())
+    for x in (np.ones(n, np.float32) for n in (5, 6, 7)):
+        yield masked(*jitonce.pad(x, jitonce.bucket(len(x)))) if mended else total(x)
+
+
+@given(Repair.ALLOCATE, "`cache`")
+def growing_cache(mended):
+    grow = jax.jit(lambda cache, i: cache.at[i].set(i) if mended else jnp.append(cache, i))
+    cache = np.zeros(3 if mended else 0, np.int32)
+    for i in range(3):
+        cache = grow(cache, np.int32(i))
+    yield cache
+
+
+@given(Repair.SETTLE_SHAPE, "`mean`")
+def state_that_gains_an_axis(mended):
+    update = jax.jit(lambda mean: mean + X[None])
+    mean = np.zeros((1, 3) if mended else 3, np.float32)
+    for _ in range(3):
+        yield (mean := update(mean))
+
+
+@given(Repair.SAME_AXES, "`x`")
+def one_example_after_a_batch(mended):
+    f, x = jax.jit(lambda x: x.sum()), np.ones(3)
+    yield from (f(x[None]), f(x[None] if mended else x))
+
+
+@given(Repair.BATCH_FIRST, "`means`")
+def state_that_vmap_batches_late(mended):
+    step = jax.jit(lambda means, data: means + data)
+
+    def fit(data):
+        if mended:
+            return jax.lax.scan(lambda means, _: (step(means, data), None), X, None, 3)[0]
+        return functools.reduce(lambda means, _: step(means, data), range(3), X)
+
+    yield jax.vmap(fit)(X)
+
+
+@given(Repair.EAGER)
+def ragged_eager_work(mended):
+    yield from ((np if mended else jnp).sin(np.ones(n, np.float32)) for n in range(1, 7))
+
+
+@given(Repair.JIT_OPERATIONS)
+def eager_shard_map(mended):
+    if not (0, 7) <= jax.__version_info__ < (0, 12):
+        pytest.skip("needs a jax.shard_map that keeps no program")
+    mesh, spec = jax.sharding.Mesh(np.array(jax.devices()), "d"), jax.sharding.PartitionSpec("d")
+    f = jax.shard_map(jax.lax.sin, mesh=mesh, in_specs=spec, out_specs=spec)
+    f = jax.jit(f) if mended else f
+    yield from (f(array(rate, 1)) for rate in RATES)
+
+
+@given(Repair.DTYPE, "`total`")
+def dtype_drift(mended):
+    add, total = jax.jit(lambda total: total + X), np.zeros(3, np.float32 if mended else np.int32)
+    yield add(add(total))
+
+
+@given(Repair.WEAK_TYPE, "`clock`")
+def weak_start(mended):
+    tick = jax.jit(lambda clock: clock + X[0])
+    yield tick(tick(jnp.asarray(0.0, jnp.float32) if mended else 0.0))
+
+
+@given(Repair.STRUCTURE, "`memory`")
+def none_at_first(mended):
+    step = jax.jit(lambda memory: X + (0 if memory is None else memory))
+    yield step(step(array(0, 0, 0) if mended else None))
+
+
+@given(Repair.CALL_STYLE)
+def keyword_or_positional(mended):
+    f = jax.jit(lambda x: x + 1)
+    yield from (f(X), f(X) if mended else f(x=X))
+
+
+@given(Repair.PLACEMENT, "`w`")
+def committed_later(mended):
+    f, placed = jax.jit(lambda w: w + 1), jax.device_put(X, jax.devices()[0])
+    yield from (f(placed if mended else X), f(placed))
+
+
+@given(Repair.CONTEXT)
+def precision_set_later(mended):
+    f = jax.jit(lambda x: x @ x)
+    for precision in ("highest" if mended else "default", "highest"):
+        with jax.default_matmul_precision(precision):
+            result = f(X)
+        yield result
+
+
+@given(Repair.CLEAR_LATER)
+def clearing_in_a_loop(mended):
+    for i in range(3):
+        yield jnp.sin(X)
+        if i == 2 or not mended:
+            jax.clear_caches()
+
+
+def watched(case, mended):
+    jax.clear_caches()
+    with jitonce.watch() as seen:
+        results = jax.tree_util.tree_map(np.asarray, list(case(mended)))
+    return seen, results
+
+
+@pytest.mark.parametrize(("case", "repair", "names"), CASES)
+def test_the_repair_ends_the_recompiles_and_keeps_the_results(case, repair, names, monkeypatch):
+    chosen, choose = [], advice.repair_for
+    monkeypatch.setattr(advice, "repair_for", lambda d: chosen.append(choose(d)) or chosen[-1])
+    naive, expected = watched(case, mended=False)
+    (entry,) = naive.recompiles
+    assert repair in chosen
+    assert repair.value.text.partition("{")[0] in entry.advice
+    assert names is None or names in entry.advice
+    assert "jitonce.jit" not in entry.advice or repair is Repair.KEEP_FUNCTION
+
+    mended, results = watched(case, mended=True)
+    assert mended.recompiles == []
+    assert_same(results, expected)
+
+    if "reuse" in entry.advice:
+        with jitonce.reuse() as reusing:
+            reused, results = watched(case, mended=False)
+        jitonce.clear_cache()
+        assert reusing.shared >= 1
+        assert reused.count <= (entry.program == "data")
+        assert "reuse" not in str(reused)
+        assert_same(results, expected)
+
+
+def test_every_repair_is_tried():
+    assert {case.values[1] for case in CASES} == set(Repair) - {Repair.UNKNOWN}

@@ -1,0 +1,190 @@
+"""Where the time went that was no recompile. The line to blame carries the comment `# here`."""
+
+import json
+import linecache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental.compilation_cache import compilation_cache
+
+import jitonce
+from jitonce._compat import disk
+from jitonce._compat.frames import CAN_EXPLAIN
+from jitonce.observe.findings import large_program, many_small, retraces
+
+from helpers import array, script
+
+pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="findings need JAX 0.4.38")
+
+X = array(1, 2, 3)
+
+
+def only_finding(program, kind):
+    with jitonce.watch() as seen:
+        program()
+    (found,) = seen.findings
+    assert (found.kind, found.file, seen.recompiles) == (kind, __file__, [])
+    assert "# here" in linecache.getline(found.file, found.line)
+    assert 0 < found.seconds <= seen.seconds * 1.001
+    assert json.loads(seen.to_json())["findings"] == [vars(found)]
+    return found
+
+
+def advance(x):
+    return jnp.sin(x) * x + x * x  # here
+
+
+def unrolled(x):
+    x = jnp.cos(x)
+    for _ in range(200):
+        x = advance(x)
+    return x
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda f: f,
+        lambda f: jax.grad(lambda x: f(x).sum()),
+        lambda f: lambda x: jax.lax.scan(lambda c, _: (jax.jit(f)(c), None), x, None, 2),
+    ],
+)
+def test_an_unrolled_loop_is_found_before_it_compiles(around):
+    found = only_finding(lambda: jax.jit(around(unrolled)).lower(X), "large_program")
+    assert "`for _ in range(200):`" in found.detail
+
+
+def test_a_rolled_loop_is_no_finding_and_gives_the_same():
+    rolled = lambda x: jax.lax.fori_loop(0, 200, lambda _, x: advance(x), jnp.cos(x))
+    with jitonce.watch() as seen:
+        result = jax.jit(rolled)(array(1.5))
+    assert seen.findings == []
+    np.testing.assert_allclose(result, unrolled(array(1.5)), atol=1e-6)
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_a_large_program_without_a_loop_is_a_finding_only_if_slow(is_slow, monkeypatch):
+    monkeypatch.setattr(large_program, "SLOW_S", 1e-6 if is_slow else 1e6)
+    with jitonce.watch() as seen:
+        for _ in range(1):  # a loop around the call is not unrolled
+            jax.jit(lambda tree: jax.tree_util.tree_map(advance, tree)[0])([X] * 150)
+    assert ["loop" in found.detail for found in seen.findings] == [False] * is_slow
+
+
+@pytest.mark.parametrize("holder", ["table", "tables['big']"])
+def test_a_large_constant_is_named(holder):
+    table = np.arange(300_000, dtype=np.float32)
+    look_up = script(f"f = lambda i: jnp.asarray({holder})[i]", table=table, tables={"big": table})
+    with jitonce.watch() as seen:
+        jax.jit(look_up.f)(1)
+    is_hoisted = jax.__version_info__ >= (0, 12)  # so it is an argument already
+    found = [(f.kind, f"`{holder}` (float32[300000], 1.2 MB)" in f.detail) for f in seen.findings]
+    assert found == [("large_constant", True)] * (not is_hoisted)
+    with jitonce.watch() as seen:
+        jax.jit(lambda table, i: table[i])(table, 1)
+    assert seen.findings == []
+
+
+def test_many_eager_operations(monkeypatch):
+    monkeypatch.setattr(many_small, "MIN_COMPILES", 4)
+    monkeypatch.setattr(many_small, "MIN_SECONDS", 1e-9)
+    prepare = lambda: jnp.sin(jnp.cos(jnp.tan(jnp.exp(X))))  # here
+    assert "4 operations" in only_finding(prepare, "many_small").detail
+    jax.clear_caches()
+    with jitonce.watch() as seen:
+        jax.jit(prepare)()
+        for n in range(4, 10):  # recompiles are not counted again
+            jnp.sin(np.ones(n))
+    assert (seen.count, seen.findings) == (5, [])
+
+
+def test_an_eager_operation_on_very_many_pieces():
+    found = only_finding(lambda: jax.lax.concatenate([X] * 100, 0), "many_small")  # here
+    assert "100 pieces" in found.detail
+
+
+def test_tracing_again_without_compiling(monkeypatch):
+    monkeypatch.setattr(retraces, "MIN_SECONDS", 1e-9)
+
+    def program(mended=False):
+        kept = jitonce.jit(lambda x, noise: x * noise)
+        for _ in range(4):
+            if mended:
+                kept(X, np.random.rand(3))
+            else:
+                jitonce.jit(lambda x: x * np.random.rand(3))(X)  # here
+
+    assert "3 times" in only_finding(program, "retraces").detail
+    with jitonce.watch() as seen:
+        program(mended=True)
+    assert seen.findings == []
+
+
+def test_sites_add_up_by_stage():
+    with jitonce.watch() as seen:
+        jax.jit(advance)(X), jnp.tanh(X)
+        jax.jit(lambda x: x + 1)(X)
+    first, second = sorted(seen.sites, key=lambda site: site.line)
+    assert (first.compiles, first.functions, second["compiles"]) == (2, ["advance", "tanh"], 1)
+    assert min(first.trace_s, first.lower_s, first.compile_s) > 0
+    assert first.trace_s + first.lower_s + first.compile_s == pytest.approx(first.seconds)
+    assert first.seconds + second.seconds == pytest.approx(seen.seconds)
+    assert seen.seconds < seen.run_seconds
+    assert f"{seen.seconds / seen.run_seconds:.0%} of" in str(seen).splitlines()[0]
+
+
+@pytest.fixture
+def disk_cache(tmp_path):
+    """Runs functions as a new process with these settings would, and gives the findings."""
+    folder, prefix = "jax_compilation_cache_dir", "jax_persistent_cache_"
+    options = [folder, f"{prefix}min_compile_time_secs", f"{prefix}min_entry_size_bytes"]
+    earlier = [jax.config.values[name] for name in options]
+
+    def run(*functions, seconds=0, size=-1):
+        jax.clear_caches()
+        compilation_cache.reset_cache()
+        for name, value in zip(options, (str(tmp_path), seconds, size)):
+            jax.config.update(name, value)
+        with jitonce.watch() as seen:
+            for function in functions:
+                jax.jit(function)(X)
+        assert {found.kind for found in seen.findings} <= {"disk_cache"}
+        return seen, " ".join(found.detail for found in seen.findings)
+
+    yield run
+    for name, value in zip(options, earlier):
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()
+
+
+@pytest.mark.parametrize(
+    ("setting", "name"), [({"seconds": 100}, "compile_time_secs=100"), ({"size": 10**9}, "bytes=1")]
+)
+def test_thresholds_that_keep_programs_out_of_the_disk_cache(disk_cache, setting, name):
+    for _ in range(2):
+        assert name in disk_cache(advance, **setting)[1]
+    assert "no entry" in disk_cache(advance)[1]
+    seen, found = disk_cache(advance)
+    assert (seen.total.loads, found) == (1, "")
+    assert "1 of them loaded from the disk cache" in str(seen)
+
+
+def test_why_a_later_run_misses_the_disk_cache(disk_cache):
+    def baked(x):
+        return data * x
+
+    def scaled(x):
+        return rate * x
+
+    def checked(x):
+        return jax.debug.callback(lambda: None) or x
+
+    for rate in (2, 3):
+        data = np.full(3, rate, np.float32)
+        seen, found = disk_cache(advance, baked, scaled, checked)
+    assert seen.total.loads == 1 + disk.stores_callbacks()
+    assert "had data compiled in: baked (with `data`)" in found
+    assert "another version: scaled" in found
+    assert ("host callback: checked" in found) != disk.stores_callbacks()
