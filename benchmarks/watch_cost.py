@@ -28,7 +28,7 @@ LAYERS = [eqx.nn.LayerNorm(2) for _ in range(5_000)]
 def chain(i: int) -> Any:
     def unrolled(x: jax.Array) -> jax.Array:
         for step in range(5_000):
-            x = jax.lax.max(x * np.float32(i + step), x)
+            x = jax.lax.neg(jax.lax.add(x, np.float32(i + step)))
         return x
 
     return jax.jit(unrolled)(X)

@@ -17,7 +17,7 @@ from jitonce._compat import core
 from jitonce._compat.lowering import WARNINGS, Call, Module, Ready
 
 _CALL, _COMPILE = "_pjit_call_impl_python", "_cached_compilation"
-_ = vars(pjit)[_CALL], vars(pxla)[_COMPILE], util.register_cache  # fails if one has moved
+_ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]  # so that the import fails if one has moved
 _NO_BEARING = ("jax_log", "jax_explain", "jax_transfer_guard", "jax_traceback_filtering")
 _ASIDE = {"jax_enable_pgle": config.enable_pgle, "jax_distributed_debug": config.distributed_debug}
 

@@ -56,10 +56,10 @@ class Cache:
 
     def __init__(self, name: str, clear: Callable[[], None]) -> None:
         self.cache_clear = clear
-        if "register_cache" in vars(util):
-            util.register_cache(self, name)
+        if "cache_clearing_funs" in vars(util):
+            vars(util)["cache_clearing_funs"].add(clear)
         else:
-            vars(util).get("cache_clearing_funs", set()).add(clear)
+            util.register_cache(self, name)
 
     def cache_info(self) -> Any:
         return _NOTHING_CACHED

@@ -60,11 +60,13 @@ class Tracker:
         self._engine = Engine(frames.compiled_functions() if remember_earlier else {})
         self._disk_cache, self._retraces = DiskCache(), Retraces()
         self._lowered: weakref.WeakKeyDictionary[Any, _Lowered] = weakref.WeakKeyDictionary()
+        self._cache: moments.Cache | None = None
         self._clearing: Place | None = None
         self._lock, self._thread = threading.RLock(), _Thread()
 
     def start(self) -> None:
-        self._cache: object = moments.Cache("jitonce.watch", self._on_clearing)
+        with contextlib.suppress(AttributeError):  # on the oldest releases
+            self._cache = moments.Cache("jitonce.watch", self._on_clearing)
         self._stop_timing = moments.time_traces(self._on_any_trace)
         events.listen(self.on_event)
 
