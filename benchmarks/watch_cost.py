@@ -19,7 +19,7 @@ import numpy as np
 import jitonce
 from jitonce.observe import hub
 
-SECONDS, MIN_ROUNDS = 20, 5
+SECONDS, MIN_ROUNDS = 20, 21
 X = jax.device_put(np.ones(8, np.float32))
 LEAVES = {f"w{i}": jax.device_put(np.ones(2, np.float32)) for i in range(10_000)}
 LAYERS = [eqx.nn.LayerNorm(2) for _ in range(5_000)]
@@ -27,8 +27,8 @@ LAYERS = [eqx.nn.LayerNorm(2) for _ in range(5_000)]
 
 def chain(i: int) -> Any:
     def unrolled(x: jax.Array) -> jax.Array:
-        for step in range(5_000):
-            x = jax.lax.neg(jax.lax.add(x, np.float32(i + step)))
+        for step in range(10_000):
+            x = jax.lax.add(x, np.float32(i + step))
         return x
 
     return jax.jit(unrolled)(X)

@@ -19,7 +19,7 @@ _WORDS_IN_A_BLOCK = 64
 class Content(NamedTuple):
     """`likeness` survives a change of dtype or shape, and so finds the source of a constant."""
 
-    dtype: str
+    dtype: Any
     shape: tuple[int, ...]
     nbytes: int
     head: tuple[Any, ...]
@@ -43,7 +43,7 @@ def content_of(value: Any, is_whole: bool = False) -> Content:
     """Only a sample is read, unless `is_whole`. What cannot be read cheaply equals itself alone."""
     if isinstance(value, (int, float, complex)):
         value = np.asarray(value)
-    dtype, shape, host = str(value.dtype), tuple(value.shape), _on_host(core.under_tracers(value))
+    dtype, shape, host = value.dtype, tuple(value.shape), _on_host(core.under_tracers(value))
     if host is None:
         nbytes = int(np.prod(shape)) * getattr(value.dtype, "itemsize", 0)
         return Content(dtype, shape, nbytes, (), identity(value), identity(value))
@@ -58,19 +58,25 @@ def content_of(value: Any, is_whole: bool = False) -> Content:
 
 
 def _on_host(array: Any) -> np.ndarray | None:
-    if core.is_array(array):
-        if not core.has_content(array):
-            return None
-        array = array if isinstance(array.dtype, np.dtype) else core.key_data(array)
-        if not core.has_content(array) or array.is_deleted():
-            return None
-        is_near = [device.platform for device in array.sharding.device_set] == ["cpu"]
-        if not (is_near or (array.nbytes <= _WORTH_FETCHING and array.is_fully_addressable)):
-            return None
-    with jax.transfer_guard("allow"):
+    if not core.is_array(array):
         host = np.asarray(array)
+    elif (readable := _readable(array)) is None:
+        return None
+    else:
+        with jax.transfer_guard_device_to_host("allow"):
+            host = np.asarray(readable)
     is_numeric = host.dtype.kind in "biufc" or jax.dtypes.issubdtype(host.dtype, np.number)
     return host if is_numeric else None
+
+
+def _readable(array: Any) -> Any:
+    if core.has_content(array) and not isinstance(array.dtype, np.dtype):
+        array = core.key_data(array)
+    if not core.has_content(array) or array.is_deleted():
+        return None
+    is_near = [device.platform for device in array.sharding.device_set] == ["cpu"]
+    is_small = array.nbytes <= _WORTH_FETCHING and array.is_fully_addressable
+    return array if is_near or is_small else None
 
 
 def _checksum(host: np.ndarray) -> int:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitonce._compat import jaxprs
+from jitonce._compat import core, jaxprs
 from jitonce._origin import is_jax_class
 from jitonce._programs.content import Content, content_of
 from jitonce._programs.key import Reader, Role, role_in
@@ -44,17 +44,17 @@ def digest_of(jaxpr: Any) -> Digest:
     return _Digester({}, {}, {}).read(jaxpr)
 
 
-def differing(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[Content, Content]]:
+def differing(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
     """The constants that differ between two digests of one structure."""
     for before, after in zip(old, new):
         if before != after:
             if type(before) is tuple:
                 yield from differing(before, after)
             else:
-                yield _as_content(before), _as_content(after)
+                yield before, after
 
 
-def _as_content(constant: Any) -> Content:
+def as_content(constant: Any) -> Content:
     if type(constant) is Content:
         return constant
     return content_of(float(constant) if type(constant) is str else constant)
@@ -86,10 +86,12 @@ class _Digester(Reader):
 
     def literal(self, atom: Any, position: int) -> Token:
         self.found.append(self._constant(atom.val))
-        return self.types([atom.aval])
+        return jaxprs.type_by_value(atom.aval)
 
     def types(self, avals: Sequence[Any]) -> Token:
-        return tuple([jaxprs.type_by_value(aval) for aval in avals])
+        distinct = dict(zip(map(id, avals), avals))
+        hashes = {key: hash(jaxprs.type_by_value(aval)) for key, aval in distinct.items()}
+        return tuple(map(hashes.__getitem__, map(id, avals)))
 
     def context(self, eqn: Any) -> Token:
         return self._text(getattr(eqn, "ctx", None))
@@ -100,8 +102,8 @@ class _Digester(Reader):
         return self.texts[id(value)][1]
 
     def _constant(self, value: Any) -> Any:
-        if isinstance(value, (np.generic, np.ndarray)) and not value.shape:
-            value = value.item()
+        if getattr(value, "shape", None) == () and not core.is_array(value):
+            value = np.asarray(value).item()
         if isinstance(value, (int, float, complex)):
             return value if value == value else "nan"
         if id(value) in self.arrays:

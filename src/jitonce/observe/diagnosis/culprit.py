@@ -5,7 +5,7 @@ import itertools
 from typing import NamedTuple
 
 from jitonce._programs.content import Content, content_of
-from jitonce._programs.digest import Likeness, differing
+from jitonce._programs.digest import Likeness, as_content, differing
 from jitonce.observe.diagnosis import changes as all_changes
 from jitonce.observe.diagnosis import comparison
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Trail
@@ -43,7 +43,9 @@ def diagnose(
     pairs: Pairs = []
     if program is Likeness.DATA and now.digest and earlier and earlier.digest:
         constants = differing(earlier.digest.constants, now.digest.constants)
-        pairs = list(itertools.islice(constants, MAX_CHANGES))
+        pairs = [
+            (as_content(a), as_content(b)) for a, b in itertools.islice(constants, MAX_CHANGES)
+        ]
     if now.library is not None and now.package is not None:
         found = [_in_users_words(change, scope) for change in found]
     plain = [change for change in found if not change.is_rebuilt]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jitonce._compat import core, frames
+from jitonce._programs.content import Content
 from jitonce._programs.digest import Likeness, differing
 from jitonce.observe.diagnosis import comparison
 from jitonce.observe.diagnosis.changes import Cause, Change, Detail
@@ -192,9 +193,11 @@ def _new_function(now: Compiled, earlier: list[Compiled]) -> Verdict | None:
     nearest = min(here or related, key=lambda other: order.index(now.likeness(other)))
     change = Change(Cause.NEW_FUNCTION, before=now.name, inside=captures[nearest])
     verdict = Verdict(nearest, [change] if frames.CAN_EXPLAIN else [])
-    if any(_is_waste(now, other, other in here, captures[other]) for other in related):
+    if any(other.is_dropped() for other in related) or any(
+        _is_waste(now, other, other in here, captures[other]) for other in related
+    ):
         return verdict
-    if len(earlier) < VARIANTS and not any(other.is_dropped() for other in related):
+    if len(earlier) < VARIANTS:
         gc.collect()  # a function on a cycle outlives its last use
     if any(other.is_dropped() for other in related):
         return verdict
@@ -208,7 +211,7 @@ def _is_waste(now: Compiled, other: Compiled, is_here: bool, captures: tuple[Cha
     likeness = now.likeness(other)
     if likeness is Likeness.DATA and now.digest and other.digest:
         pairs = differing(other.digest.constants, now.digest.constants)
-        return is_here and any(new.shape for _, new in pairs)
+        return is_here and any(type(new) is Content and bool(new.shape) for _, new in pairs)
     return likeness is Likeness.SAME or (likeness is None and is_here and not captures)
 
 

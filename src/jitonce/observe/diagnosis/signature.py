@@ -4,6 +4,8 @@ It is taken on every compile, so paths and texts are left to `comparison`, which
 """
 
 import contextlib
+import functools
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -109,33 +111,41 @@ class _Walker:
         self.batching: set[tuple[str, tuple[int, ...]]] = set()
         self._statics: dict[int, tuple[Static, Any]] = {}
         self._classes: dict[Any, tuple[tuple[str, ...], Static]] = {}
-        self._placements: dict[Hashable, str] = {}
+        self._arrays: dict[Hashable, tuple[Traced, Any]] = {}
+        self._placements: dict[int, str] = {}
+        self._rule_for: Any = functools.cache(core.pytree_rule)
 
     def visit(self, value: Any, numbers_are_static: bool) -> Tree:
         cls = type(value)
         if cls is core.ArrayImpl:
-            aval, where = value.aval, core.commitment(value)
-            if where not in self._placements:
-                self._placements[where] = core.placement(value)
-            return Traced(aval.shape, aval.dtype, aval.weak_type, self._placements[where])
+            key = id(aval := value.aval), core.commitment(value)
+            if (found := self._arrays.get(key)) is None:
+                where = self._placements[key[1]] = self._placements.get(key[1]) or core.placement(
+                    value
+                )
+                found = self._arrays[key] = (
+                    Traced(aval.shape, aval.dtype, aval.weak_type, where),
+                    aval,
+                )
+            return found[0]
         keys: tuple[Any, ...] | None = None
         items, metadata = value, None
         if value is None:
             return _NONE
         if cls is dict:
             keys = tuple(sorted(value))
-            items = [value[key] for key in keys]
-        elif core.is_named_tuple(value):
-            keys = tuple(core.item_labels(value))
-        elif cls not in (tuple, list):
-            if (rule := core.pytree_rule(cls)) is None:
+            items = map(value.__getitem__, keys)
+        elif cls is not tuple and cls is not list:
+            if (rule := self._rule_for(cls)) is not None:
+                items, data = rule[0](value)
+                keys, metadata = self._class_of(value, items := list(items), data)
+                if self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None:
+                    numbers_are_static = True
+            elif core.is_named_tuple(value):
+                keys = tuple(core.item_labels(value))
+            else:
                 return self._leaf(value, numbers_are_static)
-            items, data = rule[0](value)
-            items = list(items)
-            keys, metadata = self._class_of(value, items, data)
-            if self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None:
-                numbers_are_static = True
-        children = tuple([self.visit(item, numbers_are_static) for item in items])
+        children = tuple(map(self.visit, items, itertools.repeat(numbers_are_static)))
         return Node(cls.__name__, keys, children, metadata)
 
     def _leaf(self, value: Any, numbers_are_static: bool) -> Tree:
@@ -160,9 +170,10 @@ class _Walker:
     def _class_of(self, node: Any, items: list[Any], data: Any) -> tuple[tuple[str, ...], Static]:
         """The labels of a registered node's children, and its metadata."""
         key = type(node), len(items), data
-        with contextlib.suppress(Exception):  # metadata need not be hashable
+        try:
             return self._classes[key]
-        named = attributes(node)
+        except Exception:  # It is new, or cannot be hashed.
+            named = attributes(node)
         labels = core.child_labels(node) or [None] * len(items)
         for position, item in enumerate(items):
             if labels[position] is None:
