@@ -127,7 +127,7 @@ def test_sites_add_up_by_stage():
         jax.jit(advance)(X), jnp.tanh(X)
         jax.jit(lambda x: x + 1)(X)
     first, second = sorted(seen.sites, key=lambda site: site.line)
-    assert (first.compiles, first.functions, second["compiles"]) == (2, ["advance", "tanh"], 1)
+    assert (first.compiles, {*first.functions}, second["compiles"]) == (2, {"advance", "tanh"}, 1)
     assert min(first.trace_s, first.lower_s, first.compile_s) > 0
     assert first.trace_s + first.lower_s + first.compile_s == pytest.approx(first.seconds)
     assert first.seconds + second.seconds == pytest.approx(seen.seconds)

@@ -25,7 +25,7 @@ MAX_SPANS = 256  # of a site
 MAX_PROCESSES = 256  # whose own warm-up is told apart
 MAX_NAMES = 5
 
-_ELSEWHERE = Place("<other lines>", 0, None)
+_ELSEWHERE = Place("<other lines>", 0, ())
 _SLIGHT_S = 0.01
 
 
@@ -36,6 +36,34 @@ class Span(NamedTuple):
     end: float
     stage: str
     seconds: float
+
+
+class _Line:
+    def __init__(self, place: Place) -> None:
+        self.sums, self.spans = Site(place.file, place.line), list[Span]()
+        self.functions: dict[str, float] = collections.defaultdict(float)
+
+    def add(self, spent: Spent, span: Span) -> None:
+        _add_to(self.sums, spent)
+        if spent.function is not None:
+            self.functions[spent.function] += spent.seconds
+            if len(self.functions) > 4 * MAX_NAMES:
+                del self.functions[min(self.functions, key=self.functions.__getitem__)]
+        self.spans.append(span)
+        if len(self.spans) > MAX_SPANS:
+            self.spans = _coarser(self.spans)
+
+    def site(self) -> Site:
+        names = sorted(self.functions, key=lambda name: -self.functions[name])
+        return dataclasses.replace(self.sums, functions=names[:MAX_NAMES])
+
+
+def _add_to(sums: Site, spent: Spent) -> None:
+    vars(sums)[f"{spent.stage}_s"] += spent.seconds
+    sums.seconds += spent.seconds
+    sums.traces += spent.count * (spent.stage == "trace")
+    sums.compiles += spent.stage == "compile"
+    sums.loads += spent.is_load
 
 
 class _Entry:
@@ -100,7 +128,7 @@ class Ledger:
         self.total = Site("", 0)
         self.forgiven = 0  # recompiles of the warm-up
         self.processes: set[int] = set()  # that have compiled
-        self._sites: dict[Hashable, tuple[Site, list[Span]]] = {}
+        self._lines: dict[Hashable, _Line] = {}
         self._entries: dict[Hashable, _Entry] = {}
         self._evidence: dict[Hashable, _Evidence] = {}
         self._warm_since: dict[int, float] = {}
@@ -122,24 +150,15 @@ class Ledger:
         return True
 
     def _add_spent(self, spent: Spent, process: int) -> None:
-        is_known = spent.place.key in self._sites or len(self._sites) < MAX_KEYS
-        place = spent.place if is_known else _ELSEWHERE
-        site, spans = self._sites.setdefault(place.key, (Site(place.file, place.line), []))
-        stage = "compile" if spent.stage == "load" else spent.stage
-        for sums in (site, self.total):
-            vars(sums)[f"{stage}_s"] += spent.seconds
-            sums.seconds += spent.seconds
-            sums.traces += spent.count * (stage == "trace")
-            sums.compiles += stage == "compile"
-            sums.loads += spent.stage == "load"
-        if spent.function is not None:
-            _note_name(site.functions, spent.function)
-        if stage == "compile" and len(self.processes) < MAX_PROCESSES:
+        is_known = spent.place.key in self._lines or len(self._lines) < MAX_KEYS
+        place, end = spent.place if is_known else _ELSEWHERE, spent.at - self.start
+        if place.key not in self._lines:
+            self._lines[place.key] = _Line(place)
+        span = Span(max(end - spent.seconds, 0.0), end, spent.stage, spent.seconds)
+        self._lines[place.key].add(spent, span)
+        _add_to(self.total, spent)
+        if spent.stage == "compile" and len(self.processes) < MAX_PROCESSES:
             self.processes.add(process)
-        end = spent.at - self.start
-        spans.append(Span(max(end - spent.seconds, 0.0), end, stage, spent.seconds))
-        if len(spans) > MAX_SPANS:
-            spans[:] = _coarser(spans)
 
     def _add_repeat(self, repeat: Repeat, process: int) -> bool:
         if repeat.at <= max(self._warm_since.get(p, 0.0) for p in (process, self.root)):
@@ -172,9 +191,9 @@ class Ledger:
     def timeline(self) -> list[tuple[Site, list[Span]]]:
         """The sites, the costliest first, each with the times at which it was at work."""
         found = [
-            (dataclasses.replace(site, functions=list(site.functions)), list(spans))
-            for site, spans in self._sites.values()
-            if site.compiles or site.seconds >= _SLIGHT_S
+            (line.site(), list(line.spans))
+            for line in self._lines.values()
+            if line.sums.compiles or line.sums.seconds >= _SLIGHT_S
         ]
         return sorted(found, key=lambda pair: -pair[0].seconds)
 

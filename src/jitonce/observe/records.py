@@ -111,10 +111,11 @@ class Spent(NamedTuple):
     """One stage, less the stages inside it. `at` is its end, on the clock of `time.time`."""
 
     place: Place
-    stage: str  # trace, lower, compile or load
+    stage: str  # trace, lower or compile
     seconds: float
     at: float
     function: str | None = None
+    is_load: bool = False  # from the disk cache
     count: int = 1  # type: ignore[assignment]
 
 

@@ -139,8 +139,8 @@ class Tracker:
             records += lowered.clues
 
     def _on_compile(self, event: Event, stack: Stack, records: list[Record]) -> None:
-        at, stage = time.time(), "load" if event.stage is Stage.LOAD else "compile"
-        records.append(spent := Spent(stack.place, stage, event.seconds, at))
+        at, is_load = time.time(), event.stage is Stage.LOAD
+        records.append(spent := Spent(stack.place, "compile", event.seconds, at, is_load=is_load))
         module = stack.innermost(frames.lowered_module)
         lowered = _Lowered(0.0)
         with contextlib.suppress(KeyError, TypeError):

@@ -97,7 +97,7 @@ class Compiled:
         code = getattr(functions.innermost(call.function), "__code__", None)
         if code is not None and not stack.user:  # a thread pool has called it
             self.place = stacks.place_at(code.co_filename, code.co_firstlineno)
-        if self.library is not None and self.package is not None:
+        if self.library is not None and self.is_a_librarys:
             self.name = self.library.entry
         elif call.via is Via.CONTROL_FLOW:
             self.name += f"({', '.join(map(functions.name_of, given))})"
@@ -112,6 +112,11 @@ class Compiled:
     @property
     def is_eager(self) -> bool:
         return self.kind in (Kind.OPERATION, Kind.BACKWARD)
+
+    @property
+    def is_a_librarys(self) -> bool:
+        """Whether a library has compiled a function of its own, which the user never sees."""
+        return self.library is not None and self.package is not None
 
     @property
     def is_transformed(self) -> bool:

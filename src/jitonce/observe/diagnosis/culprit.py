@@ -46,7 +46,7 @@ def diagnose(
         pairs = [
             (as_content(a), as_content(b)) for a, b in itertools.islice(constants, MAX_CHANGES)
         ]
-    if now.library is not None and now.package is not None:
+    if now.is_a_librarys:
         found = [_in_users_words(change, scope) for change in found]
     plain = [change for change in found if not change.is_rebuilt]
     rebuilt = [change for change in found if change.is_rebuilt]

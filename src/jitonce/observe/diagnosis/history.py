@@ -29,7 +29,7 @@ REMEMBERED = 12  # compiles in each family
 AT_ONCE = 1
 VARIANTS = 3  # of one function, all in use, with other numbers; or within one call of a library
 OPERATIONS = 4  # calls that run an operation on new shapes
-KINDS = 8  # of function from one factory, or of model that a library is given
+KINDS = 8  # of program from one factory, all in use
 SET_UP = 16  # arrays that are created, or operations of a model's layers
 
 
@@ -71,7 +71,14 @@ class History:
             verdict = _same_function(now, same)
         else:
             verdict = self._since_before_watching(now) or _new_function(now, earlier)
-        return verdict and verdict._replace(patience=max(verdict.patience, _leeway(now, verdict)))
+        if verdict is None or verdict.earlier is None:
+            return verdict
+        if _serves_another_end(now, verdict.earlier, verdict.changes):
+            return None
+        is_one_call = now.is_a_librarys and verdict.earlier.users_call is now.users_call
+        return (
+            verdict._replace(patience=max(verdict.patience, VARIANTS)) if is_one_call else verdict
+        )
 
     def accuse(self, now: Compiled, repeat: Repeat, patience: int) -> list[Repeat]:
         """The recompiles that a repeat brings to light: none, itself, or earlier ones too."""
@@ -215,15 +222,9 @@ def _is_waste(now: Compiled, other: Compiled, is_here: bool, captures: tuple[Cha
     return likeness is Likeness.SAME or (likeness is None and is_here and not captures)
 
 
-def _leeway(now: Compiled, verdict: Verdict) -> int:
-    """A library's function serves many ends, which need not have a program in common."""
-    earlier = verdict.earlier
-    if earlier is None or (now.package is None and now.library is None):
-        return AT_ONCE
-    if now.likeness(earlier) is Likeness.OTHER:
-        found = [c for change in verdict.changes for c in (change, *change.inside)]
-        is_other_code = any(change.detail is Detail.CODE for change in found)
-        if is_other_code or (now.library and now.package and earlier.site != now.site):
-            return KINDS
-    is_inside_one_call = now.library and now.package and earlier.users_call is now.users_call
-    return VARIANTS if is_inside_one_call else AT_ONCE
+def _serves_another_end(now: Compiled, earlier: Compiled, changes: list[Change]) -> bool:
+    """A library's function that is given another model or solver is compiled for the first time."""
+    if (now.package is None and now.library is None) or now.likeness(earlier) is not Likeness.OTHER:
+        return False
+    is_other_code = any(c.detail is Detail.CODE for one in changes for c in (one, *one.inside))
+    return is_other_code or (now.is_a_librarys and earlier.site != now.site)

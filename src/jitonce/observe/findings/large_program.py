@@ -53,8 +53,7 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
         "JAX's disk cache spares later runs the compile. Where one function is applied many times, "
         "as by tree_map or a model's layers, stack its inputs and use jax.vmap or lax.scan."
     )
-    key = place.key, digest.structure
-    return [Clue("large_program", key, place, seconds, detail, advice, at, 0.0)]
+    return [Clue("large_program", (place.key, "slow"), place, seconds, detail, advice, at, 0.0)]
 
 
 def _equations_by_loop(

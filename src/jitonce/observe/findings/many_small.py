@@ -6,10 +6,10 @@ from jitonce.observe.records import Clue, Repeat
 MIN_COMPILES, MIN_SECONDS = 30, 0.5
 MIN_PIECES = 100  # that one operation splits into or joins
 
-_DETAIL = "Outside jit, $count had to be compiled one by one, most of the time at this line: $names"
+_DETAIL = "Outside jit, $count were compiled one by one. This line's took longest."
 _ADVICE = (
-    "Put them in one jitted function, as in jax.jit(model.init), or prepare data with NumPy. For "
-    "a library's, turn on JAX's disk cache with jax_persistent_cache_min_compile_time_secs=0."
+    "Put them in one jitted function, as in jax.jit(model.init), or use NumPy. JAX's disk cache "
+    "keeps them too, with jax_persistent_cache_min_compile_time_secs=0."
 )
 
 
@@ -20,7 +20,7 @@ def clues(now: Compiled, seconds: float, at: float, recompiles: list[Repeat]) ->
     clue = Clue("many_small", None, now.place, 0, _DETAIL, _ADVICE, at, 0, now.name, "operation")
     if now.digest is not None and now.digest.width >= MIN_PIECES:
         detail = f"Outside jit, $names is compiled as one program of {now.digest.width:,} pieces."
-        advice = "Split or join with NumPy, or keep one array and reshape it."
+        advice = "Split, join or iterate with NumPy, after np.asarray, or reshape one array."
         wide = clue._replace(key=now.place.key, detail=detail, advice=advice)
         return [wide._replace(seconds=seconds, evidence=1)]
     changes = [(1, seconds), *((-1, repeat.entry.seconds) for repeat in recompiles)]
