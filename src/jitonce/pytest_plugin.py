@@ -15,10 +15,10 @@ class _Reusing:
     """The plugin behind `--jitonce-reuse`. It waits for the tests to import JAX."""
 
     def __init__(self) -> None:
-        from jitonce.observe import script
+        from jitonce.observe.importing import after_jax
 
         self.handle: jitonce.Reuse | None = None
-        self._cancel = script.after_jax(self._start)
+        self._cancel = after_jax(self._start)
 
     def _start(self) -> None:
         self.handle = jitonce.reuse()
@@ -59,9 +59,11 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
         return
     import jax
 
+    from jitonce.observe import hub
     from jitonce.observe.watching import Watch
 
     getattr(jax, "clear_caches", lambda: None)()
+    hub.forget()  # under `jitonce why -m pytest`
     with Watch(remember_earlier=False):
         yield
 

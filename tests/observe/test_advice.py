@@ -5,6 +5,7 @@ A case takes `mended`, and yields its results. `reuse` is tried wherever the adv
 
 import dataclasses
 import functools
+import itertools
 
 import equinox as eqx
 import jax
@@ -16,7 +17,7 @@ import pytest
 import jitonce
 from jitonce._compat.frames import CAN_EXPLAIN
 from jitonce.observe.diagnosis import advice
-from jitonce.observe.diagnosis.advice import Repair
+from jitonce.observe.diagnosis.repairs import Repair
 
 from helpers import array, assert_same, script
 
@@ -61,7 +62,7 @@ def closure_over_a_rate(mended):
         yield kept(X, rate) if mended else jax.jit(lambda x: rate * x)(X)
 
 
-@given(Repair.PASS_ARGUMENT, "`w` an argument of one function under jax.pmap")
+@given(Repair.PASS_ARGUMENT, "under jax.pmap outside the loop, and pass it `w`")
 def closure_under_pmap_and_grad(mended):
     kept = jax.pmap(lambda _, w: w, in_axes=(0, None))
     devices = np.arange(2)
@@ -70,6 +71,44 @@ def closure_under_pmap_and_grad(mended):
             (lambda w: kept(devices, w)) if mended else lambda w: jax.pmap(lambda _: w)(devices)
         )
         yield jax.grad(lambda w: spread(w * w).sum())(np.float32(rate))
+
+
+@given(Repair.PASS_ARGUMENT, "`decay` and `rate`")
+def grid_search(mended):
+    kept = jax.jit(lambda x, rate, decay: rate * x - decay)
+    for rate, decay in itertools.product(RATES[:2], (0.1, 0.2, 0.3)):
+        yield kept(X, rate, decay) if mended else jax.jit(lambda x: rate * x - decay)(X)
+
+
+@given(Repair.PASS_ARGUMENT, "Pad `fold` to a few shapes")
+def folds_of_unequal_size(mended):
+    kept = jax.jit(lambda w, fold, mask: jnp.where(mask, w * fold, 0).sum())
+    for fold in np.array_split(np.arange(14, dtype=np.float32), 4):
+        yield (
+            kept(2.0, *jitonce.pad(fold, 4)) if mended else jax.jit(lambda w: (w * fold).sum())(2.0)
+        )
+
+
+@given(Repair.KEEP_IF_UNREAD, "`epoch`")
+def schedule_that_has_not_yet_begun(mended):
+    kept = jax.jit(lambda x, epoch: jnp.where(epoch < 100, x + 1, x))
+    for epoch in range(3):
+        yield kept(X, epoch) if mended else jax.jit(lambda x: x + 1 if epoch < 100 else x)(X)
+
+
+@given(Repair.KEEP_STATIC, "`apply`")
+def method_of_a_linen_model(mended):
+    linen = pytest.importorskip("flax.linen")
+    f, kept = jax.jit(lambda apply: apply({}, X), static_argnums=0), linen.Dropout(0, (), True)
+    for _ in range(3):
+        yield f((kept if mended else linen.Dropout(0, (), True)).apply)
+
+
+@given(Repair.PAD, "x.shape[1]), axis=1)")
+def lengths_along_the_second_axis(mended):
+    total = jax.jit(lambda x, mask: jnp.where(mask, x, 0).sum())
+    for x in (np.ones((2, n), np.float32) for n in (5, 6, 7)):
+        yield total(*jitonce.pad(x, jitonce.bucket(x.shape[1]), axis=1) if mended else (x, True))
 
 
 @given(Repair.KEEP_EACH, "`n`")
@@ -397,7 +436,7 @@ def test_the_repair_ends_the_recompiles_and_keeps_the_results(case, repair, name
             reused, results = watched(case, mended=False)
         jitonce.clear_cache()
         assert reusing.shared >= 1
-        assert reused.count <= (entry.program == "data")
+        assert reused.count <= (entry.program == "data") * len(entry.differences)
         assert "reuse" not in str(reused)
         assert_same(results, expected)
 

@@ -457,7 +457,7 @@ def test_every_argument_that_differs_is_named_against_the_earlier_line():
         ("table", "float16"),
         ("rows", "uint8"),
     ]
-    assert entry.against == f"{__file__}:{entry.line - 1}"
+    assert (entry.earlier_file, entry.earlier_line) == (__file__, entry.line - 1)
     assert "rows: int32 -> uint8" in str(entry)
 
 
@@ -479,7 +479,7 @@ def test_programs_are_compared_also_after_jax_has_forgotten_the_first(make, prog
             jax.clear_caches()
     (entry,) = seen.recompiles
     assert (entry.cause, entry.program) == ("new_function", program)
-    assert ("equal" in str(entry)) == (program == "same")
+    assert ("equal" in entry.after + entry.advice) == (program == "same")
 
 
 def test_a_value_that_sometimes_repeats_is_never_said_to_be_safe_to_freeze():

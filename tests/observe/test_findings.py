@@ -56,6 +56,21 @@ def test_an_unrolled_loop_is_found_before_it_compiles(around):
     assert "`for _ in range(200):`" in found.detail
 
 
+def test_a_nest_of_loops_and_a_recursion_are_named():
+    def nested(x):
+        for _ in range(60):
+            for _ in range(3):
+                x = advance(x)
+        return x
+
+    def halves(x, depth=8):
+        return halves(halves(x, depth - 1), depth - 1) if depth else advance(x)
+
+    detail = only_finding(lambda: jax.jit(nested).lower(X), "large_program").detail
+    assert 0 < detail.index("range(60)") < detail.index("range(3)")
+    assert "`def halves" in only_finding(lambda: jax.jit(halves).lower(X), "large_program").detail
+
+
 def test_a_rolled_loop_is_no_finding_and_gives_the_same():
     rolled = lambda x: jax.lax.fori_loop(0, 200, lambda _, x: advance(x), jnp.cos(x))
     with jitonce.watch() as seen:

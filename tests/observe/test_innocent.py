@@ -123,6 +123,18 @@ def one_solve_for_each_of_two_equations():
         diffrax.diffeqsolve(diffrax.ODETerm(field), diffrax.Euler(), 0.0, 1.0, 0.5, X)
 
 
+def a_loop_over_weights_and_biases():
+    leaves = [np.ones(shape, np.float32) for n in (2, 4, 6) for shape in ((n, n + 2), (n + 2,))]
+    sum(jnp.sum(leaf) for leaf in leaves)
+
+
+def an_eager_pass_through_layers_of_ones_own():
+    x = np.ones(2, np.float32)
+    for n in range(2, 8):
+        x = jnp.dot(x, np.ones((n, n + 1), np.float32))
+        x = jnp.tanh(x)
+
+
 def one_function_under_two_vmaps():
     f = jax.jit(lambda a, b: a * b)
     for axes in ((0, None), (None, 0)):
@@ -140,6 +152,8 @@ def an_eager_pass_through_layers_of_many_widths():
     [
         one_solve_for_each_of_two_equations,
         one_function_under_two_vmaps,
+        a_loop_over_weights_and_biases,
+        an_eager_pass_through_layers_of_ones_own,
         an_eager_pass_through_layers_of_many_widths,
         functions_that_share_a_line,
         functions_that_share_a_name,

@@ -1,7 +1,9 @@
 """How `watch` behaves."""
 
 import gc
+import pickle
 import threading
+import time
 import tracemalloc
 import weakref
 
@@ -207,10 +209,41 @@ def test_ever_new_lines_and_processes_take_bounded_memory_and_are_all_counted():
     for i in range(1, 5001):
         place = Place("sweep.py", i % 2 and i, i % 2 and i)
         entry = jitonce.Recompile("f", *place[:2], "shape", None, None, None, 1, 1.0, "", None)
-        for record in (Spent(place, "compile", 1.0, i), Repeat(place.key, entry, i, False)):
+        for record in (Spent(place, "compile", 1.0, i), Repeat(place.key, entry, i, 0)):
             book.add(record, process=i)
     sites = book.timeline()
     assert max(len(sites), len(book.recompiles())) == ledger.MAX_KEYS + 1
     assert max(len(spans) for _, spans in sites) <= ledger.MAX_SPANS
     assert sum(span.seconds for _, spans in sites for span in spans) == 5000
     assert sum(entry.count for entry in book.recompiles()) == book.total.compiles == 5000
+
+
+def test_a_programs_mocks_neither_blind_nor_break_it(monkeypatch):
+    threads = threading.enumerate()
+    with jitonce.watch() as seen, monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: 0.0)
+        patch.setattr(time, "monotonic", lambda: 0.0)
+        patch.setattr("os.listdir", lambda _: [])
+        grow()
+        assert (seen.count, seen.findings, threading.enumerate()) == (2, [], threads)
+    assert str(pickle.loads(pickle.dumps(seen))) == str(seen)
+
+
+def test_a_librarys_loop_does_not_keep_its_first_state():
+    source = """
+        def fit(step, state):
+            first = weakref.ref(state := state())
+            for _ in range(2):
+                state = step(state)
+            return first()
+    """
+    fit = script(source, "somepackage", __file__=np.__file__, weakref=weakref).fit
+    with jitonce.watch() as seen:
+        assert fit(jax.jit(lambda x: x + 1), lambda: array(1)) is None
+    assert seen.compiles == 1
+
+
+def test_a_watch_that_never_began_fails_later_budgets_too(monkeypatch):
+    monkeypatch.setattr("jitonce.observe.tracker.Tracker", None)
+    with jitonce.watch(), pytest.raises(jitonce.RecompileError, match="never"), jitonce.watch(9):
+        pass

@@ -77,8 +77,6 @@ def test_the_script_keeps_its_signal_handlers_and_does_not_outlive_a_kill(tmp_pa
     options = {"stdout": subprocess.PIPE, "text": True, "env": {**os.environ, "TMPDIR": tmp_path}}
     with subprocess.Popen(command, cwd=tmp_path, **options) as job:
         script = psutil.Process(int(job.stdout.readline()))
-        while job.poll() is None and not _handles_sigterm(job.pid):
-            time.sleep(0.01)
         job.terminate()
         assert job.stdout.readline() == "saved\n"
         job.kill()
@@ -86,18 +84,12 @@ def test_the_script_keeps_its_signal_handlers_and_does_not_outlive_a_kill(tmp_pa
     assert not script.is_running() or script.status() != psutil.STATUS_SLEEPING
 
 
-def _handles_sigterm(process):
-    with open(f"/proc/{process}/status") as status:
-        caught = next(line for line in status if line.startswith("SigCgt"))
-    return int(caught.split()[1], 16) >> (signal.SIGTERM - 1) & 1
-
-
 def test_a_child_that_cannot_be_followed_fails_a_budget_only_if_it_runs_jax(tmp_path):
     with jitonce.watch(max_recompiles=0):
         subprocess.run([sys.executable, "-I", "-c", "sum(range(10**7))"], check=True)
-    busy = "import jaxlib.xla_client, sys\nwhile True: pass"
+    busy = "import jaxlib.xla_client, time\ntime.sleep(60)"
     with pytest.raises(jitonce.RecompileError, match="unwatched"), jitonce.watch(0) as seen:
-        stray = subprocess.Popen([sys.executable, "-c", busy], env={})
+        stray = subprocess.Popen([sys.executable, "-c", busy], env={}, preexec_fn=os.setsid)
         try:
             deadline = time.monotonic() + 60
             while not seen.findings and time.monotonic() < deadline:
@@ -120,9 +112,37 @@ def test_records_that_are_lost_fail_a_budget():
 def test_a_child_keeps_its_own_sitecustomize_and_path(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("print('theirs')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    command = [sys.executable, "-c", "import sys, sitecustomize; print(sys.path, sitecustomize)"]
+    command = [sys.executable, "-c", "import sys; print(sys.path, sys.modules)"]
     environment = dict(os.environ)
     with jitonce.watch():
         watched, folder = subprocess.check_output(command), children._follower.folder
     assert watched == subprocess.check_output(command)
-    assert (os.environ == environment, os.path.exists(folder)) == (True, False)
+    assert os.environ == environment
+    assert not os.path.exists(folder) or psutil.Process().children()
+
+
+def test_a_pool_serves_a_later_watch(tmp_path):
+    source = """\
+import concurrent.futures, multiprocessing, jitonce, jobs
+if __name__ == "__main__":
+    pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    for _ in range(2):
+        with jitonce.watch() as seen:
+            pool.submit(jobs.work, 2).result()
+        print(seen.count, seen.findings)
+"""
+    write(tmp_path, source)
+    assert subprocess.check_output([sys.executable, "train.py"], cwd=tmp_path) == b"1 []\n2 []\n"
+
+
+def test_a_child_that_the_script_does_not_wait_for_cannot_pass_the_budget(tmp_path):
+    write(
+        tmp_path, "import os, sys\nos.system(f'{sys.executable} -c \"import jobs; jobs.work()\" &')"
+    )
+    assert cli("why", "--max-recompiles", 0, "train.py", cwd=tmp_path).returncode == 1
+
+
+def test_jitonce_may_be_what_imports_jax(tmp_path):
+    write(tmp_path, "from jitonce import jit\njit(lambda x: x + 1)(1)")
+    done = cli("why", "--max-recompiles", 0, "train.py", cwd=tmp_path)
+    assert (done.returncode, "went to 1 compile" in done.stderr) == (0, True)

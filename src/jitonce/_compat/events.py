@@ -4,7 +4,7 @@ import enum
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from typing import Any, NamedTuple
 
 import jax.monitoring
@@ -24,6 +24,19 @@ class Event(NamedTuple):
     seconds: float
     end: float
     was_stored: bool = False  # in the disk cache, as far as JAX tried
+
+
+def without_inner(event: Event, outermost: MutableSequence[Event]) -> float:
+    """An event's duration, less that of those in `outermost` that it encloses, and now replaces.
+
+    A trace contains the traces of the jitted functions that it calls, and may contain whole
+    compilations. An inner event is always reported first.
+    """
+    inner = 0.0
+    while outermost and outermost[-1].end - outermost[-1].seconds / 2 > event.end - event.seconds:
+        inner += outermost.pop().seconds
+    outermost.append(event)
+    return max(event.seconds - inner, 0.0)
 
 
 Listener = Callable[[Event], None]

@@ -134,7 +134,7 @@ def record(site: cache.Site, state: State, event: Event) -> int:
 def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jaxpr: Any) -> None:
     if history.compiles[cause] < PATIENCE - 1:
         return
-    from jitonce.observe.diagnosis.engine import Witness  # here, since few programs get this far
+    from jitonce.observe.diagnosis.witness import Witness  # here, since few programs get this far
 
     history.witness = history.witness or Witness()
     history.witness.note(jaxpr)

@@ -6,3 +6,6 @@ such jaxprs compute the same. `program` compiles each once, and keeps them in a 
 For `reuse`, `outline` parts a jaxpr into a key and its data, each a `datum`, and `lifting` turns
 chosen ones into inputs.
 """
+
+# A watch starts as JAX is imported, and needs these modules whole, so JAX must come first.
+import jax  # noqa: F401

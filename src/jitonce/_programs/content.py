@@ -13,7 +13,6 @@ from jitonce._programs.tokens import identity
 _SAMPLES = 1024
 _SHOWN = 3
 _WORTH_FETCHING = 2**20  # bytes, from an accelerator or from several devices
-_WORDS_IN_A_BLOCK = 64
 
 
 class Content(NamedTuple):
@@ -28,7 +27,7 @@ class Content(NamedTuple):
 
     def __str__(self) -> str:
         numbers = [f"{n:.6g}" if type(n) is float else str(n) for n in self.head]
-        if not self.shape and numbers:
+        if not self.shape and len(numbers) == 1:
             return repr(float(numbers[0])) if type(self.head[0]) is float else numbers[0]
         more = ["..."] * (int(np.prod(self.shape)) > len(numbers))
         values = f" [{', '.join(numbers + more)}]" if numbers else ""
@@ -52,7 +51,7 @@ def content_of(value: Any, is_whole: bool = False) -> Content:
         likeness = host.size, zlib.crc32(sample.real.astype(np.float32).tobytes())
     if host.size > 1 and 0 in host.strides:  # a broadcast, of which JAX stores one part
         host = host[tuple(slice(None if stride else 1) for stride in host.strides)]
-    checksum = _checksum(host) if is_whole else zlib.crc32(sample.tobytes())
+    checksum = zlib.crc32(np.ascontiguousarray(host if is_whole else sample).view(np.uint8).data)
     head = tuple(n if n == n else "nan" for n in host.flat[:_SHOWN].tolist())
     return Content(dtype, shape, host.nbytes, head, likeness, checksum)
 
@@ -77,14 +76,3 @@ def _readable(array: Any) -> Any:
     is_near = [device.platform for device in array.sharding.device_set] == ["cpu"]
     is_small = array.nbytes <= _WORTH_FETCHING and array.is_fully_addressable
     return array if is_near or is_small else None
-
-
-def _checksum(host: np.ndarray) -> int:
-    """Sums blocks first, since a hash of every byte would take a good part of a compile's time."""
-    flat = np.ascontiguousarray(host).reshape(-1).view(np.uint8)
-    if flat.size <= _WORTH_FETCHING:
-        return zlib.crc32(flat.data)
-    end = flat.size - flat.size % (8 * _WORDS_IN_A_BLOCK)
-    weights = np.arange(1, 2 * _WORDS_IN_A_BLOCK, 2, dtype=np.uint64)  # so that the order counts
-    sums = flat[:end].view(np.uint64).reshape(-1, _WORDS_IN_A_BLOCK) @ weights
-    return zlib.crc32(sums.tobytes() + flat[end:].tobytes())

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 import jitonce
-from jitonce.cli import scripts
-from jitonce.observe import script
+from jitonce.cli import as_python, scripts
+from jitonce.observe.importing import after_jax
 
 if TYPE_CHECKING:
     from jitonce import Reuse
@@ -31,11 +31,11 @@ def command(exact: bool, is_module: bool, target: str, arguments: tuple[str, ...
     """
     scripts.check(target, is_module)
     handles: list[Reuse] = []
-    script.after_jax(lambda: handles.append(jitonce.reuse(exact=exact)))
+    after_jax(lambda: handles.append(jitonce.reuse(exact=exact)))
     why = shlex.join(["jitonce", "why", *["-m"] * is_module, target, *arguments])
     # At exit, so that it comes after the script's threads and its own exit handlers.
     atexit.register(_report, handles, why, os.getpid())
-    sys.exit(script.run(target, arguments, is_module))
+    sys.exit(as_python.run(target, arguments, is_module))
 
 
 def _report(handles: "list[Reuse]", why: str, process: int) -> None:

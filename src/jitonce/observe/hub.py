@@ -4,14 +4,15 @@ It does not import JAX, and waits until the program has.
 """
 
 import os
+import sys
 import threading
-import time
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING
 
-from jitonce.observe import script
 from jitonce.observe.findings import unwatched
-from jitonce.observe.records import Record, WarmedUp
+from jitonce.observe.importing import after_jax
+from jitonce.observe.records import Record, WarmedUp, clock
 
 if TYPE_CHECKING:
     from jitonce.observe.tracker import Tracker
@@ -26,11 +27,12 @@ _lock = threading.RLock()
 
 def subscribe(listener: Listener, remember_earlier: bool) -> None:
     global _listeners, _stop_waiting
-    flush()  # what is pending is none of the newcomer's
+    if _listeners:
+        flush()  # What is pending is none of the newcomer's.
     with _lock:
         _listeners = (*_listeners, listener)
         if len(_listeners) == 1:
-            _stop_waiting = script.after_jax(lambda: _start(remember_earlier))
+            _stop_waiting = after_jax(lambda: _start(remember_earlier))
 
 
 def unsubscribe(listener: Listener) -> None:
@@ -59,9 +61,21 @@ def _start(remember_earlier: bool) -> None:
 
 
 def flush() -> None:
-    """Has the tracker publish what it still holds."""
+    """Has the tracker publish what it still holds, or says that there is none."""
     if (tracker := _tracker) is not None:
         tracker.flush()
+    elif (jax := sys.modules.get("jax")) and not _is_importing(jax):
+        publish([unwatched.unstarted()])
+
+
+def _is_importing(module: ModuleType) -> bool:
+    return getattr(module.__spec__, "_initializing", False)
+
+
+def forget() -> None:
+    """From now on, no compile is taken for a repeat of an earlier one."""
+    if (tracker := _tracker) is not None:
+        tracker.forget()
 
 
 def publish(records: Sequence[Record]) -> None:
@@ -82,7 +96,10 @@ def end_warmup() -> None:
 
     When nothing is watching, it does nothing.
     """
-    publish([WarmedUp(time.time())])
+    from jitonce.observe.processes import reporting
+
+    reporting.start()  # in a script that leaves JAX to its workers
+    publish([WarmedUp(clock())])
 
 
 def _after_fork() -> None:

@@ -10,6 +10,7 @@ from jitonce.observe import text
 from jitonce.observe.records import (
     UNWATCHED,
     Clue,
+    Difference,
     Finding,
     Place,
     Recompile,
@@ -23,6 +24,7 @@ from jitonce.observe.records import (
 MAX_KEYS = 1024  # of sites, of entries and of findings
 MAX_SPANS = 256  # of a site
 MAX_PROCESSES = 256  # whose own warm-up is told apart
+MAX_DIFFERENCES = 64
 MAX_NAMES = 5
 
 _ELSEWHERE = Place("<other lines>", 0, ())
@@ -69,6 +71,7 @@ def _add_to(sums: Site, spent: Spent) -> None:
 class _Entry:
     def __init__(self, first: Repeat) -> None:
         self.shown, self.lead, self.functions = first, 0, [first.entry.function]
+        self.differences: dict[str | None, Difference] = {}  # of all, by path
         self.shares: dict[int | None, tuple[int, float]] = {}  # by process
 
     def add(self, repeat: Repeat, process: int | None) -> None:
@@ -80,16 +83,25 @@ class _Entry:
             return
         if repeat.is_one_of_many:
             _note_name(self.functions, new.function)
-        if repeat.is_harmless == self.shown.is_harmless:
+        for found in new.differences if len(self.differences) < MAX_DIFFERENCES else ():
+            self.differences.setdefault(found.path, found)
+        if repeat.insight == self.shown.insight:
             # A running majority vote, so that the path shown is the one that is mostly to blame.
             self.lead += 1 if (new.path, new.program) == (old.path, old.program) else -1
-        if self.lead < 0 or (self.shown.is_harmless and not repeat.is_harmless):
+        if self.lead < 0 or repeat.insight > self.shown.insight:
             self.shown, self.lead = repeat, 1
 
     def total(self) -> Recompile:
-        count, seconds = map(sum, zip((0, 0.0), *self.shares.values()))
-        changed = {"function": ", ".join(self.functions), "count": count, "seconds": seconds}
-        return dataclasses.replace(self.shown.entry, **changed)  # type: ignore[arg-type]
+        shown = self.shown.entry
+        paths = {None, *(found.path for found in shown.differences)}
+        others = [found for path, found in self.differences.items() if path not in paths]
+        return dataclasses.replace(
+            shown,
+            function=", ".join(self.functions),
+            count=sum(count for count, _ in self.shares.values()),
+            seconds=sum(seconds for _, seconds in self.shares.values()),
+            differences=[*shown.differences, *others][:MAX_DIFFERENCES],
+        )
 
 
 class _Evidence:

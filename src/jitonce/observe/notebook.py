@@ -1,7 +1,6 @@
 """`%load_ext jitonce`: watches all later cells, and adds `%why` and `%%why`."""
 
 import ast
-import shlex
 from typing import Any
 
 from jitonce._errors import RecompileError
@@ -40,7 +39,7 @@ def unload(shell: Any) -> None:
 
 
 def _watch_for(line: str) -> Watch:
-    words = shlex.split(line.replace("=", " "), comments=True)
+    words = line.partition("#")[0].replace("=", " ").split()
     rest = [word for word in words if word != "--live"]
     if rest and not (len(rest) == 2 and rest[0] == "--max-recompiles" and rest[1].isdecimal()):
         raise _usage_error(f"%%why does not understand {line.strip()!r}")

@@ -1,6 +1,6 @@
 """Counts and times JAX's compile events."""
 
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jitonce._compat import events
@@ -22,24 +22,11 @@ class Totals:
         return self.trace_s + self.lower_s + self.compile_s
 
 
-def without_inner(event: Event, outermost: MutableSequence[Event]) -> float:
-    """An event's duration, less that of those in `outermost` that it encloses, and now replaces.
-
-    A trace contains the traces of the jitted functions that it calls, and may contain whole
-    compilations. An inner event is always reported first.
-    """
-    inner = 0.0
-    while outermost and outermost[-1].end - outermost[-1].seconds / 2 > event.end - event.seconds:
-        inner += outermost.pop().seconds
-    outermost.append(event)
-    return max(event.seconds - inner, 0.0)
-
-
 def total(log: Sequence[Event]) -> Totals:
     seconds = dict.fromkeys(Stage, 0.0)
     outermost: list[Event] = []
     for event in log:
-        seconds[event.stage] += without_inner(event, outermost)
+        seconds[event.stage] += events.without_inner(event, outermost)
     stages = [event.stage for event in log]
     return Totals(
         traces=stages.count(Stage.TRACE),

@@ -1,11 +1,15 @@
 """What watching yields, as plain data: the user's results, and what they are added up from."""
 
 import dataclasses
+import functools
 import os
-import re
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+# One clock for all processes, bound so that a test which freezes the time leaves it running.
+clock = functools.partial(time.monotonic)
 
 
 class _ByKey:
@@ -42,7 +46,8 @@ class Recompile(_ByKey):
     scenario: str | None
     program: str | None = None
     differences: list[Difference] = field(default_factory=list)
-    against: str | None = None
+    earlier_file: str | None = None
+    earlier_line: int | None = None
 
     def __str__(self) -> str:
         from jitonce.observe import text
@@ -92,23 +97,22 @@ class Place(NamedTuple):
 
     @property
     def is_cell(self) -> bool:
-        return type(self.key) is str
+        return is_cell(self.file)
 
 
 NOWHERE = Place("<no line of the user's>", 0, None)
 UNWATCHED = "unwatched"
 
 
-def label(file: str, line: int) -> str:
-    """Short, and as an editor or a terminal would follow it."""
-    is_below = file.startswith(os.path.join(os.getcwd(), ""))
-    if re.search(r"ipykernel_\d+", file):
-        return f"a cell, line {line}"
-    return f"{os.path.relpath(file) if is_below else file}:{line}" if line else file
+def is_cell(file: str) -> bool:
+    """Whether IPython or Jupyter has given this name to a cell."""
+    return "ipy" in file and (
+        file.startswith("<ipython-input-") or "ipykernel_" in os.path.dirname(file)
+    )
 
 
 class Spent(NamedTuple):
-    """One stage, less the stages inside it. `at` is its end, on the clock of `time.time`."""
+    """One stage, less the stages inside it. `at` is its end, by `clock`."""
 
     place: Place
     stage: str  # trace, lower or compile
@@ -125,7 +129,7 @@ class Repeat(NamedTuple):
     key: Hashable
     entry: Recompile
     at: float
-    is_harmless: bool  # Its advice, to keep an object, would be wrong for one that is not.
+    insight: int  # The higher, the more its advice knows of what must not be frozen.
     is_one_of_many: bool = False  # The entry lists the functions of all.
 
     def with_more(self, seconds: float, at: float) -> "Repeat":

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from jitonce._compat import calls, frames, libraries
 from jitonce._origin import JAX_FAMILY, is_installed, is_jax_function
-from jitonce.observe.records import NOWHERE, Place
+from jitonce.observe.records import NOWHERE, Place, is_cell
 
 T = TypeVar("T")
 
@@ -159,7 +159,20 @@ def package_of(frame: FrameType) -> str:
 
 def owner_of(frame: FrameType) -> Any:
     """The `self` of a library's frame."""
-    return frame.f_locals.get("self") if _is_method(frame) else None
+    return locals_of(frame).get("self") if _is_method(frame) else None
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Of a function's frame.
+
+    Before Python 3.13 the frame keeps a copy of them, which would keep their values alive.
+    """
+    copy, code = frame.f_locals, frame.f_code
+    found = dict(copy)
+    is_only_ours = sys.version_info < (3, 13) and sys.getrefcount(copy) <= 3 and not sys.gettrace()
+    for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) if is_only_ours else ():
+        copy.pop(name, None)
+    return found
 
 
 def _is_method(frame: FrameType) -> bool:
@@ -176,11 +189,8 @@ def _mark(frame: FrameType) -> object:
     """Stands for one run of a library's function. A frame cannot be kept, or weakly referred to."""
     if "locals" in frame.f_code.co_names or not frame.f_code.co_flags & 1:
         return object()  # its variables are somebody's business
-    return frame.f_locals.setdefault("<jitonce>", object())
-
-
-def is_cell(file: str) -> bool:
-    return file.startswith("<ipython-input-") or "ipykernel_" in os.path.dirname(file)
+    frame.f_locals.setdefault("<jitonce>", object())
+    return locals_of(frame)["<jitonce>"]
 
 
 def place_of(frame: FrameType) -> Place:
@@ -195,7 +205,7 @@ def place_at(file: str, line: int) -> Place:
 
 def _line_key(file: str, line: int) -> Hashable:
     """A line of a notebook is known by its text, since a cell gets a new file on each run."""
-    if "ipy" in file and is_cell(file) and (text := linecache.getline(file, line).strip()):
+    if is_cell(file) and (text := linecache.getline(file, line).strip()):
         return text
     return file, line
 

@@ -1,18 +1,19 @@
 """A watch's results in words."""
 
 import linecache
+import os
 import textwrap
 from typing import TYPE_CHECKING
 
-from jitonce.observe.records import UNWATCHED, Difference, Finding, Recompile, Site, label
+from jitonce.observe.records import UNWATCHED, Difference, Finding, Recompile, Site, is_cell
 
 if TYPE_CHECKING:
     from jitonce.observe.watching import Watch
 
 PROGRAMS = {
-    "same": "the same as before",
-    "data": "the same but for its constants",
-    "other": "another one",
+    "same": "same: equal to the earlier one",
+    "data": "data: differs in constants only",
+    "other": "other: really differs",
 }
 
 _SHOWN = 10  # entries, and findings
@@ -28,6 +29,14 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def label(file: str, line: int) -> str:
+    """Short, and as an editor or a terminal would follow it."""
+    if is_cell(file) and os.path.isabs(file):  # Jupyter's name for it tells the user nothing.
+        return f"a cell, line {line}"
+    is_below = file.startswith(os.path.join(os.getcwd(), ""))
+    return f"{os.path.relpath(file) if is_below else file}:{line}" if line else file
 
 
 def code_at(file: str, line: int) -> str:
@@ -77,12 +86,14 @@ def recompile(entry: Recompile) -> str:
     others = [difference(found) for found in entry.differences[1:]]
     if len(others) > _DIFFERENCES:
         others[_DIFFERENCES - 1 :] = [f"at least {len(others) - _DIFFERENCES + 1} more"]
+    earlier = entry.earlier_file, entry.earlier_line
+    against = label(earlier[0], earlier[1]) if earlier[0] and earlier[1] else None
     rows = [
         ("cause", entry.cause + (f", in {entry.path}" if entry.path else "")),
         ("before", entry.before),
         ("after", entry.after),
         *(("also", other) for other in others),
-        ("against", entry.against and _relative(entry.against)),
+        ("against", against),
         ("program", PROGRAMS.get(entry.program or "")),
         ("repair", entry.advice),
         ("see", entry.scenario and f"jitonce run {entry.scenario}"),
@@ -117,11 +128,6 @@ def finding(found: Finding) -> str:
 def _site(site: Site) -> str:
     what = f"{duration(site.seconds)}, {counted(site.compiles, 'compile')}"
     return f"  {label(site.file, site.line)}: {what}  {', '.join(site.functions)}".rstrip()
-
-
-def _relative(place: str) -> str:
-    file, _, line = place.rpartition(":")
-    return label(file, int(line))
 
 
 def _block(head: str, code: str, rows: list[tuple[str, str | None]]) -> str:

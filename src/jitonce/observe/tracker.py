@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
@@ -18,8 +17,7 @@ from jitonce.observe.diagnosis.engine import Engine
 from jitonce.observe.findings import large_constant, large_program, many_small, unwatched
 from jitonce.observe.findings.disk_cache import DiskCache
 from jitonce.observe.findings.retraces import Retraces
-from jitonce.observe.recorder import without_inner
-from jitonce.observe.records import Clue, Place, Record, Spent
+from jitonce.observe.records import Clue, Place, Record, Spent, clock
 from jitonce.observe.stack import Stack
 
 _NESTED = 2048  # events inside one other, whose time is told apart from its
@@ -75,6 +73,9 @@ class Tracker:
         self._stop_timing()
         self._cache = None
 
+    def forget(self) -> None:
+        self._engine = Engine({})
+
     def flush(self) -> None:
         self._publish([*self._settle(), *self._unheard()])
 
@@ -98,7 +99,7 @@ class Tracker:
             return
         thread.is_busy = True
         try:
-            own = event._replace(seconds=without_inner(event, thread.outermost))
+            own = event._replace(seconds=events.without_inner(event, thread.outermost))
             handler(own, Stack(), records)
         except Exception as error:  # whatever happens, the user's program goes on
             records.append(unwatched.broken(error))
@@ -113,7 +114,7 @@ class Tracker:
             records += [*self._settle(), *self._unheard()]
         thread.traced = thread.traced or _Traced(call, stack.place, stack.site())
         thread.traced.seconds += event.seconds
-        records.append(Spent(stack.place, "trace", event.seconds, time.time(), count=is_first))
+        records.append(Spent(stack.place, "trace", event.seconds, clock(), count=is_first))
 
     def _on_jit_trace(self, event: Event, stack: Stack, records: list[Record]) -> None:
         self._on_trace(event, stack, records)
@@ -121,7 +122,7 @@ class Tracker:
         self._thread.ahead_of_time = _compiled(stack) if is_wanted else None
 
     def _on_lowering(self, event: Event, stack: Stack, records: list[Record]) -> None:
-        thread, at = self._thread, time.time()
+        thread, at = self._thread, clock()
         records.append(Spent(stack.place, "lower", event.seconds, at))
         is_ahead_of_time = stack.has(frames.is_stage)
         lowered = _Lowered(event.seconds + self._trace_seconds(stack, is_ahead_of_time))
@@ -139,7 +140,7 @@ class Tracker:
             records += lowered.clues
 
     def _on_compile(self, event: Event, stack: Stack, records: list[Record]) -> None:
-        at, is_load = time.time(), event.stage is Stage.LOAD
+        at, is_load = clock(), event.stage is Stage.LOAD
         records.append(spent := Spent(stack.place, "compile", event.seconds, at, is_load=is_load))
         module = stack.innermost(frames.lowered_module)
         lowered = _Lowered(0.0)
@@ -177,7 +178,7 @@ class Tracker:
             return []
         with self._lock:
             is_again = self._retraces.note(traced.site) and not traced.is_used
-        return self._retraces.clues(traced.place, traced.seconds, time.time()) if is_again else []
+        return self._retraces.clues(traced.place, traced.seconds, clock()) if is_again else []
 
     def _unheard(self) -> list[Clue]:
         return [] if events.is_heard() else [unwatched.unheard()]

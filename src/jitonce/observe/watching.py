@@ -1,12 +1,12 @@
 """`watch`: is it recompiling, where, and why? And where else does the compile time go?"""
 
 import contextlib
+import copy
 import dataclasses
 import json
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterator, Sequence
 
 from jitonce._errors import RecompileError
@@ -14,7 +14,16 @@ from jitonce.observe import hub, text
 from jitonce.observe.findings import unwatched
 from jitonce.observe.ledger import Ledger, Span
 from jitonce.observe.processes import children
-from jitonce.observe.records import UNWATCHED, Finding, Recompile, Record, Repeat, Site, WarmedUp
+from jitonce.observe.records import (
+    UNWATCHED,
+    Finding,
+    Recompile,
+    Record,
+    Repeat,
+    Site,
+    WarmedUp,
+    clock,
+)
 
 FORMAT = 1
 
@@ -36,13 +45,15 @@ class Watch:
         self.max_recompiles = max_recompiles
         self._remember_earlier, self._is_live = remember_earlier, live
         self._process = os.getpid()
-        self._ledger, self._lock = Ledger(time.time(), self._process), threading.RLock()
+        self._ledger, self._lock = Ledger(clock(), self._process), threading.RLock()
         self._opened: float | None = None
         self._earlier_seconds = 0.0  # for which it has been open before
 
     @contextlib.contextmanager
     def _up_to_date(self) -> Iterator[Ledger]:
-        if self._opened is not None:
+        if os.getpid() != self._process:  # a copy, whose lock another thread may have held
+            self._lock = threading.RLock()
+        elif self._opened is not None:
             children.collect()
         with self._lock:
             yield self._ledger
@@ -87,7 +98,7 @@ class Watch:
     @property
     def run_seconds(self) -> float:
         """For which it has been open."""
-        return self._earlier_seconds + (time.monotonic() - self._opened if self._opened else 0.0)
+        return self._earlier_seconds + (clock() - self._opened if self._opened else 0.0)
 
     @property
     def processes(self) -> int:
@@ -114,7 +125,7 @@ class Watch:
     def end_warmup(self) -> None:
         """As `jitonce.end_warmup()`, for this watch alone."""
         with self._up_to_date() as ledger:
-            ledger.add(WarmedUp(time.time()), ledger.root)
+            ledger.add(WarmedUp(clock()), ledger.root)
 
     def stand_in_for(self, process: int) -> None:
         """Takes the end of that child's warm-up for the end of everybody's."""
@@ -125,13 +136,13 @@ class Watch:
             raise RuntimeError("this watch is open already: call jitonce.watch() again to nest")
         if not self._earlier_seconds:
             self._process = os.getpid()
-            self._ledger = Ledger(time.time(), self._process)
+            self._ledger = Ledger(clock(), self._process)
         try:
             children.subscribe(self._note)
         except OSError as error:  # no temporary folder
             self._note([unwatched.lost(str(error))])
         hub.subscribe(self._note, self._remember_earlier)
-        self._opened = time.monotonic()
+        self._opened = clock()
         return self
 
     def __exit__(self, error_type: object = None, *_: object) -> None:
@@ -169,6 +180,15 @@ class Watch:
             "warmup_recompiles": self.warmup_recompiles,
         }
         return json.dumps(document, indent=1) + "\n"
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy has the results so far, and is closed."""
+        with self._up_to_date() as ledger:
+            closed = {"_opened": None, "_earlier_seconds": self.run_seconds, "_lock": None}
+            return {**vars(self), **closed, "_ledger": copy.deepcopy(ledger)}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=threading.RLock(), _process=os.getpid())
 
     def __str__(self) -> str:
         return text.report(self)

@@ -1,7 +1,8 @@
 """What `jitonce why` has seen, as a document."""
 
 from jitonce.observe import text
-from jitonce.observe.records import Finding, Recompile, Site, label
+from jitonce.observe.records import Finding, Recompile, Site
+from jitonce.observe.text import label
 from jitonce.observe.watching import Watch
 from jitonce.report.document import (
     Block,
@@ -62,7 +63,7 @@ def _code(file: str, line: int) -> list[Block]:
 
 def _entry(entry: Recompile, is_open: bool) -> Details:
     facts = [text.difference(found) for found in entry.differences]
-    facts += [f"The program is {text.PROGRAMS[entry.program]}."] if entry.program else []
+    facts += [f"program {text.PROGRAMS[entry.program]}"] if entry.program else []
     see = f" See `jitonce run {entry.scenario}`." if entry.scenario else ""
     blocks = [*_code(entry.file, entry.line), Bullets(facts), Paragraph(entry.advice + see)]
     return Details(f"{label(entry.file, entry.line)}: {text.how_often(entry)}", blocks, is_open)

@@ -42,9 +42,10 @@ class Trail(NamedTuple):
     variable: str | None = None  # from the last of the user's variables on
     library: str | None = None  # whose insides the rest of the way leads through
     is_field: bool = False  # It has passed the static part of a pytree node.
+    key: str = ""  # of the last attribute or item, unless a variable came after it
 
     def to(self, step: Step) -> "Trail":
-        path, variable, library, is_field = self
+        path, variable, library, is_field, _ = self
         if step.way is Way.INSIDE:
             return Trail(path, variable, library or step.label, is_field)
         if step.way is Way.VARIABLE:
@@ -55,7 +56,7 @@ class Trail(NamedTuple):
             return self
         if step.way is Way.FIELD and path is None and (library or not variable):
             variable = step.label.lstrip(".")
-        return Trail(path and path + step.label, variable, None, is_field)
+        return Trail(path and path + step.label, variable, None, is_field, step.key)
 
     @property
     def name(self) -> str | None:
@@ -71,6 +72,12 @@ class Change(NamedTuple):
     value: Description | None = None  # that is static or captured, as it is now
     shapes: tuple[tuple[int, ...], ...] = ()  # before and after
     inside: tuple["Change", ...] = ()  # an object that is new: how it differs from the old one
+
+    was: Description | None = None  # what `value` has replaced, if it looks different
+
+    @property
+    def is_resized(self) -> bool:
+        return len(set(self.shapes)) > 1
 
     @property
     def is_rebuilt(self) -> bool:
@@ -141,4 +148,4 @@ def _unlike(old: Description, new: Description, trail: Trail) -> Change:
         after = f"another {after}" if new.sort is Sort.CODE else f"{after}, with other content"
     detail = Detail.CODE if Sort.CODE in (old.sort, new.sort) else Detail.NONE
     shapes = (old.content.shape, new.content.shape) if old.content and new.content else ()
-    return Change(Cause.STATIC_VALUE, trail, before, after, detail, new, shapes)
+    return Change(Cause.STATIC_VALUE, trail, before, after, detail, new, shapes, was=old)

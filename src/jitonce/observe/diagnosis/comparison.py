@@ -4,6 +4,8 @@ import itertools
 import reprlib
 from collections.abc import Iterator
 
+import numpy as np
+
 from jitonce._programs.content import array_type
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Detail, Trail
@@ -102,7 +104,7 @@ def _unequal(old: Static, new: Static, trail: Trail) -> list[Change]:
         old.hash is not None
         and old.compared.look == new.compared.look
         and not new.compared.compares_by_identity
-        and not any({change.before, change.after} == {"-1", "-2"} for change in found)
+        and not any(c.was and c.value and {c.was.number, c.value.number} == {-1, -2} for c in found)
     )
     return [] if is_proof else found
 
@@ -110,7 +112,9 @@ def _unequal(old: Static, new: Static, trail: Trail) -> list[Change]:
 def between_arrays(old: Traced, new: Traced, path: str) -> Iterator[Change]:
     trail, shapes = Trail(path), (old.shape, new.shape)
     types = array_type(old.dtype, old.shape), array_type(new.dtype, new.shape)
-    is_new_kind_of_key = old.dtype != new.dtype and any("key<" in text for text in types)
+    is_new_kind_of_key = old.dtype != new.dtype and not all(
+        isinstance(t.dtype, np.dtype) for t in (old, new)
+    )
     if old.batched != new.batched:
         words = [
             f"{text}, {'' if t.batched else 'not '}batched" for text, t in zip(types, (old, new))

@@ -58,6 +58,7 @@ class Compiled:
         self.handle: Reference | None = None
         self.inner: Reference | None = None
         self.layer: Reference | None = None
+        self.instruction: int | None = None  # of the user's, that has called an operation itself
         self.is_creation = self.is_sampling = self.is_in_shard_map = False
         self.family: Hashable
         is_backward = stack.has(frames.is_backward_pass)
@@ -85,7 +86,9 @@ class Compiled:
         self.name = "shard_map" if self.is_in_shard_map else self.name
         has_operands = any(core.is_array(a) and a.ndim for a in call.args)
         self.is_creation = self.name in _CREATORS and not has_operands
-        if stack.is_in_another_library() and (layer := stack.layer()) is not None:
+        if not stack.is_in_another_library():
+            self.instruction = stack.user[0].f_lasti if stack.user else None
+        elif (layer := stack.layer()) is not None:
             self.layer = _refer(layer)
 
     def _note_functions(self, call: Call, stack: Stack) -> None:
@@ -160,7 +163,7 @@ def _under_jitonce(found: list[Change]) -> list[Change]:
     for change in found:
         if change.cause is not Cause.STATIC_VALUE or change.sort is not Sort.ARRAY:
             blamed.append(change)
-        elif len(set(change.shapes)) > 1:
+        elif change.is_resized:
             blamed.append(change._replace(cause=Cause.SHAPE))
         else:
             contents.append(change)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitonce._programs.content import Content, content_of
@@ -10,7 +11,7 @@ from jitonce.observe.diagnosis import changes as all_changes
 from jitonce.observe.diagnosis import comparison
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Trail
 from jitonce.observe.diagnosis.compiled import Compiled
-from jitonce.observe.diagnosis.description import Description, Sort
+from jitonce.observe.diagnosis.description import Description, Sort, describe
 from jitonce.observe.diagnosis.scope import Scope
 
 _DATA = (Sort.NUMBER, Sort.ARRAY)
@@ -26,6 +27,8 @@ class Diagnosis(NamedTuple):
     changes: list[Change]  # at least one, and the first is to blame
     is_rebuilt: bool  # The first is a new object, or lies inside one.
     varying: list[Change]  # what the new object holds, and the old one did not
+    structural: Sequence[Change] = ()  # taken out of `varying`: they change a program's structure
+    idle: Sequence[Change] = ()  # likewise: they have changed no program so far
 
 
 def diagnose(
@@ -50,7 +53,8 @@ def diagnose(
         found = [_in_users_words(change, scope) for change in found]
     plain = [change for change in found if not change.is_rebuilt]
     rebuilt = [change for change in found if change.is_rebuilt]
-    varying = _varying(rebuilt, pairs, plain, scope) if rebuilt else []
+    varying = _varying(rebuilt, pairs, plain, scope, program) if rebuilt else []
+    varying = _mentioned_first(varying, [*now.descriptions, *(c.value for c in rebuilt if c.value)])
     if found[0].cause is Cause.NEW_FUNCTION:
         named = [c._replace(cause=Cause.NEW_FUNCTION, trail=_short(c.trail)) for c in varying]
         blamed = named if named and program is not Likeness.SAME else []
@@ -94,7 +98,7 @@ def _in_users_words(change: Change, scope: Scope) -> Change:
         name = scope.name_of(functools.partial(_is_source, change))
     change = outside(change)._replace(inside=tuple(map(outside, change.inside)))
     if change.is_rebuilt and change.cause is not Cause.NEW_FUNCTION:
-        change = change._replace(before="function inside the library")
+        change = change._replace(before="function")
     return change._replace(trail=Trail(name)) if name else change
 
 
@@ -123,12 +127,14 @@ def _by_relevance(found: list[Change], pairs: Pairs) -> list[Change]:
 
 
 def _varying(
-    rebuilt: list[Change], pairs: Pairs, plain: list[Change], scope: Scope
+    rebuilt: list[Change], pairs: Pairs, plain: list[Change], scope: Scope, program: Likeness | None
 ) -> list[Change]:
     """The user's variables that make new objects differ from the old ones."""
     inside = _by_relevance([c for change in rebuilt for c in change.inside], pairs)
     known = [c for c in inside if c.trail.library is None and c.trail.name]
-    hidden = [c for c in inside if c.trail.library is not None and c.sort in _DATA]
+    # A number that reached the program would have changed it. An array may be passed beside it.
+    sorts = (Sort.ARRAY,) if program is Likeness.SAME else _DATA
+    hidden = [c for c in inside if c.trail.library is not None and c.sort in sorts]
     explained = {_likeness(change.value) for change in (*known, *plain)} if pairs else set()
     unexplained = [pair for pair in pairs if pair[1].likeness not in explained]
     if pairs and not unexplained:
@@ -146,17 +152,23 @@ def _varying(
     return _once_each(named + [c for c in known if not named or _likeness(c.value) in wanted])
 
 
+def _mentioned_first(varying: list[Change], roots: list[Description]) -> list[Change]:
+    """An attribute or an item that the user's code never names is unlikely to matter."""
+    if len(varying) < 2:
+        return varying
+    parts = (part for root in roots for _, part in all_changes.reached(root, Trail(None)))
+    mentioned = {"", *(name for part in parts for name in part.mentions)}
+    return sorted(varying, key=lambda change: change.trail.key not in mentioned)
+
+
 def _constant_named(
     old: Content, new: Content, rebuilt: list[Change], scope: Scope, library: str | None
 ) -> Change | None:
-    """A changed array in the program, if the user has a name for it."""
-    if not new.shape:
-        return None  # Any counter may happen to have a number's value.
+    """A changed constant of the program, if the user has a name for it."""
     roots = [(change.value, change.trail) for change in rebuilt if change.value is not None]
-    trail = trail_to(new, roots, scope)
-    if trail is None:
+    if (trail := trail_to(new, roots, scope)) is None:
         return None
-    value = Description(new, new, Sort.ARRAY, content=new)
+    value = Description(new, new, Sort.ARRAY, content=new) if new.shape else describe(new.head[0])
     after = str(new) + ", with other content" * (str(new) == str(old))
     return Change(Cause.STATIC_VALUE, trail._replace(library=library), str(old), after, value=value)
 
@@ -165,7 +177,9 @@ def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scop
     """The user's way to a constant: through what a function captures, or else from their frames."""
 
     def is_it(value: Description) -> bool:
-        return value.content is not None and value.content.likeness == array.likeness
+        # Any counter may happen to have the value of an integer.
+        may_be = value.content is not None or (isinstance(value.number, float) and not array.shape)
+        return may_be and _likeness(value) == array.likeness
 
     for root, start in roots:
         for trail, value in all_changes.reached(root, start):
@@ -178,10 +192,10 @@ def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scop
 def _hidden_named(change: Change, scope: Scope) -> Change | None:
     """A value in a library's closure, if the user has a name for it."""
     name = scope.name_of(functools.partial(_is_source, change))
-    if name is None and change.sort is Sort.NUMBER:  # An optimiser negates its rate.
-        name = scope.name_of(functools.partial(_is_source, change, sign=-1))
-        before, after = (f"-{text}".removeprefix("--") for text in (change.before, change.after))
-        change = change._replace(before=before, after=after)
+    was, value = change.was, change.value
+    if name is None and was and value and was.sort is value.sort is Sort.NUMBER:
+        name = scope.name_of(functools.partial(_is_source, change, sign=-1))  # as in an optimiser
+        change = change._replace(before=repr(-was.number), after=repr(-value.number))
     trail = change.trail._replace(path=name, variable=name)
     return None if name is None else change._replace(trail=trail)
 

@@ -51,7 +51,7 @@ class Way(enum.Enum):
 class Step(NamedTuple):
     way: Way
     label: str
-    key: str = ""  # tells apart the steps with one label
+    key: str = ""  # the name of the attribute or the item
 
 
 Parts = Iterable[tuple[Step, Any]]
@@ -68,6 +68,7 @@ class Description:
     compares_by_identity: bool = False
     content: Content | None = None  # of an array
     number: Any = None
+    mentions: tuple[str, ...] = ()  # the names and strings in a function of the user's
     parts: dict[Step, "Description"] = dataclasses.field(default_factory=dict)
 
 
@@ -107,8 +108,15 @@ def _look(value: Any) -> tuple[Description, Parts]:
         return Description("jaxpr", cls, Sort.JAXPR, id(value), compares_by_identity=True), ()
     text, look, parts = _composite(value, cls)
     sort = Sort.OTHER if look is None else Sort.CODE
+    if cls is MethodType:  # It is equal to one of the very same object.
+        return Description(
+            text, text, sort, hash((id(value.__func__), id(value.__self__))), True
+        ), parts
     by_identity = cls.__eq__ is object.__eq__ or cls.__hash__ is object.__hash__
-    return Description(text, look or text, sort, id(value), by_identity), parts
+    found = Description(text, look or text, sort, id(value), by_identity)
+    if cls is FunctionType and not is_installed(value.__globals__):
+        found.mentions = _names_in(value.__code__)[1]
+    return found, parts
 
 
 def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
@@ -121,7 +129,10 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
         text = cls.__name__ if core.is_named_tuple(value) else f"{cls.__name__} of {len(value)}"
         return text, None, zip((Step(Way.ITEM, label) for label in core.item_labels(value)), value)
     if issubclass(cls, (dict, MappingProxyType)) or _is_frozen_mapping(cls):
-        items = ((Step(Way.ITEM, f"[{_SHORT.repr(k)}]"), item) for k, item in value.items())
+        items = (
+            (Step(Way.ITEM, f"[{_SHORT.repr(k)}]", k if type(k) is str else ""), item)
+            for k, item in value.items()
+        )
         return f"{cls.__name__} of {len(value)}", None, items
     if issubclass(cls, (type, ModuleType)) or (callable(value) and is_installed_constant(value)):
         return str(value.__name__), (getattr(value, "__module__", ""), value.__name__), ()
@@ -201,7 +212,7 @@ def _attribute_parts(cls: type, found: dict[str, Any]) -> Parts:
         if is_private:
             yield Step(Way.INSIDE, library.partition(".")[0], name), item
         else:
-            yield Step(Way.FIELD if is_users else Way.ITEM, f".{name}"), item
+            yield Step(Way.FIELD if is_users else Way.ITEM, f".{name}", name), item
     if is_users and type(call := inspect.getattr_static(cls, "__call__", None)) is FunctionType:
         yield Step(Way.ITEM, "", "__call__"), call
 
@@ -234,9 +245,9 @@ def _namespace_parts(name: str, holder: Any, mentioned: Iterable[str]) -> Parts:
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that code reads, and all the names that it mentions, nested code included."""
+    """The globals that code reads, and the names and strings in it, nested code included."""
     read = [i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL"]
-    mentioned = list(code.co_names)
+    mentioned = [*code.co_names, *(c for c in code.co_consts if type(c) is str)]
     for constant in code.co_consts:
         if type(constant) is CodeType:
             inner = _names_in(constant)

@@ -1,16 +1,16 @@
 """From a compile to the recompiles that it shows, as records."""
 
-import contextlib
 from typing import Any
 
 from jitonce._compat import frames
-from jitonce._programs.digest import Likeness, digest_of
+from jitonce._programs.digest import Likeness
 from jitonce.observe.diagnosis.advice import advise
 from jitonce.observe.diagnosis.changes import Cause
 from jitonce.observe.diagnosis.compiled import Compiled, Kind
 from jitonce.observe.diagnosis.culprit import Diagnosis, diagnose
 from jitonce.observe.diagnosis.history import History
 from jitonce.observe.diagnosis.scope import Scope
+from jitonce.observe.diagnosis.varying import Varying
 from jitonce.observe.records import Difference, Recompile, Repeat
 from jitonce.observe.stack import Stack
 
@@ -19,7 +19,7 @@ class Engine:
     """`warm` holds the functions that had compiled before it began."""
 
     def __init__(self, warm: dict[int, Any]) -> None:
-        self._history = History(warm)
+        self._history, self._varying = History(warm), Varying()
         self._last: tuple[Compiled, Repeat] | None = None
 
     def judge(self, now: Compiled, stack: Stack, seconds: float, at: float) -> list[Repeat]:
@@ -31,6 +31,7 @@ class Engine:
         if verdict is None:
             return []
         found = diagnose(now, verdict.earlier, verdict.changes, Scope(stack.user))
+        found = self._varying.with_earlier(found)
         repeat = _repeat(found, seconds, at, may_reuse=not stack.has(frames.is_reuse_hook))
         repeats = self._history.accuse(now, repeat, verdict.patience)
         if repeats and now.kind is not Kind.BACKWARD:
@@ -57,35 +58,13 @@ def _repeat(found: Diagnosis, seconds: float, at: float, may_reuse: bool) -> Rep
         scenario=advice.scenario,
         program=None if found.program is None else found.program.value,
         differences=differences,
-        against=None if against.key == place.key else f"{against.file}:{against.line}",
+        earlier_file=None if against.key == place.key else against.file,
+        earlier_line=None if against.key == place.key else against.line,
     )
     # One line of eager code is one entry, however many operations it takes.
     function = None if now.is_eager or is_cleared else now.name
     key = place.key, function, "rebuilt" if found.is_rebuilt else first.cause.value
-    is_harmless = found.program is Likeness.SAME and not found.varying
-    return Repeat(key, entry, at, is_harmless, is_one_of_many=function is None)
-
-
-class Witness:
-    """Explains the compiles of one function under `jitonce.jit`, with no watch open."""
-
-    def __init__(self) -> None:
-        self._seen: list[Compiled] = []
-
-    def note(self, jaxpr: Any) -> None:
-        """Remembers the call that is on the stack."""
-        with contextlib.suppress(Exception):  # The call goes on, and is not explained.
-            earlier, self._seen, stack = self._seen[-1:], [], Stack()
-            now = Compiled(stack.call(), stack)
-            now.digest = digest_of(jaxpr)
-            self._seen = [*earlier, now]
-
-    def explanation(self) -> str:
-        """Why the last call needed a compile, and the repair."""
-        changes = self._seen[1].changes_since(self._seen[0]) if self._seen[1:] else []
-        if not changes:
-            return "something that it reads changes. See `jitonce.trace_reasons()`."
-        found = diagnose(self._seen[1], self._seen[0], changes, Scope([]))
-        first = found.changes[0]
-        what = f"`{first.trail.name}`" if first.trail.name else f"its {first.cause.value}"
-        return f"{what} changes (last from {first.before} to {first.after}). {advise(found).text}"
+    known = [*found.varying, *found.structural, *found.idle]
+    weights = (1 + change.is_resized for change in found.varying)
+    insight = sum(weights) + len(known) + (found.is_rebuilt and found.program is not Likeness.SAME)
+    return Repeat(key, entry, at, insight, is_one_of_many=function is None)

@@ -5,6 +5,7 @@ first of a family is never accused.
 """
 
 import contextlib
+import enum
 import gc
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
@@ -24,19 +25,26 @@ from jitonce.observe.stack import Via
 MAX_FAMILIES = 1024
 REMEMBERED = 12  # compiles in each family
 
-# Equal programs are waste at once. Where programs really differ, set-up code can look like a loop,
-# so it takes this many repeats before they are reported, those so far included.
-AT_ONCE = 1
-VARIANTS = 3  # of one function, all in use, with other numbers; or within one call of a library
-OPERATIONS = 4  # calls that run an operation on new shapes
-KINDS = 8  # of program from one factory, all in use
-SET_UP = 16  # arrays that are created, or operations of a model's layers
+_NEAR = 3  # lines
+
+
+class Patience(enum.IntEnum):
+    """How many repeats it takes before they are reported, those so far included.
+
+    Equal programs are waste at once. Where programs differ, set-up code can look like a loop.
+    """
+
+    NONE = 1
+    VARIANTS = 3  # of one function, all in use, with other numbers; or in one call of a library
+    OPERATIONS = 4  # calls that run an operation on new shapes
+    KINDS = 8  # of program from one factory, all in use
+    SET_UP = 16  # arrays that are created, or operations on a model's parameters
 
 
 class Verdict(NamedTuple):
     earlier: Compiled | None
     changes: list[Change]
-    patience: int = AT_ONCE
+    patience: Patience = Patience.NONE
 
 
 @dataclass
@@ -53,7 +61,7 @@ class History:
     def __init__(self, warm: dict[int, Any]) -> None:
         self._warm = warm
         self._families: OrderedDict[Hashable, _Family] = OrderedDict()
-        self._sampling: set[Hashable] = set()
+        self._set_up: set[tuple[str, int]] = set()  # lines that work on parameters
 
     def add(self, now: Compiled) -> Verdict | None:
         """None for a compile that repeats nothing."""
@@ -61,8 +69,8 @@ class History:
         self._families.move_to_end(now.family)
         if len(self._families) > MAX_FAMILIES:
             self._families.popitem(last=False)
-        if now.is_sampling and len(self._sampling) < MAX_FAMILIES:
-            self._sampling.add(now.place.key)
+        if now.is_sampling:
+            self._note_set_up(now, 0)
         earlier = list(reversed(family.compiles))  # the latest first
         family.compiles.append(now)
         if now.kind is not Kind.FUNCTION:
@@ -77,21 +85,23 @@ class History:
             return None
         is_one_call = now.is_a_librarys and verdict.earlier.users_call is now.users_call
         return (
-            verdict._replace(patience=max(verdict.patience, VARIANTS)) if is_one_call else verdict
+            verdict._replace(patience=max(verdict.patience, Patience.VARIANTS))
+            if is_one_call
+            else verdict
         )
 
-    def accuse(self, now: Compiled, repeat: Repeat, patience: int) -> list[Repeat]:
+    def accuse(self, now: Compiled, repeat: Repeat, patience: Patience) -> list[Repeat]:
         """The recompiles that a repeat brings to light: none, itself, or earlier ones too."""
         family = self._families[now.family]
         family.suspected.append((now.users_call, repeat))
         found, count = family.suspected, len(family.suspected)
-        if patience == OPERATIONS:  # A library may run one on several shapes in each call.
+        if patience is Patience.OPERATIONS:  # A library may run one on several shapes in each call.
             found = [pair for pair in found if pair[0] is not family.first_call]
             count = len({call for call, _ in found})
         if count < patience and not family.is_convicted:
             return []
         family.suspected = []
-        family.is_convicted |= patience > AT_ONCE
+        family.is_convicted |= patience > Patience.NONE
         return [repeat for _, repeat in found]
 
     def _operation(self, now: Compiled, earlier: list[Compiled]) -> Verdict | None:
@@ -109,9 +119,16 @@ class History:
             return verdict
         layers = [compiled.layer and compiled.layer() for compiled in (now, last)]
         is_other_layer = all(layer is not None for layer in layers) and layers[0] is not layers[1]
-        is_set_up = now.is_creation or now.place.key in self._sampling or is_other_layer
+        if last.users_call is not now.users_call and _looks_like_layers(now, last):
+            self._note_set_up(now, _NEAR)
+        is_set_up = now.is_creation or now.place[:2] in self._set_up or is_other_layer
         is_set_up = is_set_up or last.users_call is now.users_call
-        return verdict._replace(patience=SET_UP if is_set_up else OPERATIONS)
+        return verdict._replace(patience=Patience.SET_UP if is_set_up else Patience.OPERATIONS)
+
+    def _note_set_up(self, now: Compiled, reach: int) -> None:
+        if len(self._set_up) < MAX_FAMILIES * _NEAR:
+            file, line, _ = now.place
+            self._set_up.update((file, line + step) for step in range(-reach, reach + 1))
 
     def _since_before_watching(self, now: Compiled) -> Verdict | None:
         function = now.inner and now.inner()
@@ -125,6 +142,17 @@ class History:
         if sum(not changes for changes in found) > 1 or not any(found):
             return Verdict(None, [Change(Cause.UNKNOWN, before="compiled before watching began")])
         return Verdict(None, comparison.in_order(min(filter(None, found), key=len)))
+
+
+def _looks_like_layers(now: Compiled, last: Compiled) -> bool:
+    """Ragged data keeps its axes. Weights and biases alternate, or pass a size on to the next."""
+    if now.instruction is None or now.instruction != last.instruction:
+        return False
+    for old, new in (change.shapes for change in now.changes_since(last) if change.shapes):
+        moved = [(before, after) for before, after in zip(old, new) if before != after]
+        if len(old) != len(new) or {size for size, _ in moved} & {size for _, size in moved}:
+            return True
+    return False
 
 
 def _type_changes(function: Any, now: Signature) -> Iterator[list[Change]]:
@@ -177,7 +205,7 @@ def _same_function(now: Compiled, same: list[Compiled]) -> Verdict | None:
         return verdict if is_batching else None  # one call may need several programs
     # `jvp` and `jacfwd`, say, look alike from here and need different programs.
     return (
-        verdict._replace(patience=OPERATIONS)
+        verdict._replace(patience=Patience.OPERATIONS)
         if now.is_transformed and not verdict.changes
         else verdict
     )
@@ -197,20 +225,22 @@ def _new_function(now: Compiled, earlier: list[Compiled]) -> Verdict | None:
         return None
     here = [other for other in related if other.site == now.site]
     order = [Likeness.DATA, Likeness.SAME, Likeness.OTHER, None]
-    nearest = min(here or related, key=lambda other: order.index(now.likeness(other)))
+    nearest = min(here or related, key=lambda o: (order.index(now.likeness(o)), len(captures[o])))
     change = Change(Cause.NEW_FUNCTION, before=now.name, inside=captures[nearest])
     verdict = Verdict(nearest, [change] if frames.CAN_EXPLAIN else [])
     if any(other.is_dropped() for other in related) or any(
         _is_waste(now, other, other in here, captures[other]) for other in related
     ):
         return verdict
-    if len(earlier) < VARIANTS:
+    if len(earlier) < Patience.VARIANTS:
         gc.collect()  # a function on a cycle outlives its last use
     if any(other.is_dropped() for other in related):
         return verdict
     if not here:
         return None
-    return verdict._replace(patience=VARIANTS if now.likeness(nearest) is Likeness.DATA else KINDS)
+    return verdict._replace(
+        patience=Patience.VARIANTS if now.likeness(nearest) is Likeness.DATA else Patience.KINDS
+    )
 
 
 def _is_waste(now: Compiled, other: Compiled, is_here: bool, captures: tuple[Change, ...]) -> bool:
@@ -218,7 +248,8 @@ def _is_waste(now: Compiled, other: Compiled, is_here: bool, captures: tuple[Cha
     likeness = now.likeness(other)
     if likeness is Likeness.DATA and now.digest and other.digest:
         pairs = differing(other.digest.constants, now.digest.constants)
-        return is_here and any(type(new) is Content and bool(new.shape) for _, new in pairs)
+        has_data = any(type(new) is Content and bool(new.shape) for _, new in pairs)
+        return is_here and (has_data or now.via is Via.PMAP)  # `pmap` keeps every function alive
     return likeness is Likeness.SAME or (likeness is None and is_here and not captures)
 
 

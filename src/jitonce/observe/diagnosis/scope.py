@@ -8,7 +8,6 @@ import functools
 import inspect
 import linecache
 import re
-import sys
 from collections.abc import Callable, Sequence
 from types import FrameType, ModuleType
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import Trail
 from jitonce.observe.diagnosis.description import Description, describe
+from jitonce.observe.stack import locals_of
 
 _FRAMES = 3
 _VARIABLES = 40  # of each frame
@@ -54,20 +54,10 @@ def _variables_of(frame: FrameType) -> list[tuple[str, Any]]:
     code = frame.f_code
     found = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals}
     if code.co_flags & inspect.CO_OPTIMIZED:
-        found.update(_locals_of(frame))
+        found.update(locals_of(frame))
     lines = range(frame.f_lineno, frame.f_lineno + _STATEMENT_LINES)
     words = re.findall(r"\w+", "".join(linecache.getline(code.co_filename, n) for n in lines))
     names = [name for name in dict.fromkeys([*words, *found]) if name in found]
     return [
         (n, found[n]) for n in names if n.isidentifier() and not isinstance(found[n], ModuleType)
     ]
-
-
-def _locals_of(frame: FrameType) -> dict[str, Any]:
-    """Before Python 3.13 the frame keeps a copy of them, which would keep their values alive."""
-    copy, code = frame.f_locals, frame.f_code
-    found = dict(copy)
-    is_only_ours = sys.version_info < (3, 13) and sys.getrefcount(copy) <= 3 and not sys.gettrace()
-    for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) if is_only_ours else ():
-        copy.pop(name, None)
-    return found

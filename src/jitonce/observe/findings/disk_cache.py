@@ -5,7 +5,7 @@ import functools
 import linecache
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitonce._compat import disk, frames
 from jitonce._compat.events import Event, Stage
@@ -18,52 +18,52 @@ MIN_SECONDS = 0.5  # before eager operations alone are worth a finding
 _NAMED = 2  # constants of a program
 
 
-class Miss(enum.Enum):
-    """What became of a program, the advice, and whether that is for the line with the settings."""
+class _Words(NamedTuple):
+    detail: str
+    advice: str
+    is_about_settings: bool = False  # and so for the line that makes them
 
-    LATE = (
+
+class Miss(enum.Enum):
+    LATE = _Words(
         "could not use the disk cache, which JAX had not opened",
         "Set jax_compilation_cache_dir before anything compiles, and look for a warning of JAX's.",
-        True,
+        is_about_settings=True,
     )
-    CALLBACKS = (
+    CALLBACKS = _Words(
         "cannot be stored in the disk cache, because of a host callback",
         "Leave out jax.debug.print, pure_callback, io_callback and Equinox's error_if "
         "(EQX_ON_ERROR=nan) where start-up time matters.",
-        False,
     )
-    QUICK = (
+    QUICK = _Words(
         "missed the disk cache and will again, being quicker to compile than its threshold, "
         "jax_persistent_cache_min_compile_time_secs={min_seconds}",
         "Set jax_persistent_cache_min_compile_time_secs to 0.",
-        True,
+        is_about_settings=True,
     )
-    SMALL = (
+    SMALL = _Words(
         "missed the disk cache and will again, being smaller than its threshold, "
         "jax_persistent_cache_min_entry_size_bytes={min_bytes}",
         "Set jax_persistent_cache_min_entry_size_bytes to -1.",
-        True,
+        is_about_settings=True,
     )
-    UNWRITTEN = (
+    UNWRITTEN = _Words(
         "missed the disk cache, and could not be written to {folder}",
         "Name a folder that can be written to, and look for a warning of JAX's.",
-        True,
+        is_about_settings=True,
     )
-    CONSTANTS = (
+    CONSTANTS = _Words(
         "missed the disk cache, which has another version, and had data compiled in",
         "If that data differs between runs, so does the program. Pass it as an argument.",
-        False,
     )
-    CHANGED = (
+    CHANGED = _Words(
         "missed the disk cache, which has another version",
         "Its code, shapes or compiled-in numbers differ from the earlier run's, or JAX or its "
         "flags do. Pass what varies as an argument, and pad shapes to a few sizes.",
-        False,
     )
-    NEW = (
+    NEW = _Words(
         "had no entry in the disk cache yet, and had one stored",
         "None is needed if the next run loads from it. Otherwise keep {folder} between runs.",
-        False,
     )
 
 
@@ -83,7 +83,7 @@ class DiskCache:
             arrays = sorted(now.digest.arrays, key=lambda array: -array.nbytes)[:_NAMED]
             name += f" (with {', '.join(dict.fromkeys(n for _, n in named(arrays, now, stack)))})"
         detail, advice = (text.format(**settings._asdict()) for text in miss.value[:2])
-        place = (_setting_line(stack) if miss.value[2] else None) or now.place
+        place = (_setting_line(stack) if miss.value.is_about_settings else None) or now.place
         evidence = event.seconds / MIN_SECONDS if now.is_eager else 1.0
         detail = f"$count {detail}: $names"
         return [

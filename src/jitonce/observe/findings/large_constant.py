@@ -5,6 +5,7 @@ from jitonce.observe.diagnosis.changes import Trail
 from jitonce.observe.diagnosis.compiled import Compiled
 from jitonce.observe.diagnosis.culprit import trail_to
 from jitonce.observe.diagnosis.scope import Scope
+from jitonce.observe.diagnosis.signature import Static
 from jitonce.observe.records import Clue
 from jitonce.observe.stack import Stack
 
@@ -31,8 +32,10 @@ def clues(now: Compiled, stack: Stack, seconds: float, at: float) -> list[Clue]:
 def named(arrays: list[Content], now: Compiled, stack: Stack) -> list[tuple[Content, str]]:
     """Each of a program's constants, with the user's name for it."""
     scope, roots = Scope(stack.user), [(found, Trail(None)) for found in now.descriptions]
+    given = now.signature.arguments.items() if now.signature else ()
+    roots += [(tree.compared, Trail(name)) for name, tree in given if isinstance(tree, Static)]
     trails = [trail_to(array, roots, scope) for array in arrays]
     return [
-        (array, f"`{trail.name}`" if trail else "an array that is made while tracing")
+        (array, f"`{trail.name}`" if trail else "an array whose name was not found")
         for array, trail in zip(arrays, trails)
     ]

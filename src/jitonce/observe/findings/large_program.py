@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 from jitonce._compat import frames, jaxprs
 from jitonce._origin import is_users_file
 from jitonce._programs.digest import Digest
-from jitonce.observe.records import Clue, Place, label
+from jitonce.observe.records import Clue, Place
 from jitonce.observe.stack import Stack, place_at
+from jitonce.observe.text import label
 
 MIN_EQUATIONS, MIN_TURNS = 500, 16  # of a loop
+MIN_DEPTH = 4  # of a recursion
 SLOW_S = 5.0  # for a program without such a loop
 
+_NEST = 3  # loops that are named
 _SAMPLES = 1500  # equations of one jaxpr
 _SMALL = 50  # equations of an inner jaxpr that is not looked into
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -35,16 +38,18 @@ class _Source(NamedTuple):
 def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -> list[Clue]:
     if digest.equations < MIN_EQUATIONS:
         return []
-    loops = _equations_by_loop(list(_Reader().sources(jaxpr, ())), stack.place)
+    loops, nests = _equations_by_loop(list(_Reader().sources(jaxpr, ())), stack.place)
     size = f"A program has {digest.equations:,} equations"
     loop = max(filter(None, loops), key=lambda found: sum(loops[found].values()), default=None)
     if loop is not None and (unrolled := sum(loops[loop].values())) >= MIN_EQUATIONS:
         place = max(loops[loop], key=loops[loop].__getitem__)
         share = min(unrolled / digest.equations, 1)
-        where = f"line {loop.line}" if loop.file == place.file else label(loop.file, loop.line)
-        code = linecache.getline(loop.file, loop.line).strip()
-        detail = f"{size}, {share:.0%} of them from the Python loop at {where}, `{code}`."
-        advice = "Tracing unrolls the loop. Write it with jax.lax.scan or fori_loop, or jax.vmap."
+        where = ", and in it ".join(_quoted(found, place) for found in nests[loop, place][:_NEST])
+        detail = f"{size}, {share:.0%} of them from repeating {where}."
+        advice = (
+            "Tracing unrolls Python's loops and recursion. Write the long one with jax.lax.scan or "
+            "fori_loop, or with jax.vmap."
+        )
         return [Clue("large_program", loop.key, place, seconds, detail, advice, at)]
     lines = loops[None]
     place = max(lines, key=lines.__getitem__)
@@ -56,22 +61,40 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
     return [Clue("large_program", (place.key, "slow"), place, seconds, detail, advice, at, 0.0)]
 
 
+def _quoted(loop: Place, near: Place) -> str:
+    where = f"line {loop.line}" if loop.file == near.file else label(loop.file, loop.line)
+    return f"{where}, `{linecache.getline(loop.file, loop.line).strip()}`"
+
+
 def _equations_by_loop(
     sources: list[_Source], call: Place
-) -> dict[Place | None, dict[Place, float]]:
-    """For each unrolled loop, its equations by their line. Under None are all the equations."""
+) -> tuple[dict[Place | None, dict[Place, float]], dict[Hashable, list[Place]]]:
+    """For each outermost unrolled loop its equations by line, and the loops around each line.
+
+    Under None are all the equations.
+    """
     turns: dict[Hashable, float] = collections.defaultdict(float)
     for source in sources:
         turns[source.whole] += source.turns
     found: dict[Place | None, dict[Place, float]] = {}
+    nests: dict[Hashable, list[Place]] = {}
     for source in sources:
         places = [_places(code.co_filename, code, at) for code, at in source.frames]
+        line = places[0][0] if places else call
         is_repeated = turns[source.whole] > MIN_TURNS - 0.5
-        loop = next((loop for _, loop in places if loop and is_repeated), None)
-        for key in {None, loop}:
-            lines = found.setdefault(key, collections.defaultdict(float))
-            lines[places[0][0] if places else call] += source.equations
-    return found
+        nest = [loop for _, loops in reversed(places) for loop in loops] if is_repeated else []
+        nest = nest or _recursion(source.frames)
+        for key in {None, *nest[:1]}:
+            found.setdefault(key, collections.defaultdict(float))[line] += source.equations
+            nests[key, line] = nest
+    return found, nests
+
+
+def _recursion(frames: Frames) -> list[Place]:
+    if len(frames) < MIN_DEPTH:
+        return []
+    code, depth = collections.Counter(code for code, _ in frames).most_common(1)[0]
+    return [place_at(code.co_filename, code.co_firstlineno)] * (depth >= MIN_DEPTH)
 
 
 def with_compile(clue: Clue, seconds: float, at: float) -> Clue:
@@ -120,15 +143,15 @@ class _Reader:
 
 
 @functools.lru_cache(maxsize=1024)
-def _places(file: str, code: CodeType, instruction: int) -> tuple[Place, Place | None]:
-    """A frame's line, and the innermost loop of its own function around that."""
+def _places(file: str, code: CodeType, instruction: int) -> tuple[Place, list[Place]]:
+    """A frame's line, and the loops of its own function around that, outermost first."""
     line = jaxprs.line_of(code, instruction)
     starts = [
         start
         for start, end, is_statement in _loops_in(file)
         if code.co_firstlineno + is_statement <= start <= line <= end
     ]
-    return place_at(file, line), place_at(file, max(starts)) if starts else None
+    return place_at(file, line), [place_at(file, start) for start in sorted(set(starts))]
 
 
 @functools.lru_cache(maxsize=16)

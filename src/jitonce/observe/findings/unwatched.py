@@ -1,14 +1,10 @@
 """Something ran that could not be observed. Any such finding fails a budget."""
 
-import time
-
-from jitonce.observe.records import NOWHERE, UNWATCHED, Clue
+from jitonce.observe.records import NOWHERE, UNWATCHED, Clue, clock
 
 
 def _clue(detail: str, advice: str, name: str | None = None) -> Clue:
-    return Clue(
-        UNWATCHED, detail, NOWHERE, 0.0, detail, advice, time.time(), name=name, noun="time"
-    )
+    return Clue(UNWATCHED, detail, NOWHERE, 0.0, detail, advice, clock(), name=name, noun="time")
 
 
 def broken(error: Exception) -> Clue:
@@ -26,9 +22,24 @@ def unheard() -> Clue:
     )
 
 
+def unstarted() -> Clue:
+    return _clue(
+        "JAX has been imported, and watching it never began.",
+        "Import JAX before the watch, and before any import hook of your own.",
+    )
+
+
+def outliving(command: str) -> Clue:
+    return _clue(
+        "A process that has loaded JAX was still running when the script had ended: $names",
+        "Have the script wait for it, or end it.",
+        command[:120],
+    )
+
+
 def stray(command: str) -> Clue:
     return _clue(
-        "JAX was at work in a process that could not be followed: $names",
+        "A process that has loaded JAX could not be followed: $names",
         "Start it after the watch, without Python's -I, -E or -S, and let it inherit JITONCE_WATCH "
         "and PYTHONPATH. Add to PYTHONPATH rather than replace it.",
         command[:120],

@@ -1,49 +1,66 @@
-"""Finds the descendants of this process that are at work with JAX and are not being followed."""
+"""Finds the descendants of this process that use JAX and are not being followed. Linux only."""
 
+import builtins
 import contextlib
 import os
+from typing import Any
 
-MIN_CPU_S = 0.03  # between two looks. A process that only waits takes less.
+_FEW_THREADS = 2  # A process in which JAX has started has more.
+
+Identity = tuple[int, bytes]
 
 
-def has_children() -> bool:
-    """Takes a microsecond, where a list of them takes milliseconds."""
+def identity_of(process: int) -> Identity:
+    """Its id, and something that a fork inherits and `exec` replaces."""
     try:
+        with builtins.open(f"/proc/{process}/auxv", "rb") as file:
+            return process, file.read()
+    except OSError:
+        return process, b""
+
+
+def descendants() -> list[Any]:
+    try:  # takes a microsecond, where the list takes milliseconds
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    except AttributeError:
-        pass
-    return True
+    except (ChildProcessError, AttributeError):
+        return []
+    import psutil  # here, since most programs have no children
+
+    return psutil.Process().children(recursive=True)
+
+
+def has_loaded_jax(process: Any) -> bool:
+    with contextlib.suppress(OSError), builtins.open(f"/proc/{process.pid}/maps", "rb") as maps:
+        return b"/jaxlib/" in maps.read()
+    return False
+
+
+def command_of(process: Any) -> str:
+    with contextlib.suppress(Exception):  # It has ended.
+        program, *arguments = process.cmdline()
+        return " ".join([os.path.basename(program), *arguments])
+    return f"process {process.pid}"
 
 
 class Patrol:
     def __init__(self) -> None:
-        self.followed: set[int] = set()
-        self._cpu_seconds: dict[int, float] = {}  # of the others, at the last look
+        self.followed: set[Identity] = set()
+        self._cpu_seconds: dict[Identity, float] = {}  # of the others, at the last look
 
-    def at_work(self) -> dict[int, str]:
-        """The command of each that was not known to be followed when the look began."""
-        self.followed = set(filter(_exists, self.followed))
-        if not has_children():
-            return {}
-        import psutil  # here, since most programs have no children
-
+    def strays(self) -> dict[Identity, str]:
+        """Those that have loaded JAX since the last look, or have it running and have worked."""
+        self.followed = {known for known in self.followed if identity_of(known[0]) == known}
         earlier, self._cpu_seconds, found = self._cpu_seconds, {}, {}
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error, OSError):
-                if process.pid not in self.followed and _has_loaded_jax(process.pid):
-                    seconds = self._cpu_seconds[process.pid] = sum(process.cpu_times()[:2])
-                    if seconds - earlier.get(process.pid, seconds) >= MIN_CPU_S:
-                        program, *arguments = process.cmdline() or [process.name()]
-                        found[process.pid] = " ".join([os.path.basename(program), *arguments])
+        for process in descendants():
+            identity = identity_of(process.pid)
+            if identity in self.followed or not has_loaded_jax(process):
+                continue
+            with contextlib.suppress(Exception):  # It has ended.
+                seconds = self._cpu_seconds[identity] = sum(process.cpu_times()[:2])
+                is_fork = identity[1] == identity_of(process.ppid())[1]
+                is_running = process.num_threads() > _FEW_THREADS
+                has_worked = is_running and seconds > earlier.get(identity, 0.0)
+                is_stray = has_worked or not (is_fork or identity in earlier)
+                if is_stray and identity_of(process.pid) == identity:
+                    found[identity] = command_of(process)
         return found
-
-
-def _exists(process: int) -> bool:
-    return os.path.exists(f"/proc/{process}")
-
-
-def _has_loaded_jax(process: int) -> bool:
-    with open(f"/proc/{process}/maps", "rb") as maps:
-        return b"/jaxlib/" in maps.read()

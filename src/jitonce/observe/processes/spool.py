@@ -4,15 +4,17 @@ A file is whole once it has its name, so a process may be killed at any time, an
 waits for the reader.
 """
 
+import builtins
 import contextlib
 import itertools
 import os
 import pickle
-import time
 from collections.abc import Iterator, Sequence
+from os import listdir, rename, unlink  # Bound now, since this runs beside a test's mocks.
 
 from jitonce.observe.findings import unwatched
-from jitonce.observe.records import Clue, Record, Spent
+from jitonce.observe.processes.patrol import Identity, identity_of
+from jitonce.observe.records import Clue, Record, Spent, clock
 
 _INTACT = "intact"  # A writer that fails removes this file, which even a full disk allows.
 _WHOLE = ".records"
@@ -22,20 +24,24 @@ _numbers = itertools.count()
 
 
 def prepare(folder: str) -> None:
-    with open(os.path.join(folder, _INTACT), "w"):
+    with builtins.open(os.path.join(folder, _INTACT), "w"):
         pass
+
+
+def is_intact(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, _INTACT))
 
 
 def send(folder: str, records: Sequence[Record]) -> None:
     """No records at all say that this process is being followed."""
-    name = os.path.join(folder, f"{time.time_ns()}-{os.getpid()}-{next(_numbers):09}")
+    name = os.path.join(folder, f"{clock():020.9f}-{os.getpid()}-{next(_numbers):09}")
     try:
-        with open(name, "wb") as file:
-            pickle.dump((os.getpid(), records), file, protocol=4)
-        os.rename(name, name + _WHOLE)
+        with builtins.open(name, "wb") as file:
+            pickle.dump((identity_of(os.getpid()), records), file, protocol=4)
+        rename(name, name + _WHOLE)
     except Exception:
         with contextlib.suppress(OSError):
-            os.unlink(os.path.join(folder, _INTACT))
+            unlink(os.path.join(folder, _INTACT))
 
 
 class Writer:
@@ -47,11 +53,11 @@ class Writer:
 
     def __call__(self, records: Sequence[Record]) -> None:
         self._held += records
-        if not all(map(_may_wait, records)) or time.monotonic() - self._sent > _HOLD_S:
+        if not all(map(_may_wait, records)) or clock() - self._sent > _HOLD_S:
             self.flush()
 
     def flush(self) -> None:
-        held, self._held, self._sent = self._held, [], time.monotonic()
+        held, self._held, self._sent = self._held, [], clock()
         if held:
             send(self.folder, held)
 
@@ -64,24 +70,24 @@ class Writer:
 def _may_wait(record: Record) -> bool:
     if isinstance(record, Spent):
         return record.stage in ("trace", "lower")
-    return isinstance(record, Clue) and record.kind == "retraces"
+    return isinstance(record, Clue) and record.evidence < 1
 
 
-def take(folder: str) -> Iterator[tuple[int, Sequence[Record]]]:
-    """Each process's id with its records, oldest first. The files are removed."""
+def take(folder: str) -> Iterator[tuple[Identity, Sequence[Record]]]:
+    """Each sender with its records, oldest first. The files are removed."""
     names: list[str] = []
     with contextlib.suppress(OSError):
-        names = sorted(os.listdir(folder))
-    is_intact = _INTACT in names
+        names = sorted(listdir(folder))
+    is_whole = _INTACT in names
     for name in names:
         if name.endswith(_WHOLE):
             try:
-                with open(path := os.path.join(folder, name), "rb") as file:
-                    os.unlink(path)
+                with builtins.open(path := os.path.join(folder, name), "rb") as file:
+                    unlink(path)
                     batch = pickle.load(file)
             except Exception:
-                is_intact = False
+                is_whole = False
             else:
                 yield batch
-    if not is_intact:
-        yield os.getpid(), [unwatched.lost(folder)]
+    if not is_whole:
+        yield identity_of(os.getpid()), [unwatched.lost(folder)]

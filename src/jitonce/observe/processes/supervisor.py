@@ -1,47 +1,94 @@
 """Runs a script in a child, and stands in for it, so that a report follows however it ends."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
+from signal import SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 from typing import NoReturn
 
-from jitonce.observe.processes.child import SUPERVISOR
+from jitonce.observe import hub
+from jitonce.observe.findings import unwatched
+from jitonce.observe.processes import children, patrol
 
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
-_TYPED = ("SIGINT", "SIGQUIT")  # A terminal sends these to the script too.
+_TYPED = {SIGINT, SIGQUIT}  # A terminal sends these to the script too.
+_PASSED_ON = {*_TYPED, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM}
 _BLINDING = ("-I", "-E", "-S")  # Python would not run `sitecustomize`.
+_SET_SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36  # of Linux's `prctl`
+_GRACE_S, _PAUSE_S = 5.0, 0.1  # for processes that outlive the script
 
 
 def run(arguments: Sequence[str], on_start: Callable[[int], None]) -> int:
     """Runs Python with `arguments`. The exit status, or minus the signal that ended it."""
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     command = [sys.executable, *(flag for flag in flags if flag not in _BLINDING), *arguments]
-    environment = {**os.environ, SUPERVISOR: str(os.getpid())}
-    script = subprocess.Popen(command, env=environment, close_fds=False)
+    if sys.platform != "linux":
+        return _run_portably(command, on_start)
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_ADOPT_ORPHANS, 1)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, SIGCHLD})
+
+    def prepare() -> None:
+        prctl(_SET_SIGNAL_AT_PARENTS_DEATH, int(signal.SIGKILL))  # which cannot be passed on
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    script = subprocess.Popen(command, close_fds=False, preexec_fn=prepare)
     on_start(script.pid)
+    while script.returncode is None:
+        sent = signal.sigtimedwait({*_PASSED_ON, SIGCHLD}, 1.0)
+        if sent and sent.si_signo != SIGCHLD and (sent.si_pid or sent.si_signo not in _TYPED):
+            os.kill(script.pid, sent.si_signo)
+        script.returncode = _reap().get(script.pid)
+    _note_survivors()
+    return script.returncode
 
-    def pass_on(number: int, _: object) -> None:
-        if not (signal.Signals(number).name in _TYPED and _has_the_terminal()):
-            script.send_signal(number)
 
-    for name in _PASSED_ON:
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), pass_on)
+def _run_portably(command: list[str], on_start: Callable[[int], None]) -> int:
+    script = subprocess.Popen(command, close_fds=False)
+    on_start(script.pid)
+    for number in _PASSED_ON:
+        signal.signal(number, lambda sent, _: None if sent in _TYPED else script.send_signal(sent))
     return script.wait()
 
 
-def _has_the_terminal() -> bool:
-    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+def _reap() -> dict[int, int]:
+    """The status of each child that has ended, adopted ones included."""
+    found = {}
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            found[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    return found
+
+
+def _note_survivors() -> None:
+    """Waits a little for those that are at work. What one does later with JAX goes unwatched."""
+    end, seconds = time.monotonic() + _GRACE_S, -1.0
+    while (survivors := patrol.descendants()) and time.monotonic() < end:
+        earlier, seconds = seconds, 0.0
+        for process in survivors:
+            with contextlib.suppress(Exception):  # It has ended.
+                seconds += sum(process.cpu_times()[:2])
+        if seconds == earlier:
+            break
+        time.sleep(_PAUSE_S)
+        _reap()
+    hub.publish(
+        [
+            unwatched.outliving(patrol.command_of(p))
+            for p in filter(patrol.has_loaded_jax, survivors)
+        ]
+    )
 
 
 def exit_like(status: int) -> NoReturn:
     """Ends this process as the script ended. A crash only gives the number that a shell would."""
-    if status in (-signal.SIGTERM, -signal.SIGHUP):
+    if status in (-SIGTERM, -SIGHUP):
+        children.stop()
         signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
         signal.raise_signal(-status)
     sys.exit(status if status >= 0 else 128 - status)

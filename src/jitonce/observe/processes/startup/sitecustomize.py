@@ -1,37 +1,51 @@
 """Run by each Python that a watched process starts, since this folder is then on PYTHONPATH.
 
-It leaves `sys.path` and any other `sitecustomize` as they would have been. If it fails, the process
-runs unwatched, and the parent notices.
+It imports nothing before JAX is imported, and leaves `sys.path` and any other `sitecustomize` as
+they would have been. If it fails, the process runs unwatched, and the parent notices.
 """
 
-import contextlib
-import importlib.util
 import os
 import sys
 
+_HERE = os.path.dirname(os.path.abspath(__file__))
 
-def _follow(here: str) -> None:
-    if importlib.util.find_spec("jitonce") is None:  # another environment
-        package = os.path.join(here, "..", "..", "..", "__init__.py")
-        spec = importlib.util.spec_from_file_location("jitonce", os.path.normpath(package))
+
+class _BeforeJax:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name not in ("jax", "jaxlib"):
+            return None
+        sys.meta_path.remove(self)  # type: ignore[arg-type]
+        import contextlib
+        import importlib.util
+
+        with contextlib.suppress(Exception):
+            _follow()
+        return importlib.util.find_spec(name)
+
+
+def _follow() -> None:
+    import importlib.util
+
+    if "jitonce" not in sys.modules and not importlib.util.find_spec("jitonce"):  # not installed
+        package = os.path.normpath(os.path.join(_HERE, "..", "..", "..", "__init__.py"))
+        spec = importlib.util.spec_from_file_location("jitonce", package)
         assert spec is not None and spec.loader is not None
         module = sys.modules["jitonce"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
-    from jitonce.observe.processes import child
+    from jitonce.observe.processes import reporting
 
-    child.start()
+    reporting.start()
 
 
 def _start() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
-    if os.environ.get("JITONCE_WATCH"):
-        with contextlib.suppress(Exception):
-            _follow(here)
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    sys.meta_path.insert(0, _BeforeJax())  # type: ignore[arg-type]
     ours = sys.modules.pop(__name__)
     try:
-        if importlib.util.find_spec(__name__) is not None:
-            importlib.import_module(__name__)
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
     finally:
         sys.modules.setdefault(__name__, ours)
 

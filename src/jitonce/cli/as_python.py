@@ -1,59 +1,14 @@
-"""Runs a script as Python would, and calls back once it has imported JAX."""
+"""Runs a script as Python would, in this process."""
 
 import builtins
-import importlib.abc
 import importlib.machinery
-import importlib.util
 import os
 import runpy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType, TracebackType
-from typing import Any
 
 _RUNNERS = (__name__, "runpy")
-
-
-class _AfterJax(importlib.abc.MetaPathFinder):
-    """Importing JAX ourselves would come before the settings that the script makes."""
-
-    def __init__(self, callback: Callable[[], object]) -> None:
-        self.callback = callback
-        self.is_searching = False
-
-    def withdraw(self) -> None:
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
-
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
-        if fullname != "jax" or self.is_searching:
-            return None
-        self.is_searching = True
-        try:
-            spec: Any = importlib.util.find_spec(fullname)
-        finally:
-            self.is_searching = False
-        if spec is not None:
-            loader, execute = spec.loader, spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                vars(loader).pop("exec_module", None)  # `why` may be waiting around `reuse`
-                execute(module)
-                self.withdraw()
-                self.callback()
-
-            loader.exec_module = exec_module
-        return spec
-
-
-def after_jax(callback: Callable[[], object]) -> Callable[[], None]:
-    """Returns a function that ends the wait."""
-    finder = _AfterJax(callback)
-    if "jax" in sys.modules:
-        callback()
-    else:
-        sys.meta_path.insert(0, finder)
-    return finder.withdraw
 
 
 def run(target: str, arguments: Sequence[str], is_module: bool) -> int:

@@ -1,33 +1,20 @@
 """The side of a process that is followed."""
 
 import atexit
-import contextlib
 import os
-import signal
-import sys
 
 from jitonce.observe import hub
 from jitonce.observe.processes.spool import Writer
 
 FOLDERS = "JITONCE_WATCH"  # the spools of all the processes above that are watching
-SUPERVISOR = "JITONCE_WHY"  # the id of the process that stands in for its script
 
-_PR_SET_PDEATHSIG = 1
-
+_inherited = os.environ.get(FOLDERS, "").split(os.pathsep)  # before this process adds its own
 _writers: dict[str, Writer] = {}
 
 
 def start() -> None:
-    """In a new interpreter."""
-    if os.environ.pop(SUPERVISOR, None) == str(os.getppid()) and sys.platform == "linux":
-        with contextlib.suppress(Exception):
-            import ctypes
-
-            # SIGKILL cannot be passed on, and must not leave the script running.
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    for folder in os.environ.get(FOLDERS, "").split(os.pathsep):
-        if os.path.isdir(folder):
-            report_to(folder)
+    for folder in filter(os.path.isdir, _inherited):
+        report_to(folder)
 
 
 def report_to(folder: str) -> None:

@@ -1,0 +1,191 @@
+"""The words of each repair, and the scenario that teaches it.
+
+`tests/observe/test_advice.py` applies each one to a program.
+"""
+
+import enum
+from typing import NamedTuple
+
+
+class Advice(NamedTuple):
+    text: str
+    scenario: str | None = None
+    is_reusable: bool = False  # `jitonce reuse` would do as well
+
+
+class Repair(enum.Enum):
+    """In a text, `what` stands for the things that differ, and `jit` for the wrapper in use."""
+
+    KEEP_FUNCTION = Advice(
+        "The programs are equal, but JAX caches on the function object. Apply {jit} once, outside "
+        "the loop, and keep the result.",
+        "lambda_in_loop",
+        True,
+    )
+    KEEP_CELL = Advice(
+        "The programs are equal, but each run of the cell makes a new function. Define it in a "
+        "cell of its own.",
+        "lambda_in_loop",
+        True,
+    )
+    PASS_ARGUMENT = Advice(
+        "Each new function captures other values. Keep one function under {jit} outside the "
+        "loop, and pass it {what} as {arguments}, with anything else that varies. A closure that "
+        "is merely kept would go on using the first values.",
+        "lambda_in_loop",
+        True,
+    )
+    KEEP_EACH = Advice(
+        "The program's structure depends on {what}. Where values come again, keep a function for "
+        "each, as with functools.cache on what builds it. If these compiles are intended, call "
+        "jitonce.end_warmup() after them.",
+        "lambda_in_loop",
+    )
+    KEEP_IF_UNREAD = Advice(
+        "The programs have been equal so far, although {what} differs. If that is never read, keep "
+        "one object outside the loop. If it is, pass it to one kept function as a traced argument.",
+        "lambda_in_loop",
+        True,
+    )
+    JIT_AROUND = Advice(
+        "Control flow compiles even outside jit, and caches on its body. Put the code around it in "
+        "one jitted function, with {what} among the arguments.",
+        "scan_local_body",
+        True,
+    )
+    KEEP_STATIC = Advice(
+        "The programs are equal, but {what} compares by identity. Define or build it once, outside "
+        "the loop, and pass that same object on every call. A class of your own may have value "
+        "equality instead, as a frozen dataclass has.",
+        "config_by_identity",
+        True,
+    )
+    TRACE_INSIDE = Advice(
+        "{what} holds a trace, as a pullback does, and so is new on each call. Make it inside the "
+        "jitted function that uses it.",
+        "pullback_argument",
+        True,
+    )
+    PASS_CAPTURE = Advice(
+        "A static argument holds other values on each call. Pass {what} as an array argument of "
+        "its own, and build the closure or object from it inside the jitted function. An object "
+        "that is merely kept would go on using the first value.",
+        "learning_rate_sweep",
+        True,
+    )
+    MAKE_LEAF = Advice(
+        "A static field holds other values on each call, so it can be neither shared nor frozen. "
+        "Store {what} as {leaf}, and use it from there.",
+        "reinit_model",
+        True,
+    )
+    PASS_ARGS = Advice(
+        "The function captures other values on each call. Define it at module level, and pass "
+        "{what} as a JAX array through `args=`.",
+        "diffrax_sweep",
+        True,
+    )
+    INJECT = Advice(
+        "Each optimiser compiles in its own numbers. Keep one optax.inject_hyperparams(...) "
+        "optimiser, and set them in its state's `hyperparams`.",
+        "learning_rate_sweep",
+        True,
+    )
+    JIT_MODEL_ARGS = Advice(
+        "NumPyro builds its loop anew for each run. Keep one MCMC(..., {mcmc_options}), and pass "
+        "{what} to its `run`.",
+        "blackjax_new_data",
+        True,
+    )
+    KEEP_OWNER = Advice(
+        "The programs are equal, but each {owner} jits a function of its own. Build it once, "
+        "outside the loop, and keep it.",
+        "lambda_in_loop",
+        True,
+    )
+    AROUND_LIBRARY = Advice(
+        "{library} builds a new function on each call. Where it can be traced, call it inside one "
+        "jitted function of yours, with {what} among the arguments.",
+        "blackjax_new_data",
+        True,
+    )
+    TRACE_IT = Advice(
+        "The programs differ only in {what}. Take it out of the static arguments, and pass it as "
+        "a traced one.",
+        "python_ints",
+        True,
+    )
+    MAKE_ARRAY = Advice(
+        "{jit} compiles in Python's numbers. Pass {what} as a JAX array, with jnp.asarray, or with "
+        "jitonce.dynamic for a whole pytree.",
+        "float_through_filter_jit",
+        True,
+    )
+    LEAVE_OUT = Advice(
+        "So far {what} has not changed the program. If the function never reads it, leave it out "
+        "of the call. If it decides a branch, pass that decision in its place.",
+        "unread_label",
+        True,
+    )
+    FEW_VALUES = Advice(
+        "The program's structure depends on {what}. Keep to a few values: if it only decides a "
+        "branch, pass that decision. If these compiles are intended, call jitonce.end_warmup() "
+        "after them."
+    )
+    PAD = Advice(
+        "Pad {what} to a few lengths, as in {padding}, and mask the "
+        "padding. If these sizes are intended, call jitonce.end_warmup() after them.",
+        "video_lengths",
+    )
+    ALLOCATE = Advice(
+        "{what} comes back longer from each call. Allocate it at its full length, and write into "
+        "it with .at[i].set.",
+        "growing_cache",
+    )
+    SETTLE_SHAPE = Advice(
+        "{what} comes back with another shape than it went in with. Start it at the shape that "
+        "comes back, or mend the broadcasting that changes it."
+    )
+    SAME_AXES = Advice(
+        "{what} has another number of axes. Give it the same axes on every call, as with x[None]."
+    )
+    BATCH_FIRST = Advice(
+        "Under vmap, {what} is shared at first and batched later. Write the loop with "
+        "jax.lax.scan, which batches it from the start."
+    )
+    EAGER = Advice(
+        "Outside jit each operation compiles for each new shape. Do ragged work in NumPy, or pad.",
+        "eager_new_shapes",
+    )
+    JIT_OPERATIONS = Advice(
+        "Outside jit, JAX compiles this again on each call. Put it in one jitted function, with "
+        "what varies among the arguments."
+    )
+    DTYPE = Advice(
+        "Give {what} the same dtype on every call, from the first one on.", "dtype_drift"
+    )
+    WEAK_TYPE = Advice(
+        "A Python number, or an array made from one, is weakly typed. Give {what} a dtype, as in "
+        "jnp.asarray(0.0, jnp.float32).",
+        "weak_type_flip",
+    )
+    STRUCTURE = Advice(
+        "Keep one pytree structure for {what}: zeros rather than None, and every key present.",
+        "state_starts_none",
+    )
+    CALL_STYLE = Advice(
+        "Pass the same arguments in the same way on every call, by position or by keyword.",
+        "keyword_or_positional",
+    )
+    PLACEMENT = Advice(
+        "Put {what} where it will end up before the first call, with jax.device_put.",
+        "committed_after_restore",
+    )
+    CONTEXT = Advice("Make every call under the same JAX settings.", "default_device")
+    CLEAR_LATER = Advice(
+        "jax.clear_caches() drops every compiled program. Call it after the loop, not inside it."
+    )
+    UNKNOWN = Advice(
+        "No difference could be shown. Start watching before the first call, and look for a "
+        "function's own clear_cache(). JAX_EXPLAIN_CACHE_MISSES=1 may say more."
+    )

@@ -1,0 +1,49 @@
+"""All that has differed between the rebuilt objects of one line.
+
+Two compiles of a grid search may differ in one variable alone. Advice that named only that one
+would freeze the others.
+"""
+
+import enum
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from jitonce._programs.digest import Likeness
+from jitonce.observe.diagnosis.changes import MAX_CHANGES, Change
+from jitonce.observe.diagnosis.culprit import Diagnosis
+from jitonce.observe.diagnosis.description import Sort
+
+MAX_LINES = 256
+
+
+class _Role(enum.IntEnum):
+    """What a variable has been seen to change. The higher tells more."""
+
+    NOTHING = enum.auto()
+    STRUCTURE = enum.auto()  # or nothing, beside another that did
+    DATA = enum.auto()
+
+
+_ROLES = {Likeness.SAME: _Role.NOTHING, Likeness.OTHER: _Role.STRUCTURE}
+
+
+class Varying:
+    def __init__(self) -> None:
+        self._lines: OrderedDict[Hashable, dict[str | None, tuple[_Role, Change]]] = OrderedDict()
+
+    def with_earlier(self, found: Diagnosis) -> Diagnosis:
+        if not found.is_rebuilt:
+            return found
+        key = found.now.family, found.now.place.key
+        known = self._lines[key] = self._lines.pop(key, {})
+        if len(self._lines) > MAX_LINES:
+            self._lines.popitem(last=False)
+        for change in found.varying:
+            is_data = change.sort is Sort.ARRAY or found.program is None
+            role = _Role.DATA if is_data else _ROLES.get(found.program or Likeness.DATA, _Role.DATA)
+            old = known.get(change.trail.name)
+            is_news = old is None or (role, change.is_resized) > (old[0], old[1].is_resized)
+            if is_news and (old is not None or len(known) < MAX_CHANGES):
+                known[change.trail.name] = role, change
+        idle, structural, data = ([c for r, c in known.values() if r is role] for role in _Role)
+        return found._replace(varying=data, structural=structural, idle=idle)

@@ -1,0 +1,36 @@
+"""Words the `RecompileWarning` of a function under `jitonce.jit`, with no watch open."""
+
+import contextlib
+from typing import Any
+
+from jitonce._programs.digest import digest_of
+from jitonce.observe.diagnosis.advice import advise
+from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.diagnosis.culprit import diagnose
+from jitonce.observe.diagnosis.scope import Scope
+from jitonce.observe.stack import Stack
+
+
+class Witness:
+    """Explains the compiles of one function under `jitonce.jit`, with no watch open."""
+
+    def __init__(self) -> None:
+        self._seen: list[Compiled] = []
+
+    def note(self, jaxpr: Any) -> None:
+        """Remembers the call that is on the stack."""
+        with contextlib.suppress(Exception):  # The call goes on, and is not explained.
+            earlier, self._seen, stack = self._seen[-1:], [], Stack()
+            now = Compiled(stack.call(), stack)
+            now.digest = digest_of(jaxpr)
+            self._seen = [*earlier, now]
+
+    def explanation(self) -> str:
+        """Why the last call needed a compile, and the repair."""
+        changes = self._seen[1].changes_since(self._seen[0]) if self._seen[1:] else []
+        if not changes:
+            return "something that it reads changes. See `jitonce.trace_reasons()`."
+        found = diagnose(self._seen[1], self._seen[0], changes, Scope([]))
+        first = found.changes[0]
+        what = f"`{first.trail.name}`" if first.trail.name else f"its {first.cause.value}"
+        return f"{what} changes (last from {first.before} to {first.after}). {advise(found).text}"
