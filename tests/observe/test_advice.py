@@ -62,7 +62,7 @@ def closure_over_a_rate(mended):
         yield kept(X, rate) if mended else jax.jit(lambda x: rate * x)(X)
 
 
-@given(Repair.PASS_ARGUMENT, "under jax.pmap outside the loop, and pass it `w`")
+@given(Repair.PASS_ARGUMENT, "under jax.pmap outside the loop, with `w`")
 def closure_under_pmap_and_grad(mended):
     kept = jax.pmap(lambda _, w: w, in_axes=(0, None))
     devices = np.arange(2)

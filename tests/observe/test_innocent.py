@@ -126,6 +126,8 @@ def one_solve_for_each_of_two_equations():
 def a_loop_over_weights_and_biases():
     leaves = [np.ones(shape, np.float32) for n in (2, 4, 6) for shape in ((n, n + 2), (n + 2,))]
     sum(jnp.sum(leaf) for leaf in leaves)
+    for weights, bias in zip(leaves[::2], leaves[1::2]):
+        jnp.negative(weights), jnp.negative(bias)
 
 
 def an_eager_pass_through_layers_of_ones_own():

@@ -66,5 +66,6 @@ def _repeat(found: Diagnosis, seconds: float, at: float, may_reuse: bool) -> Rep
     key = place.key, function, "rebuilt" if found.is_rebuilt else first.cause.value
     known = [*found.varying, *found.structural, *found.idle]
     weights = (1 + change.is_resized for change in found.varying)
-    insight = sum(weights) + len(known) + (found.is_rebuilt and found.program is not Likeness.SAME)
+    is_static = found.is_rebuilt or first.cause is Cause.STATIC_VALUE
+    insight = sum(weights) + len(known) + (is_static and found.program is not Likeness.SAME)
     return Repeat(key, entry, at, insight, is_one_of_many=function is None)

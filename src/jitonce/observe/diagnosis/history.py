@@ -38,7 +38,8 @@ class Patience(enum.IntEnum):
     VARIANTS = 3  # of one function, all in use, with other numbers; or in one call of a library
     OPERATIONS = 4  # calls that run an operation on new shapes
     KINDS = 8  # of program from one factory, all in use
-    SET_UP = 16  # arrays that are created, or operations on a model's parameters
+    SET_UP = 16  # arrays that are created, or operations in one call of a library
+    LAYERS = 64  # operations on a model's parameters
 
 
 class Verdict(NamedTuple):
@@ -61,7 +62,7 @@ class History:
     def __init__(self, warm: dict[int, Any]) -> None:
         self._warm = warm
         self._families: OrderedDict[Hashable, _Family] = OrderedDict()
-        self._set_up: set[tuple[str, int]] = set()  # lines that work on parameters
+        self._set_up: dict[tuple[str, int], Patience] = {}  # lines that work on parameters
 
     def add(self, now: Compiled) -> Verdict | None:
         """None for a compile that repeats nothing."""
@@ -70,7 +71,7 @@ class History:
         if len(self._families) > MAX_FAMILIES:
             self._families.popitem(last=False)
         if now.is_sampling:
-            self._note_set_up(now, 0)
+            self._note_set_up(now, 0, Patience.SET_UP)
         earlier = list(reversed(family.compiles))  # the latest first
         family.compiles.append(now)
         if now.kind is not Kind.FUNCTION:
@@ -117,18 +118,19 @@ class History:
             return None  # one call may need several programs
         if now.kind is Kind.UNREAD:
             return verdict
-        layers = [compiled.layer and compiled.layer() for compiled in (now, last)]
-        is_other_layer = all(layer is not None for layer in layers) and layers[0] is not layers[1]
-        if last.users_call is not now.users_call and _looks_like_layers(now, last):
-            self._note_set_up(now, _NEAR)
-        is_set_up = now.is_creation or now.place[:2] in self._set_up or is_other_layer
-        is_set_up = is_set_up or last.users_call is now.users_call
-        return verdict._replace(patience=Patience.SET_UP if is_set_up else Patience.OPERATIONS)
+        if _is_other_layer(now, last):
+            return verdict._replace(patience=Patience.LAYERS)
+        if _looks_like_layers(now, earlier):
+            self._note_set_up(now, _NEAR, Patience.LAYERS)
+        is_set_up = now.is_creation or last.users_call is now.users_call
+        patience = Patience.SET_UP if is_set_up else Patience.OPERATIONS
+        return verdict._replace(patience=self._set_up.get(now.place[:2], patience))
 
-    def _note_set_up(self, now: Compiled, reach: int) -> None:
+    def _note_set_up(self, now: Compiled, reach: int, patience: Patience) -> None:
+        file, line, _ = now.place
         if len(self._set_up) < MAX_FAMILIES * _NEAR:
-            file, line, _ = now.place
-            self._set_up.update((file, line + step) for step in range(-reach, reach + 1))
+            for near in range(line - reach, line + reach + 1):
+                self._set_up[file, near] = max(patience, self._set_up.get((file, near), patience))
 
     def _since_before_watching(self, now: Compiled) -> Verdict | None:
         function = now.inner and now.inner()
@@ -144,9 +146,15 @@ class History:
         return Verdict(None, comparison.in_order(min(filter(None, found), key=len)))
 
 
-def _looks_like_layers(now: Compiled, last: Compiled) -> bool:
+def _is_other_layer(now: Compiled, last: Compiled) -> bool:
+    mine, theirs = (compiled.layer and compiled.layer() for compiled in (now, last))
+    return mine is not None and theirs is not None and mine is not theirs
+
+
+def _looks_like_layers(now: Compiled, earlier: list[Compiled]) -> bool:
     """Ragged data keeps its axes. Weights and biases alternate, or pass a size on to the next."""
-    if now.instruction is None or now.instruction != last.instruction:
+    last = next((other for other in earlier if other.instruction == now.instruction), None)
+    if now.instruction is None or last is None or last.users_call is now.users_call:
         return False
     for old, new in (change.shapes for change in now.changes_since(last) if change.shapes):
         moved = [(before, after) for before, after in zip(old, new) if before != after]

@@ -29,9 +29,9 @@ class Repair(enum.Enum):
         True,
     )
     PASS_ARGUMENT = Advice(
-        "Each new function captures other values. Keep one function under {jit} outside the "
-        "loop, and pass it {what} as {arguments}, with anything else that varies. A closure that "
-        "is merely kept would go on using the first values.",
+        "Each new function captures other values. Keep one function under {jit} outside the loop, "
+        "with {what} and anything else that varies among its {arguments}. A closure that is "
+        "merely kept would go on using the first values.",
         "lambda_in_loop",
         True,
     )
@@ -54,9 +54,9 @@ class Repair(enum.Enum):
         True,
     )
     KEEP_STATIC = Advice(
-        "The programs are equal, but {what} compares by identity. Define or build it once, outside "
-        "the loop, and pass that same object on every call. A class of your own may have value "
-        "equality instead, as a frozen dataclass has.",
+        "The programs are equal, but JAX compares {what} by identity. Define or build it once, "
+        "outside the loop, and pass that same object on every call. A class of your own may have "
+        "value equality instead, as a frozen dataclass has.",
         "config_by_identity",
         True,
     )
@@ -67,9 +67,9 @@ class Repair(enum.Enum):
         True,
     )
     PASS_CAPTURE = Advice(
-        "A static argument holds other values on each call. Pass {what} as an array argument of "
-        "its own, and build the closure or object from it inside the jitted function. An object "
-        "that is merely kept would go on using the first value.",
+        "A static argument holds other values on each call. Pass {what} among the array "
+        "arguments, and build the closure or object inside the jitted function. An object that is "
+        "merely kept would go on using the first values.",
         "learning_rate_sweep",
         True,
     )
