@@ -3,9 +3,11 @@
     python benchmarks/watch_cost.py
 
 The two take turns in one process, and a ratio is the median over the rounds. Each round compiles a
-new function with other data, so every watched compile is also diagnosed as a recompile.
+new function with other data, so every watched compile is also diagnosed as a recompile. Garbage is
+collected before each turn, or a full collection could keep falling to the same side.
 """
 
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -19,7 +21,7 @@ import numpy as np
 import jitonce
 from jitonce.observe import hub
 
-SECONDS, MIN_ROUNDS = 20, 21
+SECONDS, MIN_ROUNDS = 40, 21
 X = jax.device_put(np.ones(8, np.float32))
 LEAVES = {f"w{i}": jax.device_put(np.ones(2, np.float32)) for i in range(10_000)}
 LAYERS = [eqx.nn.LayerNorm(2) for _ in range(5_000)]
@@ -51,6 +53,7 @@ CASES: dict[str, Callable[[int], Any]] = {
 
 
 def seconds(case: Callable[[int], Any], i: int) -> float:
+    gc.collect()
     start = time.perf_counter()
     jax.block_until_ready(case(i))
     return time.perf_counter() - start

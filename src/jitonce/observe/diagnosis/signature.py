@@ -112,6 +112,7 @@ class _Walker:
         self._statics: dict[int, tuple[Static, Any]] = {}
         self._classes: dict[Any, tuple[tuple[str, ...], Static]] = {}
         self._arrays: dict[Hashable, tuple[Traced, Any]] = {}
+        self._nodes: dict[Hashable, Node] = {}
         self._placements: dict[int, str] = {}
         self._rule_for: Any = functools.cache(core.pytree_rule)
 
@@ -146,7 +147,12 @@ class _Walker:
             else:
                 return self._leaf(value, numbers_are_static)
         children = tuple(map(self.visit, items, itertools.repeat(numbers_are_static)))
-        return Node(cls.__name__, keys, children, metadata)
+        if metadata is None:
+            return Node(cls.__name__, keys, children)
+        alike = id(metadata), *map(id, children)
+        if (node := self._nodes.get(alike)) is None:
+            node = self._nodes[alike] = Node(cls.__name__, keys, children, metadata)
+        return node
 
     def _leaf(self, value: Any, numbers_are_static: bool) -> Tree:
         is_number = type(value) in _NUMBERS and not numbers_are_static
