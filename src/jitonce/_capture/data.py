@@ -1,7 +1,6 @@
 """Nodes for arrays and plain values."""
 
 import collections
-import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -59,9 +58,6 @@ class Leaf(Node):
             source.require_type(name, self.cls)
         return ()
 
-    def describe(self) -> str:
-        return "an array"
-
 
 class Bulk(Node):
     """A passed tree of many leaves and nothing else, which JAX takes apart faster than we can."""
@@ -78,9 +74,6 @@ class Bulk(Node):
         types = source.constant(_leaf_types[Bulk])
         source.require(f"{types}.issuperset(map(type, {name}_leaves))")
         return [source.constant(cls) for cls in self.classes if is_users_class(cls)]
-
-    def describe(self) -> str:
-        return f"a tree of {self.structure.num_leaves} arrays"
 
 
 def _bulk_flattener(structure: Any) -> Callable[[Any], Any]:
@@ -121,9 +114,6 @@ class Constant(Node):
     def make(self, parts: Parts) -> Any:
         return self.value
 
-    def describe(self) -> str:
-        return "an array" if core.is_array(self.value) else reprlib.repr(self.value)
-
 
 def frozen_token(value: Any, depth: int = 8) -> Any:
     """The token of something in which nothing can change, or None for anything else."""
@@ -162,9 +152,6 @@ class Frozen(Node):
 
     def make(self, parts: Parts) -> Any:
         return self.value
-
-    def describe(self) -> str:
-        return reprlib.repr(self.value)
 
 
 class Sink(Node):

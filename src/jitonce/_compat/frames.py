@@ -29,7 +29,7 @@ _LOWERING = {
     **dict.fromkeys(("_cached_lowering_to_hlo", "lower_parallel_callable"), "closed_jaxpr"),
     "_resolve_and_lower": "jaxpr",
 }
-JIT_ENTRIES = frozenset({"cache_miss", "jit_trace", "trace"})
+JIT_ENTRIES = frozenset({"cache_miss", "jit_trace", "jit_lower", "trace"})
 
 
 def module_of(frame: FrameType) -> str:

@@ -127,10 +127,9 @@ class Tracker:
         is_ahead_of_time = stack.has(frames.is_stage)
         lowered = _Lowered(event.seconds + self._trace_seconds(stack, is_ahead_of_time))
         if is_ahead_of_time:
-            lowered.ahead_of_time, thread.ahead_of_time = (
-                thread.ahead_of_time or _compiled(stack),
-                None,
-            )
+            # After a separate `.trace()`, the arguments are no longer on the stack.
+            now, traced, thread.ahead_of_time = _compiled(stack), thread.ahead_of_time, None
+            lowered.ahead_of_time = traced if traced and now.via is None else now
         with contextlib.suppress(Exception):  # The programs are then not compared.
             self._lowered[stack.innermost(frames.lowered_module)] = lowered
             jaxpr = stack.outermost(frames.lowered_jaxpr)
