@@ -84,6 +84,7 @@ def test_the_script_keeps_its_signal_handlers_and_does_not_outlive_a_kill(tmp_pa
     assert not script.is_running() or script.status() != psutil.STATUS_SLEEPING
 
 
+@pytest.mark.filterwarnings("ignore:os.fork")
 def test_a_child_that_cannot_be_followed_fails_a_budget_only_if_it_runs_jax(tmp_path):
     with jitonce.watch(max_recompiles=0):
         subprocess.run([sys.executable, "-I", "-c", "sum(range(10**7))"], check=True)

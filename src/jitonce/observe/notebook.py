@@ -8,12 +8,12 @@ from jitonce.observe.watching import Watch
 
 _USAGE = "usage: %why, or %%why [--max-recompiles N] [--live] as the first line of a cell"
 
-_sessions: dict[int, Watch] = {}  # by the id of the shell
+_watches: dict[int, Watch] = {}  # by the id of the shell
 
 
 def load(shell: Any) -> None:
     unload(shell)
-    session = _sessions[id(shell)] = Watch().__enter__()
+    watch = _watches[id(shell)] = Watch().__enter__()
 
     def why(line: str, cell: str | None = None) -> Any:
         """Says what recompiled, where and why.
@@ -25,15 +25,15 @@ def load(shell: Any) -> None:
             return _run_watched(shell, cell, _watch_for(line))
         if line.strip():
             raise _usage_error(f"%why takes no arguments, but got {line.strip()!r}")
-        print(session)
+        print(watch)
         return None
 
     shell.register_magic_function(why, "line_cell")
 
 
 def unload(shell: Any) -> None:
-    if (session := _sessions.pop(id(shell), None)) is not None:
-        session.close()
+    if (watch := _watches.pop(id(shell), None)) is not None:
+        watch.close()
         for magics in shell.magics_manager.magics.values():
             magics.pop("why", None)
 
