@@ -10,7 +10,7 @@ import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 import jitonce
-from jitonce._compat import disk, jaxprs
+from jitonce._compat import disk
 from jitonce._compat.frames import CAN_EXPLAIN
 from jitonce.observe.findings import large_program, many_small, retraces
 
@@ -94,7 +94,7 @@ def test_a_large_constant_is_named(holder):
     look_up = script(f"f = lambda i: jnp.asarray({holder})[i]", table=table, tables={"big": table})
     with jitonce.watch() as seen:
         jax.jit(look_up.f)(1)
-    is_hoisted = jaxprs.is_hoisted(table)  # so it is an argument already
+    is_hoisted = jax.__version_info__ >= (0, 12)  # so it is an argument already
     found = [(f.kind, f"`{holder}` (float32[300000], 1.2 MB)" in f.detail) for f in seen.findings]
     assert found == [("large_constant", True)] * (not is_hoisted)
     with jitonce.watch() as seen:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
+import jax
 import numpy as np
 from jax._src import config, core
 
@@ -62,6 +63,15 @@ def has_array_literals() -> bool:
 def is_hoisted(constant: Any) -> bool:
     """Whether JAX itself passes a captured array as an argument, as 0.12 does with large ones."""
     return has_array_literals() and bool(vars(core).get("is_hoistable", np.ndim)(constant))
+
+
+def is_compiled_in(array: Any) -> bool:
+    """0.12.2 keeps a large array among a jaxpr's constants, yet passes it as an argument."""
+    if jax.__version_info__ >= (0, 12, 2):
+        return getattr(array, "nbytes", 0) <= jax.config.values.get(
+            "jax_embedded_constants_max_bytes", 1024
+        )
+    return not is_hoisted(array)
 
 
 def scalar_type(dtype: Any) -> Any:
