@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-import jax
 import numpy as np
 from jax._src import config, core
 
@@ -57,21 +56,18 @@ def is_unspecified(sharding: Any) -> bool:
 
 def has_array_literals() -> bool:
     """Whether JAX writes captured arrays into the equations, and not into a jaxpr's constants."""
-    return bool(getattr(vars(config).get("use_simplified_jaxpr_constants"), "value", False))
+    return bool(_setting("use_simplified_jaxpr_constants", False))
 
 
 def is_hoisted(constant: Any) -> bool:
     """Whether JAX itself passes a captured array as an argument, as 0.12 does with large ones."""
-    return has_array_literals() and bool(vars(core).get("is_hoistable", np.ndim)(constant))
+    limit = _setting("embedded_constants_max_bytes", None)  # -1 is none
+    is_on = _setting("use_simplified_jaxpr_constants", limit is not None)  # 0.12.2 has no switch
+    return is_on and np.ndim(constant) > 0 and 0 <= (limit or 0) < getattr(constant, "nbytes", 4)
 
 
-def is_compiled_in(array: Any) -> bool:
-    """0.12.2 keeps a large array among a jaxpr's constants, yet passes it as an argument."""
-    if jax.__version_info__ >= (0, 12, 2):
-        return getattr(array, "nbytes", 0) <= jax.config.values.get(
-            "jax_embedded_constants_max_bytes", 1024
-        )
-    return not is_hoisted(array)
+def _setting(name: str, default: Any) -> Any:
+    return getattr(vars(config).get(name), "value", default)
 
 
 def scalar_type(dtype: Any) -> Any:

@@ -134,14 +134,14 @@ def record(site: cache.Site, state: State, event: Event) -> int:
 def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jaxpr: Any) -> None:
     if history.compiles[cause] < PATIENCE - 1:
         return
+    hits = sum(entry.calls for entry in list(site.entries))
+    if cause[0] is Why.SHAPE and history.traces.total() <= hits:
+        return  # A few shapes among many calls are buckets.
     from jitonce.observe.diagnosis.witness import Witness  # here, since few programs get this far
 
-    history.witness = history.witness or Witness()
+    can_compare, history.witness = history.witness is not None, history.witness or Witness()
     history.witness.note(jaxpr)
-    # A few shapes among many calls are buckets, and not worth a warning.
-    hits = sum(entry.calls for entry in list(site.entries))
-    are_buckets = cause[0] is Why.SHAPE and history.traces.total() <= hits
-    if history.compiles[cause] >= PATIENCE and not are_buckets:
+    if history.compiles[cause] >= PATIENCE and can_compare:
         message = f"{history.name} keeps recompiling because {history.witness.explanation()}"
         history.has_warned, history.witness = True, None
         warnings.warn(message, RecompileWarning, stacklevel=distance_to_user())

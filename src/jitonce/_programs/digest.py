@@ -109,7 +109,7 @@ class _Digester(Reader):
         if id(value) in self.arrays:
             return self.arrays[id(value)]
         content = content_of(value, is_whole=True)
-        if content.shape and jaxprs.is_compiled_in(value):
+        if content.shape and not jaxprs.is_hoisted(value):
             self.arrays[id(value)] = content
         return content
 
