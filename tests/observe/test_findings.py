@@ -88,6 +88,15 @@ def test_a_large_program_without_a_loop_is_a_finding_only_if_slow(is_slow, monke
     assert ["loop" in found.detail for found in seen.findings] == [False] * is_slow
 
 
+def test_stacked_inputs_make_a_small_program_and_give_the_same(monkeypatch):
+    monkeypatch.setattr(large_program, "SLOW_S", 1e-6)
+    leaves = [np.float32([i, 1, 2]) / 150 for i in range(150)]
+    with jitonce.watch() as seen:
+        results = jax.jit(jax.vmap(advance))(np.stack(leaves))
+    assert seen.findings == []
+    np.testing.assert_allclose(results, jax.tree_util.tree_map(advance, leaves), atol=1e-6)
+
+
 @pytest.mark.parametrize("holder", ["table", "tables['big']"])
 def test_a_large_constant_is_named(holder):
     table = np.arange(300_000, dtype=np.float32)
@@ -118,6 +127,10 @@ def test_many_eager_operations(monkeypatch):
 def test_an_eager_operation_on_very_many_pieces():
     found = only_finding(lambda: jax.lax.concatenate([X] * 100, 0), "many_small")  # here
     assert "100 pieces" in found.detail
+    with jitonce.watch() as seen:
+        joined = np.concatenate([np.asarray(X)] * 100)
+    assert seen.compiles == 0
+    np.testing.assert_array_equal(joined, jax.lax.concatenate([X] * 100, 0))
 
 
 def test_tracing_again_without_compiling(monkeypatch):
@@ -157,14 +170,13 @@ def disk_cache(tmp_path):
     options = [folder, f"{prefix}min_compile_time_secs", f"{prefix}min_entry_size_bytes"]
     earlier = [jax.config.values[name] for name in options]
 
-    def run(*functions, seconds=0, size=-1):
+    def run(*functions, seconds=0, size=-1, args=(X,)):
         jax.clear_caches()
         compilation_cache.reset_cache()
         for name, value in zip(options, (str(tmp_path), seconds, size)):
             jax.config.update(name, value)
         with jitonce.watch() as seen:
-            for function in functions:
-                jax.jit(function)(X)
+            run.results = [np.asarray(jax.jit(function)(*args)) for function in functions]
         assert {found.kind for found in seen.findings} <= {"disk_cache"}
         return seen, " ".join(found.detail for found in seen.findings)
 
@@ -203,3 +215,15 @@ def test_why_a_later_run_misses_the_disk_cache(disk_cache):
     assert "had data compiled in: baked (with `data`)" in found
     assert "another version: scaled" in found
     assert ("host callback: checked" in found) != disk.stores_callbacks()
+
+    def passed(x, data):
+        return data * x
+
+    def unchecked(x, data):
+        return x
+
+    expected = disk_cache.results[1:]
+    for rate in (2, 3):
+        seen, found = disk_cache(passed, unchecked, args=(X, np.full(3, rate, np.float32)))
+    assert (seen.total.loads, found) == (2, "")
+    np.testing.assert_array_equal(disk_cache.results, expected[1:])
