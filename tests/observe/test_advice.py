@@ -6,6 +6,7 @@ A case takes `mended`, and yields its results. `reuse` is tried wherever the adv
 import dataclasses
 import functools
 import itertools
+import types
 
 import equinox as eqx
 import jax
@@ -73,7 +74,7 @@ def closure_under_pmap_and_grad(mended):
         yield jax.grad(lambda w: spread(w * w).sum())(np.float32(rate))
 
 
-@given(Repair.PASS_ARGUMENT, "`decay` and `rate`")
+@given(Repair.PASS_ARGUMENT, "`decay`, `rate` and anything else")
 def grid_search(mended):
     kept = jax.jit(lambda x, rate, decay: rate * x - decay)
     for rate, decay in itertools.product(RATES[:2], (0.1, 0.2, 0.3)):
@@ -297,7 +298,72 @@ def unread_label(mended):
     yield from (f(X, None if mended else str(rate)) for rate in RATES)
 
 
-@given(Repair.FEW_VALUES, "`is_training`")
+@given(Repair.FEW_VALUES, "`epoch`")
+def number_that_decides_a_branch(mended):
+    f = jax.jit(lambda x, epoch: x * 2 if epoch else x + 1, static_argnums=1)
+    if mended:
+        f(X, True), f(X, False), jitonce.end_warmup()
+    yield from (f(X, epoch > 0 if mended else epoch) for epoch in (1, 0))
+
+
+@given(Repair.STACK, "`history`")
+def growing_list(mended):
+    total, masked = jax.jit(lambda history: sum(history)), jax.jit(lambda x, mask: x @ mask)
+    for history in ([np.float32(rate) for rate in RATES[:n]] for n in (1, 2, 3)):
+        yield masked(*jitonce.pad(np.stack(history), 4)) if mended else total(history)
+
+
+@given(Repair.OWN_LAYER, "`layer.epsilon`")
+def number_in_a_librarys_layer(mended):
+    nnx = pytest.importorskip("flax.nnx")
+    apply = nnx.jit(lambda layer: layer(X))
+    own = jax.jit(lambda epsilon: X * jax.lax.rsqrt((X * X).mean() + epsilon))
+    for rate in RATES:
+        yield own(rate) if mended else apply(nnx.RMSNorm(3, epsilon=rate, rngs=nnx.Rngs(0)))
+
+
+@given(Repair.SETTLE_SHAPE, "`state['mean']`")
+def scalar_that_becomes_a_vector_beside_a_counter(mended):
+    update = jax.jit(lambda state: {"mean": state["mean"] + X, "n": state["n"] + 1})
+    state = {"mean": np.zeros(3 if mended else (), np.float32), "n": np.int32(0)}
+    yield update(update(state))
+
+
+@given(Repair.EAGER, "jnp.where")
+def boolean_index(mended):
+    points = np.arange(16, dtype=np.float32).reshape(8, 2)
+    for mask in (np.arange(8) < n for n in range(2, 8)):
+        yield (jnp.where(mask[:, None], points, 0) if mended else jax.device_put(points)[mask]).sum(
+            0
+        )
+
+
+@given(Repair.AROUND_LIBRARY)
+def conjugate_gradients_with_a_kept_operator(mended):
+    solve = functools.partial(jax.scipy.sparse.linalg.cg, lambda x: 2 * x)
+    yield from map(jax.jit(solve) if mended else solve, map(array, RATES))
+
+
+@given(Repair.AROUND_LIBRARY, "`rate`")
+def number_that_a_library_has_traced(mended):
+    from jax.experimental.ode import odeint
+
+    def solve(rate):
+        return odeint(lambda y, t: -rate * y, X, X)
+
+    yield from map(jax.jit(solve) if mended else solve, RATES)
+
+
+@given(Repair.PASS_ARGUMENT, "with `agent.target` and anything else")
+def attribute_beside_one_that_is_not_read(mended):
+    agent, kept = types.SimpleNamespace(target=X), jax.jit(lambda w, target: w - target)
+    for rate in RATES:
+        agent.weights = rate * X
+        agent.target = agent.weights if rate == RATES[-1] else agent.target
+        yield kept(X, agent.target) if mended else jax.jit(lambda w: w - agent.target)(X)
+
+
+@given(Repair.FLAG, "`is_training`")
 def flag(mended):
     f = jax.jit(lambda x, is_training: x * 2 if is_training else x + 1, static_argnums=1)
     if mended:

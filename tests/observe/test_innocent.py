@@ -117,6 +117,11 @@ def a_helper_called_from_several_lines():
     norm(5)
 
 
+def a_step_for_each_of_two_optimisers():
+    for rule in (optax.sgd(0.1), optax.adam(0.1), optax.rmsprop(0.1)):
+        jax.jit(lambda x: rule.update(x, rule.init(x)))(X)
+
+
 def one_solve_for_each_of_two_equations():
     diffrax = pytest.importorskip("diffrax")
     for field in (lambda t, y, _: -y, lambda t, y, _: jnp.sin(y)):
@@ -153,6 +158,7 @@ def an_eager_pass_through_layers_of_many_widths():
     "program",
     [
         one_solve_for_each_of_two_equations,
+        a_step_for_each_of_two_optimisers,
         one_function_under_two_vmaps,
         a_loop_over_weights_and_biases,
         an_eager_pass_through_layers_of_ones_own,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import cloudpickle
 import psutil
 import pytest
 
@@ -147,3 +148,15 @@ def test_jitonce_may_be_what_imports_jax(tmp_path):
     write(tmp_path, "from jitonce import jit\njit(lambda x: x + 1)(1)")
     done = cli("why", "--max-recompiles", 0, "train.py", cwd=tmp_path)
     assert (done.returncode, "went to 1 compile" in done.stderr) == (0, True)
+
+
+def test_code_that_cloudpickle_has_sent_keeps_its_file():
+    def work():
+        import jax
+
+        return [jax.jit(lambda x: x + k)(1) for k in range(2)]
+
+    with jitonce.watch() as seen:
+        cloudpickle.loads(cloudpickle.dumps(work))()
+    (entry,) = seen.recompiles
+    assert (entry.file, entry.line) == (__file__, work.__code__.co_firstlineno + 3)

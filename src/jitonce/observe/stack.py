@@ -1,6 +1,7 @@
 """Finds, on the stack of one of JAX's events, the user's line and the call that it made."""
 
 import enum
+import inspect
 import itertools
 import linecache
 import os
@@ -45,6 +46,7 @@ class Call:
     handle: Any = None  # the object whose death shows that the user has let go of the function
     name: str | None = None
     inner: Any = None  # what `jax.jit` itself was given
+    is_solver: bool = False  # It builds a new loop around `function` on each call.
     entry: FrameType | None = None  # of the library that made this call for the user, if one did
 
 
@@ -128,7 +130,7 @@ class Stack:
         frame, call = found[-1]
         solver = self.outermost(lambda f: f if frames.is_solver(f) else None)
         if _is_loop(call) and solver and (passed := calls.read_solver(solver)):
-            call = Call(Via.CONTROL_FLOW, **passed._asdict())
+            call = Call(Via.CONTROL_FLOW, **passed._asdict(), is_solver=True)
         call.inner = next((c.function for _, c in reversed(found) if c.via is Via.JIT), None)
         between = self.library[self.library.index(frame) + 1 :] if self.user else []
         entries = list(filter(_builds_functions, reversed(between)))
@@ -160,6 +162,14 @@ def package_of(frame: FrameType) -> str:
 def owner_of(frame: FrameType) -> Any:
     """The `self` of a library's frame."""
     return locals_of(frame).get("self") if _is_method(frame) else None
+
+
+def arguments_of(frame: FrameType) -> dict[str, Any]:
+    """Of a library's frame, as they stand now."""
+    given, found = inspect.getargs(frame.f_code), locals_of(frame)
+    return {
+        name: found[name] for name in (*given.args, given.varargs, given.varkw) if name in found
+    }
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
@@ -194,7 +204,13 @@ def _mark(frame: FrameType) -> object:
 
 
 def place_of(frame: FrameType) -> Place:
-    return place_at(frame.f_code.co_filename, frame.f_lineno)
+    return place_at(file_of(frame), frame.f_lineno)
+
+
+def file_of(frame: FrameType) -> str:
+    """Code that cloudpickle has sent to a worker has lost its file, but its globals have not."""
+    file = frame.f_code.co_filename
+    return str(frame.f_globals.get("__file__", file)) if file == "<dynamic-code>" else file
 
 
 def place_at(file: str, line: int) -> Place:

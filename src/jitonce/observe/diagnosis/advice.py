@@ -24,6 +24,7 @@ _TRACES_A_NUMBER = (
     *(Repair.PASS_ARGUMENT, Repair.PASS_CAPTURE, Repair.JIT_AROUND, Repair.MAKE_LEAF),
     *(Repair.TRACE_IT, Repair.MAKE_ARRAY),
 )
+_BY_DETAIL = {Detail.CALL_STYLE: Repair.CALL_STYLE, Detail.LENGTH: Repair.STACK}
 _BY_CAUSE = {
     Cause.DTYPE: Repair.DTYPE,
     Cause.WEAK_TYPE: Repair.WEAK_TYPE,
@@ -51,7 +52,7 @@ def repair_for(found: Diagnosis) -> Repair:
         return _for_static_value(found)
     if first.cause is Cause.SHAPE:
         return _for_shape(found)
-    return Repair.CALL_STYLE if first.detail is Detail.CALL_STYLE else _BY_CAUSE[first.cause]
+    return _BY_DETAIL.get(first.detail) or _BY_CAUSE[first.cause]
 
 
 def _for_new_object(found: Diagnosis) -> Repair:
@@ -77,7 +78,8 @@ def _for_new_object(found: Diagnosis) -> Repair:
     if has_rate and (now.package == "optax" or not is_function):
         return Repair.INJECT
     if is_function:
-        return Repair.PASS_ARGUMENT
+        is_unexplained = found.program is Likeness.OTHER and not found.varying
+        return Repair.KEEP_EACH if is_unexplained else Repair.PASS_ARGUMENT
     if now.package in _TAKE_ARGS:
         return Repair.PASS_ARGS
     return Repair.MAKE_LEAF if first.trail.is_field else Repair.PASS_CAPTURE
@@ -105,9 +107,10 @@ def _for_static_value(found: Diagnosis) -> Repair:
     if found.program is Likeness.SAME:
         return Repair.LEAVE_OUT
     if found.program is Likeness.OTHER or first.sort not in (Sort.NUMBER, Sort.ARRAY):
-        return Repair.PAD if first.is_resized else Repair.FEW_VALUES
+        is_flag = all(v is not None and v.sort is Sort.FLAG for v in (first.was, first.value))
+        return Repair.PAD if first.is_resized else Repair.FLAG if is_flag else Repair.FEW_VALUES
     if first.trail.is_field and first.trail.variable is None:
-        return Repair.MAKE_LEAF
+        return Repair.OWN_LAYER if first.detail is Detail.LIBRARYS else Repair.MAKE_LEAF
     return Repair.MAKE_ARRAY if via in (Via.FILTER_JIT, Via.JITONCE) else Repair.TRACE_IT
 
 
@@ -117,17 +120,21 @@ def _for_shape(found: Diagnosis) -> Repair:
         return Repair.BATCH_FIRST
     old, new = first.shapes
     before, now = earlier and earlier.digest, found.now.digest
-    if before and now and new in before.results and old not in before.results:
+    may_be_fed_back = before and (old not in before.results or len(new) > len(old))
+    if before and now and may_be_fed_back and new in before.results:
         return Repair.SETTLE_SHAPE if new in now.results else Repair.ALLOCATE
     return Repair.PAD if len(old) == len(new) else Repair.SAME_AXES
 
 
 def advise(found: Diagnosis, may_reuse: bool = True) -> Advice:
     repair, now = repair_for(found), found.now
-    is_nnx = now.via is Via.NNX
+    is_nnx, wrapper = now.via is Via.NNX, _WRAPPERS.get(now.via or Via.JIT, "jax.jit")
+    named = _to_name(found)
     text = repair.value.text.format(
-        what=_what(found),
-        jit=_WRAPPERS.get(now.via or Via.JIT, "jax.jit"),
+        what=_listed(named) or ("what varies" if found.is_rebuilt else "the argument"),
+        all_that_varies=_listed(named, "anything else that varies") or "all that varies",
+        compiler=now.name if now.package else wrapper,
+        jit=wrapper,
         arguments="array arguments" if now.via is Via.FILTER_JIT else "arguments",
         padding=_padding(found.changes[0]),
         leaf="an array in an nnx.Variable" if is_nnx else "a JAX array in a field that is a leaf",
@@ -143,11 +150,9 @@ def advise(found: Diagnosis, may_reuse: bool = True) -> Advice:
     return repair.value._replace(text=re.sub("^the ", "The ", text))
 
 
-def _what(found: Diagnosis) -> str:
-    if found.is_rebuilt and (named := found.varying or found.structural or found.idle):
-        return _listed(named) or "what varies"
-    blamed = [change for change in found.changes if change.cause is found.changes[0].cause]
-    return _listed(blamed) or ("what varies" if found.is_rebuilt else "the argument")
+def _to_name(found: Diagnosis) -> Sequence[Change]:
+    held = (found.varying or found.structural or found.idle) if found.is_rebuilt else ()
+    return held or [change for change in found.changes if change.cause is found.changes[0].cause]
 
 
 def _padding(change: Change) -> str:
@@ -182,8 +187,9 @@ def _alternatives(found: Diagnosis, repair: Repair, may_reuse: bool) -> list[str
     return others
 
 
-def _listed(changes: Sequence[Change]) -> str:
+def _listed(changes: Sequence[Change], *last: str) -> str:
     names = list(dict.fromkeys(f"`{change.trail.name}`" for change in changes if change.trail.name))
     if len(names) > _NAMED:
         names = [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1} more"]
+    names += last if names else ()
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else "".join(names)

@@ -32,6 +32,8 @@ class Detail(enum.Enum):
     NONE = enum.auto()
     CALL_STYLE = enum.auto()
     BATCHING = enum.auto()
+    LENGTH = enum.auto()  # of a list or a tuple
+    LIBRARYS = enum.auto()  # a static field of an installed class
     CODE = enum.auto()  # another function or class
 
 
@@ -142,10 +144,15 @@ def reached(root: Description, trail: Trail) -> Iterator[tuple[Trail, Descriptio
                 waiting.append((trail.to(step), part))
 
 
+def _is_code(value: Description) -> bool:
+    """Also a chain of functions, as in an optimiser."""
+    return Sort.CODE is value.sort or {part.sort for part in value.parts.values()} == {Sort.CODE}
+
+
 def _unlike(old: Description, new: Description, trail: Trail) -> Change:
     before, after = str(old.text), str(new.text)
     if before == after:
         after = f"another {after}" if new.sort is Sort.CODE else f"{after}, with other content"
-    detail = Detail.CODE if Sort.CODE in (old.sort, new.sort) else Detail.NONE
+    detail = Detail.CODE if _is_code(old) or _is_code(new) else Detail.NONE
     shapes = (old.content.shape, new.content.shape) if old.content and new.content else ()
     return Change(Cause.STATIC_VALUE, trail, before, after, detail, new, shapes, was=old)

@@ -9,7 +9,7 @@ import numpy as np
 from jitonce._programs.content import array_type
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Detail, Trail
-from jitonce.observe.diagnosis.description import Step, Way
+from jitonce.observe.diagnosis.description import Sort, Step, Way
 from jitonce.observe.diagnosis.signature import Node, Signature, Static, Traced, Tree
 
 _ORDER = {cause: position for position, cause in enumerate(Cause)}
@@ -61,7 +61,8 @@ class _Comparison:
     def nodes(self, old: Node, new: Node, path: str) -> Iterator[Change]:
         earlier = old.children
         if old.keys != new.keys or len(earlier) != len(new.children):
-            yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new))
+            detail = Detail.LENGTH if new.keys is None else Detail.NONE
+            yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new), detail)
             by_label = dict(zip(old.labels(), earlier))
             earlier = tuple(map(by_label.get, new.labels(), new.children))
         elif old.metadata is not None and new.metadata is not None:
@@ -85,7 +86,9 @@ class _Comparison:
             found = list(compare(old.named, new.named, trail)) or found
         if not found:
             self._equal.add((id(old), id(new)))
-        yield from found
+        for change in found:
+            is_librarys = new.is_librarys and change.sort is Sort.NUMBER
+            yield change._replace(detail=Detail.LIBRARYS) if is_librarys else change
 
 
 def _by_field(old: changes.Description, new: changes.Description, trail: Trail) -> Iterator[Change]:
@@ -121,7 +124,8 @@ def between_arrays(old: Traced, new: Traced, path: str) -> Iterator[Change]:
         ]
         yield Change(Cause.SHAPE, trail, words[0], words[1], Detail.BATCHING, None, shapes)
     elif old.shape != new.shape and not is_new_kind_of_key:
-        yield Change(Cause.SHAPE, trail, *types, shapes=shapes)
+        words = [text + ", batched by vmap" * bool(new.batched) for text in types]
+        yield Change(Cause.SHAPE, trail, words[0], words[1], shapes=shapes)
     if old.dtype != new.dtype:
         yield Change(Cause.DTYPE, trail, str(old.dtype), str(new.dtype), shapes=shapes)
     if old.is_weak != new.is_weak:

@@ -38,6 +38,7 @@ class Library(NamedTuple):
     owner: Reference | None  # the object whose method that is
     owner_class: str
     mcmc_options: str | None  # that end NumPyro's recompiles
+    arguments: Description  # of `entry`
 
 
 class Compiled:
@@ -108,6 +109,7 @@ class Compiled:
             call.via is Via.FILTER_JIT and core.pytree_rule(type(call.function)) is not None
         )
         self.functions = [] if is_by_value else [_refer(function) for function in given]
+        self.functions = [lambda: None] if call.is_solver else self.functions
         self.descriptions = [describe(function) for function in given]
         self.handle = None if call.handle is None else _refer(call.handle)
         self.inner = None if call.inner is None or self.is_transformed else _refer(call.inner)
@@ -199,6 +201,7 @@ def _library(entry: FrameType) -> Library:
         None if owner is None else _refer(owner),
         owner_class,
         libraries.options_to_keep_loop(owner),
+        describe(stacks.arguments_of(entry)),
     )
 
 

@@ -13,6 +13,7 @@ from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Trail
 from jitonce.observe.diagnosis.compiled import Compiled
 from jitonce.observe.diagnosis.description import Description, Sort, describe
 from jitonce.observe.diagnosis.scope import Scope
+from jitonce.observe.stack import Via
 
 _DATA = (Sort.NUMBER, Sort.ARRAY)
 _SEARCHES = 8  # in the user's frames, for one compile
@@ -50,21 +51,28 @@ def diagnose(
             (as_content(a), as_content(b)) for a, b in itertools.islice(constants, MAX_CHANGES)
         ]
     if now.is_a_librarys:
-        found = [_in_users_words(change, scope) for change in found]
+        found = [_in_users_words(change, now.name, scope) for change in found]
     plain = [change for change in found if not change.is_rebuilt]
     rebuilt = [change for change in found if change.is_rebuilt]
     varying = _varying(rebuilt, pairs, plain, scope, program) if rebuilt else []
-    varying = _mentioned_first(varying, [*now.descriptions, *(c.value for c in rebuilt if c.value)])
+    if rebuilt and not any(change.trail.name for change in varying):
+        varying = _given_to_library(now, earlier, scope) or varying
+    roots = [*now.descriptions, *(change.value for change in rebuilt if change.value)]
+    varying, unread = _split_by_mention(varying, roots)
+    is_compiled_in = now.via is Via.JIT and now.library is None  # what it captures and reads
+    idle = unread if is_compiled_in and program is Likeness.SAME else []
+    read = {_likeness(change.value) for change in varying} - {None}
+    varying += [] if idle else [c for c in unread if _likeness(c.value) not in read]
     if found[0].cause is Cause.NEW_FUNCTION:
         named = [c._replace(cause=Cause.NEW_FUNCTION, trail=_short(c.trail)) for c in varying]
         blamed = named if named and program is not Likeness.SAME else []
-        blamed = blamed or [_anew(found[0], program, varying)]
-        return Diagnosis(now, earlier, program, blamed, True, varying)
+        blamed = blamed or [_anew(found[0], program, [*varying, *idle])]
+        return Diagnosis(now, earlier, program, blamed, True, varying, idle=idle)
     explains = bool(varying) and program is not Likeness.SAME
-    others = varying if explains else [_anew(change, program, varying) for change in rebuilt]
+    others = varying if explains else [_anew(c, program, [*varying, *idle]) for c in rebuilt]
     blamed = comparison.in_order([*plain, *others]) if others else plain
     is_rebuilt = any(blamed[0] is change for change in others)
-    return Diagnosis(now, earlier, program, blamed, is_rebuilt, varying)
+    return Diagnosis(now, earlier, program, blamed, is_rebuilt, varying, idle=idle)
 
 
 def _short(trail: Trail) -> Trail:
@@ -83,7 +91,7 @@ def _anew(change: Change, program: Likeness | None, varying: list[Change]) -> Ch
     return change._replace(after=after)
 
 
-def _in_users_words(change: Change, scope: Scope) -> Change:
+def _in_users_words(change: Change, entry: str, scope: Scope) -> Change:
     """A change in the arguments of a function that is a library's own business."""
 
     def outside(found: Change) -> Change:
@@ -97,8 +105,8 @@ def _in_users_words(change: Change, scope: Scope) -> Change:
     elif change.sort is Sort.NUMBER:
         name = scope.name_of(functools.partial(_is_source, change))
     change = outside(change)._replace(inside=tuple(map(outside, change.inside)))
-    if change.is_rebuilt and change.cause is not Cause.NEW_FUNCTION:
-        change = change._replace(before="function")
+    if change.is_rebuilt:
+        change = change._replace(before=f"function inside {entry}")
     return change._replace(trail=Trail(name)) if name else change
 
 
@@ -152,13 +160,31 @@ def _varying(
     return _once_each(named + [c for c in known if not named or _likeness(c.value) in wanted])
 
 
-def _mentioned_first(varying: list[Change], roots: list[Description]) -> list[Change]:
+def _given_to_library(now: Compiled, earlier: Compiled | None, scope: Scope) -> list[Change]:
+    """What differs in the user's own call, for a library that has made something else of it."""
+    if now.library is None or earlier is None or earlier.library is None:
+        return []
+    start = Trail(None, library=now.library.package)
+    found = all_changes.captured(earlier.library.arguments, now.library.arguments, start)
+    data = [change for change in found if change.sort in _DATA][:_SEARCHES]
+    named = [
+        c if c.trail.library is None and c.trail.name else _hidden_named(c, scope) for c in data
+    ]
+    return _once_each([c._replace(trail=_short(c.trail)) for c in named if c is not None])
+
+
+def _split_by_mention(
+    varying: list[Change], roots: list[Description]
+) -> tuple[list[Change], list[Change]]:
     """An attribute or an item that the user's code never names is unlikely to matter."""
-    if len(varying) < 2:
-        return varying
+    if not any(change.trail.key for change in varying):
+        return varying, []
     parts = (part for root in roots for _, part in all_changes.reached(root, Trail(None)))
     mentioned = {"", *(name for part in parts for name in part.mentions)}
-    return sorted(varying, key=lambda change: change.trail.key not in mentioned)
+    return (
+        [change for change in varying if change.trail.key in mentioned],
+        [change for change in varying if change.trail.key not in mentioned],
+    )
 
 
 def _constant_named(

@@ -33,6 +33,7 @@ _SHORT.maxstring = 60
 
 class Sort(enum.Enum):
     NUMBER = enum.auto()
+    FLAG = enum.auto()
     ARRAY = enum.auto()
     CODE = enum.auto()  # a function, or an instance, which looks different only if its code does
     JAXPR = enum.auto()
@@ -98,7 +99,8 @@ def _look(value: Any) -> tuple[Description, Parts]:
     cls = type(value)
     if issubclass(cls, _ATOMS) and not issubclass(cls, enum.Enum):
         if not issubclass(cls, _NUMBERS) or cls is bool:
-            return Description(_SHORT.repr(value), (cls, hash(value))), ()
+            sort = Sort.FLAG if cls is bool else Sort.OTHER
+            return Description(_SHORT.repr(value), (cls, hash(value)), sort), ()
         text, is_nan = repr(value), bool(value != value)
         return Description(text, (cls, text), Sort.NUMBER, id(value), is_nan, number=value), ()
     if core.is_array_type(cls) or issubclass(cls, np.ndarray):

@@ -12,7 +12,7 @@ from jitonce.observe.diagnosis.history import History
 from jitonce.observe.diagnosis.scope import Scope
 from jitonce.observe.diagnosis.varying import Varying
 from jitonce.observe.records import Difference, Recompile, Repeat
-from jitonce.observe.stack import Stack
+from jitonce.observe.stack import Stack, Via
 
 
 class Engine:
@@ -68,4 +68,5 @@ def _repeat(found: Diagnosis, seconds: float, at: float, may_reuse: bool) -> Rep
     weights = (1 + change.is_resized for change in found.varying)
     is_static = found.is_rebuilt or first.cause is Cause.STATIC_VALUE
     insight = sum(weights) + len(known) + (is_static and found.program is not Likeness.SAME)
+    insight += now.via is Via.CONTROL_FLOW  # which no kept object would end
     return Repeat(key, entry, at, insight, is_one_of_many=function is None)

@@ -153,14 +153,17 @@ def _is_other_layer(now: Compiled, last: Compiled) -> bool:
 
 def _looks_like_layers(now: Compiled, earlier: list[Compiled]) -> bool:
     """Ragged data keeps its axes. Weights and biases alternate, or pass a size on to the next."""
-    last = next((other for other in earlier if other.instruction == now.instruction), None)
-    if now.instruction is None or last is None or last.users_call is now.users_call:
+    here = [other for other in earlier if other.instruction == now.instruction]
+    if now.instruction is None or not here or here[0].users_call is now.users_call:
         return False
-    for old, new in (change.shapes for change in now.changes_since(last) if change.shapes):
-        moved = [(before, after) for before, after in zip(old, new) if before != after]
-        if len(old) != len(new) or {size for size, _ in moved} & {size for _, size in moved}:
-            return True
-    return False
+    last_call = [other for other in here if other.users_call is here[0].users_call]
+    return all(any(map(_moves_axes, now.changes_since(other))) for other in last_call)
+
+
+def _moves_axes(change: Change) -> bool:
+    old, new = change.shapes or ((), ())
+    moved = [(before, after) for before, after in zip(old, new) if before != after]
+    return len(old) != len(new) or bool({size for size, _ in moved} & {size for _, size in moved})
 
 
 def _type_changes(function: Any, now: Signature) -> Iterator[list[Change]]:
@@ -262,8 +265,9 @@ def _is_waste(now: Compiled, other: Compiled, is_here: bool, captures: tuple[Cha
 
 
 def _serves_another_end(now: Compiled, earlier: Compiled, changes: list[Change]) -> bool:
-    """A library's function that is given another model or solver is compiled for the first time."""
-    if (now.package is None and now.library is None) or now.likeness(earlier) is not Likeness.OTHER:
+    """Whether this is the first compile for another model, optimiser or solver."""
+    is_kept_by_user = now.package is None and now.library is None and now.is_same_function(earlier)
+    if is_kept_by_user or now.likeness(earlier) is not Likeness.OTHER:
         return False
     is_other_code = any(c.detail is Detail.CODE for one in changes for c in (one, *one.inside))
     return is_other_code or (now.is_a_librarys and earlier.site != now.site)

@@ -30,7 +30,7 @@ class Repair(enum.Enum):
     )
     PASS_ARGUMENT = Advice(
         "Each new function captures other values. Keep one function under {jit} outside the loop, "
-        "with {what} and anything else that varies among its {arguments}. A closure that is "
+        "with {all_that_varies} among its {arguments}. A closure that is "
         "merely kept would go on using the first values.",
         "lambda_in_loop",
         True,
@@ -49,7 +49,7 @@ class Repair(enum.Enum):
     )
     JIT_AROUND = Advice(
         "Control flow compiles even outside jit, and caches on its body. Put the code around it in "
-        "one jitted function, with {what} among the arguments.",
+        "one jitted function, with {all_that_varies} among the arguments.",
         "scan_local_body",
         True,
     )
@@ -79,6 +79,12 @@ class Repair(enum.Enum):
         "reinit_model",
         True,
     )
+    OWN_LAYER = Advice(
+        "A library's class compiles in {what}, and may not take an array there. Keep to a few "
+        "values, or write that step yourself with the number as a traced argument.",
+        "learning_rate_sweep",
+        True,
+    )
     PASS_ARGS = Advice(
         "The function captures other values on each call. Define it at module level, and pass "
         "{what} as a JAX array through `args=`.",
@@ -105,7 +111,7 @@ class Repair(enum.Enum):
     )
     AROUND_LIBRARY = Advice(
         "{library} builds a new function on each call. Where it can be traced, call it inside one "
-        "jitted function of yours, with {what} among the arguments.",
+        "jitted function of yours, with {all_that_varies} among the arguments.",
         "blackjax_new_data",
         True,
     )
@@ -116,8 +122,8 @@ class Repair(enum.Enum):
         True,
     )
     MAKE_ARRAY = Advice(
-        "{jit} compiles in Python's numbers. Pass {what} as a JAX array, with jnp.asarray, or with "
-        "jitonce.dynamic for a whole pytree.",
+        "{compiler} compiles in Python's numbers. Pass {what} as a JAX array, with jnp.asarray, "
+        "or with jitonce.dynamic for a whole pytree.",
         "float_through_filter_jit",
         True,
     )
@@ -132,29 +138,40 @@ class Repair(enum.Enum):
         "branch, pass that decision. If these compiles are intended, call jitonce.end_warmup() "
         "after them."
     )
+    FLAG = Advice(
+        "Each value of {what} has a program of its own, so this ends once both are compiled. If "
+        "that is intended, nothing needs mending: call jitonce.end_warmup() after them."
+    )
+    STACK = Advice(
+        "Each length of {what} is another program. Stack its items in one array, padded to a few "
+        "lengths and masked, or do this work in NumPy.",
+        "video_lengths",
+    )
     PAD = Advice(
         "Pad {what} to a few lengths, as in {padding}, and mask the "
         "padding. If these sizes are intended, call jitonce.end_warmup() after them.",
         "video_lengths",
     )
     ALLOCATE = Advice(
-        "{what} comes back longer from each call. Allocate it at its full length, and write into "
-        "it with .at[i].set.",
+        "Each call returns a longer {what}. Allocate the full length at once, write with "
+        ".at[i].set, and mask what is not yet filled.",
         "growing_cache",
     )
     SETTLE_SHAPE = Advice(
-        "{what} comes back with another shape than it went in with. Start it at the shape that "
+        "The call returns {what} in another shape than it was given. Start at the shape that "
         "comes back, or mend the broadcasting that changes it."
     )
     SAME_AXES = Advice(
-        "{what} has another number of axes. Give it the same axes on every call, as with x[None]."
+        "The number of axes changes in {what}. Pass the same shape on every call: x[None] makes "
+        "one example a batch."
     )
     BATCH_FIRST = Advice(
         "Under vmap, {what} is shared at first and batched later. Write the loop with "
         "jax.lax.scan, which batches it from the start."
     )
     EAGER = Advice(
-        "Outside jit each operation compiles for each new shape. Do ragged work in NumPy, or pad.",
+        "Outside jit each operation compiles for each new shape. Do ragged work in NumPy, or keep "
+        "the shapes fixed: pad, and select with jnp.where in place of a boolean index.",
         "eager_new_shapes",
     )
     JIT_OPERATIONS = Advice(

@@ -15,7 +15,7 @@ from typing import Any
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import Trail
 from jitonce.observe.diagnosis.description import Description, describe
-from jitonce.observe.stack import locals_of
+from jitonce.observe.stack import file_of, locals_of
 
 _FRAMES = 3
 _VARIABLES = 40  # of each frame
@@ -56,7 +56,7 @@ def _variables_of(frame: FrameType) -> list[tuple[str, Any]]:
     if code.co_flags & inspect.CO_OPTIMIZED:
         found.update(locals_of(frame))
     lines = range(frame.f_lineno, frame.f_lineno + _STATEMENT_LINES)
-    words = re.findall(r"\w+", "".join(linecache.getline(code.co_filename, n) for n in lines))
+    words = re.findall(r"\w+", "".join(linecache.getline(file_of(frame), n) for n in lines))
     names = [name for name in dict.fromkeys([*words, *found]) if name in found]
     return [
         (n, found[n]) for n in names if n.isidentifier() and not isinstance(found[n], ModuleType)

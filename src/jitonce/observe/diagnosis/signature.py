@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jitonce._compat import core, frames, libraries
+from jitonce._origin import is_installed_class
 from jitonce.observe.diagnosis.description import (
     Description,
     Fields,
@@ -39,6 +40,7 @@ class Static(NamedTuple):
     compared: Description
     hash: int | None
     named: Description | None = None
+    is_librarys: bool = False  # the metadata of an installed class
 
 
 class Node(NamedTuple):
@@ -191,7 +193,10 @@ class _Walker:
             for name, item in named.items()
             if f".{name}" not in labels and id(item) not in children and not name.startswith("_")
         )
-        found = tuple(map(str, labels)), Static(describe(data), _hash(data), describe(fields))
+        static = Static(
+            describe(data), _hash(data), describe(fields), is_installed_class(type(node))
+        )
+        found = tuple(map(str, labels)), static
         with contextlib.suppress(Exception):
             self._classes[key] = found
         return found

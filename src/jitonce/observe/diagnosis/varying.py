@@ -24,7 +24,10 @@ class _Role(enum.IntEnum):
     DATA = enum.auto()
 
 
-_ROLES = {Likeness.SAME: _Role.NOTHING, Likeness.OTHER: _Role.STRUCTURE}
+def _role_of(change: Change, program: Likeness | None) -> _Role:
+    if change.sort is Sort.ARRAY or program in (None, Likeness.DATA):
+        return _Role.DATA
+    return _Role.NOTHING if program is Likeness.SAME else _Role.STRUCTURE
 
 
 class Varying:
@@ -38,9 +41,8 @@ class Varying:
         known = self._lines[key] = self._lines.pop(key, {})
         if len(self._lines) > MAX_LINES:
             self._lines.popitem(last=False)
-        for change in found.varying:
-            is_data = change.sort is Sort.ARRAY or found.program is None
-            role = _Role.DATA if is_data else _ROLES.get(found.program or Likeness.DATA, _Role.DATA)
+        roles = [(_role_of(change, found.program), change) for change in found.varying]
+        for role, change in [*roles, *((_Role.NOTHING, change) for change in found.idle)]:
             old = known.get(change.trail.name)
             is_news = old is None or (role, change.is_resized) > (old[0], old[1].is_resized)
             if is_news and (old is not None or len(known) < MAX_CHANGES):

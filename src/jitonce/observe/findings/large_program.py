@@ -44,7 +44,8 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
     if loop is not None and (unrolled := sum(loops[loop].values())) >= MIN_EQUATIONS:
         place = max(loops[loop], key=loops[loop].__getitem__)
         share = min(unrolled / digest.equations, 1)
-        where = ", and in it ".join(_quoted(found, place) for found in nests[loop, place][:_NEST])
+        nest = list(dict.fromkeys(nests[loop, place]))[:_NEST]
+        where = ", and in it ".join(_quoted(found, place) for found in nest)
         detail = f"{size}, {share:.0%} of them from repeating {where}."
         advice = (
             "Tracing unrolls Python's loops and recursion. Write the long one with jax.lax.scan or "
