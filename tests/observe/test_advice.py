@@ -27,6 +27,9 @@ pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38"
 X = array(1, 2, 3)
 RATES = (0.25, 0.5, 0.75)
 CASES = []
+DECAY = jax.jit(
+    script("def decay(ts): return jnp.exp(-ts)", "apackage", __file__=np.__file__).decay
+)
 
 
 def given(repair, names=None):
@@ -105,7 +108,7 @@ def method_of_a_linen_model(mended):
         yield f((kept if mended else linen.Dropout(0, (), True)).apply)
 
 
-@given(Repair.PAD, "x.shape[1]), axis=1)")
+@given(Repair.PAD, "length, axis=1)")
 def lengths_along_the_second_axis(mended):
     total = jax.jit(lambda x, mask: jnp.where(mask, x, 0).sum())
     for x in (np.ones((2, n), np.float32) for n in (5, 6, 7)):
@@ -304,6 +307,37 @@ def number_that_decides_a_branch(mended):
     if mended:
         f(X, True), f(X, False), jitonce.end_warmup()
     yield from (f(X, epoch > 0 if mended else epoch) for epoch in (1, 0))
+
+
+@given(Repair.FEW_VALUES, "lax.fori_loop")
+def number_of_turns(mended):
+    unrolled = jax.jit(
+        lambda n: functools.reduce(lambda x, _: x * X, range(n), X), static_argnums=0
+    )
+    rolled = jax.jit(lambda n: jax.lax.fori_loop(0, n, lambda _, x: x * X, X))
+    yield from map(rolled if mended else unrolled, (1, 2, 3))
+
+
+@given(Repair.PAD, "Pad `population`")
+def population_under_vmap(mended):
+    fitness = jax.vmap(jax.jit(lambda genome: genome.sum()))
+    for population in (np.ones((n, 2), np.float32) for n in (9, 4)):
+        scores = fitness(jitonce.pad(population, 9)[0] if mended else population)
+        yield np.asarray(scores)[: len(population)]
+
+
+@given(Repair.PAD, "repeat the last item")
+def times_for_a_library(mended):
+    for times in (np.arange(n, dtype=np.float32) for n in (3, 2)):
+        given = np.pad(times, (0, 3 - len(times)), "edge") if mended else times
+        yield np.asarray(DECAY(given))[: len(times)]
+
+
+@given(Repair.PASS_ARGUMENT, "with `options['clip']` and anything else")
+def item_beside_one_that_is_not_read(mended):
+    options, kept = {}, jax.jit(lambda clip: X * -clip)
+    for options["round"], options["clip"] in enumerate(RATES):
+        yield kept(options["clip"]) if mended else jax.jit(lambda: X * -options["clip"])()
 
 
 @given(Repair.STACK, "`history`")

@@ -56,6 +56,27 @@ def test_an_unrolled_loop_is_found_before_it_compiles(around):
     assert "`for _ in range(200):`" in found.detail
 
 
+def test_a_scan_that_unrolls_itself():
+    def run(x, unroll):
+        return jax.lax.scan(lambda c, _: (advance(c), None), x, None, 200, unroll=unroll)[0]  # here
+
+    program = lambda: jax.jit(run, static_argnums=1).lower(X, True)
+    assert "`unroll`" in only_finding(program, "large_program").advice
+    with jitonce.watch() as seen:
+        result = jax.jit(run, static_argnums=1)(jnp.cos(array(1.5)), 2)
+    assert seen.findings == []
+    np.testing.assert_allclose(result, unrolled(array(1.5)), atol=1e-6)
+
+
+def test_a_long_list_of_numbers():
+    last, batch = jax.jit(lambda batch: batch["rows"][-1][-1]), {"rows": [[1.0, 2.0]] * 300}
+    found = only_finding(lambda: last(batch), "large_program")  # here
+    assert "`batch['rows']` (600)" in found.detail
+    with jitonce.watch() as seen:
+        result = last({"rows": np.asarray(batch["rows"])})
+    assert (seen.findings, result) == ([], last(batch))
+
+
 def test_a_nest_of_loops_and_a_recursion_are_named():
     def nested(x):
         for _ in range(60):

@@ -160,3 +160,20 @@ def test_code_that_cloudpickle_has_sent_keeps_its_file():
         cloudpickle.loads(cloudpickle.dumps(work))()
     (entry,) = seen.recompiles
     assert (entry.file, entry.line) == (__file__, work.__code__.co_firstlineno + 3)
+
+
+@pytest.mark.parametrize(("tasks_each", "kinds"), [(1, ["disk_cache"]), (4, [])])
+def test_a_worker_for_each_task_compiles_anew(tmp_path, tasks_each, kinds):
+    source = f"""\
+import multiprocessing, jax, numpy as np
+double = jax.jit(lambda x: 2 * x)
+def work(i): return int(double(np.int32(i)))
+with multiprocessing.get_context("fork").Pool(1, maxtasksperchild={tasks_each}) as pool:
+    print(pool.map(work, range(4), 1))
+"""
+    write(tmp_path, source)
+    done = cli("why", "--max-recompiles", 0, "--json", "out.json", "train.py", cwd=tmp_path)
+    findings = json.loads((tmp_path / "out.json").read_text())["findings"]
+    assert (done.returncode, done.stdout) == (0, "[0, 2, 4, 6]\n")
+    assert [found["kind"] for found in findings] == kinds
+    assert all("3 later workers" in found["detail"] for found in findings)

@@ -185,6 +185,14 @@ def scan_inputs(eqn: Any) -> tuple[int, int]:
     return eqn.params["num_consts"], eqn.params["num_carry"]
 
 
+def copies_of_body(eqn: Any) -> int:
+    """How often lowering writes out the body of a `scan`. 1 for any other equation."""
+    if eqn.primitive.name != "scan":
+        return 1
+    length, unroll = eqn.params["length"], eqn.params["unroll"]  # 0 unrolls all
+    return min(unroll or length, length) if type(length) is int else 1
+
+
 def with_operands(eqn: Any, name: str, body: Any, operands: Sequence[Any]) -> Any:
     """`eqn` with `body` as its parameter `name`, and `operands` for that body's leading inputs."""
     params, count, at = {**eqn.params, name: body}, len(operands), 0

@@ -114,6 +114,8 @@ class _Digester(Reader):
         return content
 
     def equation(self, eqn: Any) -> Any:
+        if (copies := jaxprs.copies_of_body(eqn)) > 1:
+            self.equations += (copies - 1) * jaxprs.size(eqn.params["jaxpr"])
         return jaxprs.for_running(eqn)
 
     def token(self, value: Any, primitive: Any) -> Token:

@@ -111,6 +111,8 @@ class _Evidence:
         self.seconds: dict[Place, float] = collections.defaultdict(float)
 
     def add(self, clue: Clue) -> None:
+        if clue.since < self.first.at:
+            return
         self.count += clue.count
         self.weight += clue.evidence
         is_known = clue.place in self.seconds or len(self.seconds) < MAX_SPANS

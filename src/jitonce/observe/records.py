@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import time
 from collections.abc import Hashable
@@ -153,6 +154,7 @@ class Clue(NamedTuple):
     name: str | None = None
     noun: str = "program"
     count: int = 1  # type: ignore[assignment]
+    since: float = math.inf  # It counts only if the first of its key came before this.
 
 
 class WarmedUp(NamedTuple):

@@ -14,7 +14,14 @@ from jitonce._programs.digest import Digest, digest_of
 from jitonce.observe import stack as stacks
 from jitonce.observe.diagnosis.compiled import Compiled
 from jitonce.observe.diagnosis.engine import Engine
-from jitonce.observe.findings import large_constant, large_program, many_small, unwatched
+from jitonce.observe.findings import (
+    large_constant,
+    large_program,
+    many_numbers,
+    many_small,
+    new_processes,
+    unwatched,
+)
 from jitonce.observe.findings.disk_cache import DiskCache
 from jitonce.observe.findings.retraces import Retraces
 from jitonce.observe.records import Clue, Place, Record, Spent, clock
@@ -160,6 +167,8 @@ class Tracker:
                 large_program.with_compile(clue, event.seconds, at) for clue in lowered.clues
             ]
             records += many_small.clues(now, seconds, at, repeats)
+            records += many_numbers.clues(now, seconds, at)
+            records += new_processes.clues(now, seconds, at)
             records += large_constant.clues(now, stack, seconds, at)
             records += self._disk_cache.clues(now, stack, event, module, at)
 

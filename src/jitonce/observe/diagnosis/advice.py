@@ -157,13 +157,15 @@ def _to_name(found: Diagnosis) -> Sequence[Change]:
 
 def _padding(change: Change) -> str:
     axis = next((i for i, (old, new) in enumerate(zip(*change.shapes)) if old != new), 0)
-    return f"jitonce.pad(x, jitonce.bucket(x.shape[{axis}]), axis={axis})"
+    return f"x, mask = jitonce.pad(x, length, axis={axis})"
 
 
 def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
     """What the repair alone would leave undone, or break."""
     if found.now.via is Via.NNX and repair is Repair.KEEP_STATIC:
         yield "Keep nnx.jit, which carries the updates."
+    if repair is Repair.PAD and found.now.package is not None:
+        yield "Where the library takes no mask, repeat the last item, and drop what that adds."
     if found.varying and (names := _listed(found.structural)):
         yield f"The structure depends on {names} too, so that must be static."
     if names := _listed([change for change in found.varying if change.is_resized]):

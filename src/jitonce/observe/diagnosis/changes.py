@@ -32,6 +32,7 @@ class Detail(enum.Enum):
     NONE = enum.auto()
     CALL_STYLE = enum.auto()
     BATCHING = enum.auto()
+    MAPPED = enum.auto()  # another shape under `vmap`
     LENGTH = enum.auto()  # of a list or a tuple
     LIBRARYS = enum.auto()  # a static field of an installed class
     CODE = enum.auto()  # another function or class

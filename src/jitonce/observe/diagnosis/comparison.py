@@ -70,7 +70,9 @@ class _Comparison:
         if earlier != new.children:
             for label, before, after in zip(new.labels(), earlier, new.children):
                 if before != after:
-                    yield from self.trees(before, after, path + label)
+                    # A library's trace has no name that the user would know.
+                    is_trace = isinstance(after, Static) and after.compared.sort is Sort.JAXPR
+                    yield from self.trees(before, after, path if is_trace else path + label)
 
     def statics(self, old: Static, new: Static, path: str) -> Iterator[Change]:
         if (id(old), id(new)) in self._equal:
@@ -125,7 +127,8 @@ def between_arrays(old: Traced, new: Traced, path: str) -> Iterator[Change]:
         yield Change(Cause.SHAPE, trail, words[0], words[1], Detail.BATCHING, None, shapes)
     elif old.shape != new.shape and not is_new_kind_of_key:
         words = [text + ", batched by vmap" * bool(new.batched) for text in types]
-        yield Change(Cause.SHAPE, trail, words[0], words[1], shapes=shapes)
+        detail = Detail.MAPPED if new.batched else Detail.NONE
+        yield Change(Cause.SHAPE, trail, words[0], words[1], detail, shapes=shapes)
     if old.dtype != new.dtype:
         yield Change(Cause.DTYPE, trail, str(old.dtype), str(new.dtype), shapes=shapes)
     if old.is_weak != new.is_weak:

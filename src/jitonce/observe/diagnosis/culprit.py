@@ -9,7 +9,7 @@ from jitonce._programs.content import Content, content_of
 from jitonce._programs.digest import Likeness, as_content, differing
 from jitonce.observe.diagnosis import changes as all_changes
 from jitonce.observe.diagnosis import comparison
-from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Trail
+from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Detail, Trail
 from jitonce.observe.diagnosis.compiled import Compiled
 from jitonce.observe.diagnosis.description import Description, Sort, describe
 from jitonce.observe.diagnosis.scope import Scope
@@ -52,6 +52,8 @@ def diagnose(
         ]
     if now.is_a_librarys:
         found = [_in_users_words(change, now.name, scope) for change in found]
+    elif now.package or now.is_transformed:
+        found = [*(_with_variable(c, now, scope) for c in found[:_SEARCHES]), *found[_SEARCHES:]]
     plain = [change for change in found if not change.is_rebuilt]
     rebuilt = [change for change in found if change.is_rebuilt]
     varying = _varying(rebuilt, pairs, plain, scope, program) if rebuilt else []
@@ -61,8 +63,10 @@ def diagnose(
     varying, unread = _split_by_mention(varying, roots)
     is_compiled_in = now.via is Via.JIT and now.library is None  # what it captures and reads
     idle = unread if is_compiled_in and program is Likeness.SAME else []
-    read = {_likeness(change.value) for change in varying} - {None}
-    varying += [] if idle else [c for c in unread if _likeness(c.value) not in read]
+    if varying and program in (Likeness.DATA, Likeness.OTHER):
+        unexplained = {new.likeness for _, new in pairs} - {_likeness(c.value) for c in varying}
+        unread = [change for change in unread if _likeness(change.value) in unexplained]
+    varying += [] if idle else unread
     if found[0].cause is Cause.NEW_FUNCTION:
         named = [c._replace(cause=Cause.NEW_FUNCTION, trail=_short(c.trail)) for c in varying]
         blamed = named if named and program is not Likeness.SAME else []
@@ -97,17 +101,28 @@ def _in_users_words(change: Change, entry: str, scope: Scope) -> Change:
     def outside(found: Change) -> Change:
         return found._replace(trail=found.trail._replace(path=None))
 
-    name = None
-    if change.shapes and change.shapes[1]:
-        name = scope.name_of(
-            lambda v: v.content is not None and v.content.shape == change.shapes[1]
-        )
-    elif change.sort is Sort.NUMBER:
-        name = scope.name_of(functools.partial(_is_source, change))
+    name = _variable_behind(change, scope)
     change = outside(change)._replace(inside=tuple(map(outside, change.inside)))
     if change.is_rebuilt:
         change = change._replace(before=f"function inside {entry}")
     return change._replace(trail=Trail(name)) if name else change
+
+
+def _with_variable(change: Change, now: Compiled, scope: Scope) -> Change:
+    """The repair is made in what the user hands to a library, or to `vmap`."""
+    is_outside = now.package is not None or change.detail is Detail.MAPPED
+    if not is_outside or change.trail.variable or change.trail.is_field:
+        return change
+    is_sized = change.cause is Cause.SHAPE or not change.shapes  # A shape alone is a weak sign.
+    name = _variable_behind(change, scope) if is_sized else None
+    return change._replace(trail=change.trail._replace(variable=name))
+
+
+def _variable_behind(change: Change, scope: Scope) -> str | None:
+    if change.shapes and (shape := change.shapes[1]):
+        return scope.name_of(lambda v: v.content is not None and v.content.shape == shape)
+    is_number = change.sort is Sort.NUMBER
+    return scope.name_of(functools.partial(_is_source, change)) if is_number else None
 
 
 def _is_source(change: Change, value: Description, sign: int = 1) -> bool:
@@ -211,7 +226,8 @@ def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scop
         for trail, value in all_changes.reached(root, start):
             if trail.library is None and trail.name and is_it(value):
                 return trail
-    name = scope.name_of(is_it)
+    is_round = not array.shape and array.head[:1] in ((-1,), (0,), (1,), (2,))  # and so anywhere
+    name = scope.name_of(is_it, with_parts=not is_round)
     return None if name is None else Trail(name)
 
 

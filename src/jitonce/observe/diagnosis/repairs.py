@@ -62,7 +62,7 @@ class Repair(enum.Enum):
     )
     TRACE_INSIDE = Advice(
         "{what} holds a trace, as a pullback does, and so is new on each call. Make it inside the "
-        "jitted function that uses it.",
+        "jitted function that uses it, with all that varies among the arguments.",
         "pullback_argument",
         True,
     )
@@ -110,8 +110,8 @@ class Repair(enum.Enum):
         True,
     )
     AROUND_LIBRARY = Advice(
-        "{library} builds a new function on each call. Where it can be traced, call it inside one "
-        "jitted function of yours, with {all_that_varies} among the arguments.",
+        "{library} compiles a new function on each call. Where it can be traced, call it inside "
+        "one jitted function of yours, with {all_that_varies} among the arguments.",
         "blackjax_new_data",
         True,
     )
@@ -134,9 +134,9 @@ class Repair(enum.Enum):
         True,
     )
     FEW_VALUES = Advice(
-        "The program's structure depends on {what}. Keep to a few values: if it only decides a "
-        "branch, pass that decision. If these compiles are intended, call jitonce.end_warmup() "
-        "after them."
+        "The program's structure depends on {what}. Keep to a few values. If it only decides a "
+        "branch, pass that decision, and if it counts a loop's turns, trace it into lax.fori_loop. "
+        "If these compiles are intended, call jitonce.end_warmup() after them."
     )
     FLAG = Advice(
         "Each value of {what} has a program of its own, so this ends once both are compiled. If "
@@ -148,8 +148,9 @@ class Repair(enum.Enum):
         "video_lengths",
     )
     PAD = Advice(
-        "Pad {what} to a few lengths, as in {padding}, and mask the "
-        "padding. If these sizes are intended, call jitonce.end_warmup() after them.",
+        "Pad {what} before the call, as in `{padding}`, to the greatest length or to a few from "
+        "jitonce.bucket, and mask the padding. If these sizes are intended, nothing needs mending: "
+        "call jitonce.end_warmup() after them.",
         "video_lengths",
     )
     ALLOCATE = Advice(

@@ -28,12 +28,12 @@ class Scope:
     def __init__(self, frames: Sequence[FrameType]) -> None:
         self._frames = frames[:_FRAMES]
 
-    def name_of(self, is_it: Callable[[Description], bool]) -> str | None:
+    def name_of(self, is_it: Callable[[Description], bool], with_parts: bool = True) -> str | None:
         """A variable itself is preferred to a part of one."""
         for name, value in self._variables:
             if is_it(value):
                 return name
-        for name, value in self._variables:
+        for name, value in self._variables if with_parts else ():
             for trail, part in changes.reached(value, Trail(name)):
                 if trail.library is None and is_it(part):
                     return trail.name
@@ -58,6 +58,5 @@ def _variables_of(frame: FrameType) -> list[tuple[str, Any]]:
     lines = range(frame.f_lineno, frame.f_lineno + _STATEMENT_LINES)
     words = re.findall(r"\w+", "".join(linecache.getline(file_of(frame), n) for n in lines))
     names = [name for name in dict.fromkeys([*words, *found]) if name in found]
-    return [
-        (n, found[n]) for n in names if n.isidentifier() and not isinstance(found[n], ModuleType)
-    ]
+    names = [name for name in names if name.isidentifier() and name != "_"]
+    return [(name, found[name]) for name in names if not isinstance(found[name], ModuleType)]

@@ -33,12 +33,14 @@ class _Source(NamedTuple):
     whole: Hashable  # equal for the equations that one operation makes on each turn of a loop
     turns: float
     equations: float
+    is_scan: bool = False  # that `unroll` writes out
 
 
 def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -> list[Clue]:
     if digest.equations < MIN_EQUATIONS:
         return []
-    loops, nests = _equations_by_loop(list(_Reader().sources(jaxpr, ())), stack.place)
+    sources = list(_Reader().sources(jaxpr, ()))
+    loops, nests = _equations_by_loop(sources, stack.place)
     size = f"A program has {digest.equations:,} equations"
     loop = max(filter(None, loops), key=lambda found: sum(loops[found].values()), default=None)
     if loop is not None and (unrolled := sum(loops[loop].values())) >= MIN_EQUATIONS:
@@ -59,6 +61,9 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
         "JAX's disk cache spares later runs the compile. Where one function is applied many times, "
         "as by tree_map or a model's layers, stack its inputs and use jax.vmap or lax.scan."
     )
+    if sum(source.equations for source in sources if source.is_scan) > digest.equations / 2:
+        advice = "`unroll` writes out a loop's body for each turn. Lower it, or leave it out."
+        return [Clue("large_program", place.key, place, seconds, detail, advice, at)]
     return [Clue("large_program", (place.key, "slow"), place, seconds, detail, advice, at, 0.0)]
 
 
@@ -122,6 +127,9 @@ class _Reader:
             inner = list(jaxprs.inner_jaxprs(eqn))
             size = sum(jaxprs.size(found, self._sizes) for found in inner)
             whole = own, outer, tuple(instructions[:depth])
+            if (copies := jaxprs.copies_of_body(eqn)) > 1:
+                yield _Source(own + outer, (whole, "scan"), scale, scale * copies * size, True)
+                continue
             if size < _SMALL or self._room <= 0:
                 yield _Source(own + outer, (whole, eqn.primitive), scale, scale * (1 + size))
                 continue

@@ -1,0 +1,38 @@
+"""A long list of numbers that was passed to a program, which gets an input for each."""
+
+from collections.abc import Iterator
+
+from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.diagnosis.signature import Node, Traced, Tree
+from jitonce.observe.records import Clue
+
+MIN_NUMBERS = 500
+
+_DETAIL = "A program has an input of its own for each number in $names."
+_ADVICE = "Make it one array before the call, with np.asarray."
+
+
+def clues(now: Compiled, seconds: float, at: float) -> list[Clue]:
+    if now.is_eager or now.signature is None or not now.digest or now.digest.width < MIN_NUMBERS:
+        return []
+    lists = (text for name, tree in now.signature.arguments.items() for text in _lists(tree, name))
+    name, key = next(lists, None), (now.place.key, "numbers")
+    clue = Clue("large_program", key, now.place, seconds, _DETAIL, _ADVICE, at, name=name)
+    return [clue] if name else []
+
+
+def _lists(tree: Tree, path: str) -> Iterator[str]:
+    if not isinstance(tree, Node):
+        return
+    if tree.keys is None and (count := _numbers(tree)) >= MIN_NUMBERS:
+        yield f"`{path}` ({count:,})"
+    elif len(tree.children) < MIN_NUMBERS:
+        for label, child in zip(tree.labels(), tree.children):
+            yield from _lists(child, path + label)
+
+
+def _numbers(tree: Tree) -> int:
+    """In lists that may be nested, going by the first item of each."""
+    if isinstance(tree, Node) and tree.keys is None and tree.children:
+        return len(tree.children) * _numbers(tree.children[0])
+    return isinstance(tree, Traced) and not tree.shape
