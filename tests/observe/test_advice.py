@@ -340,6 +340,33 @@ def item_beside_one_that_is_not_read(mended):
         yield kept(options["clip"]) if mended else jax.jit(lambda: X * -options["clip"])()
 
 
+@given(Repair.KEEP_FUNCTION, "That freezes `rate`")
+def closure_over_what_has_not_yet_changed(mended):
+    kept = jax.jit(lambda x, rate: rate * x)
+    for rate in (0.5, 0.5, 0.5):
+        yield kept(X, rate) if mended else jax.jit(lambda x: rate * x)(X)
+
+
+@given(Repair.KEEP_STATIC, "a plain function")
+def method_of_an_object_that_is_cloned(mended):
+    class Estimator:
+        gain = 2.0
+
+        @functools.partial(jax.jit, static_argnums=0)
+        def predict(self, x):
+            return self.gain * x
+
+    predict = jax.jit(lambda gain, x: gain * x)
+    for x in map(array, RATES):
+        yield predict(Estimator().gain, x) if mended else Estimator().predict(x)
+
+
+@given(Repair.STRUCTURE, "inf for a minimum")
+def minimum_that_starts_as_none(mended):
+    step = jax.jit(lambda best: X if best is None else jnp.minimum(best, X))
+    yield step(step(X * np.inf if mended else None))
+
+
 @given(Repair.STACK, "`history`")
 def growing_list(mended):
     total, masked = jax.jit(lambda history: sum(history)), jax.jit(lambda x, mask: x @ mask)

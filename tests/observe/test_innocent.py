@@ -10,7 +10,7 @@ import pytest
 import jitonce
 from jitonce._compat.frames import CAN_EXPLAIN
 
-from helpers import array
+from helpers import array, script
 
 pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="older releases only give counts")
 
@@ -128,6 +128,14 @@ def one_solve_for_each_of_two_equations():
         diffrax.diffeqsolve(diffrax.ODETerm(field), diffrax.Euler(), 0.0, 1.0, 0.5, X)
 
 
+def solvers_that_differ_in_their_tables():
+    solve = eqx.filter_jit(
+        script("def solve(s): return jax.numpy.sin(s.table)", "solvers", __file__=np.__file__).solve
+    )
+    for rate in (0.5, 0.75):
+        solve(type(f"Solver{rate}", (eqx.Module,), {"table": np.float32([rate, 1])})())
+
+
 def a_loop_over_weights_and_biases():
     leaves = [np.ones(shape, np.float32) for n in (2, 4, 6) for shape in ((n, n + 2), (n + 2,))]
     sum(jnp.sum(leaf) for leaf in leaves)
@@ -159,6 +167,7 @@ def an_eager_pass_through_layers_of_many_widths():
     [
         one_solve_for_each_of_two_equations,
         a_step_for_each_of_two_optimisers,
+        solvers_that_differ_in_their_tables,
         one_function_under_two_vmaps,
         a_loop_over_weights_and_biases,
         an_eager_pass_through_layers_of_ones_own,

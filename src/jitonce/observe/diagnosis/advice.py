@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from jitonce._compat import backend
 from jitonce._programs.digest import Likeness
-from jitonce.observe.diagnosis.changes import Cause, Change, Detail, reached
+from jitonce.observe.diagnosis.changes import Cause, Change, Detail, Trail, reached
+from jitonce.observe.diagnosis.compiled import Compiled
 from jitonce.observe.diagnosis.culprit import Diagnosis
 from jitonce.observe.diagnosis.description import Sort
 from jitonce.observe.diagnosis.repairs import Advice, Repair
@@ -164,6 +165,10 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
     """What the repair alone would leave undone, or break."""
     if found.now.via is Via.NNX and repair is Repair.KEEP_STATIC:
         yield "Keep nnx.jit, which carries the updates."
+    if repair is Repair.KEEP_STATIC and found.changes[0].trail.name == "self":
+        yield "Where each needs a new `self`, jit a plain function of the fields that it reads."
+    if repair is Repair.KEEP_FUNCTION and (names := _listed(_captured_data(found.now))):
+        yield f"That freezes {names}: whatever may change later must become an argument."
     if repair is Repair.PAD and found.now.package is not None:
         yield "Where the library takes no mask, repeat the last item, and drop what that adds."
     if found.varying and (names := _listed(found.structural)):
@@ -173,6 +178,15 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
     has_number = any(change.sort is Sort.NUMBER for change in found.varying or found.changes)
     if has_number and repair in _TRACES_A_NUMBER:
         yield "A traced number needs jnp and jnp.where in place of NumPy and `if`."
+
+
+def _captured_data(now: Compiled) -> list[Change]:
+    parts = (pair for root in now.descriptions for pair in reached(root, Trail(None)))
+    return [
+        Change(Cause.NEW_FUNCTION, trail)
+        for trail, part in parts
+        if trail.library is None and part.sort in (Sort.NUMBER, Sort.ARRAY)
+    ]
 
 
 def _alternatives(found: Diagnosis, repair: Repair, may_reuse: bool) -> list[str]:

@@ -266,8 +266,10 @@ def _is_waste(now: Compiled, other: Compiled, is_here: bool, captures: tuple[Cha
 
 def _serves_another_end(now: Compiled, earlier: Compiled, changes: list[Change]) -> bool:
     """Whether this is the first compile for another model, optimiser or solver."""
-    is_kept_by_user = now.package is None and now.library is None and now.is_same_function(earlier)
-    if is_kept_by_user or now.likeness(earlier) is not Likeness.OTHER:
+    if now.package is None and now.library is None and now.is_same_function(earlier):
         return False
-    is_other_code = any(c.detail is Detail.CODE for one in changes for c in (one, *one.inside))
-    return is_other_code or (now.is_a_librarys and earlier.site != now.site)
+    code = [c for one in changes for c in (one, *one.inside) if c.detail is Detail.CODE]
+    if now.likeness(earlier) is Likeness.DATA:  # Two solvers may differ in their tables alone.
+        return any(change.cause is Cause.STRUCTURE for change in code)
+    is_elsewhere = now.is_a_librarys and earlier.site != now.site
+    return now.likeness(earlier) is Likeness.OTHER and (bool(code) or is_elsewhere)

@@ -188,7 +188,9 @@ class Repair(enum.Enum):
         "weak_type_flip",
     )
     STRUCTURE = Advice(
-        "Keep one pytree structure for {what}: zeros rather than None, and every key present.",
+        "Keep one pytree structure for {what}, with every key present. In place of None, pass an "
+        "array that leaves the result as it is, such as 0 for a sum or inf for a minimum, or add a "
+        "flag for jnp.where: an `is None` branch will no longer run.",
         "state_starts_none",
     )
     CALL_STYLE = Advice(
@@ -204,6 +206,7 @@ class Repair(enum.Enum):
         "jax.clear_caches() drops every compiled program. Call it after the loop, not inside it."
     )
     UNKNOWN = Advice(
-        "No difference could be shown. Start watching before the first call, and look for a "
-        "function's own clear_cache(). JAX_EXPLAIN_CACHE_MISSES=1 may say more."
+        "No difference could be shown. Look for a call of this function's clear_cache(). If its "
+        "first call came before the watch, start that earlier. JAX_EXPLAIN_CACHE_MISSES=1 may say "
+        "more."
     )
