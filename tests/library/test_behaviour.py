@@ -54,6 +54,19 @@ def test_pickling():
     assert pickle.loads(pickle.dumps(jitonce.jit(abs, static_argnums=0)))(-2) == 2
 
 
+def test_cloudpickle_sends_a_scripts_function_to_a_process_without_that_script():
+    pytest.importorskip("cloudpickle")
+    send = (
+        "import cloudpickle, pickle, sys, jitonce\n"
+        "@jitonce.jit(static_argnums=1)\n"
+        "def power(x, n): return x * power(x, n - 1) if n else 1\n"
+        "assert pickle.loads(pickle.dumps(power)) is power\n"
+        "sys.stdout.buffer.write(cloudpickle.dumps(power))"
+    )
+    sent = subprocess.run([sys.executable, "-c", send], stdout=subprocess.PIPE, check=True)
+    assert pickle.loads(sent.stdout)(2, 3) == 8
+
+
 @pytest.mark.parametrize(
     "options", [{"static_argnums": 1}, {"static_argnums": -1}, {"static_argnames": "n"}]
 )

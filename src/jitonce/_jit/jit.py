@@ -132,7 +132,11 @@ class Jitted(Generic[P, R]):
             ) from None
 
     def __reduce__(self) -> Any:
-        if _is_importable(self):
+        # cloudpickle is the one pickler whose receiver does not import the script.
+        pickler = sys._getframe(1).f_globals.get("__name__", "")
+        if _is_importable(self) and not (
+            self.__module__ == "__main__" and "cloudpickle" in pickler
+        ):
             return self.__qualname__
         return _jit_with, (self.__wrapped__, self._options.stated), vars(self)
 
