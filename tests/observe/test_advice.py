@@ -326,7 +326,7 @@ def population_under_vmap(mended):
         yield np.asarray(scores)[: len(population)]
 
 
-@given(Repair.PAD, "repeat the last item")
+@given(Repair.PAD, "repeat the last")
 def times_for_a_library(mended):
     for times in (np.arange(n, dtype=np.float32) for n in (3, 2)):
         given = np.pad(times, (0, 3 - len(times)), "edge") if mended else times
@@ -365,6 +365,14 @@ def method_of_an_object_that_is_cloned(mended):
 def minimum_that_starts_as_none(mended):
     step = jax.jit(lambda best: X if best is None else jnp.minimum(best, X))
     yield step(step(X * np.inf if mended else None))
+
+
+@given(Repair.PASS_ARGUMENT, "Pad `x` to a few shapes")
+def new_function_on_ragged_input_beside_a_growing_log(mended):
+    log, kept = [], jax.jit(lambda x: x.sum())
+    for x in (np.ones(n, np.float32) for n in (1, 2, 3)):
+        yield kept(jitonce.pad(x, 3)[0]) if mended else jax.jit(lambda x: (log, x.sum())[1])(x)
+        log.append(lambda: None)
 
 
 @given(Repair.STACK, "`history`")

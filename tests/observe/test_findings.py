@@ -54,6 +54,30 @@ def unrolled(x):
 def test_an_unrolled_loop_is_found_before_it_compiles(around):
     found = only_finding(lambda: jax.jit(around(unrolled)).lower(X), "large_program")
     assert "`for _ in range(200):`" in found.detail
+    assert "numpyro" not in found.advice
+
+
+def test_a_loop_of_numpyros_sites_needs_its_scan():
+    numpyro = pytest.importorskip("numpyro")
+    from numpyro.contrib.control_flow import scan
+    from numpyro.distributions import Normal
+    from numpyro.infer.util import log_density
+
+    def observe(mean, y, name="y"):
+        return 0.9 * mean + numpyro.sample(name, Normal(mean), obs=y), None  # here
+
+    def looped(ys, mean=0.0):
+        for t, y in enumerate(ys):
+            mean, _ = observe(mean, y, f"y{t}")
+
+    ys = np.linspace(0, 1, 100, dtype=np.float32)
+    slow = jax.jit(lambda ys: log_density(looped, (ys,), {}, {})[0])
+    assert "control_flow.scan" in only_finding(lambda: slow.lower(ys), "large_program").advice
+    with jitonce.watch() as seen:
+        rolled = lambda ys: scan(observe, 0.0, ys)
+        result = jax.jit(lambda ys: log_density(rolled, (ys,), {}, {})[0])(ys)
+    assert seen.findings == []
+    np.testing.assert_allclose(result, slow(ys), rtol=1e-5)
 
 
 def test_a_scan_that_unrolls_itself():

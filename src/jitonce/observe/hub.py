@@ -105,6 +105,8 @@ def end_warmup() -> None:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    if _tracker is not None:
+        _tracker.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -19,10 +19,10 @@ from jitonce.observe.findings import (
     large_program,
     many_numbers,
     many_small,
-    new_processes,
     unwatched,
 )
 from jitonce.observe.findings.disk_cache import DiskCache
+from jitonce.observe.findings.new_processes import NewProcesses
 from jitonce.observe.findings.retraces import Retraces
 from jitonce.observe.records import Clue, Place, Record, Spent, clock
 from jitonce.observe.stack import Stack
@@ -64,6 +64,7 @@ class Tracker:
         self._publish = publish
         self._engine = Engine(frames.compiled_functions() if remember_earlier else {})
         self._disk_cache, self._retraces = DiskCache(), Retraces()
+        self._new_processes = NewProcesses()
         self._lowered: weakref.WeakKeyDictionary[Any, _Lowered] = weakref.WeakKeyDictionary()
         self._cache: moments.Cache | None = None
         self._clearing: Place | None = None
@@ -82,6 +83,9 @@ class Tracker:
 
     def forget(self) -> None:
         self._engine = Engine({})
+
+    def after_fork(self) -> None:
+        self._new_processes = NewProcesses()
 
     def flush(self) -> None:
         self._publish([*self._settle(), *self._unheard()])
@@ -168,7 +172,7 @@ class Tracker:
             ]
             records += many_small.clues(now, seconds, at, repeats)
             records += many_numbers.clues(now, seconds, at)
-            records += new_processes.clues(now, seconds, at)
+            records += self._new_processes.clues(now, seconds, at)
             records += large_constant.clues(now, stack, seconds, at)
             records += self._disk_cache.clues(now, stack, event, module, at)
 

@@ -2,5 +2,5 @@
 
 Each compile is remembered as a `Compiled`: the `signature` of its call, a `description` of its
 functions, and its program's digest. `history` finds the earlier one that it repeats. `culprit`
-names what differs in the user's words, and `advice` chooses the repair.
+says what to blame, `naming` finds the user's word for it, and `advice` chooses the repair.
 """

@@ -79,7 +79,7 @@ def _for_new_object(found: Diagnosis) -> Repair:
     if has_rate and (now.package == "optax" or not is_function):
         return Repair.INJECT
     if is_function:
-        is_unexplained = found.program is Likeness.OTHER and not found.varying
+        is_unexplained = found.program is Likeness.OTHER and not (found.varying or found.resized)
         return Repair.KEEP_EACH if is_unexplained else Repair.PASS_ARGUMENT
     if now.package in _TAKE_ARGS:
         return Repair.PASS_ARGS
@@ -108,7 +108,7 @@ def _for_static_value(found: Diagnosis) -> Repair:
     if found.program is Likeness.SAME:
         return Repair.LEAVE_OUT
     if found.program is Likeness.OTHER or first.sort not in (Sort.NUMBER, Sort.ARRAY):
-        is_flag = all(v is not None and v.sort is Sort.FLAG for v in (first.was, first.value))
+        is_flag = all(c.was and c.was.sort is c.sort is Sort.FLAG for c in found.changes)
         return Repair.PAD if first.is_resized else Repair.FLAG if is_flag else Repair.FEW_VALUES
     if first.trail.is_field and first.trail.variable is None:
         return Repair.OWN_LAYER if first.detail is Detail.LIBRARYS else Repair.MAKE_LEAF
@@ -170,14 +170,18 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
     if repair is Repair.KEEP_FUNCTION and (names := _listed(_captured_data(found.now))):
         yield f"That freezes {names}: whatever may change later must become an argument."
     if repair is Repair.PAD and found.now.package is not None:
-        yield "Where the library takes no mask, repeat the last item, and drop what that adds."
+        yield "A fit or a sum needs that mask. If each item has its own result, repeat the last."
     if found.varying and (names := _listed(found.structural)):
         yield f"The structure depends on {names} too, so that must be static."
-    if names := _listed([change for change in found.varying if change.is_resized]):
+    if names := _listed(_resized(found)):
         yield f"Pad {names} to a few shapes, and mask the padding."
     has_number = any(change.sort is Sort.NUMBER for change in found.varying or found.changes)
     if has_number and repair in _TRACES_A_NUMBER:
         yield "A traced number needs jnp and jnp.where in place of NumPy and `if`."
+
+
+def _resized(found: Diagnosis) -> list[Change]:
+    return [*(change for change in found.varying if change.is_resized), *found.resized]
 
 
 def _captured_data(now: Compiled) -> list[Change]:
@@ -196,7 +200,7 @@ def _alternatives(found: Diagnosis, repair: Repair, may_reuse: bool) -> list[str
     if repair is Repair.JIT_AROUND and found.program is Likeness.SAME:
         others.append("use jitonce.scan, while_loop, fori_loop, cond or switch")
     is_shared = found.program in (Likeness.SAME, Likeness.DATA) and now.via not in _NOT_REUSED
-    is_shared &= not (found.structural or any(change.is_resized for change in found.varying))
+    is_shared &= not (found.structural or _resized(found))
     if repair.value.is_reusable and is_shared and may_reuse and backend.can_reuse():
         how = "call jitonce.reuse() first" if now.place.is_cell else "run it under `jitonce reuse`"
         others.append(f"leave the code as it is and {how}")

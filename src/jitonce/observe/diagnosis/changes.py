@@ -65,6 +65,11 @@ class Trail(NamedTuple):
     def name(self) -> str | None:
         return self.variable or self.path
 
+    @property
+    def holder(self) -> str:
+        """Equal for the attributes, or the items, of one object."""
+        return (self.name or "").rpartition(self.key or ".")[0]
+
 
 class Change(NamedTuple):
     cause: Cause
@@ -145,15 +150,16 @@ def reached(root: Description, trail: Trail) -> Iterator[tuple[Trail, Descriptio
                 waiting.append((trail.to(step), part))
 
 
-def _is_code(value: Description) -> bool:
-    """Also a chain of functions, as in an optimiser."""
-    return Sort.CODE is value.sort or {part.sort for part in value.parts.values()} == {Sort.CODE}
+def _is_chain(value: Description) -> bool:
+    """Of functions, as in an optimiser."""
+    return {part.sort for part in value.parts.values()} == {Sort.CODE}
 
 
 def _unlike(old: Description, new: Description, trail: Trail) -> Change:
     before, after = str(old.text), str(new.text)
     if before == after:
         after = f"another {after}" if new.sort is Sort.CODE else f"{after}, with other content"
-    detail = Detail.CODE if _is_code(old) or _is_code(new) else Detail.NONE
+    is_chain = trail.library is not None and (_is_chain(old) or _is_chain(new))
+    detail = Detail.CODE if is_chain or Sort.CODE in (old.sort, new.sort) else Detail.NONE
     shapes = (old.content.shape, new.content.shape) if old.content and new.content else ()
     return Change(Cause.STATIC_VALUE, trail, before, after, detail, new, shapes, was=old)

@@ -61,7 +61,11 @@ class _Comparison:
     def nodes(self, old: Node, new: Node, path: str) -> Iterator[Change]:
         earlier = old.children
         if old.keys != new.keys or len(earlier) != len(new.children):
-            detail = Detail.LENGTH if new.keys is None else Detail.NONE
+            detail = (
+                Detail.LENGTH
+                if new.keys is None and _are_alike(*earlier, *new.children)
+                else Detail.NONE
+            )
             yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new), detail)
             by_label = dict(zip(old.labels(), earlier))
             earlier = tuple(map(by_label.get, new.labels(), new.children))
@@ -91,6 +95,15 @@ class _Comparison:
         for change in found:
             is_librarys = new.is_librarys and change.sort is Sort.NUMBER
             yield change._replace(detail=Detail.LIBRARYS) if is_librarys else change
+
+
+def _are_alike(*items: Tree) -> bool:
+    """Whether they could be stacked."""
+    kinds = {
+        (item.dtype, len(item.shape)) if isinstance(item, Traced) else getattr(item, "kind", None)
+        for item in items
+    }
+    return len(kinds) == 1 and kinds != {None}
 
 
 def _by_field(old: changes.Description, new: changes.Description, trail: Trail) -> Iterator[Change]:

@@ -46,6 +46,7 @@ class Compiled:
 
     def __init__(self, call: Call | None, stack: Stack) -> None:
         self.via = call.via if call else None
+        self.is_solver = call is not None and call.is_solver
         self.site, self.place = stack.site(), stack.place
         self.execution, self.users_call = stack.execution(), stack.users_call()
         self.model_call = stack.model_call()
@@ -109,7 +110,6 @@ class Compiled:
             call.via is Via.FILTER_JIT and core.pytree_rule(type(call.function)) is not None
         )
         self.functions = [] if is_by_value else [_refer(function) for function in given]
-        self.functions = [lambda: None] if call.is_solver else self.functions
         self.descriptions = [describe(function) for function in given]
         self.handle = None if call.handle is None else _refer(call.handle)
         self.inner = None if call.inner is None or self.is_transformed else _refer(call.inner)
@@ -131,6 +131,8 @@ class Compiled:
         return self.digest and other.digest and self.digest.likeness(other.digest)
 
     def is_same_function(self, other: "Compiled") -> bool:
+        if self.is_solver:
+            return False
         if self.via is Via.JITONCE:
             is_kept = self.handle == other.handle
             return is_kept or self.site == other.site or not self.captures_since(other)
@@ -140,7 +142,8 @@ class Compiled:
         return all(a is b is not None or (b is not None and (a == b) is True) for a, b in pairs)
 
     def is_dropped(self) -> bool:
-        return any(found() is None for found in filter(None, [self.handle, *self.functions]))
+        held = filter(None, [self.handle, *self.functions])
+        return self.is_solver or any(found() is None for found in held)
 
     def captures_since(self, old: "Compiled", path: str | None = None) -> tuple[Change, ...]:
         """How the functions differ in what they reach."""

@@ -133,7 +133,7 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
     if issubclass(cls, (dict, MappingProxyType)) or _is_frozen_mapping(cls):
         items = (
             (Step(Way.ITEM, f"[{_SHORT.repr(k)}]", k if type(k) is str else ""), item)
-            for k, item in value.items()
+            for k, item in (dict.items(value) if issubclass(cls, dict) else value.items())
         )
         return f"{cls.__name__} of {len(value)}", None, items
     if issubclass(cls, (type, ModuleType)) or (callable(value) and is_installed_constant(value)):

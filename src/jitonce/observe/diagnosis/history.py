@@ -37,7 +37,7 @@ class Patience(enum.IntEnum):
     NONE = 1
     VARIANTS = 3  # of one function, all in use, with other numbers; or in one call of a library
     OPERATIONS = 4  # calls that run an operation on new shapes
-    KINDS = 8  # of program from one factory, all in use
+    KINDS = 8  # of program from one factory, all in use or around other code
     SET_UP = 16  # arrays that are created, or operations in one call of a library
     LAYERS = 64  # operations on a model's parameters
 
@@ -83,7 +83,9 @@ class History:
         if verdict is None or verdict.earlier is None:
             return verdict
         if _serves_another_end(now, verdict.earlier, verdict.changes):
-            return None
+            if now.package is not None or now.library is not None:
+                return None
+            return verdict if same else verdict._replace(patience=Patience.KINDS)
         is_one_call = now.is_a_librarys and verdict.earlier.users_call is now.users_call
         return (
             verdict._replace(patience=max(verdict.patience, Patience.VARIANTS))
@@ -266,8 +268,6 @@ def _is_waste(now: Compiled, other: Compiled, is_here: bool, captures: tuple[Cha
 
 def _serves_another_end(now: Compiled, earlier: Compiled, changes: list[Change]) -> bool:
     """Whether this is the first compile for another model, optimiser or solver."""
-    if now.package is None and now.library is None and now.is_same_function(earlier):
-        return False
     code = [c for one in changes for c in (one, *one.inside) if c.detail is Detail.CODE]
     if now.likeness(earlier) is Likeness.DATA:  # Two solvers may differ in their tables alone.
         return any(change.cause is Cause.STRUCTURE for change in code)

@@ -3,7 +3,7 @@
 from jitonce._programs.content import Content, array_type
 from jitonce.observe.diagnosis.changes import Trail
 from jitonce.observe.diagnosis.compiled import Compiled
-from jitonce.observe.diagnosis.culprit import trail_to
+from jitonce.observe.diagnosis.naming import trail_to
 from jitonce.observe.diagnosis.scope import Scope
 from jitonce.observe.diagnosis.signature import Static
 from jitonce.observe.records import Clue

@@ -5,6 +5,7 @@ import collections
 import functools
 import linecache
 import random
+import sys
 from collections.abc import Hashable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -53,6 +54,11 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
             "Tracing unrolls Python's loops and recursion. Write the long one with jax.lax.scan or "
             "fori_loop, or with jax.vmap."
         )
+        if _may_be_a_model(sources):
+            advice += (
+                " If it holds numpyro.sample, use numpyro.contrib.control_flow.scan or a plate "
+                "instead: JAX's own loops cannot hold its sites."
+            )
         return [Clue("large_program", loop.key, place, seconds, detail, advice, at)]
     lines = loops[None]
     place = max(lines, key=lines.__getitem__)
@@ -65,6 +71,11 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
         advice = "`unroll` writes out a loop's body for each turn. Lower it, or leave it out."
         return [Clue("large_program", place.key, place, seconds, detail, advice, at)]
     return [Clue("large_program", (place.key, "slow"), place, seconds, detail, advice, at, 0.0)]
+
+
+def _may_be_a_model(sources: list[_Source]) -> bool:
+    codes = {code for source in sources for code, _ in source.frames}
+    return "numpyro" in sys.modules and any("sample" in code.co_names for code in codes)
 
 
 def _quoted(loop: Place, near: Place) -> str:

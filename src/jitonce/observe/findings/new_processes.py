@@ -1,6 +1,5 @@
 """A function that one process after another compiles, with no disk cache to hand it on."""
 
-import os
 from collections.abc import Hashable
 
 from jitonce._compat import disk
@@ -16,24 +15,17 @@ _ADVICE = (
     "jax_persistent_cache_min_compile_time_secs=0, which serves equal programs."
 )
 
-_began = clock()
-_compiled: set[Hashable] = set()
 
+class NewProcesses:
+    def __init__(self) -> None:
+        self._began = clock()
+        self._compiled: set[Hashable] = set()
 
-def clues(now: Compiled, seconds: float, at: float) -> list[Clue]:
-    key = now.place.key, now.name
-    if now.is_eager or key in _compiled or len(_compiled) >= MAX_FUNCTIONS or disk.settings():
-        return []
-    _compiled.add(key)
-    clue = Clue("disk_cache", key, now.place, seconds, _DETAIL, _ADVICE, at, 1 / MIN_PROCESSES)
-    return [clue._replace(name=now.name, noun="later worker", since=_began)]
-
-
-def _after_fork() -> None:
-    global _began
-    _began = clock()
-    _compiled.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    def clues(self, now: Compiled, seconds: float, at: float) -> list[Clue]:
+        key = now.place.key, now.name
+        is_first = key not in self._compiled and len(self._compiled) < MAX_FUNCTIONS
+        if now.is_eager or not is_first or disk.settings():
+            return []
+        self._compiled.add(key)
+        clue = Clue("disk_cache", key, now.place, seconds, _DETAIL, _ADVICE, at, 1 / MIN_PROCESSES)
+        return [clue._replace(name=now.name, noun="later worker", since=self._began)]

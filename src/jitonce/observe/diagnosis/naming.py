@@ -1,0 +1,122 @@
+"""Finds the user's names for values that a library or a program holds."""
+
+import functools
+
+from jitonce._programs.content import Content, content_of
+from jitonce.observe.diagnosis import changes as all_changes
+from jitonce.observe.diagnosis.changes import Cause, Change, Detail, Trail
+from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.diagnosis.description import Description, Sort, describe
+from jitonce.observe.diagnosis.scope import Scope
+
+DATA = (Sort.NUMBER, Sort.ARRAY)
+SEARCHES = 8  # in the user's frames, for one compile
+
+
+def in_users_words(change: Change, entry: str, scope: Scope) -> Change:
+    """A change in the arguments of a function that is a library's own business."""
+
+    def outside(found: Change) -> Change:
+        return found._replace(trail=found.trail._replace(path=None))
+
+    name = _variable_behind(change, scope)
+    change = outside(change)._replace(inside=tuple(map(outside, change.inside)))
+    if change.is_rebuilt:
+        change = change._replace(before=f"function inside {entry}")
+    return change._replace(trail=Trail(name)) if name else change
+
+
+def with_variable(change: Change, now: Compiled, scope: Scope) -> Change:
+    """The repair is made in what the user hands to a library, or to `vmap`."""
+    is_outside = now.package is not None or change.detail is Detail.MAPPED
+    if not is_outside or change.trail.variable or change.trail.is_field:
+        return change
+    is_sized = change.cause is Cause.SHAPE or not change.shapes  # A shape alone is a weak sign.
+    name = _variable_behind(change, scope) if is_sized else None
+    return change._replace(trail=change.trail._replace(variable=name))
+
+
+def _variable_behind(change: Change, scope: Scope) -> str | None:
+    if change.shapes and (shape := change.shapes[1]):
+        return scope.name_of(lambda v: v.content is not None and v.content.shape == shape)
+    is_number = change.sort is Sort.NUMBER
+    return scope.name_of(functools.partial(_is_source, change)) if is_number else None
+
+
+def given_to_library(now: Compiled, earlier: Compiled | None, scope: Scope) -> list[Change]:
+    """What differs in the user's own call, for a library that has made something else of it."""
+    if now.library is None or earlier is None or earlier.library is None:
+        return []
+    start = Trail(None, library=now.library.package)
+    found = all_changes.captured(earlier.library.arguments, now.library.arguments, start)
+    data = [change for change in found if change.sort in DATA][:SEARCHES]
+    named = [
+        c if c.trail.library is None and c.trail.name else hidden_named(c, scope) for c in data
+    ]
+    return once_each([c._replace(trail=short(c.trail)) for c in named if c is not None])
+
+
+def constant_named(
+    old: Content, new: Content, rebuilt: list[Change], scope: Scope, library: str | None
+) -> Change | None:
+    """A changed constant of the program, if the user has a name for it."""
+    roots = [(change.value, change.trail) for change in rebuilt if change.value is not None]
+    if (trail := trail_to(new, roots, scope)) is None:
+        return None
+    value = Description(new, new, Sort.ARRAY, content=new) if new.shape else describe(new.head[0])
+    after = str(new) + ", with other content" * (str(new) == str(old))
+    return Change(Cause.STATIC_VALUE, trail._replace(library=library), str(old), after, value=value)
+
+
+def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scope) -> Trail | None:
+    """The user's way to a constant: through what a function captures, or else from their frames."""
+
+    def is_it(value: Description) -> bool:
+        # Any counter may happen to have the value of an integer.
+        may_be = value.content is not None or (isinstance(value.number, float) and not array.shape)
+        return may_be and likeness(value) == array.likeness
+
+    for root, start in roots:
+        for trail, value in all_changes.reached(root, start):
+            if trail.library is None and trail.name and is_it(value):
+                return trail
+    is_round = not array.shape and array.head[:1] in ((-1,), (0,), (1,), (2,))  # and so anywhere
+    name = scope.name_of(is_it, with_parts=not is_round)
+    return None if name is None else Trail(name)
+
+
+def hidden_named(change: Change, scope: Scope) -> Change | None:
+    """A value in a library's closure, if the user has a name for it."""
+    name = scope.name_of(functools.partial(_is_source, change))
+    was, value = change.was, change.value
+    if name is None and was and value and was.sort is value.sort is Sort.NUMBER:
+        name = scope.name_of(functools.partial(_is_source, change, sign=-1))  # as in an optimiser
+        change = change._replace(before=repr(-was.number), after=repr(-value.number))
+    trail = change.trail._replace(path=name, variable=name)
+    return None if name is None else change._replace(trail=trail)
+
+
+def _is_source(change: Change, value: Description, sign: int = 1) -> bool:
+    """A float may have been copied. An integer must be the very object, as counters abound."""
+    held = change.value
+    if held is None or value.sort is not held.sort:
+        return False
+    is_fraction = isinstance(value.number, float) and not value.number.is_integer()
+    return value.identity == held.identity or (is_fraction and sign * value.number == held.number)
+
+
+def likeness(value: Description | None) -> object:
+    if value is None or value.sort is not Sort.NUMBER:
+        return value and value.content and value.content.likeness
+    return content_of(value.number).likeness
+
+
+def short(trail: Trail) -> Trail:
+    return trail._replace(path=trail.name)
+
+
+def once_each(found: list[Change]) -> list[Change]:
+    by_name: dict[str | None, Change] = {}
+    for change in found:
+        by_name.setdefault(change.trail.name, change)
+    return list(by_name.values())
