@@ -269,10 +269,11 @@ def solver_that_jits_in_its_constructor(mended):
             def run(self, x): return self._slope(x)
     """
     Solver = script(source, "somepackage", __file__=np.__file__).Solver
-    misfit = lambda x: x * x
+    misfit = lambda x: (x * x).sum()
     kept = Solver(misfit)
     for rate in RATES:
-        yield (kept if mended else Solver(misfit)).run(np.float32(rate))
+        start = X[:1] * rate  # It differs, but the library passes it on as an argument.
+        yield (kept if mended else Solver(misfit)).run(start)
 
 
 @given(Repair.AROUND_LIBRARY, "`scale`")

@@ -56,7 +56,9 @@ def diagnose(
     plain = [change for change in found if not change.is_rebuilt]
     rebuilt = [change for change in found if change.is_rebuilt]
     varying = _varying(rebuilt, pairs, plain, scope, program) if rebuilt else []
-    if rebuilt and not any(change.trail.name for change in varying):
+    # Control flow passes what its body captures beside the program. A `jit` compiles that in.
+    may_capture = varying or program is not Likeness.SAME or now.via is Via.CONTROL_FLOW
+    if rebuilt and may_capture and not any(change.trail.name for change in varying):
         varying = naming.given_to_library(now, earlier, scope) or varying
     varying, idle = _sorted_by_use(varying, now, rebuilt, program, pairs)
     if found[0].cause is Cause.NEW_FUNCTION:
