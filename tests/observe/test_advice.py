@@ -214,6 +214,27 @@ def number_in_an_nnx_module(mended):
     yield from (apply(Gain(rate)) for rate in RATES)
 
 
+@given(Repair.MAKE_LEAF, "`model.calls` as an array in an nnx.Variable")
+def counter_in_an_nnx_module(mended):
+    nnx = pytest.importorskip("flax.nnx")
+
+    class Counted(nnx.Module):
+        def __init__(self):
+            self.calls = nnx.Variable(jnp.int32(0)) if mended else 0
+
+    @nnx.jit
+    def apply(model):
+        if mended:
+            model.calls[...] += 1
+        else:
+            model.calls += 1
+        return 2 * X
+
+    model = Counted()
+    for _ in range(3):
+        yield apply(model), int(model.calls[...] if mended else model.calls)
+
+
 @given(Repair.PASS_ARGS, "`rate`")
 def diffrax_field(mended):
     diffrax = pytest.importorskip("diffrax")
@@ -259,6 +280,25 @@ def numpyro_on_new_data(mended):
         heights = np.array([rate, 0], np.float32)
         mcmc.run(jax.random.PRNGKey(0), heights)
         yield mcmc.get_samples()
+
+
+@given(Repair.SVI_UPDATE, "`heights`")
+def numpyro_fits_on_new_data(mended):
+    numpyro = pytest.importorskip("numpyro")
+    from numpyro.infer import SVI, Trace_ELBO, autoguide
+
+    def model(y):
+        centre = numpyro.sample("centre", numpyro.distributions.Normal())
+        numpyro.factor("fit", -((y - centre) ** 2).sum())
+
+    svi = SVI(model, autoguide.AutoDelta(model), numpyro.optim.SGD(0.1), Trace_ELBO())
+    fit = jax.jit(lambda state, y: jax.lax.scan(lambda s, _: svi.update(s, y), state, None, 2))
+    for rate in RATES:
+        key, heights = jax.random.PRNGKey(0), np.array([rate, 0], np.float32)
+        if mended:
+            yield fit(svi.init(key, heights), heights)[1]
+        else:
+            yield svi.run(key, 2, heights, progress_bar=False).losses
 
 
 @given(Repair.KEEP_OWNER, "each Solver")
@@ -362,7 +402,7 @@ def method_of_an_object_that_is_cloned(mended):
         yield predict(Estimator().gain, x) if mended else Estimator().predict(x)
 
 
-@given(Repair.STRUCTURE, "inf for a minimum")
+@given(Repair.FILL_NONE, "inf for a minimum")
 def minimum_that_starts_as_none(mended):
     step = jax.jit(lambda best: X if best is None else jnp.minimum(best, X))
     yield step(step(X * np.inf if mended else None))
@@ -510,10 +550,10 @@ def weak_start(mended):
     yield tick(tick(jnp.asarray(0.0, jnp.float32) if mended else 0.0))
 
 
-@given(Repair.STRUCTURE, "`memory`")
-def none_at_first(mended):
-    step = jax.jit(lambda memory: X + (0 if memory is None else memory))
-    yield step(step(array(0, 0, 0) if mended else None))
+@given(Repair.STRUCTURE, "`totals`")
+def key_that_comes_later(mended):
+    step = jax.jit(lambda totals: {"loss": totals.get("loss", 0) + X})
+    yield step(step({"loss": array(0, 0, 0)} if mended else {}))
 
 
 @given(Repair.CALL_STYLE)

@@ -447,6 +447,18 @@ def test_a_function_that_was_compiled_before_watching_began():
     check(lambda: f(array(1)), "shape", "x", 1, ("float32[3]", "float32[1]"))  # here
 
 
+def test_a_size_that_was_warmed_up_is_not_blamed():
+    sample = jax.jit(lambda logits, temperature: logits / temperature)
+    with jitonce.watch() as seen:
+        for temperature in (np.float32(1), 0.7):
+            for size in (8, 16):
+                sample(np.ones(size, np.float32), temperature)
+            jitonce.end_warmup() if temperature == 1 else None
+    assert [(r.cause, r.path, r.count) for r in seen.recompiles] == [
+        ("weak_type", "temperature", 2)
+    ]
+
+
 def test_every_argument_that_differs_is_named_against_the_earlier_line():
     f = jax.jit(lambda table, rows: table[rows])
     with jitonce.watch() as seen:

@@ -54,7 +54,7 @@ def unrolled(x):
 def test_an_unrolled_loop_is_found_before_it_compiles(around):
     found = only_finding(lambda: jax.jit(around(unrolled)).lower(X), "large_program")
     assert "`for _ in range(200):`" in found.detail
-    assert "numpyro" not in found.advice
+    assert "instead" not in found.advice
 
 
 def test_a_loop_of_numpyros_sites_needs_its_scan():
@@ -78,6 +78,32 @@ def test_a_loop_of_numpyros_sites_needs_its_scan():
         result = jax.jit(lambda ys: log_density(rolled, (ys,), {}, {})[0])(ys)
     assert seen.findings == []
     np.testing.assert_allclose(result, slow(ys), rtol=1e-5)
+
+
+def test_a_loop_of_flaxs_layers_needs_its_scan():
+    nn = pytest.importorskip("flax.linen")
+
+    class Layer(nn.Module):
+        @nn.compact
+        def __call__(self, x, _=None):
+            return advance(x) * self.param("gain", nn.initializers.ones, ()), None
+
+    class Stack(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            for depth in range(120):
+                x, _ = Layer(name=str(depth))(x)
+            return x
+
+    gains, x = np.linspace(0.4, 0.6, 120, dtype=np.float32), array(1.0)
+    looped, each = jax.jit(Stack().apply), {str(i): {"gain": g} for i, g in enumerate(gains)}
+    found = only_finding(lambda: looped.lower({"params": each}, x), "large_program")
+    assert "nn.scan" in found.advice
+    rolled = nn.scan(Layer, variable_axes={"params": 0}, split_rngs={"params": True})()
+    with jitonce.watch() as seen:
+        result, _ = jax.jit(rolled.apply)({"params": {"gain": gains}}, x, gains)
+    assert seen.findings == []
+    np.testing.assert_allclose(result, looped({"params": each}, x), rtol=1e-5)
 
 
 def test_a_scan_that_unrolls_itself():

@@ -25,7 +25,11 @@ _TRACES_A_NUMBER = (
     *(Repair.PASS_ARGUMENT, Repair.PASS_CAPTURE, Repair.JIT_AROUND, Repair.MAKE_LEAF),
     *(Repair.TRACE_IT, Repair.MAKE_ARRAY),
 )
-_BY_DETAIL = {Detail.CALL_STYLE: Repair.CALL_STYLE, Detail.LENGTH: Repair.STACK}
+_BY_DETAIL = {
+    Detail.CALL_STYLE: Repair.CALL_STYLE,
+    Detail.LENGTH: Repair.STACK,
+    Detail.ABSENT: Repair.FILL_NONE,
+}
 _BY_CAUSE = {
     Cause.DTYPE: Repair.DTYPE,
     Cause.WEAK_TYPE: Repair.WEAK_TYPE,
@@ -96,6 +100,8 @@ def _for_library(found: Diagnosis, is_equal: bool) -> Repair:
     assert library is not None
     if library.mcmc_options is not None:
         return Repair.JIT_MODEL_ARGS
+    if (library.package, library.entry) == ("numpyro", "SVI.run"):
+        return Repair.SVI_UPDATE
     is_new_owner = (
         library.owner and earlier and earlier.owner and earlier.owner() is not library.owner()
     )
@@ -106,7 +112,8 @@ def _for_library(found: Diagnosis, is_equal: bool) -> Repair:
 def _for_static_value(found: Diagnosis) -> Repair:
     first, via = found.changes[0], found.now.via
     if found.program is Likeness.SAME:
-        return Repair.LEAVE_OUT
+        is_counter = via is Via.NNX and first.trail.is_field and first.sort is Sort.NUMBER
+        return Repair.MAKE_LEAF if is_counter else Repair.LEAVE_OUT
     if found.program is Likeness.OTHER or first.sort not in (Sort.NUMBER, Sort.ARRAY):
         is_flag = all(c.was and c.was.sort is c.sort is Sort.FLAG for c in found.changes)
         return Repair.PAD if first.is_resized else Repair.FLAG if is_flag else Repair.FEW_VALUES

@@ -31,6 +31,7 @@ class Detail(enum.Enum):
 
     NONE = enum.auto()
     CALL_STYLE = enum.auto()
+    ABSENT = enum.auto()  # None, in one of the calls
     BATCHING = enum.auto()
     MAPPED = enum.auto()  # another shape under `vmap`
     LENGTH = enum.auto()  # of a list or a tuple

@@ -10,7 +10,7 @@ from jitonce._programs.content import array_type
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Detail, Trail
 from jitonce.observe.diagnosis.description import Sort, Step, Way
-from jitonce.observe.diagnosis.signature import Node, Signature, Static, Traced, Tree
+from jitonce.observe.diagnosis.signature import NONE, Node, Signature, Static, Traced, Tree
 
 _ORDER = {cause: position for position, cause in enumerate(Cause)}
 _BUILT_IN = ("dict", "list", "tuple", "None")
@@ -50,6 +50,10 @@ class _Comparison:
             yield from between_arrays(old, new, path)
         elif isinstance(old, Static) and isinstance(new, Static):
             yield from self.statics(old, new, path)
+        elif (old is NONE) is not (new is NONE):
+            yield Change(
+                Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new), Detail.ABSENT
+            )
         elif not (isinstance(old, Node) and isinstance(new, Node)):
             yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new))
         elif old.kind != new.kind:

@@ -196,6 +196,7 @@ def _distance(now: Compiled, verdict: Verdict) -> tuple[int, ...]:
     return (
         len(changes),
         now.likeness(earlier) is Likeness.OTHER,
+        any(change.cause is Cause.SHAPE for change in changes),  # Several sizes may be intended.
         any(len(set(map(len, change.shapes))) > 1 for change in changes),  # another rank
         not any(change.inside for change in changes),
     )

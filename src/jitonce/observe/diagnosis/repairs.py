@@ -37,8 +37,8 @@ class Repair(enum.Enum):
     )
     KEEP_EACH = Advice(
         "The program's structure depends on {what}. Where values come again, keep a function for "
-        "each, as with functools.cache on what builds it. If these compiles are intended, call "
-        "jitonce.end_warmup() after them.",
+        "each, as with functools.cache on what builds it: a cache with a maxsize must hold them "
+        "all. If these compiles are intended, call jitonce.end_warmup() after them.",
         "lambda_in_loop",
     )
     KEEP_IF_UNREAD = Advice(
@@ -103,6 +103,13 @@ class Repair(enum.Enum):
         "blackjax_new_data",
         True,
     )
+    SVI_UPDATE = Advice(
+        "NumPyro builds its loop anew for each run. Keep one SVI, and loop over its `update` in "
+        "one jitted function, with the state and {all_that_varies} among the arguments. Leave "
+        "`init` outside jit, since it changes the guide.",
+        "blackjax_new_data",
+        True,
+    )
     KEEP_OWNER = Advice(
         "The programs are equal, but each {owner} jits a function of its own. Build it once, "
         "outside the loop, and keep it.",
@@ -110,8 +117,9 @@ class Repair(enum.Enum):
         True,
     )
     AROUND_LIBRARY = Advice(
-        "{library} compiles a new function on each call. Where it can be traced, call it inside "
-        "one jitted function of yours, with {all_that_varies} among the arguments.",
+        "{library} compiles again on each of these calls. Where it can be traced, and changes no "
+        "object that you keep, call it inside one jitted function of yours, with "
+        "{all_that_varies} among the arguments.",
         "blackjax_new_data",
         True,
     )
@@ -188,9 +196,14 @@ class Repair(enum.Enum):
         "weak_type_flip",
     )
     STRUCTURE = Advice(
-        "Keep one pytree structure for {what}, with every key present. In place of None, pass an "
-        "array that leaves the result as it is, such as 0 for a sum or inf for a minimum, or add a "
-        "flag for jnp.where: an `is None` branch will no longer run.",
+        "Keep one pytree structure for {what}, with every key present. If the structures are "
+        "intended, as for two models, nothing needs mending: call jitonce.end_warmup() after them.",
+        "state_starts_none",
+    )
+    FILL_NONE = Advice(
+        "Keep one pytree structure for {what}. In place of None, pass an array that leaves the "
+        "result as it is, such as 0 for a sum or inf for a minimum, or add a flag for jnp.where: "
+        "an `is None` branch will no longer run.",
         "state_starts_none",
     )
     CALL_STYLE = Advice(

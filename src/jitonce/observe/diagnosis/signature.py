@@ -58,7 +58,7 @@ class Node(NamedTuple):
 
 
 Tree = Traced | Static | Node
-_NONE = Node("None", None, ())
+NONE = Node("None", None, ())
 
 
 class Signature(NamedTuple):
@@ -134,7 +134,7 @@ class _Walker:
         keys: tuple[Any, ...] | None = None
         items, metadata = value, None
         if value is None:
-            return _NONE
+            return NONE
         if cls is dict:
             keys = tuple(sorted(value))
             items = map(value.__getitem__, keys)

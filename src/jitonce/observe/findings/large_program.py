@@ -4,9 +4,10 @@ import ast
 import collections
 import functools
 import linecache
+import os
 import random
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -40,7 +41,8 @@ class _Source(NamedTuple):
 def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -> list[Clue]:
     if digest.equations < MIN_EQUATIONS:
         return []
-    sources = list(_Reader().sources(jaxpr, ()))
+    reader = _Reader()
+    sources = list(reader.sources(jaxpr, ()))
     loops, nests = _equations_by_loop(sources, stack.place)
     size = f"A program has {digest.equations:,} equations"
     loop = max(filter(None, loops), key=lambda found: sum(loops[found].values()), default=None)
@@ -50,15 +52,7 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
         nest = list(dict.fromkeys(nests[loop, place]))[:_NEST]
         where = ", and in it ".join(_quoted(found, place) for found in nest)
         detail = f"{size}, {share:.0%} of them from repeating {where}."
-        advice = (
-            "Tracing unrolls Python's loops and recursion. Write the long one with jax.lax.scan or "
-            "fori_loop, or with jax.vmap."
-        )
-        if _may_be_a_model(sources):
-            advice += (
-                " If it holds numpyro.sample, use numpyro.contrib.control_flow.scan or a plate "
-                "instead: JAX's own loops cannot hold its sites."
-            )
+        advice = " ".join(_loop_advice(reader.codes.values()))
         return [Clue("large_program", loop.key, place, seconds, detail, advice, at)]
     lines = loops[None]
     place = max(lines, key=lines.__getitem__)
@@ -73,9 +67,23 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
     return [Clue("large_program", (place.key, "slow"), place, seconds, detail, advice, at, 0.0)]
 
 
-def _may_be_a_model(sources: list[_Source]) -> bool:
-    codes = {code for source in sources for code, _ in source.frames}
-    return "numpyro" in sys.modules and any("sample" in code.co_names for code in codes)
+def _loop_advice(codes: Collection[CodeType]) -> Iterator[str]:
+    """`codes` have made the program. A library that keeps state in a trace has its own loops."""
+    yield (
+        "Tracing unrolls Python's loops and recursion. Write the long one with jax.lax.scan or "
+        "fori_loop, or with jax.vmap."
+    )
+    users = (code for code in codes if is_users_file(code.co_filename))
+    if "numpyro" in sys.modules and any("sample" in code.co_names for code in users):
+        yield (
+            "If it holds numpyro.sample, use numpyro.contrib.control_flow.scan or a plate "
+            "instead: JAX's own loops cannot hold its sites."
+        )
+    if any(f"{os.sep}flax{os.sep}" in code.co_filename for code in codes):
+        yield (
+            "If it makes or walks Flax's layers, use nn.scan or nnx.scan instead, and stack their "
+            "parameters: JAX's own loops would run one layer on every turn."
+        )
 
 
 def _quoted(loop: Place, near: Place) -> str:
@@ -122,6 +130,7 @@ def with_compile(clue: Clue, seconds: float, at: float) -> Clue:
 
 class _Reader:
     def __init__(self) -> None:
+        self.codes: dict[int, CodeType] = {}  # all that were met inside the trace
         self._sizes: dict[int, int] = {}
         self._is_users: dict[int, bool | None] = {}
         self._room = 4 * _SAMPLES
@@ -154,7 +163,7 @@ class _Reader:
         for depth, code in enumerate(codes):
             if id(code) not in self._is_users:
                 is_users = None if frames.is_trace_code(code) else is_users_file(code.co_filename)
-                self._is_users[id(code)] = is_users
+                self._is_users[id(code)], self.codes[id(code)] = is_users, code
             if (is_users := self._is_users[id(code)]) is None:
                 return tuple(found), depth
             if is_users:
