@@ -453,7 +453,8 @@ def test_a_size_that_was_warmed_up_is_not_blamed():
         for temperature in (np.float32(1), 0.7):
             for size in (8, 16):
                 sample(np.ones(size, np.float32), temperature)
-            jitonce.end_warmup() if temperature == 1 else None
+            if temperature == 1:
+                jitonce.end_warmup()
     assert [(r.cause, r.path, r.count) for r in seen.recompiles] == [
         ("weak_type", "temperature", 2)
     ]

@@ -49,6 +49,15 @@ def test_it_stays_on_until_the_last_handle_closes():
     assert second.saved_seconds > 0
 
 
+def test_a_closed_handle_opens_again():
+    handle = jitonce.reuse()
+    for i in range(3):
+        with handle:
+            rebuilt(i)(X)
+        assert not handle.is_on
+    assert (handle.compiled, handle.shared) == (2, 1)
+
+
 def test_the_summary_is_patient_with_operations_on_a_few_shapes():
     with jitonce.reuse() as handle:
         assert "compiled nothing" in str(handle)

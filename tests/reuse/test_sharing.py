@@ -97,6 +97,10 @@ DIFFERENT = {
     "type": lambda i: lambda x: x.astype(int) * {2: 1, 3: 1.0, 5: True}[i],
     "sign of zero": lambda i: lambda x: 1 / (x * [0.0, -0.0][i % 2]),
     "subnormal": lambda i: lambda x: x + jnp.log(i * 1e-40),
+    "constants that underflow apart": lambda i: lambda x: x / 8e6 * 6.6e-34 / (i * 1.4e-23),
+    "constants that overflow apart": lambda i: (
+        lambda x: x.astype("float16") * (i * 1e4) / (i * 1e4)
+    ),
     "broadcast": lambda i: lambda x: x + np.broadcast_to(data(i), (3, 8)),
     "reducer": lambda i: lambda x: lax.reduce(x, 0.0, lambda a, b: jnp.minimum(a + b, 7 * i), (0,)),
 }

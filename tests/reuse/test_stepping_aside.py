@@ -74,10 +74,24 @@ def test_while_a_setting_is_in_its_way():
 
 
 @needs_jax("0.7.2")
-def test_for_a_program_with_too_many_constants(monkeypatch):
+def test_a_handle_keeps_its_counts_and_its_reason():
+    with jitonce.reuse() as first:
+        compiles(lambda i: jax.jit(lambda x: x + 1)(X), 2)
+        with config.enable_pgle(True), pytest.warns(jitonce.ReuseWarning):
+            jax.jit(lambda x: x + 2).lower(X).compile()
+    with jitonce.reuse():
+        jax.jit(lambda x: x + 3)(X)
+    assert "2 compiles avoided" in str(first)
+    assert str(first).endswith("it was off: jax_enable_pgle is set.")
+
+
+@needs_jax("0.7.2")
+def test_for_a_program_with_too_many_constants(monkeypatch, caplog):
+    caplog.set_level("DEBUG", "jitonce.reuse")
     with jitonce.reuse() as reusing:
         monkeypatch.setattr("jitonce._programs.outline.MAX_DATA", 1)
         for i in (2, 3, 4):
             result = jax.jit(lambda x, i=i: jax.jit(lambda: x * i + 1)())(X)
             np.testing.assert_array_equal(result, [i + 1, 2 * i + 1])
     assert (reusing.compiled, reusing.shared) == (3, 0)
+    assert "too many constants" in caplog.text

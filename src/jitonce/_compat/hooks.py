@@ -2,6 +2,7 @@
 
 One is where a `jit` that has missed its caches is about to be lowered. Eager operations, control
 flow and transformations all end there. The other is where a lowered module is about to be compiled.
+Besides, lowering's `warnings` is listened to, so that a shared program can warn again.
 """
 
 import contextlib

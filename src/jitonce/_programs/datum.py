@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,7 +13,8 @@ from jitonce._compat import core, jaxprs
 
 _SMALL = 256  # bytes
 _SAMPLES = 32
-_SMALLEST_NORMAL = {code: float(np.finfo(code).tiny) for code in "fd"}
+# Two floats between this and its inverse have a product and a quotient that are normal numbers.
+_LEAST_MODERATE = {code: float(np.finfo(code).tiny) ** 0.5 for code in "efd"}
 
 
 class Kind(enum.Enum):
@@ -61,7 +63,7 @@ def is_key(aval: Any) -> bool:
 
 
 def datum_of(value: Any, aval: Any) -> Datum | Hashable:
-    """A constant as a `Datum`, or a token of its content if it is better left where it is."""
+    """A constant as a `Datum`, or a token of its content if it is empty or better left in place."""
     if aval.dtype == jax.dtypes.float0 or not aval.size:
         return None
     is_hoisted = jaxprs.is_hoisted(value)
@@ -77,9 +79,16 @@ def datum_of(value: Any, aval: Any) -> Datum | Hashable:
         if part.size < host.size:
             return part.shape, Datum(aval, part.astype(aval.dtype)).content()
     datum = Datum(aval, host.astype(aval.dtype, copy=False))
-    # XLA keeps a subnormal number while it folds constants, and flushes it to zero at run time.
-    return datum.content() if _is_subnormal(datum.array) else datum
+    return datum.content() if _is_extreme(datum.array) else datum
 
 
-def _is_subnormal(array: np.ndarray) -> bool:
-    return not array.shape and 0 < abs(array.item()) < _SMALLEST_NORMAL.get(array.dtype.char, 0)
+def _is_extreme(array: np.ndarray) -> bool:
+    """Whether a result may stay in range only because XLA folds this number with its neighbours.
+
+    It computes `x * h / k` as `x * (h / k)`, and keeps a subnormal number only while it folds.
+    """
+    least = None if array.shape else _LEAST_MODERATE.get(array.dtype.char)
+    if least is None:
+        return False
+    size = abs(array.item())
+    return 0 < size < least or 1 / least < size < math.inf

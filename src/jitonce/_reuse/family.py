@@ -28,7 +28,7 @@ class Version(NamedTuple):
 
 class Family(Item):
     def __init__(self) -> None:
-        self.versions: tuple[Version, ...] = ()  # replaced whole, so that threads need no lock
+        self.versions: tuple[Version, ...] = ()  # replaced whole: a race costs just a compile
         self.can_lift = True
         self._results: Any = None
 
@@ -36,8 +36,8 @@ class Family(Item):
         """The earliest version that fits, which has the most compiled in."""
         return next((v for v in self.versions if _fits(v.pattern, data)), None)
 
-    def agrees(self, results: Any) -> bool:
-        """Whether a version leaves its results where the first did.
+    def admit(self, results: Any) -> bool:
+        """Whether a version leaves its results where the first did. If not, lifting ends.
 
         XLA chooses their shardings, and may choose others when it has more inputs.
         """

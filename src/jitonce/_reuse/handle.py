@@ -24,17 +24,24 @@ class Reuse:
     def __init__(self, *, exact: bool = False) -> None:
         if not isinstance(exact, bool):
             raise TypeError(f"exact must be True or False, but got {exact!r}")
-        self._tally, self._is_open = Tally(), True
+        self._tally, self._is_exact = Tally(), exact
+        self._reason_at_close: str | None = None
         with _lock:
             self._switch = _switch()
+        self._open()
+
+    def _open(self) -> None:
+        self._is_open = True
         if isinstance(self._switch, str):
             _warn_once(self._switch)
         else:
-            self._switch.join(self._tally, exact)
+            self._switch.join(self._tally, self._is_exact)
 
     @property
     def reason(self) -> str | None:
         """Why plain JAX runs instead, if it does."""
+        if not self._is_open:
+            return self._reason_at_close
         return self._switch if isinstance(self._switch, str) else self._switch.reason
 
     @property
@@ -58,15 +65,17 @@ class Reuse:
 
     def close(self) -> None:
         """Restores JAX, unless another handle is open. Functions made meanwhile keep working."""
-        self._is_open = False
+        self._reason_at_close, self._is_open = self.reason, False
         if not isinstance(self._switch, str):
             self._switch.leave(self._tally)
 
     def summary(self, why: str = "jitonce why") -> str:
         """A few lines. They point to the command `why` for what still recompiled."""
-        if self.reason is not None:
-            return f"jitonce reuse was off: {self.reason}."
-        return self._tally.summary(why)
+        if self.reason is None:
+            return self._tally.summary(why)
+        if self.shared or self.compiled:
+            return f"{self._tally.summary(why)}\nIn the end it was off: {self.reason}."
+        return f"jitonce reuse was off: {self.reason}."
 
     def __str__(self) -> str:
         return self.summary()
@@ -76,6 +85,8 @@ class Reuse:
         return f"<jitonce.Reuse {state}: {self.shared} shared, {self.compiled} compiled>"
 
     def __enter__(self) -> "Reuse":
+        if not self._is_open:
+            self._open()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -86,8 +97,8 @@ def reuse(*, exact: bool = False) -> Reuse:
     """From here on, programs that are equal apart from their data share one executable.
 
     It holds for all threads, until the handle is closed or its `with` block is left. A captured
-    array or a number that is seen to vary becomes an argument, which can change a result's last
-    bits. With `exact`, only programs whose data are equal too are shared.
+    array or a number that is seen to vary becomes an argument, which XLA cannot fold, so a result
+    may be rounded differently. With `exact`, only programs whose data are equal too are shared.
     """
     return Reuse(exact=exact)
 

@@ -4,6 +4,7 @@ One whose jaxpr cannot vouch for it is lowered, with its varying data as argumen
 is left to `modules`.
 """
 
+import logging
 import time
 import warnings
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from jitonce._reuse.modules import Lookup, Modules
 from jitonce._reuse.tally import Compile, Tallies
 
 _KEY_BYTES_PER_EQUATION = 2**10
+_log = logging.getLogger("jitonce.reuse")
 
 
 class Sharer:
@@ -53,6 +55,7 @@ class Sharer:
             if ready := self._from_family(call, outline, key, family, kind):
                 return ready
         except Exception:  # If the fault is the program's own, JAX raises it again below.
+            _log.debug("%s is compiled as it is, after this error", call.name, exc_info=True)
             has_failed = True
         with self.modules.expecting(Lookup.CODE, kind):
             ready = call.compile(call.jaxpr)
@@ -77,9 +80,9 @@ class Sharer:
             pattern = family.widened(data) if family.versions else self.first_pattern(data)
             kind = Compile.FIRST_LIFT if len(family.versions) == 1 else kind
             if families.arguments(pattern, data) and call.was_lowered():
-                return None
+                return None  # Whoever has compiled ahead of time expects no compile now.
         version, ready = self._compile(call, outline, pattern, kind)
-        if not family.agrees(lowering.results_of(ready.executable)):
+        if not family.admit(lowering.results_of(ready.executable)):
             return None
         if known is None and not family.is_retired:
             family.add(version)

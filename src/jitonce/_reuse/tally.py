@@ -14,7 +14,7 @@ SHOWN = 3
 # Healthy code runs one operation on many shapes from one line, as when it initialises a model.
 OPERATION_PATIENCE = 16
 _NOTHING = (
-    "jitonce reuse: this process compiled nothing.\n"
+    "jitonce reuse: this process compiled nothing while it was on.\n"
     "A process that it spawns needs its own call of `jitonce.reuse()`."
 )
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.option(
     "--exact",
     is_flag=True,
-    help="Share only programs whose data are equal too, so that no last bit can change.",
+    help="Share only programs whose data are equal too, so that no rounding can change.",
 )
 @scripts.parameters
 def command(exact: bool, is_module: bool, target: str, arguments: tuple[str, ...]) -> None:

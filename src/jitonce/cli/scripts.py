@@ -30,6 +30,9 @@ def check(target: str, is_module: bool) -> None:
         raise InputError(f"no module is called {target!r}")
     if not is_module and not os.path.exists(target):
         raise InputError(f"{target}: no such file")
+    is_folder = not is_module and os.path.isdir(target)
+    if is_folder and not importlib.machinery.PathFinder.find_spec("__main__", [target]):
+        raise InputError(f"{target}: a folder with no __main__.py")
 
 
 def say(text: str) -> None:
