@@ -125,6 +125,24 @@ def closure_over_a_size(mended):
         yield build(n)(X)
 
 
+@given(Repair.KEEP_EACH, "just the decision")
+def closure_over_an_epoch_that_decides_a_branch(mended):
+    def build(is_late):
+        return jax.jit(lambda x: jnp.sin(x) if is_late else x + 1)
+
+    kept = functools.cache(build)
+    for epoch in range(4):
+        rebuilt = jax.jit(lambda x: jnp.sin(x) if epoch >= 2 else x + 1)
+        yield (kept(epoch >= 2) if mended else rebuilt)(X)
+
+
+@given(Repair.PASS_ARGUMENT, "np.random")
+def noise_drawn_while_tracing(mended):
+    draw, kept = np.random.default_rng(0).normal, jax.jit(lambda x, noise: x + noise)
+    for _ in range(3):
+        yield kept(X, draw(size=3)) if mended else jax.jit(lambda x: x + draw(size=3))(X)
+
+
 @given(Repair.JIT_AROUND, "`rate`")
 def eager_loop(mended):
     def decay(rate):
@@ -542,6 +560,12 @@ def eager_shard_map(mended):
 def dtype_drift(mended):
     add, total = jax.jit(lambda total: total + X), np.zeros(3, np.float32 if mended else np.int32)
     yield add(add(total))
+
+
+@given(Repair.KEY_STYLE, "`key`")
+def key_from_a_checkpoint(mended):
+    draw, stored = jax.jit(lambda key: jax.random.bits(key)), jax.random.PRNGKey(1)
+    yield draw(jax.random.key(0)), draw(jax.random.wrap_key_data(stored) if mended else stored)
 
 
 @given(Repair.WEAK_TYPE, "`clock`")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import linecache
+import threading
 import time
 import types
 from pathlib import Path
@@ -17,7 +18,7 @@ import pytest
 import jitonce
 from jitonce._compat.frames import CAN_EXPLAIN
 
-from helpers import array
+from helpers import array, script
 
 pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38")
 
@@ -353,12 +354,13 @@ def cleared_caches():
         f(X), jnp.sin(X)
 
 
-@recompiles("unknown", count=1)
+@recompiles("caches_cleared", count=1)
 def one_functions_cache_cleared():
+    """A docstring that speaks of f.clear_cache() is not the line."""
     f = jax.jit(lambda x: x + 1)
     for _ in range(2):
-        f.clear_cache()
-        f(X)  # here
+        f.clear_cache()  # here
+        f(X)
 
 
 @recompiles("new_function", "rate", count=2, shows=("0.25", "0.5"))
@@ -445,6 +447,31 @@ def test_a_function_that_was_compiled_before_watching_began():
     f = jax.jit(functools.partial(twice))
     f(X)
     check(lambda: f(array(1)), "shape", "x", 1, ("float32[3]", "float32[1]"))  # here
+
+
+def test_a_cache_that_is_cleared_out_of_sight_has_no_known_cause():
+    f = jax.jit(lambda x: x + 1)
+    program = script("def run(f, x):\n    f(x), f.clear_cache(), f(x)", "unseen").run
+    with jitonce.watch() as seen:
+        thread = threading.Thread(target=program, args=(f, X))
+        thread.start()
+        thread.join()
+    assert [entry.cause for entry in seen.recompiles] == ["unknown"]
+
+
+def test_a_flax_model_applied_eagerly_to_longer_inputs():
+    nn = pytest.importorskip("flax.linen")
+
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(3)(x)
+
+    with jitonce.watch() as seen:
+        weights = Model().init(jax.random.PRNGKey(0), np.ones((40, 7), np.float32))
+        for length in range(41, 47):
+            Model().apply(weights, np.ones((length, 7), np.float32))
+    assert [entry.cause for entry in seen.recompiles] == ["shape"]
 
 
 def test_a_size_that_was_warmed_up_is_not_blamed():

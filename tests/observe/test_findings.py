@@ -1,5 +1,6 @@
 """Where the time went that was no recompile. The line to blame carries the comment `# here`."""
 
+import functools
 import json
 import linecache
 
@@ -104,6 +105,24 @@ def test_a_loop_of_flaxs_layers_needs_its_scan():
         result, _ = jax.jit(rolled.apply)({"params": {"gain": gains}}, x, gains)
     assert seen.findings == []
     np.testing.assert_allclose(result, looped({"params": each}, x), rtol=1e-5)
+
+
+def test_nested_derivatives_are_not_blamed_on_a_short_loop():
+    from jax.experimental.jet import jet
+
+    def network(x):
+        for _ in range(3):
+            x = jnp.sin(x) * x
+        return x
+
+    fifth = functools.reduce(lambda f, _: jax.grad(f), range(5), network)
+    found = only_finding(lambda: jax.jit(fifth).lower(0.9), "large_program")  # here
+    assert "nested 5 deep" in found.detail
+    assert "jet" in found.advice
+    with jitonce.watch() as seen:
+        result = jax.jit(lambda x: jet(network, (x,), ([1.0, 0.0, 0.0, 0.0, 0.0],))[1][-1])(0.9)
+    assert seen.findings == []
+    np.testing.assert_allclose(result, fifth(0.9), rtol=1e-3)
 
 
 def test_a_scan_that_unrolls_itself():
@@ -286,6 +305,8 @@ def test_why_a_later_run_misses_the_disk_cache(disk_cache):
     assert "had data compiled in: baked (with `data`)" in found
     assert "another version: scaled" in found
     assert ("host callback: checked" in found) != disk.stores_callbacks()
+    for finding in (f for f in seen.findings if "host callback" in f.detail):
+        assert "jax.debug.callback" in linecache.getline(finding.file, finding.line)
 
     def passed(x, data):
         return data * x

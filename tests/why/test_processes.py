@@ -14,7 +14,7 @@ import pytest
 import jitonce
 from jitonce.observe.processes import children
 
-from helpers import cli
+from helpers import cli, needs_jax
 
 WORK = """\
 def work(times=3):
@@ -135,6 +135,18 @@ if __name__ == "__main__":
 """
     write(tmp_path, source)
     assert subprocess.check_output([sys.executable, "train.py"], cwd=tmp_path) == b"1 []\n2 []\n"
+
+
+@needs_jax("0.7.2")
+def test_a_worker_is_told_to_turn_reuse_on_itself(tmp_path):
+    source = """\
+import concurrent.futures, multiprocessing, jobs
+if __name__ == "__main__":
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(jobs.work, 2).result()
+"""
+    write(tmp_path, source)
+    assert "in each worker" in " ".join(cli("why", "train.py", cwd=tmp_path).stderr.split())
 
 
 def test_a_child_that_the_script_does_not_wait_for_cannot_pass_the_budget(tmp_path):

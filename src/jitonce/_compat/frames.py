@@ -97,6 +97,11 @@ def lowered_jaxpr(frame: FrameType) -> Any:
     return frame.f_locals["self"].jaxpr if is_ours else None  # before its data became arguments
 
 
+def called_jaxpr(frame: FrameType) -> Any:
+    """The jaxpr that a call is having lowered and compiled here, if any."""
+    return frame.f_locals.get("jaxpr") if frame.f_code.co_name == "_pjit_call_impl_python" else None
+
+
 def lowered_module(frame: FrameType) -> Any:
     """The module that has just been made here, or that is being compiled, if any."""
     if frame.f_code.co_name == "from_hlo":

@@ -264,6 +264,15 @@ def traceback_of(eqn: Any) -> tuple[Sequence[CodeType], Sequence[int]]:
     return ((), ()) if traceback is None else traceback.raw_frames()
 
 
+def derivative_order(eqn: Any) -> int:
+    """How many derivatives are nested around an equation, within its own jaxpr."""
+    return sum(scope.name == "jvp" for scope in eqn.source_info.name_stack.stack)
+
+
+def calls_the_host(eqn: Any) -> bool:
+    return eqn.primitive.name in CALLBACKS or eqn.primitive.name == "debug_print"
+
+
 def line_of(code: CodeType, instruction: int) -> int:
     lines = (line for start, end, line in code.co_lines() if start <= instruction < end)
     return next(lines, None) or code.co_firstlineno

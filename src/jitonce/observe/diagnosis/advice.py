@@ -1,5 +1,6 @@
 """Chooses the repair for a diagnosis, and fits its words to the program."""
 
+import multiprocessing
 import re
 from collections.abc import Iterator, Sequence
 
@@ -29,6 +30,7 @@ _BY_DETAIL = {
     Detail.CALL_STYLE: Repair.CALL_STYLE,
     Detail.LENGTH: Repair.STACK,
     Detail.ABSENT: Repair.FILL_NONE,
+    Detail.KEY: Repair.KEY_STYLE,
 }
 _BY_CAUSE = {
     Cause.DTYPE: Repair.DTYPE,
@@ -144,6 +146,7 @@ def advise(found: Diagnosis, may_reuse: bool = True) -> Advice:
         compiler=now.name if now.package else wrapper,
         jit=wrapper,
         arguments="array arguments" if now.via is Via.FILTER_JIT else "arguments",
+        kept="jitted function" if found.changes[0].cause is Cause.NEW_FUNCTION else "such object",
         padding=_padding(found.changes[0]),
         leaf="an array in an nnx.Variable" if is_nnx else "a JAX array in a field that is a leaf",
         library=now.library and now.library.entry,
@@ -176,6 +179,11 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
         yield "Where each needs a new `self`, jit a plain function of the fields that it reads."
     if repair is Repair.KEEP_FUNCTION and (names := _listed(_captured_data(found.now))):
         yield f"That freezes {names}: whatever may change later must become an argument."
+    if found.is_rebuilt and found.program is Likeness.DATA and not found.varying:
+        yield (
+            "No variable was found for the constants that differ. Look for what is drawn or read "
+            "while tracing, as by np.random or a clock: do that outside, and pass the result."
+        )
     if repair is Repair.PAD and found.now.package is not None:
         yield "A fit or a sum needs that mask. If each item has its own result, repeat the last."
     if found.varying and (names := _listed(found.structural)):
@@ -209,9 +217,14 @@ def _alternatives(found: Diagnosis, repair: Repair, may_reuse: bool) -> list[str
     is_shared = found.program in (Likeness.SAME, Likeness.DATA) and now.via not in _NOT_REUSED
     is_shared &= not (found.structural or _resized(found))
     if repair.value.is_reusable and is_shared and may_reuse and backend.can_reuse():
-        how = "call jitonce.reuse() first" if now.place.is_cell else "run it under `jitonce reuse`"
-        others.append(f"leave the code as it is and {how}")
+        others.append(f"leave the code as it is and {_way_to_reuse(now)}")
     return others
+
+
+def _way_to_reuse(now: Compiled) -> str:
+    if multiprocessing.parent_process() is not None:  # which the command does not reach
+        return "call jitonce.reuse() first, in each worker"
+    return "call jitonce.reuse() first" if now.place.is_cell else "run it under `jitonce reuse`"
 
 
 def _listed(changes: Sequence[Change], *last: str) -> str:

@@ -34,6 +34,7 @@ class Detail(enum.Enum):
     ABSENT = enum.auto()  # None, in one of the calls
     BATCHING = enum.auto()
     MAPPED = enum.auto()  # another shape under `vmap`
+    KEY = enum.auto()  # a typed random key, against a plain one
     LENGTH = enum.auto()  # of a list or a tuple
     LIBRARYS = enum.auto()  # a static field of an installed class
     CODE = enum.auto()  # another function or class

@@ -147,7 +147,8 @@ def between_arrays(old: Traced, new: Traced, path: str) -> Iterator[Change]:
         detail = Detail.MAPPED if new.batched else Detail.NONE
         yield Change(Cause.SHAPE, trail, words[0], words[1], detail, shapes=shapes)
     if old.dtype != new.dtype:
-        yield Change(Cause.DTYPE, trail, str(old.dtype), str(new.dtype), shapes=shapes)
+        detail = Detail.KEY if is_new_kind_of_key else Detail.NONE
+        yield Change(Cause.DTYPE, trail, str(old.dtype), str(new.dtype), detail, shapes=shapes)
     if old.is_weak != new.is_weak:
         weak = [f"{'' if t.is_weak else 'not '}weakly typed" for t in (old, new)]
         yield Change(Cause.WEAK_TYPE, trail, weak[0], weak[1], shapes=shapes)

@@ -5,13 +5,14 @@ from typing import Any
 from jitonce._compat import frames
 from jitonce._programs.digest import Likeness
 from jitonce.observe.diagnosis.advice import advise
-from jitonce.observe.diagnosis.changes import Cause
+from jitonce.observe.diagnosis.changes import Cause, Change
 from jitonce.observe.diagnosis.compiled import Compiled, Kind
 from jitonce.observe.diagnosis.culprit import Diagnosis, diagnose
 from jitonce.observe.diagnosis.history import History
 from jitonce.observe.diagnosis.scope import Scope
 from jitonce.observe.diagnosis.varying import Varying
-from jitonce.observe.records import Difference, Recompile, Repeat
+from jitonce.observe.mentions import first_mention
+from jitonce.observe.records import Difference, Place, Recompile, Repeat
 from jitonce.observe.stack import Stack, Via
 
 
@@ -30,19 +31,30 @@ class Engine:
                 return [repeat.with_more(seconds, at)]  # the other half of one recompile
         if verdict is None:
             return []
-        found = diagnose(now, verdict.earlier, verdict.changes, Scope(stack.user))
+        own_clearing = None if verdict.changes else _own_clearing(now, verdict.earlier, stack)
+        changes = [Change(Cause.CACHES_CLEARED)] if own_clearing else verdict.changes
+        found = diagnose(now, verdict.earlier, changes, Scope(stack.user))
         found = self._varying.with_earlier(found)
-        repeat = _repeat(found, seconds, at, may_reuse=not stack.has(frames.is_reuse_hook))
+        may_reuse = not stack.has(frames.is_reuse_hook)
+        repeat = _repeat(found, seconds, at, own_clearing or now.clearing, may_reuse)
         repeats = self._history.accuse(now, repeat, verdict.patience)
         if repeats and now.kind is not Kind.BACKWARD:
             self._last = now, repeat
         return repeats
 
 
-def _repeat(found: Diagnosis, seconds: float, at: float, may_reuse: bool) -> Repeat:
+def _own_clearing(now: Compiled, earlier: Compiled | None, stack: Stack) -> Place | None:
+    """JAX tells nobody of one function's `clear_cache`, so that is looked for in the source."""
+    is_same = earlier and now.signature and now.likeness(earlier) is Likeness.SAME
+    return first_mention(stack, "clear_cache", "_clear_cache") if is_same else None
+
+
+def _repeat(
+    found: Diagnosis, seconds: float, at: float, clearing: Place | None, may_reuse: bool
+) -> Repeat:
     now, first, advice = found.now, found.changes[0], advise(found, may_reuse)
     is_cleared = first.cause is Cause.CACHES_CLEARED
-    place = now.clearing if is_cleared and now.clearing else now.place
+    place = clearing if is_cleared and clearing else now.place
     against = place if found.earlier is None or is_cleared else found.earlier.place
     differences = [
         Difference(c.cause.value, c.trail.path, c.before, c.after) for c in found.changes

@@ -70,7 +70,7 @@ class History:
         self._families.move_to_end(now.family)
         if len(self._families) > MAX_FAMILIES:
             self._families.popitem(last=False)
-        if now.is_sampling:
+        if now.is_sampling and now.model_call is now.users_call:  # An `init` is one call anyway.
             self._note_set_up(now, 0, Patience.SET_UP)
         earlier = list(reversed(family.compiles))  # the latest first
         family.compiles.append(now)
@@ -124,7 +124,7 @@ class History:
             return verdict._replace(patience=Patience.LAYERS)
         if _looks_like_layers(now, earlier):
             self._note_set_up(now, _NEAR, Patience.LAYERS)
-        is_set_up = now.is_creation or last.users_call is now.users_call
+        is_set_up = now.is_creation or now.is_sampling or last.users_call is now.users_call
         patience = Patience.SET_UP if is_set_up else Patience.OPERATIONS
         return verdict._replace(patience=self._set_up.get(now.place[:2], patience))
 

@@ -36,14 +36,16 @@ class Repair(enum.Enum):
         True,
     )
     KEEP_EACH = Advice(
-        "The program's structure depends on {what}. Where values come again, keep a function for "
-        "each, as with functools.cache on what builds it: a cache with a maxsize must hold them "
-        "all. If these compiles are intended, call jitonce.end_warmup() after them.",
+        "The program's structure depends on {what}. Keep a function for each value: put "
+        "functools.cache, with no maxsize, on a builder that takes that as an argument, or takes "
+        "just the decision if it only decides a branch. A builder that reads it from outside would "
+        "go stale. If these compiles are intended, call jitonce.end_warmup() after them.",
         "lambda_in_loop",
     )
     KEEP_IF_UNREAD = Advice(
-        "The programs have been equal so far, although {what} differs. If that is never read, keep "
-        "one object outside the loop. If it is, pass it to one kept function as a traced argument.",
+        "The programs have been equal so far, although {what} differs. If tracing never reads "
+        "that, share one {kept} among all the calls. If it does, pass it to one kept function as a "
+        "traced argument.",
         "lambda_in_loop",
         True,
     )
@@ -158,7 +160,7 @@ class Repair(enum.Enum):
     PAD = Advice(
         "Pad {what} before the call, as in `{padding}`, to the greatest length or to a few from "
         "jitonce.bucket, and mask the padding. If these sizes are intended, nothing needs mending: "
-        "call jitonce.end_warmup() after them.",
+        "run each of them once, and call jitonce.end_warmup() after the last.",
         "video_lengths",
     )
     ALLOCATE = Advice(
@@ -190,6 +192,11 @@ class Repair(enum.Enum):
     DTYPE = Advice(
         "Give {what} the same dtype on every call, from the first one on.", "dtype_drift"
     )
+    KEY_STYLE = Advice(
+        "Use one kind of random key for {what}: make all with jax.random.key, and pass those from "
+        "PRNGKey or from a checkpoint through jax.random.wrap_key_data.",
+        "dtype_drift",
+    )
     WEAK_TYPE = Advice(
         "A Python number, or an array made from one, is weakly typed. Give {what} a dtype, as in "
         "jnp.asarray(0.0, jnp.float32).",
@@ -216,7 +223,7 @@ class Repair(enum.Enum):
     )
     CONTEXT = Advice("Make every call under the same JAX settings.", "default_device")
     CLEAR_LATER = Advice(
-        "jax.clear_caches() drops every compiled program. Call it after the loop, not inside it."
+        "Clearing drops the compiled programs. Do it after the loop, not inside it."
     )
     UNKNOWN = Advice(
         "No difference could be shown. Look for a call of this function's clear_cache(). If its "

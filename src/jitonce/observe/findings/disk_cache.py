@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import linecache
 import os
 import time
 from typing import Any, NamedTuple
@@ -10,9 +9,11 @@ from typing import Any, NamedTuple
 from jitonce._compat import disk, frames
 from jitonce._compat.events import Event, Stage
 from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.findings import sources
 from jitonce.observe.findings.large_constant import named
+from jitonce.observe.mentions import first_mention
 from jitonce.observe.records import Clue, Place
-from jitonce.observe.stack import Stack, place_at
+from jitonce.observe.stack import Stack
 
 MIN_SECONDS = 0.5  # before eager operations alone are worth a finding
 _NAMED = 2  # constants of a program
@@ -83,7 +84,7 @@ class DiskCache:
             arrays = sorted(now.digest.arrays, key=lambda array: -array.nbytes)[:_NAMED]
             name += f" (with {', '.join(dict.fromkeys(n for _, n in named(arrays, now, stack)))})"
         detail, advice = (text.format(**settings._asdict()) for text in miss.value[:2])
-        place = (_setting_line(stack) if miss.value.is_about_settings else None) or now.place
+        place = _place_for(miss, stack) or now.place
         evidence = event.seconds / MIN_SECONDS if now.is_eager else 1.0
         detail = f"$count {detail}: $names"
         return [
@@ -109,14 +110,7 @@ class DiskCache:
         return Miss.CONSTANTS if now.digest and now.digest.arrays else Miss.CHANGED
 
 
-def _setting_line(stack: Stack) -> Place | None:
-    return next(filter(None, (_setting_in(f.f_code.co_filename) for f in stack.user)), None)
-
-
-@functools.lru_cache(maxsize=64)
-def _setting_in(file: str) -> Place | None:
-    for number, line in enumerate(linecache.getlines(file), 1):
-        code = line.partition("#")[0]
-        if any(name in code for name in disk.FOLDER_SETTERS) and ("(" in code or "=" in code):
-            return place_at(file, number)
-    return None
+def _place_for(miss: Miss, stack: Stack) -> Place | None:
+    if miss is Miss.CALLBACKS and (jaxpr := stack.innermost(frames.called_jaxpr)) is not None:
+        return sources.line_of_callback(jaxpr)
+    return first_mention(stack, *disk.FOLDER_SETTERS) if miss.value.is_about_settings else None

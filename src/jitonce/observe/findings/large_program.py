@@ -1,47 +1,32 @@
 """A program that is large because tracing has unrolled a Python loop, or is just large and slow."""
 
-import ast
 import collections
-import functools
 import linecache
 import os
-import random
 import sys
 from collections.abc import Collection, Hashable, Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
-from jitonce._compat import frames, jaxprs
 from jitonce._origin import is_users_file
 from jitonce._programs.digest import Digest
+from jitonce.observe.findings.sources import Frames, Reader, Source, places_of
 from jitonce.observe.records import Clue, Place
 from jitonce.observe.stack import Stack, place_at
 from jitonce.observe.text import label
 
 MIN_EQUATIONS, MIN_TURNS = 500, 16  # of a loop
-MIN_DEPTH = 4  # of a recursion
+MIN_DEPTH = 4  # of a recursion, or of nested derivatives
+_GROWTH = 3  # of an operation's equations, with each further derivative
 SLOW_S = 5.0  # for a program without such a loop
 
 _NEST = 3  # loops that are named
-_SAMPLES = 1500  # equations of one jaxpr
-_SMALL = 50  # equations of an inner jaxpr that is not looked into
-_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-
-Frames = tuple[tuple[CodeType, int], ...]  # the user's, innermost first, with their instructions
-
-
-class _Source(NamedTuple):
-    frames: Frames
-    whole: Hashable  # equal for the equations that one operation makes on each turn of a loop
-    turns: float
-    equations: float
-    is_scan: bool = False  # that `unroll` writes out
 
 
 def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -> list[Clue]:
     if digest.equations < MIN_EQUATIONS:
         return []
-    reader = _Reader()
+    reader = Reader()
     sources = list(reader.sources(jaxpr, ()))
     loops, nests = _equations_by_loop(sources, stack.place)
     size = f"A program has {digest.equations:,} equations"
@@ -64,6 +49,13 @@ def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -
     if sum(source.equations for source in sources if source.is_scan) > digest.equations / 2:
         advice = "`unroll` writes out a loop's body for each turn. Lower it, or leave it out."
         return [Clue("large_program", place.key, place, seconds, detail, advice, at)]
+    if sum(s.equations for s in sources if s.order >= MIN_DEPTH) > digest.equations / 2:
+        detail = f"{size}, from derivatives nested {max(s.order for s in sources)} deep."
+        advice = (
+            "Each further derivative multiplies the program. For high orders along one direction, "
+            "use jax.experimental.jet."
+        )
+        return [Clue("large_program", stack.place.key, stack.place, seconds, detail, advice, at)]
     return [Clue("large_program", (place.key, "slow"), place, seconds, detail, advice, at, 0.0)]
 
 
@@ -92,7 +84,7 @@ def _quoted(loop: Place, near: Place) -> str:
 
 
 def _equations_by_loop(
-    sources: list[_Source], call: Place
+    sources: list[Source], call: Place
 ) -> tuple[dict[Place | None, dict[Place, float]], dict[Hashable, list[Place]]]:
     """For each outermost unrolled loop its equations by line, and the loops around each line.
 
@@ -100,11 +92,11 @@ def _equations_by_loop(
     """
     turns: dict[Hashable, float] = collections.defaultdict(float)
     for source in sources:
-        turns[source.whole] += source.turns
+        turns[source.whole] += source.turns / _GROWTH ** max(source.order - 1, 0)
     found: dict[Place | None, dict[Place, float]] = {}
     nests: dict[Hashable, list[Place]] = {}
     for source in sources:
-        places = [_places(code.co_filename, code, at) for code, at in source.frames]
+        places = [places_of(code.co_filename, code, at) for code, at in source.frames]
         line = places[0][0] if places else call
         is_repeated = turns[source.whole] > MIN_TURNS - 0.5
         nest = [loop for _, loops in reversed(places) for loop in loops] if is_repeated else []
@@ -126,69 +118,3 @@ def with_compile(clue: Clue, seconds: float, at: float) -> Clue:
     """Adds the compile to a clue that its lowering gave."""
     is_slow = clue.seconds + seconds >= SLOW_S
     return clue._replace(seconds=seconds, at=at, evidence=float(is_slow), count=0)
-
-
-class _Reader:
-    def __init__(self) -> None:
-        self.codes: dict[int, CodeType] = {}  # all that were met inside the trace
-        self._sizes: dict[int, int] = {}
-        self._is_users: dict[int, bool | None] = {}
-        self._room = 4 * _SAMPLES
-
-    def sources(self, jaxpr: Any, outer: Frames, scale: float = 1.0) -> Iterator[_Source]:
-        """Of a sample of the equations. Each stands for `scale` of them."""
-        eqns = jaxprs.opened(jaxpr).eqns
-        if len(eqns) > _SAMPLES:
-            eqns, scale = random.Random(0).sample(eqns, _SAMPLES), scale * len(eqns) / _SAMPLES
-        self._room -= len(eqns)
-        for eqn in eqns:
-            codes, instructions = jaxprs.traceback_of(eqn)
-            own, depth = self._users(codes, instructions)
-            inner = list(jaxprs.inner_jaxprs(eqn))
-            size = sum(jaxprs.size(found, self._sizes) for found in inner)
-            whole = own, outer, tuple(instructions[:depth])
-            if (copies := jaxprs.copies_of_body(eqn)) > 1:
-                yield _Source(own + outer, (whole, "scan"), scale, scale * copies * size, True)
-                continue
-            if size < _SMALL or self._room <= 0:
-                yield _Source(own + outer, (whole, eqn.primitive), scale, scale * (1 + size))
-                continue
-            for found in inner:
-                for source in self.sources(found, own + outer, scale):
-                    yield source._replace(whole=(source.whole, whole))
-
-    def _users(self, codes: Any, instructions: Any) -> tuple[Frames, int]:
-        """The user's frames inside the trace, and how many frames there are in all."""
-        found: list[tuple[CodeType, int]] = []
-        for depth, code in enumerate(codes):
-            if id(code) not in self._is_users:
-                is_users = None if frames.is_trace_code(code) else is_users_file(code.co_filename)
-                self._is_users[id(code)], self.codes[id(code)] = is_users, code
-            if (is_users := self._is_users[id(code)]) is None:
-                return tuple(found), depth
-            if is_users:
-                found.append((code, instructions[depth]))
-        return tuple(found), len(codes)
-
-
-@functools.lru_cache(maxsize=1024)
-def _places(file: str, code: CodeType, instruction: int) -> tuple[Place, list[Place]]:
-    """A frame's line, and the loops of its own function around that, outermost first."""
-    line = jaxprs.line_of(code, instruction)
-    starts = [
-        start
-        for start, end, is_statement in _loops_in(file)
-        if code.co_firstlineno + is_statement <= start <= line <= end
-    ]
-    return place_at(file, line), [place_at(file, start) for start in sorted(set(starts))]
-
-
-@functools.lru_cache(maxsize=16)
-def _loops_in(file: str) -> list[tuple[int, int, bool]]:
-    """The first and last line of each, and whether it is a statement."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return []
-    loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
-    return [(n.lineno, n.end_lineno or n.lineno, isinstance(n, ast.stmt)) for n in loops]

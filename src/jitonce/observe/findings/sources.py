@@ -1,0 +1,107 @@
+"""Traces a program's equations back to the user's lines, and to the loops around those."""
+
+import ast
+import functools
+import linecache
+import random
+from collections.abc import Hashable, Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from jitonce._compat import frames, jaxprs
+from jitonce._origin import is_users_file
+from jitonce.observe.records import Place
+from jitonce.observe.stack import place_at
+
+_SAMPLES = 1500  # equations of one jaxpr
+_SMALL = 50  # equations of an inner jaxpr that is not looked into
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+Frames = tuple[tuple[CodeType, int], ...]  # the user's, innermost first, with their instructions
+
+
+class Source(NamedTuple):
+    frames: Frames
+    whole: Hashable  # equal for the equations that one operation makes on each turn of a loop
+    turns: float
+    equations: float
+    order: int  # of the derivative that it belongs to
+    is_scan: bool = False  # that `unroll` writes out
+
+
+def line_of_callback(jaxpr: Any) -> Place | None:
+    """The user's line behind the first equation that calls the host."""
+    for eqn in jaxprs.opened(jaxpr).eqns:
+        if jaxprs.calls_the_host(eqn) and (own := Reader().users(*jaxprs.traceback_of(eqn))[0]):
+            return places_of(own[0][0].co_filename, *own[0])[0]
+        if found := next(filter(None, map(line_of_callback, jaxprs.inner_jaxprs(eqn))), None):
+            return found
+    return None
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.codes: dict[int, CodeType] = {}  # all that were met inside the trace
+        self._sizes: dict[int, int] = {}
+        self._is_users: dict[int, bool | None] = {}
+        self._room = 4 * _SAMPLES
+
+    def sources(self, jaxpr: Any, outer: Frames, scale: float = 1.0) -> Iterator[Source]:
+        """Of a sample of the equations. Each stands for `scale` of them."""
+        eqns = jaxprs.opened(jaxpr).eqns
+        if len(eqns) > _SAMPLES:
+            eqns, scale = random.Random(0).sample(eqns, _SAMPLES), scale * len(eqns) / _SAMPLES
+        self._room -= len(eqns)
+        for eqn in eqns:
+            codes, instructions = jaxprs.traceback_of(eqn)
+            own, depth = self.users(codes, instructions)
+            inner = list(jaxprs.inner_jaxprs(eqn))
+            size = sum(jaxprs.size(found, self._sizes) for found in inner)
+            whole, order = (own, outer, tuple(instructions[:depth])), jaxprs.derivative_order(eqn)
+            if (copies := jaxprs.copies_of_body(eqn)) > 1:
+                yield Source(
+                    own + outer, (whole, "scan"), scale, scale * copies * size, order, True
+                )
+                continue
+            if size < _SMALL or self._room <= 0:
+                yield Source(own + outer, (whole, eqn.primitive), scale, scale * (1 + size), order)
+                continue
+            for found in inner:
+                for source in self.sources(found, own + outer, scale):
+                    yield source._replace(whole=(source.whole, whole), order=source.order + order)
+
+    def users(self, codes: Any, instructions: Any) -> tuple[Frames, int]:
+        """The user's frames inside the trace, and how many frames there are in all."""
+        found: list[tuple[CodeType, int]] = []
+        for depth, code in enumerate(codes):
+            if id(code) not in self._is_users:
+                is_users = None if frames.is_trace_code(code) else is_users_file(code.co_filename)
+                self._is_users[id(code)], self.codes[id(code)] = is_users, code
+            if (is_users := self._is_users[id(code)]) is None:
+                return tuple(found), depth
+            if is_users:
+                found.append((code, instructions[depth]))
+        return tuple(found), len(codes)
+
+
+@functools.lru_cache(maxsize=1024)
+def places_of(file: str, code: CodeType, instruction: int) -> tuple[Place, list[Place]]:
+    """A frame's line, and the loops of its own function around that, outermost first."""
+    line = jaxprs.line_of(code, instruction)
+    starts = [
+        start
+        for start, end, is_statement in _loops_in(file)
+        if code.co_firstlineno + is_statement <= start <= line <= end
+    ]
+    return place_at(file, line), [place_at(file, start) for start in sorted(set(starts))]
+
+
+@functools.lru_cache(maxsize=16)
+def _loops_in(file: str) -> list[tuple[int, int, bool]]:
+    """The first and last line of each, and whether it is a statement."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return []
+    loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
+    return [(n.lineno, n.end_lineno or n.lineno, isinstance(n, ast.stmt)) for n in loops]
