@@ -441,6 +441,14 @@ def growing_list(mended):
         yield masked(*jitonce.pad(np.stack(history), 4)) if mended else total(history)
 
 
+@given(Repair.STACK, "`history`")
+def growing_list_joined_eagerly(mended):
+    history = [X]
+    for _ in range(6):
+        history.append(X)
+        yield (np if mended else jnp).concatenate(history)
+
+
 @given(Repair.OWN_LAYER, "`layer.epsilon`")
 def number_in_a_librarys_layer(mended):
     nnx = pytest.importorskip("flax.nnx")
@@ -606,6 +614,37 @@ def clearing_in_a_loop(mended):
     for i in range(3):
         yield jnp.sin(X)
         if i == 2 or not mended:
+            jax.clear_caches()
+
+
+@given(Repair.PASS_UNCLEARED, "`settings.rate`")
+def clearing_so_that_a_change_is_seen(mended):
+    settings = types.SimpleNamespace()
+    reads, takes = jax.jit(lambda x: settings.rate * x), jax.jit(lambda x, rate: rate * x)
+    for settings.rate in RATES:
+        yield jnp.sin(takes(X, settings.rate) if mended else reads(X))
+        if not mended:
+            jax.clear_caches()
+
+
+@given(Repair.PASS_UNCLEARED, "`is_late`")
+def clearing_one_function_for_a_branch(mended):
+    reads = jax.jit(lambda x: jnp.sin(x) if is_late else x)
+    takes = jax.jit(lambda x, is_late: jnp.where(is_late, jnp.sin(x), x))
+    for is_late in (False, True):
+        reads.clear_cache()
+        yield takes(X, is_late) if mended else reads(X)
+
+
+@given(Repair.PASS_UNCLEARED, "`model.rate`")
+def clearing_for_a_static_self(mended):
+    class Model:
+        scale = jax.jit(lambda self, x: self.rate * x, static_argnums=0)
+
+    model, takes = Model(), jax.jit(lambda x, rate: rate * x)
+    for model.rate in RATES:
+        yield takes(X, model.rate) if mended else model.scale(X)
+        if not mended:
             jax.clear_caches()
 
 

@@ -474,6 +474,15 @@ def test_a_flax_model_applied_eagerly_to_longer_inputs():
     assert [entry.cause for entry in seen.recompiles] == ["shape"]
 
 
+def test_two_stacks_of_flaxs_layers_are_two_models():
+    nn = pytest.importorskip("flax.linen")
+    models = [nn.Sequential([nn.Dense(2)]), nn.Sequential([nn.Dense(4), nn.relu, nn.Dense(1)])]
+    with jitonce.watch() as seen:
+        for model in models:
+            jax.jit(model.init)(np.zeros(2, np.uint32), X)
+    assert (seen.compiles, seen.recompiles) == (2, [])
+
+
 def test_a_size_that_was_warmed_up_is_not_blamed():
     sample = jax.jit(lambda logits, temperature: logits / temperature)
     with jitonce.watch() as seen:

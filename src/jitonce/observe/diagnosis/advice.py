@@ -24,7 +24,7 @@ _NOT_REUSED = (Via.PMAP, Via.JITONCE)
 _NAMED = 4
 _TRACES_A_NUMBER = (
     *(Repair.PASS_ARGUMENT, Repair.PASS_CAPTURE, Repair.JIT_AROUND, Repair.MAKE_LEAF),
-    *(Repair.TRACE_IT, Repair.MAKE_ARRAY),
+    *(Repair.TRACE_IT, Repair.MAKE_ARRAY, Repair.PASS_UNCLEARED),
 )
 _BY_DETAIL = {
     Detail.CALL_STYLE: Repair.CALL_STYLE,
@@ -38,21 +38,16 @@ _BY_CAUSE = {
     Cause.STRUCTURE: Repair.STRUCTURE,
     Cause.PLACEMENT: Repair.PLACEMENT,
     Cause.CONTEXT: Repair.CONTEXT,
-    Cause.CACHES_CLEARED: Repair.CLEAR_LATER,
     Cause.UNKNOWN: Repair.UNKNOWN,
 }
 
 
 def repair_for(found: Diagnosis) -> Repair:
     first = found.changes[0]
-    if found.now.is_eager and first.cause is not Cause.CACHES_CLEARED:
-        if first.cause is Cause.NEW_FUNCTION:
-            return Repair.JIT_OPERATIONS
-        return (
-            Repair.EAGER
-            if first.cause is Cause.STRUCTURE
-            else _BY_CAUSE.get(first.cause, Repair.EAGER)
-        )
+    if first.cause is Cause.CACHES_CLEARED:
+        return Repair.PASS_UNCLEARED if found.needs_clearing else Repair.CLEAR_LATER
+    if found.now.is_eager:
+        return _for_operation(first)
     if found.is_rebuilt:
         return _for_new_object(found)
     if first.cause is Cause.STATIC_VALUE:
@@ -60,6 +55,14 @@ def repair_for(found: Diagnosis) -> Repair:
     if first.cause is Cause.SHAPE:
         return _for_shape(found)
     return _BY_DETAIL.get(first.detail) or _BY_CAUSE[first.cause]
+
+
+def _for_operation(first: Change) -> Repair:
+    if first.cause is Cause.NEW_FUNCTION:
+        return Repair.JIT_OPERATIONS
+    if first.cause is Cause.STRUCTURE:
+        return Repair.STACK if first.detail is Detail.LENGTH else Repair.EAGER
+    return _BY_CAUSE.get(first.cause, Repair.EAGER)
 
 
 def _for_new_object(found: Diagnosis) -> Repair:
@@ -179,7 +182,8 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
         yield "Where each needs a new `self`, jit a plain function of the fields that it reads."
     if repair is Repair.KEEP_FUNCTION and (names := _listed(_captured_data(found.now))):
         yield f"That freezes {names}: whatever may change later must become an argument."
-    if found.is_rebuilt and found.program is Likeness.DATA and not found.varying:
+    is_read = found.is_rebuilt or found.needs_clearing
+    if is_read and found.program is Likeness.DATA and not found.varying:
         yield (
             "No variable was found for the constants that differ. Look for what is drawn or read "
             "while tracing, as by np.random or a clock: do that outside, and pass the result."

@@ -161,7 +161,7 @@ def _unlike(old: Description, new: Description, trail: Trail) -> Change:
     before, after = str(old.text), str(new.text)
     if before == after:
         after = f"another {after}" if new.sort is Sort.CODE else f"{after}, with other content"
-    is_chain = trail.library is not None and (_is_chain(old) or _is_chain(new))
+    is_chain = (trail.library or not trail.name) and (_is_chain(old) or _is_chain(new))
     detail = Detail.CODE if is_chain or Sort.CODE in (old.sort, new.sort) else Detail.NONE
     shapes = (old.content.shape, new.content.shape) if old.content and new.content else ()
     return Change(Cause.STATIC_VALUE, trail, before, after, detail, new, shapes, was=old)

@@ -141,6 +141,14 @@ class Compiled:
         pairs = [(mine(), theirs()) for mine, theirs in zip(self.functions, other.functions)]
         return all(a is b is not None or (b is not None and (a == b) is True) for a, b in pairs)
 
+    def could_have_used(self, other: "Compiled") -> bool:
+        """Whether JAX, had it kept that program, would have run it for an equal call.
+
+        It does not notice what a function reads. Transformations and operations can differ unseen.
+        """
+        is_plain = self.kind is Kind.FUNCTION and not self.is_transformed
+        return is_plain or self.likeness(other) is not Likeness.OTHER
+
     def is_dropped(self) -> bool:
         held = filter(None, [self.handle, *self.functions])
         return self.is_solver or any(found() is None for found in held)

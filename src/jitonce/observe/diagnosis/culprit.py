@@ -29,6 +29,12 @@ class Diagnosis(NamedTuple):
     idle: Sequence[Change] = ()  # likewise: they have changed no program so far
     resized: Sequence[Change] = ()  # arguments for which a kept function would have recompiled too
 
+    @property
+    def needs_clearing(self) -> bool:
+        """Whether the results would have gone stale, had the caches not been cleared."""
+        is_other = self.program in (Likeness.DATA, Likeness.OTHER) or bool(self.varying)
+        return self.changes[0].cause is Cause.CACHES_CLEARED and is_other and not self.now.is_eager
+
 
 def diagnose(
     now: Compiled, earlier: Compiled | None, found: list[Change], scope: Scope
@@ -38,7 +44,8 @@ def diagnose(
     if program is not None and any(change.cause is Cause.PLACEMENT for change in found):
         program = Likeness.OTHER
     if now.is_eager:  # The names of an operation's arguments are JAX's.
-        return Diagnosis(now, earlier, program, [found[0]._replace(trail=Trail(None))], False, [])
+        change = naming.growing_list(now, earlier, scope) or found[0]._replace(trail=Trail(None))
+        return Diagnosis(now, earlier, program, [change], False, [])
     if program is Likeness.SAME and now.digest and now.digest.is_opaque:
         is_doubtful = any(c.trail.library is None for change in found for c in change.inside)
         program = None if is_doubtful else program
@@ -48,6 +55,11 @@ def diagnose(
         pairs = [
             (as_content(a), as_content(b)) for a, b in itertools.islice(constants, MAX_CHANGES)
         ]
+    if earlier and found[0].cause is Cause.CACHES_CLEARED and program is not Likeness.SAME:
+        read = found[0]._replace(inside=now.captures_since(earlier))
+        varying = _varying([read], pairs, [], scope, program)
+        blamed = [c._replace(cause=read.cause, trail=naming.short(c.trail)) for c in varying]
+        return Diagnosis(now, earlier, program, blamed or found, False, varying)
     if now.is_a_librarys:
         found = [naming.in_users_words(change, now.name, scope) for change in found]
     elif now.package or now.is_transformed:
@@ -119,9 +131,10 @@ def _varying(
     if not named and not any(change.sort in DATA for change in known):
         found = [naming.hidden_named(change, scope) for change in hidden[:SEARCHES]]
         named = [change for change in found if change is not None]
-        named = named or [
-            c._replace(before=f"with {c.before}", after=f"with {c.after}") for c in hidden[:1]
-        ]
+        if not named and program is not Likeness.OTHER:  # where a library's counter would be blamed
+            named = [
+                c._replace(before=f"with {c.before}", after=f"with {c.after}") for c in hidden[:1]
+            ]
     wanted = {new.likeness for _, new in pairs}
     return once_each(named + [c for c in known if not named or likeness(c.value) in wanted])
 

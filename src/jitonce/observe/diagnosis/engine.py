@@ -45,8 +45,8 @@ class Engine:
 
 def _own_clearing(now: Compiled, earlier: Compiled | None, stack: Stack) -> Place | None:
     """JAX tells nobody of one function's `clear_cache`, so that is looked for in the source."""
-    is_same = earlier and now.signature and now.likeness(earlier) is Likeness.SAME
-    return first_mention(stack, "clear_cache", "_clear_cache") if is_same else None
+    is_lost = earlier and now.signature and now.could_have_used(earlier)
+    return first_mention(stack, "clear_cache", "_clear_cache") if is_lost else None
 
 
 def _repeat(
@@ -78,7 +78,7 @@ def _repeat(
     key = place.key, function, "rebuilt" if found.is_rebuilt else first.cause.value
     known = [*found.varying, *found.structural, *found.idle]
     weights = (1 + change.is_resized for change in found.varying)
-    is_static = found.is_rebuilt or first.cause is Cause.STATIC_VALUE
+    is_static = found.is_rebuilt or found.needs_clearing or first.cause is Cause.STATIC_VALUE
     insight = sum(weights) + len(known) + (is_static and found.program is not Likeness.SAME)
     insight += now.via is Via.CONTROL_FLOW  # which no kept object would end
     return Repeat(key, entry, at, insight, is_one_of_many=function is None)

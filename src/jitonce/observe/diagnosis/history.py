@@ -185,7 +185,7 @@ def _nearest(now: Compiled, earlier: list[Compiled]) -> Verdict:
     nearest = min(found, key=lambda verdict: _distance(now, verdict))
     assert nearest.earlier is not None
     is_cleared = now.clearing is not nearest.earlier.clearing
-    if is_cleared and not nearest.changes and now.likeness(nearest.earlier) is not Likeness.OTHER:
+    if is_cleared and not nearest.changes and now.could_have_used(nearest.earlier):
         return nearest._replace(changes=[Change(Cause.CACHES_CLEARED)])
     return nearest
 

@@ -11,6 +11,7 @@ from jitonce.observe.diagnosis.scope import Scope
 
 DATA = (Sort.NUMBER, Sort.ARRAY)
 SEARCHES = 8  # in the user's frames, for one compile
+_JOINS = ("stack", "concatenate")
 
 
 def in_users_words(change: Change, entry: str, scope: Scope) -> Change:
@@ -41,6 +42,22 @@ def _variable_behind(change: Change, scope: Scope) -> str | None:
         return scope.name_of(lambda v: v.content is not None and v.content.shape == shape)
     is_number = change.sort is Sort.NUMBER
     return scope.name_of(functools.partial(_is_source, change)) if is_number else None
+
+
+def growing_list(now: Compiled, earlier: Compiled | None, scope: Scope) -> Change | None:
+    """An operation, such as `jnp.stack`, gets the items of a list as so many operands."""
+    if now.signature is None or earlier is None or earlier.signature is None:
+        return None
+    old, new = (len(list(s.traced())) for s in (earlier.signature, now.signature))
+    if old == new or now.name not in _JOINS:
+        return None
+
+    def is_it(value: Description) -> bool:
+        sorts = {part.sort for part in value.parts.values()}
+        return value.look in (f"list of {new}", f"tuple of {new}") and sorts <= set(DATA)
+
+    before, after = (f"list of {count}" for count in (old, new))
+    return Change(Cause.STRUCTURE, Trail(scope.name_of(is_it)), before, after, Detail.LENGTH)
 
 
 def given_to_library(now: Compiled, earlier: Compiled | None, scope: Scope) -> list[Change]:

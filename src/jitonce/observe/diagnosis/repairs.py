@@ -225,6 +225,12 @@ class Repair(enum.Enum):
     CLEAR_LATER = Advice(
         "Clearing drops the compiled programs. Do it after the loop, not inside it."
     )
+    PASS_UNCLEARED = Advice(
+        "Only the clearing makes the function see what has changed, so without it the results "
+        "would go stale. First put {all_that_varies} among the {arguments}, as static where it "
+        "decides the program's structure. Then stop clearing.",
+        "learning_rate_sweep",
+    )
     UNKNOWN = Advice(
         "No difference could be shown. Look for a call of this function's clear_cache(). If its "
         "first call came before the watch, start that earlier. JAX_EXPLAIN_CACHE_MISSES=1 may say "

@@ -9,8 +9,9 @@ MIN_PIECES = 100  # that one operation splits into or joins
 _DETAIL = "Outside jit, $count were compiled one by one. This line's took longest."
 _ADVICE = (
     "JAX's disk cache keeps them, with jax_persistent_cache_min_compile_time_secs=0. Or put them "
-    "in one jitted function that returns all that is needed later, as jax.jit(model.init) does. "
-    "Where shapes depend on values, use NumPy."
+    "in one jitted function that returns all that is needed later, as jax.jit(model.init) does, "
+    "but not a call that keeps its results in an object, as MCMC.run does. Where shapes depend on "
+    "values, use NumPy."
 )
 
 
