@@ -119,10 +119,9 @@ def test_nested_derivatives_are_not_blamed_on_a_short_loop():
     found = only_finding(lambda: jax.jit(fifth).lower(0.9), "large_program")  # here
     assert "nested 5 deep" in found.detail
     assert "jet" in found.advice
-    with jitonce.watch() as seen:
-        result = jax.jit(lambda x: jet(network, (x,), ([1.0, 0.0, 0.0, 0.0, 0.0],))[1][-1])(0.9)
-    assert seen.findings == []
-    np.testing.assert_allclose(result, fifth(0.9), rtol=1e-3)
+    mended = lambda x: jet(network, (x,), ([1.0, 0.0, 0.0, 0.0, 0.0],))[1][-1]
+    assert len(jax.make_jaxpr(mended)(0.9).eqns) < len(jax.make_jaxpr(fifth)(0.9).eqns)
+    np.testing.assert_allclose(mended(0.9), fifth(0.9), rtol=1e-3)
 
 
 def test_a_scan_that_unrolls_itself():

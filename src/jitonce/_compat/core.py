@@ -73,7 +73,13 @@ def key_data(key: Any) -> Any:
 
 def is_spread(array: Any) -> bool:
     """Whether an array lies on a mesh, or on several devices."""
-    return is_array(array) and not isinstance(array.sharding, jax.sharding.SingleDeviceSharding)
+    return is_array(array) and not _is_single(array.sharding)
+
+
+def _is_single(sharding: Any) -> bool:
+    """A release that has the function warns of the class."""
+    test = getattr(jax.sharding, "is_single_device_sharding", None)
+    return test(sharding) if test else isinstance(sharding, jax.sharding.SingleDeviceSharding)
 
 
 def is_weak(array: object) -> bool:
@@ -119,7 +125,7 @@ def placement(value: Any) -> str:
     if isinstance(value, Tracer) or not getattr(value, "_committed", False):
         return "not committed to a device"
     sharding = value.sharding
-    if isinstance(sharding, jax.sharding.SingleDeviceSharding):
+    if _is_single(sharding):
         return f"committed to {next(iter(sharding.device_set))} ({sharding.memory_kind})"
     devices = sorted(device.id for device in sharding.device_set)
     return f"{sharding} on devices {devices}"

@@ -264,9 +264,14 @@ def traceback_of(eqn: Any) -> tuple[Sequence[CodeType], Sequence[int]]:
     return ((), ()) if traceback is None else traceback.raw_frames()
 
 
-def derivative_order(eqn: Any) -> int:
-    """How many derivatives are nested around an equation, within its own jaxpr."""
-    return sum(scope.name == "jvp" for scope in eqn.source_info.name_stack.stack)
+def derivative_orders(eqns: Sequence[Any]) -> list[int]:
+    """How many derivatives are nested around each equation, within their own jaxpr.
+
+    Older releases repeat the outer scopes after each transpose, so forward equations set the limit.
+    """
+    scopes = [[scope.name for scope in eqn.source_info.name_stack.stack] for eqn in eqns]
+    deepest = max((s.count("jvp") for s in scopes if "transpose" not in s), default=1)
+    return [min(names.count("jvp"), deepest) for names in scopes]
 
 
 def calls_the_host(eqn: Any) -> bool:

@@ -52,12 +52,12 @@ class Reader:
         if len(eqns) > _SAMPLES:
             eqns, scale = random.Random(0).sample(eqns, _SAMPLES), scale * len(eqns) / _SAMPLES
         self._room -= len(eqns)
-        for eqn in eqns:
+        for eqn, order in zip(eqns, jaxprs.derivative_orders(eqns)):
             codes, instructions = jaxprs.traceback_of(eqn)
             own, depth = self.users(codes, instructions)
             inner = list(jaxprs.inner_jaxprs(eqn))
             size = sum(jaxprs.size(found, self._sizes) for found in inner)
-            whole, order = (own, outer, tuple(instructions[:depth])), jaxprs.derivative_order(eqn)
+            whole = own, outer, tuple(instructions[:depth])
             if (copies := jaxprs.copies_of_body(eqn)) > 1:
                 yield Source(
                     own + outer, (whole, "scan"), scale, scale * copies * size, order, True
