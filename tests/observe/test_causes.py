@@ -474,6 +474,25 @@ def test_a_flax_model_applied_eagerly_to_longer_inputs():
     assert [entry.cause for entry in seen.recompiles] == ["shape"]
 
 
+@pytest.mark.parametrize(
+    ("odd", "cause", "path"),
+    [
+        ({"shape": 3}, "static_value", "layers[70].shape"),
+        ({"shape": 2, "dtype": jnp.float16}, "dtype", "layers[70].weight"),
+    ],
+)
+def test_one_odd_layer_among_many_equal_ones(odd, cause, path):
+    layers, first = (
+        [eqx.nn.LayerNorm(2) for _ in range(100)],
+        jax.jit(lambda layers: layers[0].bias),
+    )
+    changed = [*layers[:70], eqx.nn.LayerNorm(**odd), *layers[71:]]
+    with jitonce.watch() as seen:
+        first(layers), first(changed)
+    (entry,) = seen.recompiles
+    assert (entry.cause, entry.path.startswith(path)) == (cause, True)
+
+
 def test_two_stacks_of_flaxs_layers_are_two_models():
     nn = pytest.importorskip("flax.linen")
     models = [nn.Sequential([nn.Dense(2)]), nn.Sequential([nn.Dense(4), nn.relu, nn.Dense(1)])]

@@ -89,9 +89,9 @@ class _Digester(Reader):
         return jaxprs.type_by_value(atom.aval)
 
     def types(self, avals: Sequence[Any]) -> Token:
-        distinct = dict(zip(map(id, avals), avals))
-        hashes = {key: hash(jaxprs.type_by_value(aval)) for key, aval in distinct.items()}
-        return tuple(map(hashes.__getitem__, map(id, avals)))
+        ids = list(map(id, avals))
+        hashes = {key: hash(jaxprs.type_by_value(a)) for key, a in dict(zip(ids, avals)).items()}
+        return tuple(map(hashes.__getitem__, ids))
 
     def context(self, eqn: Any) -> Token:
         return self._text(getattr(eqn, "ctx", None))

@@ -2,7 +2,7 @@
 
 import itertools
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from jitonce.observe.diagnosis.signature import NONE, Node, Signature, Static, T
 
 _ORDER = {cause: position for position, cause in enumerate(Cause)}
 _BUILT_IN = ("dict", "list", "tuple", "None")
+_LONG = 64  # children
 
 
 def between(old: Signature, new: Signature, by_value: bool = False) -> list[Change]:
@@ -75,12 +76,20 @@ class _Comparison:
             earlier = tuple(map(by_label.get, new.labels(), new.children))
         elif old.metadata is not None and new.metadata is not None:
             yield from self.statics(old.metadata, new.metadata, path)
-        if earlier != new.children:
-            for label, before, after in zip(new.labels(), earlier, new.children):
-                if before != after:
-                    # A library's trace has no name that the user would know.
-                    is_trace = isinstance(after, Static) and after.compared.sort is Sort.JAXPR
-                    yield from self.trees(before, after, path if is_trace else path + label)
+        if earlier == new.children or self._are_equal_layers(earlier, new.children):
+            return
+        for label, before, after in zip(new.labels(), earlier, new.children):
+            if before != after:
+                # A library's trace has no name that the user would know.
+                is_trace = isinstance(after, Static) and after.compared.sort is Sort.JAXPR
+                yield from self.trees(before, after, path if is_trace else path + label)
+
+    def _are_equal_layers(self, old: Sequence[Tree], new: Sequence[Tree]) -> bool:
+        """Layers that are alike share one node, so a long list has few pairs to compare."""
+        if len(new) < _LONG:
+            return False
+        pairs = dict(zip(zip(map(id, old), map(id, new)), zip(old, new))).values()
+        return len(pairs) < _LONG and not any(any(self.trees(*pair, "")) for pair in pairs)
 
     def statics(self, old: Static, new: Static, path: str) -> Iterator[Change]:
         if (id(old), id(new)) in self._equal:

@@ -5,8 +5,7 @@ It is taken on every compile, so paths and texts are left to `comparison`, which
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -88,16 +87,16 @@ def sign(call: Call) -> Signature:
         *zip(range(len(names)), names, call.args),
         *((name, name, value) for name, value in sorted(call.kwargs.items())),
     ]
-    if call.via is Via.FILTER_JIT and core.pytree_rule(type(call.function)):
+    is_filtered = call.via is Via.FILTER_JIT
+    if is_filtered and core.pytree_rule(type(call.function)):
         given.insert(0, ("", "self", call.function))
     for slot, walker.argument, value in given:
         is_static = slot in call.static or (
             isinstance(slot, int) and slot - len(names) in call.static
         )
-        tree = (
-            walker.static(value) if is_static else walker.visit(value, call.via is Via.FILTER_JIT)
+        arguments[walker.argument] = (
+            walker.static(value) if is_static else walker.trees([value], is_filtered)[0]
         )
-        arguments[walker.argument] = tree
     has_style = call.via in (Via.JIT, Via.NNX)
     style = (*names, *(f"{name}=" for name in sorted(call.kwargs))) if has_style else ()
     under = frozenset(walker.transformations), frozenset(walker.batching)
@@ -113,48 +112,77 @@ class _Walker:
         self.batching: set[tuple[str, tuple[int, ...]]] = set()
         self._statics: dict[int, tuple[Static, Any]] = {}
         self._classes: dict[Any, tuple[tuple[str, ...], Static]] = {}
-        self._arrays: dict[Hashable, tuple[Traced, Any]] = {}
-        self._nodes: dict[Hashable, Node] = {}
+        self._arrays: dict[Hashable, Traced] = {}
+        self._avals: list[Any] = []  # held, so that their ids stay their own
+        self._nodes: dict[Any, Node] = {}
         self._placements: dict[int, str] = {}
-        self._rule_for: Any = functools.cache(core.pytree_rule)
+        self._rule_for: Any = functools.cache(self._rule)
 
-    def visit(self, value: Any, numbers_are_static: bool) -> Tree:
-        cls = type(value)
-        if cls is core.ArrayImpl:
-            key = id(aval := value.aval), core.commitment(value)
-            if (found := self._arrays.get(key)) is None:
-                where = self._placements[key[1]] = self._placements.get(key[1]) or core.placement(
-                    value
-                )
-                found = self._arrays[key] = (
-                    Traced(aval.shape, aval.dtype, aval.weak_type, where),
-                    aval,
-                )
-            return found[0]
+    def trees(self, values: Iterable[Any], numbers_are_static: bool) -> tuple[Tree, ...]:
+        """One loop, since a further call for each of many layers would show in a compile's time."""
+        found: list[Tree] = []
+        array, commitment = core.ArrayImpl, core.commitment
+        for value in values:
+            if (cls := type(value)) is array:
+                key = id(value.aval), commitment(value)
+                found.append(self._arrays.get(key) or self._array(value, key))
+            elif (rule := self._rule_for(cls)) is None:
+                found.append(self._unregistered(value, numbers_are_static))
+            else:
+                items, data = rule[0](value)
+                items, alike, inner = tuple(items), [cls, data], {}
+                for item in items:
+                    if type(item) is array:
+                        alike += id(item.aval), commitment(item)
+                    else:
+                        if id(item) not in inner:
+                            inner[id(item)] = self.trees([item], numbers_are_static or rule[1])[0]
+                        alike.append(id(inner[id(item)]))
+                try:
+                    found.append(self._nodes[tuple(alike)])
+                except Exception:  # It is new, or cannot be hashed.
+                    found.append(self._node(value, items, data, inner, tuple(alike)))
+        return tuple(found)
+
+    def _node(
+        self, value: Any, items: Sequence[Any], data: Any, inner: dict[int, Tree], key: Any
+    ) -> Node:
+        """`inner` has the trees of the items that are no arrays, by their ids."""
+        arrays = iter(self.trees([item for item in items if id(item) not in inner], False))
+        children = tuple([inner.get(id(item)) or next(arrays) for item in items])
+        labels, metadata = self._class_of(value, items, data)
+        node = Node(type(value).__name__, labels, children, metadata)
+        with contextlib.suppress(Exception):
+            self._nodes[key] = node
+        return node
+
+    def _rule(self, cls: type) -> tuple[Callable[..., Any], bool] | None:
+        """How a registered class is flattened, and whether the numbers in it are static."""
+        rule = None if cls in (dict, list, tuple, type(None)) else core.pytree_rule(cls)
+        return rule and (
+            rule[0],
+            self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None,
+        )
+
+    def _array(self, value: Any, key: tuple[int, int]) -> Traced:
+        self._avals.append(aval := value.aval)
+        where = self._placements[key[1]] = self._placements.get(key[1]) or core.placement(value)
+        found = self._arrays[key] = Traced(aval.shape, aval.dtype, aval.weak_type, where)
+        return found
+
+    def _unregistered(self, value: Any, numbers_are_static: bool) -> Tree:
+        cls, items = type(value), value
         keys: tuple[Any, ...] | None = None
-        items, metadata = value, None
         if value is None:
             return NONE
         if cls is dict:
             keys = tuple(sorted(value))
             items = map(value.__getitem__, keys)
+        elif core.is_named_tuple(value):
+            keys = tuple(core.item_labels(value))
         elif cls is not tuple and cls is not list:
-            if (rule := self._rule_for(cls)) is not None:
-                items, data = rule[0](value)
-                keys, metadata = self._class_of(value, items := list(items), data)
-                if self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None:
-                    numbers_are_static = True
-            elif core.is_named_tuple(value):
-                keys = tuple(core.item_labels(value))
-            else:
-                return self._leaf(value, numbers_are_static)
-        children = tuple(map(self.visit, items, itertools.repeat(numbers_are_static)))
-        if metadata is None:
-            return Node(cls.__name__, keys, children)
-        alike = id(metadata), *map(id, children)
-        if (node := self._nodes.get(alike)) is None:
-            node = self._nodes[alike] = Node(cls.__name__, keys, children, metadata)
-        return node
+            return self._leaf(value, numbers_are_static)
+        return Node(cls.__name__, keys, self.trees(items, numbers_are_static))
 
     def _leaf(self, value: Any, numbers_are_static: bool) -> Tree:
         is_number = type(value) in _NUMBERS and not numbers_are_static
@@ -175,7 +203,9 @@ class _Walker:
             self._statics[id(value)] = Static(describe(value), _hash(value)), value
         return self._statics[id(value)][0]
 
-    def _class_of(self, node: Any, items: list[Any], data: Any) -> tuple[tuple[str, ...], Static]:
+    def _class_of(
+        self, node: Any, items: Sequence[Any], data: Any
+    ) -> tuple[tuple[str, ...], Static]:
         """The labels of a registered node's children, and its metadata."""
         key = type(node), len(items), data
         try:
