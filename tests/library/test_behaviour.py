@@ -20,8 +20,9 @@ from packaging.version import Version
 
 import jitonce
 from jitonce import _origin
-from jitonce._jit import cache
+from jitonce._jit import cache, reasons
 from jitonce._programs.program import programs
+from jitonce.observe.diagnosis.witness import Witness
 
 from helpers import JAX, array, assert_same, compiles, counts_traces, needs_jax
 
@@ -293,6 +294,24 @@ def test_cache_info_and_clear_cache():
     assert jitonce.cache_info() == (0, 0, 256, 0)
     documented(X)
     assert jitonce.cache_info().misses == 1
+
+
+def test_a_thread_that_is_overtaken_while_it_words_a_warning(monkeypatch):
+    def add(shift):
+        return float(jitonce.jit(lambda x: x + shift)(1.0))
+
+    def note_and_wait(self, jaxpr, note=Witness.note):
+        note(self, jaxpr)
+        monkeypatch.undo()
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            assert pool.submit(add, 100).result() == 101
+
+    for shift in range(reasons.PATIENCE):
+        add(shift)
+    monkeypatch.setattr(Witness, "note", note_and_wait)
+    with pytest.warns(jitonce.RecompileWarning) as warned:
+        assert add(50) == 51
+    assert len(warned) == 1
 
 
 @pytest.mark.filterwarnings("ignore::jitonce.RecompileWarning")

@@ -139,11 +139,12 @@ def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jax
         return  # A few shapes among many calls are buckets.
     from jitonce.observe.diagnosis.witness import Witness  # here, since few programs get this far
 
-    can_compare, history.witness = history.witness is not None, history.witness or Witness()
-    history.witness.note(jaxpr)
-    if history.compiles[cause] >= PATIENCE and can_compare:
-        message = f"{history.name} keeps recompiling because {history.witness.explanation()}"
+    earlier = history.witness  # read once, since another thread may warn and drop it
+    witness = history.witness = earlier or Witness()
+    witness.note(jaxpr)
+    if history.compiles[cause] >= PATIENCE and earlier and not history.has_warned:
         history.has_warned, history.witness = True, None
+        message = f"{history.name} keeps recompiling because {witness.explanation()}"
         warnings.warn(message, RecompileWarning, stacklevel=distance_to_user())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from jitonce._programs.digest import digest_of
 from jitonce.observe.diagnosis.advice import advise
 from jitonce.observe.diagnosis.compiled import Compiled
-from jitonce.observe.diagnosis.culprit import diagnose
+from jitonce.observe.diagnosis.culprit import Diagnosis, diagnose
 from jitonce.observe.diagnosis.scope import Scope
 from jitonce.observe.stack import Stack
 
@@ -27,10 +27,14 @@ class Witness:
 
     def explanation(self) -> str:
         """Why the last call needed a compile, and the repair."""
-        changes = self._seen[1].changes_since(self._seen[0]) if self._seen[1:] else []
-        if not changes:
-            return "something that it reads changes. See `jitonce.trace_reasons()`."
-        found = diagnose(self._seen[1], self._seen[0], changes, Scope([]))
-        first = found.changes[0]
-        what = f"`{first.trail.name}`" if first.trail.name else f"its {first.cause.value}"
-        return f"{what} changes (last from {first.before} to {first.after}). {advise(found).text}"
+        with contextlib.suppress(Exception):  # as when a call has not been noted
+            earlier, now = self._seen
+            if changes := now.changes_since(earlier):
+                return _in_words(diagnose(now, earlier, changes, Scope([])))
+        return "something that it reads changes. See `jitonce.trace_reasons()`."
+
+
+def _in_words(found: Diagnosis) -> str:
+    first = found.changes[0]
+    what = f"`{first.trail.name}`" if first.trail.name else f"its {first.cause.value}"
+    return f"{what} changes (last from {first.before} to {first.after}). {advise(found).text}"
