@@ -121,7 +121,11 @@ def test_nested_derivatives_are_not_blamed_on_a_short_loop():
     assert "jet" in found.advice
     mended = lambda x: jet(network, (x,), ([1.0, 0.0, 0.0, 0.0, 0.0],))[1][-1]
     assert len(jax.make_jaxpr(mended)(0.9).eqns) < len(jax.make_jaxpr(fifth)(0.9).eqns)
-    np.testing.assert_allclose(mended(0.9), fifth(0.9), rtol=1e-3)
+    with jitonce.watch() as seen:
+        result = jax.jit(mended)(0.9)
+    if jax.__version_info__ >= (0, 10):  # An older `jet` makes a large program itself.
+        assert seen.findings == []
+    np.testing.assert_allclose(result, fifth(0.9), rtol=1e-3)
 
 
 def test_a_scan_that_unrolls_itself():

@@ -3,6 +3,7 @@
 import ast
 import functools
 import linecache
+from collections.abc import Iterable
 
 from jitonce.observe.records import Place
 from jitonce.observe.stack import Stack, file_of, place_at
@@ -15,12 +16,16 @@ def first_mention(stack: Stack, *names: str) -> Place | None:
 
 @functools.lru_cache(maxsize=64)
 def _mention_in(file: str, names: tuple[str, ...]) -> Place | None:
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return None
-    lines = [n.lineno for n in ast.walk(tree) if isinstance(n, ast.expr) and _word(n) in names]
+    lines = [n.lineno for n in nodes_in(file) if isinstance(n, ast.expr) and _word(n) in names]
     return place_at(file, min(lines)) if lines else None
+
+
+def nodes_in(file: str) -> Iterable[ast.AST]:
+    """Of a file or a cell, unless it cannot be parsed."""
+    try:
+        return ast.walk(ast.parse("".join(linecache.getlines(file))))
+    except (SyntaxError, ValueError):
+        return ()
 
 
 def _word(node: ast.expr) -> str | None:

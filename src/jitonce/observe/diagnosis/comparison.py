@@ -13,7 +13,7 @@ from jitonce.observe.diagnosis.description import Sort, Step, Way
 from jitonce.observe.diagnosis.signature import NONE, Node, Signature, Static, Traced, Tree
 
 _ORDER = {cause: position for position, cause in enumerate(Cause)}
-_BUILT_IN = ("dict", "list", "tuple", "None")
+_BUILT_IN = ("dict", "list", "tuple")
 _LONG = 64  # children
 
 

@@ -46,10 +46,10 @@ def _variable_behind(change: Change, scope: Scope) -> str | None:
 
 def growing_list(now: Compiled, earlier: Compiled | None, scope: Scope) -> Change | None:
     """An operation, such as `jnp.stack`, gets the items of a list as so many operands."""
-    if now.signature is None or earlier is None or earlier.signature is None:
+    if now.name not in _JOINS or not (now.signature and earlier and earlier.signature):
         return None
     old, new = (len(list(s.traced())) for s in (earlier.signature, now.signature))
-    if old == new or now.name not in _JOINS:
+    if old == new:
         return None
 
     def is_it(value: Description) -> bool:

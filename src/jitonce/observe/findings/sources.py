@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import linecache
 import random
 from collections.abc import Hashable, Iterator
 from types import CodeType
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import frames, jaxprs
 from jitonce._origin import is_users_file
+from jitonce.observe.mentions import nodes_in
 from jitonce.observe.records import Place
 from jitonce.observe.stack import place_at
 
@@ -33,7 +33,8 @@ def line_of_callback(jaxpr: Any) -> Place | None:
     """The user's line behind the first equation that calls the host."""
     for eqn in jaxprs.opened(jaxpr).eqns:
         if jaxprs.calls_the_host(eqn) and (own := Reader().users(*jaxprs.traceback_of(eqn))[0]):
-            return places_of(own[0][0].co_filename, *own[0])[0]
+            code, instruction = own[0]
+            return place_at(code.co_filename, jaxprs.line_of(code, instruction))
         if found := next(filter(None, map(line_of_callback, jaxprs.inner_jaxprs(eqn))), None):
             return found
     return None
@@ -99,9 +100,5 @@ def places_of(file: str, code: CodeType, instruction: int) -> tuple[Place, list[
 @functools.lru_cache(maxsize=16)
 def _loops_in(file: str) -> list[tuple[int, int, bool]]:
     """The first and last line of each, and whether it is a statement."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return []
-    loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS)]
+    loops = [node for node in nodes_in(file) if isinstance(node, _LOOPS)]
     return [(n.lineno, n.end_lineno or n.lineno, isinstance(n, ast.stmt)) for n in loops]
