@@ -7,8 +7,7 @@ ASV_RUN = $(BIN)/asv run --show-stderr $(if $(MACHINE),--machine $(MACHINE))
 
 ROWS ?= oldest newest
 # `make bench` and `make compare` measure these, so their time does not grow with the catalogue.
-SCENARIOS ?= reinit_model partial_scan hash_without_eq jit_of_partial pullback_argument \
-	unravel_static unravel_jitted fresh_transform python_ints ragged_graphs video_lengths
+SCENARIOS ?= $(shell cat benchmarks/headline.txt)
 BASE ?= main
 AGAINST ?= .
 SUMMARY ?= .asv/summary.md
@@ -25,7 +24,7 @@ unexport JAX
 # Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test test-checked test-newest-python lint lint-workflows docs bench gate compare history row measure-row
+.PHONY: setup test test-checked test-newest-python lint lint-workflows docs figures bench gate compare history row measure-row
 
 setup: .venv/installed
 
@@ -66,6 +65,11 @@ lint-workflows: setup
 
 docs: setup
 	$(BIN)/python docs/make_catalogue.py
+
+# The published figures: all those of the CPU, or the sets that FIGURES names.
+figures: setup
+	$(BIN)/python benchmarks/figures/measure.py $(FIGURES)
+	$(MAKE) docs
 
 # Two samples keep it within ten minutes on two cores. Three give narrower intervals.
 bench: export JITONCE_REPEAT ?= 2

@@ -37,10 +37,13 @@ def trial(source: Path, runs: int, title: str) -> None:
             sys.exit(done.stdout + done.stderr)
         failures += done.returncode == 1
         changes.append(float(overall[1]))
-    print(f"{title}: failed {failures} of {runs}; overall {min(changes)} to {max(changes)}")
+    print(f"| {title} | {failures} of {runs} | {min(changes):.2f} to {max(changes):.2f} |")
 
 
 def main() -> None:
+    print(
+        "| library | runs that failed | overall change from the baseline |\n| --- | ---: | ---: |"
+    )
     trial(Path("src").resolve(), 20, "unchanged")
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree("src/jitonce", Path(scratch, "jitonce"))

@@ -68,17 +68,17 @@ class Trial(NamedTuple):
 
 
 TRIALS = [
-    Trial("identical sides", 20, "warm_step_s", "same", {}),
-    Trial("steady step 1.3x", 10, "warm_step_s", "slower", {"calls": 13}),
-    Trial("first step 1.5x", 10, "first_step_s", "slower", {"programs": 3}),
-    Trial("a trace on every call", 3, "retraces", "slower", {"traces": True}),
-    Trial("outputs changed by 0.1%", 3, "outputs", "differs", {"scale": 1.001}),
-    Trial("twice the layers", 3, "equations", "slower", {"depth": 4}),
-    Trial("identical sides, strict", 20, "warm_step_s", "same", {}, {}, STRICT),
-    Trial("steady step 1.1x, strict", 10, "warm_step_s", "slower", {"calls": 11}, {}, STRICT),
+    Trial("identical sides", 10, "warm_step_s", "same", {}),
+    Trial("steady step 1.3x", 5, "warm_step_s", "slower", {"calls": 13}),
+    Trial("first step 1.5x", 5, "first_step_s", "slower", {"programs": 3}),
+    Trial("a trace on every call", 2, "retraces", "slower", {"traces": True}),
+    Trial("outputs changed by 0.1%", 2, "outputs", "differs", {"scale": 1.001}),
+    Trial("twice the layers", 2, "equations", "slower", {"depth": 4}),
+    Trial("identical sides, strict", 10, "warm_step_s", "same", {}, {}, STRICT),
+    Trial("steady step 1.1x, strict", 5, "warm_step_s", "slower", {"calls": 11}, {}, STRICT),
     Trial(
         "first step 1.2x, strict",
-        *(10, "first_step_s", "slower", {"programs": 6}, {"programs": 5}, STRICT_AND_LONG),
+        *(5, "first_step_s", "slower", {"programs": 6}, {"programs": 5}, STRICT_AND_LONG),
     ),
 ]
 

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jitonce
+from jitonce.report.figures import seconds
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]  # jitonce's way, and plain JAX's
 
@@ -69,9 +70,9 @@ def many_leaves(count: int) -> Pair:
 CASES: dict[str, tuple[Callable[[], Pair], int]] = {
     "a call that traces again, 1 layer / tracing alone": (lambda: traced_again(1), 5),
     "a call that traces again, 8 layers / tracing alone": (lambda: traced_again(8), 2),
-    "first call with 10,000 leaves / jax.jit": (lambda: first_call(10_000), 1),
-    "kept function with a 50 MB NumPy table / jax.jit": (large_table, 200),
-    "kept function with 40,000 passed leaves / jax.jit": (lambda: many_leaves(40_000), 2),
+    "the first call with 10,000 leaves / jax.jit": (lambda: first_call(10_000), 1),
+    "a kept function with a 50 MB NumPy table / jax.jit": (large_table, 200),
+    "a kept function with 40,000 passed leaves / jax.jit": (lambda: many_leaves(40_000), 2),
 }
 
 
@@ -85,14 +86,16 @@ def turn(call: Callable[[], Any], count: int) -> float:
 
 
 def main(rounds: int = 15) -> None:
-    print(f"JAX {jax.__version__}")
+    print("| case | peer | jitonce | ratio |\n| --- | --- | ---: | ---: |")
     for name, (make, count) in CASES.items():
         pair = make()
         for call in pair:
             turn(call, 3)
         ours, theirs = zip(*[[turn(call, count) for call in pair] for _ in range(rounds)])
         ratio = statistics.median(a / b for a, b in zip(ours, theirs))
-        print(f"{name}: {ratio:.2f} ({statistics.median(ours) * 1e3:.3g} ms)")
+        print(
+            f"| {name.replace(' / ', ' | ')} | {seconds(statistics.median(ours))} | {ratio:.2f} |"
+        )
 
 
 if __name__ == "__main__":

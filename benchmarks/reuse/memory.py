@@ -26,18 +26,19 @@ def ever_new(i: int) -> Any:
     return jax.jit(lambda x: jax.lax.pad(x, np.float32(0), [(0, i, 0)]))(X)
 
 
-def follow(step: Callable[[int], Any], count: int) -> None:
+def follow(title: str, step: Callable[[int], Any], count: int) -> None:
     sizes = []
     for i in range(1, count + 1):
         step(i).block_until_ready()
         if i % (count // 5) == 0:
             gc.collect()
             pages = int(Path("/proc/self/statm").read_text().split()[1])
-            sizes.append(f"{pages * resource.getpagesize() / 2**20:.0f} MiB after {i:,}")
-    print(f"{step.__name__}:", ", ".join(sizes), flush=True)
+            sizes.append(f"{pages * resource.getpagesize() / 2**20:.0f}")
+    print(f"| {count:,} {title} | {', '.join(sizes)} |", flush=True)
 
 
 if __name__ == "__main__":
+    print("| programs | resident MiB after each fifth of them |\n| --- | ---: |")
     with jitonce.reuse():
-        follow(rebuilt, 10_000)
-        follow(ever_new, 5_000)
+        follow("rebuilt over other data", rebuilt, 10_000)
+        follow("that all differ", ever_new, 5_000)
