@@ -39,10 +39,17 @@ Measured = tuple[Run, int]  # with the number under which its notes are filed
 
 
 def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None = None) -> None:
-    """Adds to `namespace` one benchmark class for each scenario and size.
+    """Makes asv benchmarks of scenarios: one class for each scenario and size.
 
-    `paths` are scenario files, or folders of them, relative to the folder of asv.conf.json.
-    `pins` is a file of `name==version` lines that the environment must match.
+    - `namespace`: the `globals()` of a module under asv's `benchmark_dir`.
+    - `*paths`: scenario files, or folders of them, relative to the folder of asv.conf.json.
+    - `pins`: a file of `name==version` lines that the environment must match.
+
+    >>> import jitonce.asv
+    >>> benchmarks = {"__name__": "suite", "__file__": "benchmarks/suite.py"}  # as in that file
+    >>> jitonce.asv.track(benchmarks, "scenarios/partial_scan.py")
+    >>> benchmarks["partial_scan"].track_compile_s.unit
+    'seconds'
     """
     project = _Project(namespace, pins)
     for path in paths:
@@ -204,6 +211,6 @@ def check_pins(lines: list[str]) -> None:
                 found = None
             if found is None or not wanted.specifier.contains(found, prereleases=True):
                 raise RuntimeError(
-                    f"this row pins {wanted} but has {found or 'none'} installed. asv does not "
-                    "reinstall when pins change: delete its env_dir and run it again."
+                    f"this environment pins {wanted} but has {found or 'none'} installed. "
+                    "asv does not reinstall when pins change: delete its env_dir and run it again."
                 )

@@ -127,5 +127,5 @@ def test_an_upgrade_in_place_loses_and_mislabels_nothing(asv, write, repository)
 
 @pytest.mark.parametrize("pin", ["jax==0.0.1", "absent-package==1"])
 def test_a_row_with_another_jax_fails_loudly(pin):
-    with pytest.raises(RuntimeError, match=f"this row pins {pin}"):
+    with pytest.raises(RuntimeError, match=f"this environment pins {pin}"):
         check_pins(["# a comment", "", "numpy>=1", pin])

@@ -50,7 +50,7 @@ def test_releases_are_in_order_and_changes_are_in_words(store, report):
     files = [store("0.10.2", gone, {"recompiles": 2}), store("0.4.13", gone), store("0.4.3")]
     output = report(*files).output
     assert re.search(r"scenario +steps +0\.4\.3 +0\.4\.13 +0\.10\.2", output)
-    assert "toy: bites on 0.4.3, gone by 0.4.13" in output
+    assert "toy: recompiles on 0.4.3, gone by 0.4.13" in output
     assert "toy: fixed recompiles 0 times on 0.4.13, 2 on 0.10.2" in output
 
 
@@ -203,7 +203,7 @@ def test_asv_results_open_without_their_notes(tmp_path, report):
     shutil.copytree(
         SAMPLES / "asv-format-1", tmp_path / "r", ignore=shutil.ignore_patterns("*.notes")
     )
-    assert "unravel_static: bites on 0.4.3, gone by 0.4.13" in report(tmp_path / "r").output
+    assert "unravel_static: recompiles on 0.4.3, gone by 0.4.13" in report(tmp_path / "r").output
 
 
 def test_a_comparison_of_nothing_is_no_all_clear(store, report):
@@ -309,7 +309,7 @@ def test_a_bad_file_in_a_folder_is_named_and_passed_over(tmp_path, report, name,
     done = report(tmp_path / "r")
     assert done.exit_code == 0
     assert done.stderr.count(name) == 1
-    assert "bites on 0.4.3, gone by 0.4.13" in done.stdout
+    assert "recompiles on 0.4.3, gone by 0.4.13" in done.stdout
 
 
 @pytest.mark.parametrize("form", ["markdown", "html"])

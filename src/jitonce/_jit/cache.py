@@ -242,13 +242,30 @@ class CacheInfo(NamedTuple):
 
 
 def cache_info() -> CacheInfo:
-    """Statistics on `jit` and the control-flow functions since the last `clear_cache()`."""
+    """Statistics on `jit` and the control-flow functions since the last `clear_cache()`.
+
+    Returns a named tuple, as in `functools`: `hits` and `misses` count the calls that skipped the
+    trace and those that traced, and `maxsize` and `currsize` are in programs.
+
+    >>> jitonce.clear_cache()
+    >>> results = [jitonce.jit(lambda x: x + 1)(1.0) for _ in range(3)]
+    >>> jitonce.cache_info()
+    CacheInfo(hits=2, misses=1, maxsize=256, currsize=1)
+    """
     hits = _Counts.hits + sum(entry.calls for entry in entries.items())
     return CacheInfo(hits, _Counts.misses, programs.max_items, len(programs))
 
 
 def clear_cache() -> None:
-    """Forgets every trace, compiled program and stable value, and resets `cache_info()`."""
+    """Forgets every trace, compiled program and stable value, and resets `cache_info()`.
+
+    That includes the programs that `reuse` holds.
+
+    >>> y = jitonce.jit(lambda x: x + 1)(1.0)
+    >>> jitonce.clear_cache()
+    >>> jitonce.cache_info().currsize
+    0
+    """
     for table in (entries, programs, executables, snapshots):
         table.clear()
     with lock:

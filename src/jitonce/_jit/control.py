@@ -47,7 +47,17 @@ def scan(
     unroll: int | bool = 1,
     **options: Any,
 ) -> tuple[Carry, Y]:
-    """`jax.lax.scan`, compiling once for bodies of equal value.
+    """`jax.lax.scan`, compiling once however often its body is rebuilt.
+
+    - `f`: the body, from `(carry, x)` to `(carry, y)`.
+    - `init`: the first carry.
+    - `xs`: a pytree of arrays to go through along their first axis, or None.
+    - `length`: the number of turns. It is needed only if there are no `xs`.
+    - `reverse`: whether to go from the last item to the first.
+    - `unroll`: how many turns to write out in each turn of the compiled loop.
+    - `**options`: any others that your release of `jax.lax.scan` takes.
+
+    Returns the last carry, and the `y` of all turns, stacked.
 
     >>> rate = jnp.float32(0.5)
     >>> total, _ = jitonce.scan(lambda c, x: (rate * c + x, None), 0.0, jnp.ones(2))
@@ -69,17 +79,39 @@ def scan(
 def while_loop(
     cond_fun: Callable[[Carry], Any], body_fun: Callable[[Carry], Carry], init_val: Carry
 ) -> Carry:
-    """`jax.lax.while_loop`, compiling once for functions of equal value."""
+    """`jax.lax.while_loop`, compiling once however often its functions are rebuilt.
+
+    - `cond_fun`: says of a carry whether to go on.
+    - `body_fun`: gives the next carry.
+    - `init_val`: the first carry.
+
+    Returns the last carry.
+
+    >>> limit = jnp.int32(100)
+    >>> int(jitonce.while_loop(lambda n: n < limit, lambda n: 2 * n, 1))
+    128
+    """
     return _jitted(lax.while_loop, (0, 1), body_fun)(cond_fun, body_fun, init_val)
 
 
 def fori_loop(
     lower: Any, upper: Any, body_fun: Callable[[Any, Carry], Carry], init_val: Carry, **options: Any
 ) -> Carry:
-    """`jax.lax.fori_loop`, compiling once for bodies of equal value.
+    """`jax.lax.fori_loop`, compiling once however often its body is rebuilt.
 
     As there, concrete bounds are static, which is what lets the loop be differentiated in reverse
     mode. For bounds that change, use `while_loop`.
+
+    - `lower`: the first index.
+    - `upper`: the index at which it stops.
+    - `body_fun`: from `(index, carry)` to the next carry.
+    - `init_val`: the first carry.
+    - `**options`: any others that your release of `jax.lax.fori_loop` takes, such as `unroll`.
+
+    Returns the last carry.
+
+    >>> int(jitonce.fori_loop(0, 5, lambda i, total: total + i, 0))
+    10
     """
     bounds = [b if isinstance(b, core.Tracer) else Static(b) for b in (lower, upper)]
     return _jitted(_fori_loop, (2,), body_fun)(*bounds, body_fun, init_val, Static(options))
@@ -88,12 +120,35 @@ def fori_loop(
 def cond(
     pred: Any, true_fun: Callable[..., Y], false_fun: Callable[..., Y], *operands: Any, **named: Any
 ) -> Y:
-    """`jax.lax.cond`, compiling once for branches of equal value."""
+    """`jax.lax.cond`, compiling once however often its branches are rebuilt.
+
+    - `pred`: a boolean scalar.
+    - `true_fun`: the branch to take if it is true.
+    - `false_fun`: the other branch, whose result must have the same types.
+    - `*operands`: the arguments of either branch.
+    - `**named`: passed on to `jax.lax.cond`.
+
+    Returns the result of the branch.
+
+    >>> float(jitonce.cond(False, lambda x: x + 1, lambda x: x - 1, 3.0))
+    2.0
+    """
     return _jitted(lax.cond, (1, 2), true_fun)(pred, true_fun, false_fun, *operands, **named)
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Y]], *operands: Any, **named: Any) -> Y:
-    """`jax.lax.switch`, compiling once for branches of equal value."""
+    """`jax.lax.switch`, compiling once however often its branches are rebuilt.
+
+    - `index`: an integer scalar. One that is out of range takes the nearest branch.
+    - `branches`: functions whose results have the same types.
+    - `*operands`: the arguments of any branch.
+    - `**named`: passed on to `jax.lax.switch`.
+
+    Returns the result of the branch.
+
+    >>> float(jitonce.switch(1, [lambda x: x, lambda x: 10 * x], 3.0))
+    30.0
+    """
     branches = tuple(branches)
     first = branches[0] if branches else None
     return _jitted(lax.switch, (1,), first)(index, branches, *operands, **named)

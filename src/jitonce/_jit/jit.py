@@ -160,15 +160,23 @@ def jit(fn: Callable[P, R], /, **options: Any) -> Jitted[P, R]: ...
 @overload
 def jit(**options: Any) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
 def jit(fn: Any = None, /, **options: Any) -> Any:
-    """`jax.jit`, compiling once for each distinct program.
+    """`jax.jit`, compiling once for each distinct program, however often `fn` is rebuilt.
 
     It gives `jax.jit`'s answer wherever that is right, and also notices changes in what `fn`
-    captures. Captured arrays are arguments of the program. So it is fine to write
+    captures. Captured arrays are arguments of the program. A captured Python number is compiled
+    in, so bind one that varies with `partial`.
 
-    >>> for scale in jnp.arange(3.0):
-    ...     y = jitonce.jit(lambda x: scale * x)(jnp.ones(2))  # compiles once
+    - `fn`: any callable. Without it, `jit(**options)` is a decorator. It works on methods too.
+    - `**options`: those of `jax.jit`, such as `static_argnames` or `donate_argnums`.
 
-    `options` are those of `jax.jit`. Also a decorator, with or without options, on methods too.
+    Returns a callable that has `trace`, `lower`, `eval_shape` and `clear_cache`, as JAX's does.
+
+    >>> with jitonce.watch(max_recompiles=0):
+    ...     for scale in np.arange(3.0):
+    ...         weights = jax.device_put(np.full(2, scale))
+    ...         y = jitonce.jit(lambda x: weights * x)(1.5)
+    >>> y.tolist()
+    [3.0, 3.0]
     """
     if fn is None:
         return functools.partial(jit, **options)

@@ -27,7 +27,9 @@ class Static:
 def static(value: T) -> T:
     """Marks an argument of `jitonce.jit` or `jitonce.partial` as static.
 
-    The function receives `value` itself, concrete, and compiles once for each distinct value.
+    - `value`: anything, hashable or not. Each distinct value has a program of its own.
+
+    Returns a marker to pass in its place. The function receives `value` itself.
 
     >>> zeros = jitonce.jit(lambda n: jnp.zeros(n))
     >>> zeros(jitonce.static(3)).shape
@@ -40,6 +42,10 @@ def dynamic(tree: T) -> T:
     """Turns the Python numbers in a pytree into arrays, so that `eqx.filter_jit` traces them.
 
     They stay weakly typed, so arithmetic keeps the dtypes that it had. Nothing is compiled.
+
+    - `tree`: a number, or any pytree.
+
+    Returns the same pytree with JAX arrays for its numbers. Its other leaves stay as they are.
 
     >>> jitonce.dynamic({"step": 3, "name": "run"})["step"].shape
     ()

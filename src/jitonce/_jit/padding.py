@@ -17,7 +17,14 @@ def bucket(n: Any, *, growth: float = 2.0, minimum: int = 1, axis: int = 0) -> i
 
     The sizes start at `minimum`, and each is the largest that keeps `size < growth * n` for every
     `n` above the one before. So less than `1 - 1 / growth` of a batch longer than `minimum` is
-    padding. `n` may also be a pytree of arrays, which stands for their length along `axis`.
+    padding.
+
+    - `n`: a length, or a pytree of arrays that stands for theirs.
+    - `growth`: above 1. The greater it is, the fewer the compiles and the more the padding.
+    - `minimum`: the smallest size.
+    - `axis`: that of the length, if `n` is a pytree.
+
+    Returns the size.
 
     >>> [jitonce.bucket(n) for n in (3, 8, 9)], jitonce.bucket(9, growth=1.25)
     ([4, 8, 16], 10)
@@ -37,10 +44,15 @@ def bucket(n: Any, *, growth: float = 2.0, minimum: int = 1, axis: int = 0) -> i
 
 
 def pad(tree: T, size: int, axis: int = 0, *, value: Any = 0) -> tuple[T, np.ndarray]:
-    """Pads every array in a pytree to `size` along `axis`, on the host.
+    """Pads every array in a pytree at its end, on the host, so that nothing is compiled.
+
+    - `tree`: an array, or a pytree of arrays of one length. Scalars and other leaves pass through.
+    - `size`: the new length, often from `bucket`.
+    - `axis`: the axis to pad.
+    - `value`: what to fill with. For sorted values, such as times, give the last of them.
 
     Returns the pytree, now of NumPy arrays, and a mask of shape `(size,)` that is true for the
-    real entries. Scalars and what is not an array pass through.
+    real entries.
 
     >>> jitonce.pad(np.array([7, 8]), 4)
     (array([7, 8, 0, 0]), array([ True,  True, False, False]))

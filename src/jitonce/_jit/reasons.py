@@ -151,6 +151,8 @@ def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jax
 def trace_reasons() -> list[TraceReason]:
     """Why functions were traced again since the last `clear_cache()`, the most frequent first.
 
+    Returns a list of `TraceReason`.
+
     >>> jitonce.clear_cache()
     >>> np.random.seed(0)
     >>> for _ in range(3):

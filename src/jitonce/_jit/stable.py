@@ -97,15 +97,17 @@ jax.tree_util.register_pytree_node(Stable, lambda s: (s._leaves, s._snapshot), _
 def stable(fn: Callable[P, R], *, frozen: bool = False) -> Stable[P, R]:
     """`fn` as an immutable value: its code and all that it captures, read now.
 
-    The result is a callable pytree whose leaves are the JAX arrays that `fn` captured, and it is
-    equal to any other of the same value. So it can be stored in a model, passed to a jitted
+    It is equal to any other of the same value. So it can be stored in a model, passed to a jitted
     function, used as a static argument or handed to `lax.scan`, and rebuilding it compiles nothing.
+
+    - `fn`: any callable.
+    - `frozen`: whether the JAX arrays that `fn` captured are constants, and part of the value.
+      Otherwise they are leaves, which an optimiser trains like any other parameter of a model.
+
+    Returns a `Stable`. Raises `CaptureError` if `fn` captures too much to be read.
 
     >>> jitonce.stable(lambda x: x + 1) == jitonce.stable(lambda x: x + 1)
     True
-
-    Inside a model those leaves are parameters like any other, and an optimiser will train them.
-    With `frozen=True` there are no leaves: the arrays are constants, and part of the value.
     """
     if type(fn) is Stable and not (frozen and fn._leaves):
         return fn
@@ -140,11 +142,18 @@ def _intern(value: Value, function: Any, site: cache.Site) -> Snapshot:
 def partial(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Stable[..., R]:
     """`fn` with arguments bound, as a `stable` whose leaves include their arrays and numbers.
 
-    >>> scaled = jitonce.partial(jnp.multiply, 2.0)
-    >>> jax.tree_util.tree_leaves(scaled)
-    [2.0]
+    A Python number that is bound here is traced, so a new value needs no compile. Bind
+    `jitonce.static(n)` for one that is needed as a size.
 
-    Bind `jitonce.static(n)` for a number that is needed as a size.
+    - `fn`: any callable.
+    - `*args`: its first arguments.
+    - `**kwargs`: arguments by name.
+
+    Returns a `Stable`.
+
+    >>> scaled = jitonce.partial(jnp.multiply, 2.0)
+    >>> jax.tree_util.tree_leaves(scaled), float(scaled(4.0))
+    ([2.0], 8.0)
     """
     if not callable(fn):
         raise TypeError(f"jitonce.partial needs a callable, but got {fn!r}")

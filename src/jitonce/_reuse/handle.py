@@ -46,6 +46,7 @@ class Reuse:
 
     @property
     def is_on(self) -> bool:
+        """Whether it is open and at work."""
         return self._is_open and self.reason is None
 
     @property
@@ -64,7 +65,10 @@ class Reuse:
         return self._tally.saved_seconds
 
     def close(self) -> None:
-        """Restores JAX, unless another handle is open. Functions made meanwhile keep working."""
+        """Restores JAX, unless another handle is open. Functions made meanwhile keep working.
+
+        Leaving its `with` block does the same, and another `with` opens it again.
+        """
         self._reason_at_close, self._is_open = self.reason, False
         if not isinstance(self._switch, str):
             self._switch.leave(self._tally)
@@ -98,7 +102,17 @@ def reuse(*, exact: bool = False) -> Reuse:
 
     It holds for all threads, until the handle is closed or its `with` block is left. A captured
     array or a number that is seen to vary becomes an argument, which XLA cannot fold, so a result
-    may be rounded differently. With `exact`, only programs whose data are equal too are shared.
+    may be rounded differently. It needs JAX 0.7.2 to 0.12, and otherwise gives a `ReuseWarning`.
+
+    - `exact`: share only programs whose data are equal too, so that no bit of a result changes.
+
+    Returns a `Reuse`, which is also a context manager.
+
+    >>> with jitonce.reuse() as reusing:
+    ...     for rate in (0.1, 0.2, 0.3, 0.4, 0.5):
+    ...         y = jax.jit(lambda x: x - rate * x)(1.0)
+    >>> reusing.compiled, reusing.shared
+    (2, 3)
     """
     return Reuse(exact=exact)
 

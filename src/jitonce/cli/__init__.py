@@ -46,7 +46,12 @@ class _Commands(click.Group):
 @click.version_option(jitonce.__version__)
 @click.pass_context
 def main(context: click.Context) -> None:
-    """Measure, track, find and end JAX recompilation."""
+    """Measure, find and end JAX recompilation.
+
+    A scenario is a file with one pitfall: its naive code, and fixes. A workload is a file with
+    one step to track. Commands exit with 0 when all is well, 1 for a finding, 2 for a wrong call
+    or unusable input, and 130 after Ctrl-C.
+    """
     # Results may hold any text, whatever the locale. A script's stdout is its own.
     if context.invoked_subcommand not in _RUNNING and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

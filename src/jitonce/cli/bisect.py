@@ -25,15 +25,19 @@ from jitonce.report.document import Paragraph, one_line
 
 @click.command("bisect")
 @click.argument("name", required=False, metavar="[NAME | FILE.py]")
-@click.option("--from", "first", required=True, metavar="RELEASE", help="The older end.")
-@click.option("--to", "last", required=True, metavar="RELEASE", help="The newer, or `latest`.")
+@click.option("--from", "first", required=True, metavar="RELEASE", help="The older release.")
+@click.option(
+    "--to", "last", required=True, metavar="RELEASE", help="The newer release, or `latest`."
+)
 @click.option(
     "--key",
     type=click.Choice(trials.KEYS),
-    help="[default: the outputs if they differ, else recompiles, else the largest change in time]",
+    help="The figure to follow.  [default: the outputs if they differ, else recompiles, else the "
+    "largest change in time]",
 )
 @click.option(
-    "--variant", help="Of a scenario, or `reuse`.  [default: the file's own that changes most]"
+    "--variant",
+    help="The variant of a scenario to follow, or `reuse`.  [default: the one that changes most]",
 )
 @click.option(
     "--script",
@@ -66,9 +70,10 @@ def command(
     output: Path | None,
     timeout: float,
 ) -> None:
-    """Find the release of JAX that changed a timing, a count, the outputs or a script's status.
+    """Find the release of JAX that changed something.
 
-    Exits with 1 for a regression, and with 0 for a repair or if the ends do not differ.
+    That may be a timing, a count, the outputs or a script's exit status. Exits with 1 for a
+    regression, and with 0 for a repair or if the two releases do not differ.
 
     \b
       jitonce bisect train_step.py --from 0.4.30 --to latest

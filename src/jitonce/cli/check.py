@@ -30,15 +30,15 @@ Groups = list[tuple[expected.Expected, list[Scenario]]]
     "--results",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="Judge these stored results (a file, or asv's folder) instead of measuring.",
+    help="Check these stored results (a file, or asv's folder) instead of measuring.",
 )
 @click.option("--update", is_flag=True, help="Take what is found as expected from now on.")
 @click.option(
     "--counts-only",
     is_flag=True,
-    help="Leave the dispatch benchmark out, and the steady step unless --json stores it.",
+    help="Leave the cost per call out, and the steady step unless --json stores it.",
 )
-@click.option("--dispatch-only", is_flag=True, help="Leave the scenarios out.")
+@click.option("--dispatch-only", is_flag=True, help="Check the library's cost per call alone.")
 @click.option(
     "--expected",
     "table",
@@ -48,7 +48,7 @@ Groups = list[tuple[expected.Expected, list[Scenario]]]
 @click.option(
     "--base",
     metavar="REVISION",
-    help="Hold the cost per call against this revision's, measured now, and not the stored one.",
+    help="Check the cost per call against this revision's, measured now, not the stored one.",
 )
 @measuring.kind_option
 @measuring.size_option
@@ -69,11 +69,15 @@ def command(
     out: Path | None,
     timeout: float,
 ) -> None:
-    """Hold counts, and the library's cost per call, against what is expected.
+    """Check counts of recompiles against a stored table, for CI.
 
-    Recompiles, retraces and equations must match exactly, in both directions. Scenario timings are
-    shown but not judged: `jitonce compare` does that.
-    The dispatch benchmark is judged when no NAME or --kind is given.
+    Recompiles, retraces and equations must match exactly, in both directions. Timings are shown
+    but not judged: `jitonce compare` does that. With no NAME or --kind it checks every pitfall,
+    and also the library's cost per call. Exits with 1 if anything is not as expected.
+
+    \b
+      jitonce check train_step.py --update
+      jitonce check train_step.py
     """
     is_whole = not (names or kinds)
     if dispatch_only and (counts_only or not is_whole or device == "gpu"):

@@ -12,14 +12,14 @@ from jitonce.report.document import Cell, Paragraph, Table
 @click.group("envs", invoke_without_command=True)
 @click.pass_context
 def command(context: click.Context) -> None:
-    """List or remove the environments that were built for releases of JAX."""
+    """List or remove the environments built for JAX releases."""
     if context.invoked_subcommand is None:
         context.invoke(list_them)
 
 
 @command.command("list")
 def list_them() -> None:
-    """List them. This is the default."""
+    """List the environments. This is the default."""
     table = Table(["JAX", "device", "Python", "with", "folder"], labels=5)
     for e in sorted(cache.kept(), key=lambda e: (release_order(e.jax), e.folder)):
         about = (e.device, e.python_version, ", ".join(e.asked))
@@ -31,9 +31,9 @@ def list_them() -> None:
 
 @command.command()
 @click.argument("names", nargs=-1, metavar="[RELEASE | FOLDER ...]")
-@click.option("--all", "is_all", is_flag=True, help="Every one.")
+@click.option("--all", "is_all", is_flag=True, help="Remove every environment.")
 def remove(names: tuple[str, ...], is_all: bool) -> None:
-    """Remove those of some releases. One that is in use stays."""
+    """Remove the environments of some releases. One that is in use stays."""
     if bool(names) == is_all:
         raise click.UsageError("name the releases to remove, or give --all")
     kept = cache.kept()

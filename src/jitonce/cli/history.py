@@ -25,9 +25,14 @@ from jitonce.report import terminal, timeline
     "lists",
     multiple=True,
     metavar="RELEASES",
-    help="With commas between, or repeated.  [default: the last of each series, from 0.4 on]",
+    help="The releases, with commas between. May be repeated.  "
+    "[default: the last of each series, from 0.4 on]",
 )
-@click.option("--reference", metavar="RELEASE", help="[default: the newest of them]")
+@click.option(
+    "--reference",
+    metavar="RELEASE",
+    help="The release that the others are set against.  [default: the newest of them]",
+)
 @measuring.with_option
 @measuring.size_option
 @measuring.device_option
@@ -49,9 +54,10 @@ def command(
     output: Path | None,
     timeout: float,
 ) -> None:
-    """Measure compile time and steady step on many releases of JAX, each in turns against one.
+    """Follow compile time and steady step through releases of JAX.
 
-    With no NAME it measures the built-in workloads. Exits with 1 if one fails on some release.
+    Each release takes turns with one reference, so the figures are ratios to that. With no NAME it
+    measures the built-in workloads. Exits with 1 if one fails on some release.
 
     \b
       jitonce history train_step.py --jax 0.4.38,0.6.2,0.8.2,latest -o history.html

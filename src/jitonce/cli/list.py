@@ -15,7 +15,7 @@ from jitonce.report.document import Cell, Table
 @click.option("--size", type=click.Choice(SIZES), help="Only scenarios that have this size.")
 @click.option("--regex", is_flag=True, help="Print a pattern for asv's --bench instead.")
 def command(names: tuple[str, ...], kinds: tuple[str, ...], size: str | None, regex: bool) -> None:
-    """List the pitfalls, and the workloads that are only tracked."""
+    """List the built-in pitfalls and workloads."""
     scenarios = catalogue.select(names, kinds, size)
     if regex:
         suffix = {"small": "", "large": "_large", None: "(_large)?"}[size]

@@ -28,11 +28,24 @@ class FiniteRange(click.FloatRange):
 
 names_argument = click.argument("names", nargs=-1, metavar="[NAME | FILE.py | FOLDER ...]")
 kind_option = click.option(
-    "--kind", "kinds", multiple=True, help="Only scenarios of this kind. May be repeated."
+    "--kind",
+    "kinds",
+    multiple=True,
+    help="Only scenarios of this kind, as `jitonce list` shows it. May be repeated.",
 )
-size_option = click.option("--size", type=click.Choice(SIZES), default="small", show_default=True)
+size_option = click.option(
+    "--size",
+    type=click.Choice(SIZES),
+    default="small",
+    show_default=True,
+    help="At the large size, which few scenarios have, real work outweighs overhead.",
+)
 device_option = click.option(
-    "--device", type=click.Choice(["cpu", "gpu"]), default="cpu", show_default=True
+    "--device",
+    type=click.Choice(["cpu", "gpu"]),
+    default="cpu",
+    show_default=True,
+    help="Where to run. `gpu` fails if there is none, and never falls back to the CPU.",
 )
 timeout_option = click.option(
     "--timeout",
@@ -42,7 +55,11 @@ timeout_option = click.option(
     help="Seconds after which one process counts as hung.",
 )
 json_option = click.option(
-    "--json", "out", type=click.Path(path_type=Path), metavar="OUT", help="Store the results here."
+    "--json",
+    "out",
+    type=click.Path(path_type=Path),
+    metavar="OUT",
+    help="Store the results in this file.",
 )
 with_option = click.option(
     "--with",

@@ -57,9 +57,10 @@ def command(
     ratios_only: bool,
     chart: Path | None,
 ) -> None:
-    """Report on stored results: asv's folder (default .asv/results) or `jitonce run --json` files.
+    """Show stored results, or set two runs side by side.
 
-    Exits with 1 if a result shown has failed, or if B recompiles more often than A.
+    RESULTS are files of `jitonce run --json`, or asv's folder (by default .asv/results). Exits with
+    1 if a result shown has failed, or if B recompiles more often than A.
     """
     form = showing.chosen_format(form, output)
     if fail_on_slower and not compare:

@@ -31,7 +31,11 @@ from jitonce.report.document import Paragraph
     type=click.IntRange(min=1),
     help="Fresh processes for each variant.  [default: 3 for named scenarios, else 1]",
 )
-@click.option("--dispatch", is_flag=True, help="Run the dispatch benchmark: alone, if no NAME.")
+@click.option(
+    "--dispatch",
+    is_flag=True,
+    help="Measure the library's cost per call: alone, if no NAME is given.",
+)
 @measuring.timeout_option
 def command(
     names: tuple[str, ...],
@@ -45,7 +49,15 @@ def command(
     dispatch: bool,
     timeout: float,
 ) -> None:
-    """Measure scenarios in this environment, naive beside fixed."""
+    """Measure what pitfalls cost, beside their fixes.
+
+    A NAME is one from `jitonce list`, or a scenario or workload of your own. With none, it
+    measures every pitfall. Exits with 1 if a variant fails, or its outputs differ from naive's.
+
+    \b
+      jitonce run lambda_in_loop
+      jitonce run --kind shapes --json shapes.json
+    """
     if extras and release is None:
         raise click.UsageError("--with needs --jax: this environment is never changed")
     scenarios = [] if dispatch and not (names or kinds) else catalogue.select(names, kinds, size)

@@ -15,13 +15,16 @@ format_option = click.option(
     "--format",
     "form",
     type=click.Choice(["terminal", "markdown", "html"]),
-    help="[default: by the ending of --output, else terminal]",
+    help="How to write the report.  [default: by the ending of --output, else terminal]",
 )
 output_option = click.option(
-    "-o", "--output", type=click.Path(path_type=Path), help="Write to this file."
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="Write the report to this file: .html or .md.",
 )
 all_option = click.option(
-    "--all", "show_all", is_flag=True, help="Show the unchanged rows of a comparison too."
+    "--all", "show_all", is_flag=True, help="Show the unchanged figures of a comparison too."
 )
 
 

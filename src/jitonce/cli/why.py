@@ -15,13 +15,15 @@ _PATH = click.Path(path_type=Path)
 
 
 @click.command("why", context_settings={"allow_interspersed_args": False})
-@click.option("--json", "out", type=_PATH, metavar="OUT", help="Store the results here.")
-@click.option("--html", "page", type=_PATH, metavar="PAGE", help="Write a page with a timeline.")
+@click.option("--json", "out", type=_PATH, metavar="OUT", help="Store the results in this file.")
+@click.option(
+    "--html", "page", type=_PATH, metavar="PAGE", help="Write a web page with a timeline."
+)
 @click.option(
     "--max-recompiles",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Exit with 1 if there are more than N, or if any work went unwatched.",
+    help="Exit with 1 if there are more than N recompiles, or if any work went unwatched.",
 )
 @click.option("--live", is_flag=True, help="Also print each recompile as it happens.")
 @scripts.parameters
@@ -34,10 +36,11 @@ def command(
     target: str,
     arguments: tuple[str, ...],
 ) -> None:
-    """Run an unchanged script, then say on stderr what recompiled, where and why.
+    """Find where and why an unchanged script recompiles.
 
-    It also says where the rest of the compile time went. Call jitonce.end_warmup() in the script
-    to leave out the recompiles before that.
+    It runs the script, then reports on stderr, also on where the rest of the compile time went.
+    Call `jitonce.end_warmup()` in the script to leave out the recompiles before that. Options go
+    before the script's name. The exit status is the script's, unless a budget is exceeded.
     """
     scripts.check(target, is_module)
     stores = [_store(path, option, target) for path, option in ((out, "--json"), (page, "--html"))]

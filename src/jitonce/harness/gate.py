@@ -8,7 +8,7 @@ from jitonce.harness.expected import SKIP, Expected
 from jitonce.harness.records import DISPATCH_CASES, REUSE, Result, Run
 from jitonce.harness.scenario import Scenario
 
-# How far above its baseline a dispatch ratio may lie. docs/ci.md has the noise behind these.
+# How far above its baseline a dispatch ratio may lie. docs/results.md has the noise behind these.
 OVERALL_LIMIT = 1.3
 CASE_LIMIT = 1.7
 
@@ -117,7 +117,8 @@ def _judge(
         verdict.notes.append(f"{name}: skipped: {result.reason}")
     elif expected == SKIP and scenario.needs:
         verdict.notes.append(
-            f"{name}: {found} recompiles, not judged: its row has no {scenario.needs[0]}"
+            f"{name}: {found} recompiles, not judged: the table has it as skipped, "
+            f"for want of {scenario.needs[0]}"
         )
     elif SKIP in (found, expected):
         why = f" ({result.reason})" if result.reason else ""

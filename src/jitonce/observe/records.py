@@ -32,7 +32,7 @@ class Difference(_ByKey):
 
 @dataclass
 class Recompile(_ByKey):
-    """The recompiles at one site for one cause."""
+    """The recompiles at one line for one cause."""
 
     function: str
     file: str
@@ -58,7 +58,7 @@ class Recompile(_ByKey):
 
 @dataclass
 class Site(_ByKey):
-    """What one line of the user's has spent. `compiles` includes `loads` from the disk cache."""
+    """What one line of yours has spent. `compiles` includes `loads` from the disk cache."""
 
     file: str
     line: int

@@ -29,7 +29,10 @@ FORMAT = 1
 
 
 class Watch:
-    """What `jitonce.watch()` has seen, in all threads and children. It can be read while open."""
+    """What `jitonce.watch()` has seen, in all threads and children. It can be read while open.
+
+    `str()` of it is the report that `jitonce why` prints.
+    """
 
     def __init__(
         self,
@@ -60,19 +63,19 @@ class Watch:
 
     @property
     def recompiles(self) -> list[Recompile]:
-        """One entry for each site and cause, costliest first."""
+        """A `Recompile` for each line and cause, costliest first."""
         with self._up_to_date() as ledger:
             return ledger.recompiles()
 
     @property
     def findings(self) -> list[Finding]:
-        """What else has cost time, costliest first, after anything that went unwatched."""
+        """A `Finding` for each other cost, costliest first, after any that is `unwatched`."""
         with self._up_to_date() as ledger:
             return ledger.findings()
 
     @property
     def sites(self) -> list[Site]:
-        """Each line of the user's that has compiled or traced, costliest first."""
+        """A `Site` for each line of yours that has compiled or traced, costliest first."""
         return [site for site, _ in self.timeline()]
 
     def timeline(self) -> list[tuple[Site, list[Span]]]:
@@ -87,22 +90,22 @@ class Watch:
 
     @property
     def compiles(self) -> int:
-        """Every program that was compiled, or loaded from JAX's disk cache."""
+        """How many programs were compiled, or loaded from JAX's disk cache."""
         return self.total.compiles
 
     @property
     def seconds(self) -> float:
-        """Spent on tracing, lowering and compiling."""
+        """The time spent on tracing, lowering and compiling."""
         return self.total.seconds
 
     @property
     def run_seconds(self) -> float:
-        """For which it has been open."""
+        """The time for which it has been open."""
         return self._earlier_seconds + (clock() - self._opened if self._opened else 0.0)
 
     @property
     def processes(self) -> int:
-        """How many have compiled."""
+        """How many processes have compiled."""
         return len(self._ledger.processes)
 
     @property
@@ -112,12 +115,13 @@ class Watch:
 
     @property
     def warmup_recompiles(self) -> int:
+        """The number of recompiles that the end of warm-up has excused."""
         with self._up_to_date() as ledger:
             return ledger.forgiven
 
     @property
     def is_over_budget(self) -> bool:
-        """Also if anything went unwatched, since the count may then be too low."""
+        """Whether `max_recompiles` is exceeded, or may be since something went unwatched."""
         if self.max_recompiles is None:
             return False
         return self.count > self.max_recompiles or any(f.kind == UNWATCHED for f in self.findings)
@@ -168,6 +172,7 @@ class Watch:
                     print(text.live(record.entry), file=sys.stderr, flush=True)
 
     def to_json(self) -> str:
+        """All its results, as `jitonce why --json` stores them."""
         total = self.total
         document = {
             "format": FORMAT,
@@ -199,13 +204,16 @@ class Watch:
 def watch(max_recompiles: int | None = None, *, live: bool = False) -> Watch:
     """Watches a block of unchanged JAX code, and explains each recompile in it.
 
+    - `max_recompiles`: a budget. Leaving the block raises `RecompileError` if there were more, or
+      if some of its work could not be watched.
+    - `live`: also print each recompile to stderr as it happens.
+
+    Returns a `Watch`, to be used in a `with` statement.
+
     >>> double = jax.jit(lambda x: 2 * x)
     >>> with jitonce.watch() as seen:
     ...     results = [double(np.ones(n)) for n in (3, 3, 4)]
     >>> [(entry.function, entry.count) for entry in seen.recompiles]
     [('<lambda>', 1)]
-
-    With `max_recompiles`, leaving the block raises `RecompileError` if there were more, or if some
-    of its work could not be watched. With `live`, each recompile is also printed as it happens.
     """
     return Watch(max_recompiles, live=live)

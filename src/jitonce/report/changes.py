@@ -41,9 +41,9 @@ def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None
     if old.status != "ok" or old.recompiles == new.recompiles:
         return None
     if new.variant == "naive" and not new.recompiles:
-        return f"{name}: bites on {old_jax}, gone by {new_jax}"
+        return f"{name}: recompiles on {old_jax}, gone by {new_jax}"
     if new.variant == "naive" and not old.recompiles:
-        return f"{name}: harmless on {old_jax}, bites by {new_jax}"
+        return f"{name}: harmless on {old_jax}, recompiles by {new_jax}"
     return (
         f"{name}: {new.variant} recompiles {old.recompiles} times on {old_jax}, "
         f"{new.recompiles} on {new_jax}"

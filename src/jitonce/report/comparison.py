@@ -24,8 +24,8 @@ def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
     shown, rest = undecided[:_UNDECIDED_SHOWN], undecided[_UNDECIDED_SHOWN:]
     blocks = [_verdict(outcome, a["name"], b["name"]), *_findings(outcome)]
     blocks += [Bullets([f"undecided: {sentence(row)}" for row in shown])] * bool(shown)
-    blocks += _folded(rest, "more rows are undecided", show_all)
-    blocks += _folded(_rows(outcome, "same"), "rows are the same", show_all)
+    blocks += _folded(rest, "more figures are undecided", show_all)
+    blocks += _folded(_rows(outcome, "same"), "figures are the same", show_all)
     about = [
         f"{letter}: {side['name']}{_state(side)}, {tables.hardware(side)}"
         for letter, side in zip("AB", outcome.sides)

@@ -57,7 +57,7 @@ def placement(used: Iterable[tuple[bool | None, Sized]]) -> str:
     return f"Measured in turns, {', and '.join(ways)}." if ways else ""
 
 
-def _steady_step(result: Result) -> float | None:
+def steady_step(result: Result) -> float | None:
     """A variant that compiles on every step, and never stops, has that as its steady state."""
     always_compiles = (result.recompiles or 0) >= (result.steps or 1)
     return result.warm_step_s or (result.step_s if always_compiles else None)
@@ -72,7 +72,7 @@ def variant_table(results: Collection[Result]) -> Table:
             table.rows.append([Cell(r.variant), mark, *[NONE] * (len(_FIGURES) - 1)])
             continue
         count = Cell(f"{r.recompiles} in {r.steps}", "bad" if r.recompiles else "plain")
-        times = [Cell(seconds(value)) for value in (r.compile_s, _steady_step(r), r.step_s)]
+        times = [Cell(seconds(value)) for value in (r.compile_s, steady_step(r), r.step_s)]
         speed_up = NONE if r is naive else ratio_cell(within_run(naive, r))
         table.rows.append([Cell(r.variant), count, *times, speed_up])
     return table

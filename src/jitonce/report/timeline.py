@@ -20,8 +20,8 @@ def document(history: History) -> list[Block]:
         said = list(_changes(history))
         blocks += [Paragraph(f"Changes of {NOTABLE}x or more. `jitonce bisect` narrows each down:")]
         blocks += [Bullets(said)]
-    if gaps := list(_gaps(history)):
-        blocks += [Paragraph("Not measured:"), Bullets(gaps)]
+    if missing := list(gaps(history)):
+        blocks += [Paragraph("Not measured:"), Bullets(missing)]
     return blocks
 
 
@@ -73,7 +73,7 @@ def _changes(history: History) -> Iterator[str]:
         yield f"{name}: {'; '.join(parts) or 'none'}"
 
 
-def _gaps(history: History) -> Iterator[str]:
+def gaps(history: History) -> Iterator[str]:
     yield from (f"JAX {release} {why}" for release, why in history.skipped.items())
     found: dict[tuple[str, str], dict[str, None]] = {}
     for release, outcome in history.points.items():
