@@ -4,7 +4,6 @@ Each set of figures has a folder in benchmarks/results/, which is replaced only 
 succeed. `about.json` there says how and where it was measured, and `make docs` writes the tables.
 """
 
-import datetime
 import json
 import os
 import re
@@ -12,7 +11,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +23,7 @@ from jitonce.harness.runner import Harness
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks/results"
+HEAD = git.resolve(ROOT, "HEAD")
 HEADLINE = " ".join((ROOT / "benchmarks/headline.txt").read_text().split())
 ROWS = " ".join(
     row["env"]["JAX"] for row in json.loads((ROOT / "asv.conf.json").read_text())["include"]
@@ -38,10 +37,11 @@ class Figures(NamedTuple):
 
 
 def from_asv(out: Path) -> None:
-    head = git.resolve(ROOT, "HEAD")
     for run in stored.load([ROOT / ".asv/results"]):
-        if run.environment.get("commit") == head and stored.device_of(run) == "cpu":
+        if run.environment.get("commit") == HEAD and stored.device_of(run) == "cpu":
             (out / f"{run.jax}.json").write_text(run.to_json())
+    if missing := [row for row in ROWS.split() if not (out / f"{row}.json").exists()]:
+        raise click.ClickException(f"asv has no results of this commit on {', '.join(missing)}")
 
 
 def printed_by(script: str) -> Figures:
@@ -49,8 +49,9 @@ def printed_by(script: str) -> Figures:
 
 
 def bisection(name: str, options: str) -> str:
-    """It exits with 1 when it finds a regression."""
-    return f"jitonce bisect {name} {options} --budget 8 --json {{out}}/{name}.json || [ $? = 1 ]"
+    """It exits with 1 when it finds a regression, so its file shows whether it has worked."""
+    file = f"{{out}}/{name}.json"
+    return f"jitonce bisect {name} {options} --budget 8 --json {file} || test -s {file}"
 
 
 FIGURES = {
@@ -89,7 +90,6 @@ def measure(name: str, figures: Figures) -> None:
     with Harness(figures.device) as harness:
         where = harness.environment
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    start = time.monotonic()
     with tempfile.TemporaryDirectory() as out:
         for command in figures.commands:
             said = command.format(out=out)
@@ -100,7 +100,6 @@ def measure(name: str, figures: Figures) -> None:
             figures.collect(Path(out))
         about = {
             "commands": [as_typed(command) for command in figures.commands],
-            "took": str(datetime.timedelta(seconds=round(time.monotonic() - start))),
             "environment": where,
         }
         Path(out, "about.json").write_text(json.dumps(about, indent=1) + "\n")
