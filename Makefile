@@ -10,6 +10,7 @@ ROWS ?= oldest newest
 SCENARIOS ?= $(shell cat benchmarks/headline.txt)
 BASE ?= main
 AGAINST ?= .
+SITE ?= .asv/site
 SUMMARY ?= .asv/summary.md
 # `make history` sets each of these against REFERENCE.
 RELEASES ?= 0.4.25 0.4.31 0.4.33 0.4.38 0.5.3 0.6.2 0.7.2 0.8.2 0.9.2 0.11.2 latest
@@ -19,12 +20,16 @@ HISTORY ?= .asv/history.json
 NEWEST_PYTHON ?= 3.15
 NEWEST_JAX ?= 0.12.2
 need_jax = $(or $(JAX),$(error name a release, as in: make $@ JAX=0.9.2))
+# Some of every package, chosen by their cost.
+QUICK := tests/library --ignore tests/library/test_behaviour.py tests/reuse/test_sharing.py \
+	tests/observe/test_watch.py tests/why/test_notebook.py tests/harness/test_verdicts.py \
+	tests/releases/test_search.py tests/report/test_report.py tests/manual/test_reference.py
 # The rows set JAX themselves, and make would pass ours on to them.
 unexport JAX
 # Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test test-checked test-newest-python lint lint-workflows docs figures bench gate compare history row measure-row
+.PHONY: setup test test-quick test-checked test-newest-python lint lint-workflows docs site figures bench gate compare history row measure-row
 
 setup: .venv/installed
 
@@ -42,6 +47,10 @@ $(ASV_MACHINE): | .venv/installed
 
 test: setup
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+# Under a minute on two cores, with no network.
+test-quick: setup
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(QUICK)
 
 # Every call is traced as well, and a shortcut that would run another program fails.
 test-checked: setup
@@ -64,7 +73,12 @@ lint-workflows: setup
 	$(BIN)/python .ci/actionlint.py
 
 docs: setup
-	$(BIN)/python docs/make_catalogue.py
+	$(BIN)/python docs/tools/write.py
+
+# Any warning fails it: a link or an anchor that leads nowhere, or a page that is in no menu.
+site: setup
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . $(SITE)
+	cp $(SITE)/README.html $(SITE)/index.html
 
 # The published figures: all those of the CPU, or the sets that FIGURES names.
 figures: setup

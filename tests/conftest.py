@@ -14,6 +14,9 @@ SECOND_DEVICE = "--xla_force_host_platform_device_count=2"  # for the tests of p
 
 os.environ["XLA_FLAGS"] = f"{SECOND_DEVICE} {os.environ.get('XLA_FLAGS', HASTE)}"
 os.environ["JAX_PLATFORMS"] = "cpu"
+if os.environ.get("JITONCE_DEVICE") == "gpu":  # for the library, `reuse` and the watch
+    os.environ["JAX_PLATFORMS"] = "cuda,cpu"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
 class Repository:

@@ -1,9 +1,8 @@
-"""The docs and the scripts around the package."""
+"""The scripts around the package."""
 
 import json
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -12,18 +11,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def test_the_catalogue_page_is_current():
-    render = runpy.run_path(str(ROOT / "docs/make_catalogue.py"))["render"]
-    assert (ROOT / "docs/catalogue.md").read_text() == render(), "run `make docs`"
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
 
 
 def test_the_history_of_results_is_kept_and_published(tmp_path):
@@ -52,7 +39,7 @@ def test_the_history_of_results_is_kept_and_published(tmp_path):
         run(clone, sys.executable, ROOT / "benchmarks/rows/history.py", row, "--site", "site")
         run(clone, "git", "push", "origin", "results")
     page = (clone / "site/index.html").read_text()
-    assert "bites on 0.4.3, gone by 0.4.13" in page
+    assert "recompiles on 0.4.3, gone by 0.4.13" in page
     assert "Speed-up of fixed" in page
     assert not re.search(r"\d [mu]s\b", page), "times from two machines say nothing"
     tracked = json.loads((clone / "site/history/index.json").read_text())["benchmarks"]

@@ -39,10 +39,10 @@ Measured = tuple[Run, int]  # with the number under which its notes are filed
 
 
 def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None = None) -> None:
-    """Makes asv benchmarks of scenarios: one class for each scenario and size.
+    """Makes asv benchmarks of scenarios and workloads: one class for each file and size.
 
     - `namespace`: the `globals()` of a module under asv's `benchmark_dir`.
-    - `*paths`: scenario files, or folders of them, relative to the folder of asv.conf.json.
+    - `*paths`: their files, or folders of them, relative to the folder of asv.conf.json.
     - `pins`: a file of `name==version` lines that the environment must match.
 
     >>> import jitonce.asv

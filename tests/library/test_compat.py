@@ -1,16 +1,12 @@
 """Each private name of JAX that the project leans on. A failure here says that one has moved."""
 
 import collections
-import doctest
-import importlib
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jitonce
 from jitonce._compat import array_reads, backend, core, frames, jaxprs, libraries
 from jitonce._compat.events import Event, Stage
 from jitonce._programs.key import Role, fingerprint
@@ -128,12 +124,6 @@ def test_what_the_watch_reads():
     with jax.default_matmul_precision("highest"):
         inside = frames.settings()
     assert inside[0] != frames.settings()[0]
-
-
-@pytest.mark.parametrize("module", list(jitonce._MODULES))
-def test_docstring_examples(module):
-    names = {"jax": jax, "jnp": jnp, "np": np, "jitonce": jitonce}
-    assert doctest.testmod(importlib.import_module(f"jitonce.{module}"), globs=names).failed == 0
 
 
 def test_the_size_of_lowered_programs():

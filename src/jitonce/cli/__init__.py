@@ -49,8 +49,8 @@ def main(context: click.Context) -> None:
     """Measure, find and end JAX recompilation.
 
     A scenario is a file with one pitfall: its naive code, and fixes. A workload is a file with
-    one step to track. Commands exit with 0 when all is well, 1 for a finding, 2 for a wrong call
-    or unusable input, and 130 after Ctrl-C.
+    one step to track. Commands exit with 0 when all is well, 1 for a failure, a regression or too
+    many recompiles, 2 for a wrong call or unusable input, and 130 after Ctrl-C.
     """
     # Results may hold any text, whatever the locale. A script's stdout is its own.
     if context.invoked_subcommand not in _RUNNING and isinstance(sys.stdout, io.TextIOWrapper):

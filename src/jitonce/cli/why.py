@@ -40,7 +40,8 @@ def command(
 
     It runs the script, then reports on stderr, also on where the rest of the compile time went.
     Call `jitonce.end_warmup()` in the script to leave out the recompiles before that. Options go
-    before the script's name. The exit status is the script's, unless a budget is exceeded.
+    before the script's name. The exit status is the script's, unless there were too many
+    recompiles.
     """
     scripts.check(target, is_module)
     stores = [_store(path, option, target) for path, option in ((out, "--json"), (page, "--html"))]

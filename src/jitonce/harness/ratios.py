@@ -11,8 +11,8 @@ from jitonce.harness.records import Result
 BIAS = 0.02
 
 # The factor by which identical code may differ when it was not measured in turns: for medians of
-# several processes, and for single ones. docs/results.md has the measurements. The last is a wide
-# margin for two machines or two versions of a scenario, whose difference has no bound.
+# several processes, and for single ones. A machine with busy neighbours comes near these. The last
+# is a wide margin for two machines or two versions of a scenario, whose difference has no bound.
 NOISE = 2.0
 NOISE_OF_ONE = 2.5
 NOISE_OF_UNLIKE = 10.0

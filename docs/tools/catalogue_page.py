@@ -1,4 +1,4 @@
-"""Writes docs/catalogue.md from the scenario files and the expected counts: `make docs`."""
+"""The catalogue page, from the scenario files and the expected counts."""
 
 import itertools
 from pathlib import Path
@@ -7,7 +7,7 @@ from jitonce.harness import catalogue, expected
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.stored import release_order
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 SHOWN = ("naive", "fixed", "reuse")
 HEAD = """\
 # Catalogue
@@ -16,9 +16,9 @@ HEAD = """\
 
 Find your symptom, then see what it costs with `jitonce run NAME`. The sources are public reports
 of the mechanism, or documentation that describes it. The programs are this project's own, and the
-causes are model-labelled. Where a pitfall bites once for each fit, run or round, a step is that
-whole fit, so the speed-up counts the work that one compilation serves. `reuse` is the naive code,
-unedited, under `jitonce.reuse()`, which needs JAX 0.7.2.
+causes are model-labelled. Where code recompiles once for each fit, run or round, a step is that
+whole fit, so the speed-up counts the work that one compilation serves. Recompiles are given for
+each [variant](running.md#one-pitfall), on the releases of JAX that the suite tracks.
 """
 WORKLOADS = """\
 ## Workloads
@@ -27,11 +27,15 @@ These have no pitfall. They run long enough to show a change in JAX or XLA, and 
 [`jitonce history`](releases.md#jitonce-history) track their compile time and steady step."""
 
 
+def links(addresses: list[str]) -> str:
+    return ", ".join(f"<{address}>" for address in addresses)
+
+
 def workloads() -> str:
     lines = ["| workload | what it runs | a public report on such a program |", "| --- " * 3 + "|"]
     for w in catalogue.workloads():
         link = f"[{w.name}](../workloads/{w.name}.py)"
-        lines.append(f"| {link} | {w.lesson.title} | {', '.join(w.lesson.sources)} |")
+        lines.append(f"| {link} | {w.lesson.title} | {links(w.lesson.sources)} |")
     return "\n".join(lines)
 
 
@@ -60,12 +64,8 @@ def render() -> str:
         for scenario in group:
             facts = [" ".join(part.split()) for part in scenario.lesson.story.split("\n\n")]
             facts.append(f"Recompiles: {releases(scenario, table)}.")
-            facts.append(f"Sources: {', '.join(scenario.lesson.sources)}")
+            facts.append(f"Sources: {links(scenario.lesson.sources)}")
             parts.append(f"### {scenario.name}")
             parts.append(f"{scenario.lesson.title} ([code](../scenarios/{scenario.name}.py))")
             parts.append("\n".join("- **{}:**{}".format(*fact.split(":", 1)) for fact in facts))
     return "\n\n".join([*parts, WORKLOADS, workloads()]) + "\n"
-
-
-if __name__ == "__main__":
-    (ROOT / "docs/catalogue.md").write_text(render())

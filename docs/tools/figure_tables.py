@@ -1,0 +1,246 @@
+"""The published figures, as Markdown, from the measurements in benchmarks/results/.
+
+A page asks for one with `<!-- figures: NAME -->` and `<!-- end -->`. NAME is a function of
+`TABLES`, or else a set of figures whose script printed its own table.
+"""
+
+import json
+import re
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import click
+
+from jitonce.harness import stored
+from jitonce.harness.ratios import within_run
+from jitonce.harness.records import MAIN_VARIANTS, REUSE, Result, Run, read_run
+from jitonce.harness.upgrades import history
+from jitonce.harness.verdicts import Comparison
+from jitonce.report import charts, markdown, sections, tables, timeline
+from jitonce.report.document import Cell, Table
+from jitonce.report.figures import KEY_NAMES, factor, ratio_cell, seconds, times
+
+BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
+RESULTS = BENCHMARKS / "results"
+HEADLINE = (BENCHMARKS / "headline.txt").read_text().split()
+
+# A column of a table -> what it says of one variant.
+COLUMNS: dict[str, Callable[[Result], str]] = {
+    "recompiles": lambda result: str(result.recompiles),
+    "compile time": lambda result: seconds(result.compile_s),
+    "steady step": lambda result: seconds(tables.steady_step(result)),
+    "mean step": lambda result: seconds(result.step_s),
+}
+TABLES: dict[str, Callable[[], list[str]]] = {}
+
+
+def fill(page: str) -> str:
+    def block(found: re.Match[str]) -> str:
+        parts = TABLES[found[1]]() if found[1] in TABLES else [source(found[1]), printed(found[1])]
+        return "\n\n".join([f"<!-- figures: {found[1]} -->", *parts, "<!-- end -->"])
+
+    filled, count = re.subn(r"(?s)<!-- figures: (\w+) -->.*?<!-- end -->", block, page)
+    if count != page.count("<!-- figures:"):  # or the text up to the next table would be lost
+        raise click.ClickException("a `figures` comment has no `<!-- end -->` of its own")
+    return filled
+
+
+def drawings() -> dict[str, str]:
+    return {
+        "docs/chart.svg": charts.svg(sections.main_charts(runs_by_release())[0]),
+        "docs/history.svg": charts.svg(timeline.chart(past())),
+    }
+
+
+def table(function: Callable[[], list[str]]) -> Callable[[], list[str]]:
+    TABLES[function.__name__] = function
+    return function
+
+
+def source(name: str, with_jax: bool = True) -> str:
+    """The command and the hardware of a set of figures."""
+    about = json.loads((RESULTS / name / "about.json").read_text())
+    where, (first, *others) = about["environment"], about["commands"]
+    hardware = f"{where['cores']} cores of an {where['processor']}"
+    if where["device"] == "gpu":
+        hardware = f"an {where['device_name']} with CUDA {where['cuda']}, beside {hardware}"
+    command = "these commands" if others else f"`{first}`"
+    software = f", with JAX {where['jax']} and Python {where['python']}" * with_jax
+    return f"From {command}, on {hardware}{software}."
+
+
+def printed(name: str) -> str:
+    return (RESULTS / name / "printed.md").read_text().strip()
+
+
+def run_of(name: str) -> Run:
+    return read_run(RESULTS / name / "run.json")
+
+
+def scenarios_of(name: str) -> dict[str, tables.Variants]:
+    return {key[0]: variants for key, variants in tables.by_scenario(run_of(name)).items()}
+
+
+def runs_by_release() -> list[Run]:
+    return stored.load(sorted((RESULTS / "releases").glob("[0-9]*.json")))
+
+
+def past() -> history.History:
+    return history.read(RESULTS / "history/history.json")
+
+
+def grid(header: Sequence[str], rows: Iterable[Sequence[object]], labels: int = 1) -> str:
+    cells = [[Cell(str(value)) for value in row] for row in rows]
+    return markdown.render([Table(list(header), cells, labels)]).strip()
+
+
+def side_by_side(
+    scenarios: dict[str, tables.Variants], variants: Sequence[str], speed_ups: Sequence[str] = ()
+) -> str:
+    """A line for each scenario, with a figure of each variant in each cell."""
+
+    def line(name: str, found: tables.Variants) -> list[object]:
+        shown = [found[variant] for variant in variants]
+        cells = [
+            " / ".join(column(r) if r.status == "ok" else r.status for r in shown)
+            for column in COLUMNS.values()
+        ]
+        gains = [ratio_cell(within_run(found["naive"], found[v])).text for v in speed_ups]
+        return [name, found["naive"].steps, *cells, *gains]
+
+    header = ["scenario", "steps", *COLUMNS, *(f"speed-up of {v}" for v in speed_ups)]
+    return grid(header, (line(*item) for item in scenarios.items()))
+
+
+def with_fixes(name: str) -> list[str]:
+    return [source(name), side_by_side(scenarios_of(name), MAIN_VARIANTS, MAIN_VARIANTS[1:])]
+
+
+def further_variants(name: str) -> str:
+    """Those that only a few scenarios have, each beside naive and fixed."""
+    rows = [
+        [scenario, variant, *(column(result) for column in COLUMNS.values())]
+        for scenario, found in scenarios_of(name).items()
+        if found.keys() - tables.LEADING
+        for variant, result in found.items()
+        if variant not in ("manual", REUSE)
+    ]
+    return grid(["scenario", "variant", *COLUMNS], rows, labels=2)
+
+
+@table
+def headline() -> list[str]:
+    found = scenarios_of("catalogue")
+    shown = {name: found[name] for name in sorted(HEADLINE)}
+    costs = [v["fixed"].warm_step_s / v["manual"].warm_step_s for v in shown.values()]
+    gains = [float(gain) for gain in re.findall(r"\| ([\d.]+)x \|", printed("reuse_repeats"))]
+    return [
+        side_by_side(shown, MAIN_VARIANTS),
+        f"{source('catalogue')} In the geometric mean, fixed's steady step takes "
+        f"{statistics.geometric_mean(costs):.1f} times as long as manual's, and "
+        f"{max(costs):.1f} times at worst.",
+        f"On {len(gains)} unedited programs of NumPyro, BlackJAX, Diffrax and others, "
+        f"`jitonce reuse` cuts the time of a repeat on new data by {min(gains):.0f}x to "
+        f"{max(gains):.0f}x. {source('reuse_repeats', with_jax=False)}",
+    ]
+
+
+@table
+def catalogue() -> list[str]:
+    return with_fixes("catalogue")
+
+
+@table
+def large() -> list[str]:
+    return with_fixes("large")
+
+
+@table
+def gpu() -> list[str]:
+    return with_fixes("gpu") if (RESULTS / "gpu").exists() else ["Nothing has been measured yet."]
+
+
+@table
+def first_steps() -> list[str]:
+    found = (scenarios_of(name)["unrolled_layers"] for name in ("catalogue", "large"))
+    rows = (
+        [v["naive"].size, " / ".join(seconds(v[name].first_step_s) for name in MAIN_VARIANTS)]
+        for v in found
+    )
+    return [grid(["size", "first step"], rows)]
+
+
+@table
+def other_remedies() -> list[str]:
+    return [source("catalogue"), further_variants("catalogue")]
+
+
+@table
+def padding() -> list[str]:
+    return [source("large"), further_variants("large")]
+
+
+@table
+def reuse_scenarios() -> list[str]:
+    found = scenarios_of("catalogue")
+    helped = {n: v for n, v in found.items() if v[REUSE].recompiles < v["naive"].recompiles}
+    others = ", ".join(f"`{name}`" for name in found if name not in helped)
+    return [
+        source("catalogue"),
+        side_by_side(helped, ["naive", REUSE], [REUSE]),
+        f"It spares no compile in the other {len(found) - len(helped)}: {others}.",
+    ]
+
+
+@table
+def releases() -> list[str]:
+    runs = runs_by_release()
+
+    def cell(name: str, run: Run) -> str:
+        found = tables.by_scenario(run)[name, "small"]
+        return f"{seconds(found['naive'].compile_s)} / {seconds(found['fixed'].warm_step_s)}"
+
+    rows = ([name, *(cell(name, run) for run in runs)] for name in sorted(HEADLINE))
+    return [source("releases", with_jax=False), grid(["scenario", *(r.jax for r in runs)], rows)]
+
+
+@table
+def workloads() -> list[str]:
+    found, keys = past(), ("warm_step_s", "compile_s")
+    changes: dict[tuple[str, str], dict[str, list[str]]] = {}
+    for line, before, after, ratio in sorted(
+        found.jumps(), key=lambda jump: stored.release_order(jump.after)
+    ):
+        by_key = changes.setdefault((before, after), {key: [] for key in keys})
+        by_key[line.key].append(f"{line.scenario} {times(ratio)}x")
+    rows = ([" to ".join(span), *map(", ".join, said.values())] for span, said in changes.items())
+    return [
+        source("history", with_jax=False),
+        grid(["releases", *map(KEY_NAMES.__getitem__, keys)], rows, labels=3),
+        *(markdown.escape(f"Not measured: {gap}") for gap in timeline.gaps(found)),
+    ]
+
+
+@table
+def bisections() -> list[str]:
+    def line(command: str) -> str:
+        found = json.loads((RESULTS / f"bisections/{command.split()[2]}.json").read_text())
+        return f"| `{command}` | {'; '.join(map(step, found['steps'])) or 'no step'} |"
+
+    def step(found: dict[str, object]) -> str:
+        row = Comparison(**{key: found[key] for key in Comparison.__dataclass_fields__})
+        change = factor(row.interval) if row.interval else f"{row.a}, then {row.b}"
+        return f"{found['before']} to {found['after']}: {change}"
+
+    commands = json.loads((RESULTS / "bisections/about.json").read_text())["commands"]
+    lines = ["| command | found |", "| --- | --- |", *map(line, commands)]
+    return [source("bisections", with_jax=False), "\n".join(lines)]
+
+
+@table
+def dispatch() -> list[str]:
+    return [
+        source("dispatch"),
+        markdown.render([tables.dispatch_table(run_of("dispatch"))]).strip(),
+    ]
