@@ -283,6 +283,31 @@ def optimiser_for_each_rate(mended):
         yield step(state, rule)
 
 
+@given(Repair.BUILD_FROM_ARRAY, "for `rate`")
+def optimiser_in_a_closure(mended):
+    for rate in RATES:
+        rule = optax.sgd(jnp.asarray(rate) if mended else rate)
+        yield jitonce.jit(lambda x: rule.update(x, rule.init(x))[0])(X)
+
+
+@given(Repair.BUILD_FROM_ARRAY, "for `rate`")
+def optimiser_in_a_partial(mended):
+    for rate in RATES:
+        rule = optax.adam(jnp.asarray(rate) if mended else rate)
+        yield jitonce.jit(jitonce.partial(lambda x: rule.update(x, rule.init(x))[0], X))()
+
+
+@given(Repair.PASS_ARGUMENT, "`rate`, `decay` and anything else")
+def optimiser_beside_a_number(mended):
+    def step(rule, decay):
+        return rule.update(decay * X, rule.init(X))[0]
+
+    kept = jax.jit(lambda rate, decay: step(optax.sgd(rate), decay))
+    for rate in RATES:
+        rule, decay = optax.sgd(rate), rate / 8
+        yield kept(rate, decay) if mended else jax.jit(lambda: step(rule, decay))()
+
+
 @given(Repair.JIT_MODEL_ARGS, "jit_model_args=True, progress_bar=True), and pass `heights`")
 def numpyro_on_new_data(mended):
     numpyro = pytest.importorskip("numpyro")

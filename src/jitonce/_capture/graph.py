@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterable, Sequence
+from types import CellType
 from typing import Any
 
 from jitonce._capture.data import Bulk, Constant, Leaf, Sink
@@ -92,6 +93,12 @@ class Graph:
 
     def path(self, index: int) -> str:
         return path_of(self.nodes, index)
+
+    def holder(self, index: int) -> Any:
+        """The object that a node was first found in. For a closure's variable, the function."""
+        parent = self.nodes[index].parent
+        found = self.originals[parent]
+        return self.holder(parent) if type(found) is CellType else found
 
     def below(self, roots: Iterable[int]) -> set[int]:
         """The nodes that `roots` lead to, themselves included."""

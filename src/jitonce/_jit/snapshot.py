@@ -151,12 +151,13 @@ class Snapshot(cache.Guarded):
     def __deepcopy__(self, memo: dict[int, Any]) -> "Snapshot":
         return self
 
-    def captured_values(self) -> list[tuple[str, Any]]:
-        """What it was made of besides its leaves, by the user's names, for `watch` to compare."""
+    def captured_values(self) -> list[tuple[str, Any, Any]]:
+        """What it was made of besides its leaves, for `watch`: each name, value and holder."""
         graph = self.graph
-        ends = [i for i, node in enumerate(graph.nodes) if not node.children and i not in self._way]
         return [
-            (graph.path(i), graph.originals[i]) for i in ends if type(graph.nodes[i]) is not Sink
+            (graph.path(i), graph.originals[i], graph.holder(i))
+            for i, node in enumerate(graph.nodes)
+            if not node.children and i not in self._way and type(node) is not Sink
         ]
 
     def copied(self) -> set[int]:

@@ -124,6 +124,8 @@ def _for_static_value(found: Diagnosis) -> Repair:
         return Repair.PAD if first.is_resized else Repair.FLAG if is_flag else Repair.FEW_VALUES
     if first.trail.is_field and first.trail.variable is None:
         return Repair.OWN_LAYER if first.detail is Detail.LIBRARYS else Repair.MAKE_LEAF
+    if via is Via.JITONCE and first.is_librarys_number:
+        return Repair.BUILD_FROM_ARRAY
     return Repair.MAKE_ARRAY if via in (Via.FILTER_JIT, Via.JITONCE) else Repair.TRACE_IT
 
 
@@ -146,7 +148,7 @@ def advise(found: Diagnosis, may_reuse: bool = True) -> Advice:
     text = repair.value.text.format(
         what=_listed(named) or ("what varies" if found.is_rebuilt else "the argument"),
         all_that_varies=_listed(named, "anything else that varies") or "all that varies",
-        compiler=now.name if now.package else wrapper,
+        compiler=wrapper if now.package in (None, "jitonce") else now.name,
         jit=wrapper,
         arguments="array arguments" if now.via is Via.FILTER_JIT else "arguments",
         kept="jitted function" if found.changes[0].cause is Cause.NEW_FUNCTION else "such object",

@@ -94,6 +94,12 @@ class Change(NamedTuple):
         return self.cause in (Cause.NEW_FUNCTION, Cause.STATIC_IDENTITY)
 
     @property
+    def is_librarys_number(self) -> bool:
+        """Such as the rate in an optimiser."""
+        is_inside = self.trail.library is not None and not self.trail.is_field
+        return is_inside and self.sort is Sort.NUMBER
+
+    @property
     def sort(self) -> Sort:
         return Sort.OTHER if self.value is None else self.value.sort
 

@@ -65,6 +65,10 @@ def diagnose(
     elif now.package or now.is_transformed:
         first, others = found[:SEARCHES], found[SEARCHES:]
         found = [naming.with_variable(change, now, scope) for change in first] + others
+    if now.via is Via.JITONCE:  # which looks inside what a library has built
+        first, others = found[:SEARCHES], found[SEARCHES:]
+        found = [(c.is_librarys_number and naming.hidden_named(c, scope)) or c for c in first]
+        found = [*found, *others]
     plain = [change for change in found if not change.is_rebuilt]
     rebuilt = [change for change in found if change.is_rebuilt]
     varying = _varying(rebuilt, pairs, plain, scope, program) if rebuilt else []
@@ -124,8 +128,11 @@ def _varying(
     if pairs and not unexplained:
         return once_each(known)
     library = next((change.trail.library for change in hidden), None)
+    holding = {likeness(change.value): change for change in reversed(hidden)}
     found = [
-        naming.constant_named(*pair, rebuilt, scope, library) for pair in unexplained[:SEARCHES]
+        naming.constant_named(old, new, rebuilt, scope, library)
+        or (naming.hidden_named(holding[new.likeness], scope) if new.likeness in holding else None)
+        for old, new in unexplained[:SEARCHES]
     ]
     named = [change for change in found if change is not None]
     if not named and not any(change.sort in DATA for change in known):

@@ -174,10 +174,15 @@ def _ours(value: Any) -> tuple[str, Hashable, Parts]:
     """A stable or its metadata, a jitted function, or a marker."""
     snapshot = getattr(value, "_snapshot", value)
     if hasattr(type(snapshot), "captured_values"):
-        parts = [(Step(Way.VARIABLE, path), item) for path, item in snapshot.captured_values()]
-        return f"stable({snapshot.name})", None, parts
+        return f"stable({snapshot.name})", None, _stable_parts(snapshot)
     inner = getattr(value, "__wrapped__", getattr(value, "value", None))
     return type(value).__name__, None, [(Step(Way.ITEM, ""), inner)]
+
+
+def _stable_parts(snapshot: Any) -> Parts:
+    for path, item, holder in snapshot.captured_values():
+        package = functions.package_of(holder) if type(holder) is FunctionType else None
+        yield Step(Way.VARIABLE, path) if package is None else Step(Way.INSIDE, package, path), item
 
 
 def _instance(value: Any, cls: type) -> tuple[str, Hashable, Parts]:

@@ -137,6 +137,11 @@ class Repair(enum.Enum):
         "float_through_filter_jit",
         True,
     )
+    BUILD_FROM_ARRAY = Advice(
+        "A library holds a Python number for {what}, and that is compiled in. Build its object "
+        "from a JAX array, as in optax.adam(jnp.asarray(rate)).",
+        "learning_rate_sweep",
+    )
     LEAVE_OUT = Advice(
         "So far {what} has not changed the program. If the function never reads it, leave it out "
         "of the call. If it decides a branch, pass that decision in its place.",

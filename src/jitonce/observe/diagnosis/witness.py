@@ -30,7 +30,7 @@ class Witness:
         with contextlib.suppress(Exception):  # as when a call has not been noted
             earlier, now = self._seen
             if changes := now.changes_since(earlier):
-                return _in_words(diagnose(now, earlier, changes, Scope([])))
+                return _in_words(diagnose(now, earlier, changes, Scope(Stack().user)))
         return "something that it reads changes. See `jitonce.trace_reasons()`."
 
 
