@@ -126,6 +126,14 @@ def test_code_that_both_sides_share_is_pointed_out(repository, compare):
     assert "HEAD~ ran the working tree's bench/mine.py" in done.stdout
 
 
+def test_with_no_name_it_says_first_that_it_runs_the_catalogue(repository, compare):
+    repository.commit({"mine.py": PLAIN})
+    said = compare("HEAD", "mian").stderr
+    assert said.startswith("No file is named")
+    assert "jitonce compare HEAD mian FILE.py" in said
+    assert "No file is named" not in compare("HEAD", "mian", "scan_local_body").stderr
+
+
 def test_an_interpreter_inside_the_repository_is_not_its_code(tmp_path):
     around = str(Path(sysconfig.get_path("stdlib")).parent)
     assert Tree(around, around).imported()["packages"] == []

@@ -74,6 +74,7 @@ def test_scripts_that_are_missing_fail_or_use_no_jax(folder):
     pytest.importorskip("click")
     missing = cli("reuse", "missing.py")
     assert (missing.returncode, missing.stderr) == (2, "Error: missing.py: no such file\n")
+    assert "Name the script alone" in cli("reuse", "python3", "missing.py").stderr
     assert cli("reuse", ".").stderr == "Error: .: a folder with no __main__.py\n"
     (folder / "broken.py").write_text("1 / 0")
     broken = cli("reuse", "broken.py")

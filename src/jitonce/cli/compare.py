@@ -1,5 +1,6 @@
 """`jitonce compare`."""
 
+import shlex
 import sys
 import tempfile
 from collections import Counter
@@ -58,8 +59,9 @@ def command(
     """Say whether B is slower than A, or gives other answers.
 
     A side is a git revision of the repository that you are in, `.` for its working tree, a release
-    of JAX, or the path of an interpreter. Both run the same scenario files, in turns. Exits with 1
-    if anything is `slower` or `differs`.
+    of JAX, or the path of an interpreter. Both run the same scenario files, in turns: those that
+    you name, or else all the pitfalls of the catalogue. Exits with 1 if anything is `slower` or
+    `differs`.
 
     \b
       jitonce compare main . workloads/
@@ -71,6 +73,12 @@ def command(
     form = showing.chosen_format(form, output, out)
     scenarios = [s if with_reuse else s.as_written() for s in catalogue.select(names, kinds, size)]
     store = _files.Store(out, showing.warn)
+    if not names:
+        showing.progress(
+            f"No file is named, so this compares {len(scenarios)} scenarios of the catalogue, "
+            "which can take minutes.\nFor your own code, name a file with a `workload(size)`: "
+            + shlex.join(["jitonce", "compare", a, b, "FILE.py"])
+        )
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         releases = stack.enter_context(measuring.supplier(device, extras, scenarios))

@@ -27,7 +27,7 @@ def command(exact: bool, is_module: bool, target: str, arguments: tuple[str, ...
     """Run an unchanged script without its needless recompiles.
 
     Programs that are equal apart from their data share one executable. At exit, a few lines on
-    stderr say what was saved. The exit status is the script's.
+    stderr say what was saved. Options go before the script's name. The exit status is the script's.
     """
     scripts.check(target, is_module)
     handles: list[Reuse] = []

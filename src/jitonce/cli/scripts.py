@@ -3,6 +3,7 @@
 import importlib.machinery
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +30,9 @@ def check(target: str, is_module: bool) -> None:
     ):
         raise InputError(f"no module is called {target!r}")
     if not is_module and not os.path.exists(target):
-        raise InputError(f"{target}: no such file")
+        is_python = re.fullmatch(r"python[\d.]*", target)
+        hint = ". Name the script alone: jitonce runs it with its own Python" * bool(is_python)
+        raise InputError(f"{target}: no such file{hint}")
     is_folder = not is_module and os.path.isdir(target)
     if is_folder and not importlib.machinery.PathFinder.find_spec("__main__", [target]):
         raise InputError(f"{target}: a folder with no __main__.py")

@@ -92,7 +92,10 @@ def load(path: Path) -> Scenario:
     for name in (*main, *constants["EXTRA_VARIANTS"]):
         if name not in bound and name != "manual":
             other = f", or else only `{WORKLOAD}(size)`" * (name in main)
-            raise InputError(f"{path}: a scenario needs a function `{name}(size)`{other}")
+            raise InputError(
+                f"{path}: a scenario needs a function `{name}(size)`{other}. It sets up, and "
+                "returns a function `step(i)` that runs one step and returns its arrays"
+            )
     if not re.match(r"v?\d", constants["MIN_JAX"]):
         raise InputError(f"{path}: MIN_JAX must be a release, not {constants['MIN_JAX']!r}")
     if not constants["SIZES"] or not set(constants["SIZES"]) <= set(SIZES):

@@ -62,7 +62,9 @@ def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Blo
 
 def _state(side: dict[str, Any]) -> str:
     commit, packages = side.get("commit"), ", ".join(side.get("packages", ()))
-    return (f" at {stored.short(commit)}" if commit else "") + f", its {packages}" * bool(packages)
+    return (
+        f" at {stored.short(commit)}" if commit else ""
+    ) + f", from which it imports {packages}" * bool(packages)
 
 
 def _rows(outcome: Outcome, verdict: str) -> list[Comparison]:
