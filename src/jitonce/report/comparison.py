@@ -64,7 +64,7 @@ def _state(side: dict[str, Any]) -> str:
     commit, packages = side.get("commit"), ", ".join(side.get("packages", ()))
     return (
         f" at {stored.short(commit)}" if commit else ""
-    ) + f", from which it imports {packages}" * bool(packages)
+    ) + f" (imported from it: {packages})" * bool(packages)
 
 
 def _rows(outcome: Outcome, verdict: str) -> list[Comparison]:
