@@ -15,6 +15,7 @@ include_patterns = ["README.md", "docs/*.md"]
 exclude_patterns = [".*"]
 myst_heading_anchors = 3
 nitpicky = True
+smartquotes = False  # which would make a dash of the two hyphens of an option
 
 html_theme = "furo"
 html_static_path = ["site.css"]
