@@ -127,11 +127,12 @@ def test_code_that_both_sides_share_is_pointed_out(repository, compare):
 
 
 def test_with_no_name_it_says_first_that_it_runs_the_catalogue(repository, compare):
-    repository.commit({"mine.py": PLAIN})
-    said = compare("HEAD", "mian").stderr
-    assert said.startswith("No file is named")
-    assert "jitonce compare HEAD mian FILE.py" in said
-    assert "No file is named" not in compare("HEAD", "mian", "scan_local_body").stderr
+    checkout = {"scenarios/_shared/.keep": "", "src/jitonce/.keep": ""}  # with a catalogue of one
+    repository.commit({**checkout, "mine.py": PLAIN, "scenarios/w.py": WORKLOAD.format(top="")})
+    said = compare("HEAD", ".").stderr
+    assert said.startswith("No file is named, so this compares 1 of")
+    assert "jitonce compare HEAD . FILE.py" in said
+    assert "No file is named" not in compare("HEAD", ".", "scenarios/w.py").stderr
 
 
 def test_an_interpreter_inside_the_repository_is_not_its_code(tmp_path):

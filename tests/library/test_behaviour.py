@@ -209,6 +209,15 @@ def test_a_function_that_keeps_recompiling_warns_once(step, blame, remedy):
     assert remedy in str(warning.message)
 
 
+def test_the_warning_names_the_function_of_a_partial():
+    def scale(factor, x):
+        return factor * x
+
+    with pytest.warns(jitonce.RecompileWarning, match="^scale keeps recompiling"):
+        for i in range(9):
+            jitonce.jit(jitonce.partial(scale, jitonce.static(i + 0.5)))(X)
+
+
 def nested(depth):
     value = (X,)
     for _ in range(depth):

@@ -111,7 +111,6 @@ class Reader:
             return
         said = self.run(command, statuses=[int(notes.get("exits", 0))])
         wanted, found = (TIMING.sub("TIME", text) for text in (shown, said))
-        wanted = wanted.replace("\n...\n", "\n...")  # A cut may be of no lines.
         flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
         assert doctest.OutputChecker().check_output(wanted, found, flags), command
 

@@ -283,18 +283,36 @@ def optimiser_for_each_rate(mended):
         yield step(state, rule)
 
 
-@given(Repair.BUILD_FROM_ARRAY, "for `rate`")
+@given(Repair.BUILD_FROM_ARRAY, "`rate`. Wrap it in jnp.asarray where you give it to optax")
 def optimiser_in_a_closure(mended):
     for rate in RATES:
         rule = optax.sgd(jnp.asarray(rate) if mended else rate)
         yield jitonce.jit(lambda x: rule.update(x, rule.init(x))[0])(X)
 
 
-@given(Repair.BUILD_FROM_ARRAY, "for `rate`")
+@given(Repair.BUILD_FROM_ARRAY, "in: `rate`.")
 def optimiser_in_a_partial(mended):
     for rate in RATES:
         rule = optax.adam(jnp.asarray(rate) if mended else rate)
         yield jitonce.jit(jitonce.partial(lambda x: rule.update(x, rule.init(x))[0], X))()
+
+
+@given(Repair.BUILD_FROM_ARRAY, "in: what `rule.update` is built from.")
+def integer_that_a_counter_equals(mended):
+    for trial in (1, 2, 3):
+        rule = optax.clip(jnp.asarray(trial * trial // trial) if mended else trial * trial // trial)
+        yield jitonce.jit(lambda x: rule.update(x, rule.init(x))[0])(X)
+
+
+@given(Repair.PASS_ARGUMENT, "Build `rule.update` inside that function")
+def optimiser_of_an_array(mended):
+    def step(rule):
+        return rule.update(X, rule.init(X))[0]
+
+    kept = jax.jit(lambda rate: step(optax.sgd(rate)))
+    for rate in RATES:
+        rule = optax.sgd(jnp.asarray(rate))
+        yield kept(rate) if mended else jax.jit(lambda: step(rule))()
 
 
 @given(Repair.PASS_ARGUMENT, "`rate`, `decay` and anything else")

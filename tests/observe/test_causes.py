@@ -370,6 +370,14 @@ def rate_that_an_optimiser_has_negated():
         jax.jit(rule.update)(X, rule.init(X))  # here
 
 
+def test_a_number_that_a_library_holds_twice_is_named_once():
+    with jitonce.watch() as seen:
+        for decay in (0.25, 0.5):
+            rule = optax.adamw(0.1, weight_decay=decay)
+            jitonce.jit(lambda x: rule.update(x, rule.init(x), x)[0])(X)
+    assert [found.path for found in seen.recompiles[-1].differences] == ["decay"]
+
+
 @recompiles("new_function", "held_out")
 def five_folds_that_are_all_kept():
     def scorer(held_out):

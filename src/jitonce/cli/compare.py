@@ -73,17 +73,17 @@ def command(
     form = showing.chosen_format(form, output, out)
     scenarios = [s if with_reuse else s.as_written() for s in catalogue.select(names, kinds, size)]
     store = _files.Store(out, showing.warn)
-    if not names:
-        showing.progress(
-            f"No file is named, so this compares {len(scenarios)} scenarios of the catalogue, "
-            "which can take minutes.\nFor your own code, name a file with a `workload(size)`: "
-            + shlex.join(["jitonce", "compare", a, b, "FILE.py"])
-        )
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         releases = stack.enter_context(measuring.supplier(device, extras, scenarios))
         first = sides.parse(a, scratch / "a", releases)
         second = sides.parse(b, scratch / "b", releases)
+        if not names:
+            showing.progress(
+                f"No file is named, so this compares {len(scenarios)} of the built-in scenarios, "
+                "which can take minutes.\nFor your own code, name a file with a `workload(size)`: "
+                + shlex.join(["jitonce", "compare", a, b, "FILE.py"])
+            )
         # Only A may be older than a scenario. On B, a name that the library lacks is a finding.
         before = stack.enter_context(Bench(device, timeout, first.is_revision, first))
         after = stack.enter_context(Bench(device, timeout, False, second))

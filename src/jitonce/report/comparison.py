@@ -62,9 +62,8 @@ def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Blo
 
 def _state(side: dict[str, Any]) -> str:
     commit, packages = side.get("commit"), ", ".join(side.get("packages", ()))
-    return (
-        f" at {stored.short(commit)}" if commit else ""
-    ) + f" (imported from it: {packages})" * bool(packages)
+    at = f" at {stored.short(commit)}" if commit else ""
+    return f"{at} (imported from it: {packages})" if packages else at
 
 
 def _rows(outcome: Outcome, verdict: str) -> list[Comparison]:

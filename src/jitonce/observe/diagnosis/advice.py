@@ -154,6 +154,7 @@ def advise(found: Diagnosis, may_reuse: bool = True) -> Advice:
         kept="jitted function" if found.changes[0].cause is Cause.NEW_FUNCTION else "such object",
         padding=_padding(found.changes[0]),
         leaf="an array in an nnx.Variable" if is_nnx else "a JAX array in a field that is a leaf",
+        holder=found.changes[0].trail.library,
         library=now.library and now.library.entry,
         mcmc_options=now.library and now.library.mcmc_options,
         owner=now.library and now.library.owner_class,
@@ -190,6 +191,9 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
             "No variable was found for the constants that differ. Look for what is drawn or read "
             "while tracing, as by np.random or a clock: do that outside, and pass the result."
         )
+    holders = [change for change in found.varying if change.detail is Detail.HELD]
+    if holders and holders[0].trail.name and repair is Repair.PASS_ARGUMENT:
+        yield f"Build `{holders[0].trail.name}` inside that function."
     if repair is Repair.PAD and found.now.package is not None:
         yield "A fit or a sum needs that mask. If each item has its own result, repeat the last."
     if found.varying and (names := _listed(found.structural)):
@@ -233,8 +237,13 @@ def _way_to_reuse(now: Compiled) -> str:
     return "call jitonce.reuse() first" if now.place.is_cell else "run it under `jitonce reuse`"
 
 
+def _in_words(change: Change) -> str:
+    name = f"`{change.trail.name}`"
+    return f"what {name} is built from" if change.detail is Detail.HELD else name
+
+
 def _listed(changes: Sequence[Change], *last: str) -> str:
-    names = list(dict.fromkeys(f"`{change.trail.name}`" for change in changes if change.trail.name))
+    names = list(dict.fromkeys(_in_words(change) for change in changes if change.trail.name))
     if len(names) > _NAMED:
         names = [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1} more"]
     names += last if names else ()

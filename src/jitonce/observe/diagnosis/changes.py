@@ -38,6 +38,7 @@ class Detail(enum.Enum):
     LENGTH = enum.auto()  # of a list or a tuple
     LIBRARYS = enum.auto()  # a static field of an installed class
     CODE = enum.auto()  # another function or class
+    HELD = enum.auto()  # The user has a name only for the library's object that holds the value.
 
 
 class Trail(NamedTuple):

@@ -65,10 +65,8 @@ def diagnose(
     elif now.package or now.is_transformed:
         first, others = found[:SEARCHES], found[SEARCHES:]
         found = [naming.with_variable(change, now, scope) for change in first] + others
-    if now.via is Via.JITONCE:  # which looks inside what a library has built
-        first, others = found[:SEARCHES], found[SEARCHES:]
-        found = [(c.is_librarys_number and naming.hidden_named(c, scope)) or c for c in first]
-        found = [*found, *others]
+    if now.via is Via.JITONCE:
+        found = comparison.in_order(naming.numbers_named(found, scope))
     plain = [change for change in found if not change.is_rebuilt]
     rebuilt = [change for change in found if change.is_rebuilt]
     varying = _varying(rebuilt, pairs, plain, scope, program) if rebuilt else []
@@ -131,7 +129,7 @@ def _varying(
     holding = {likeness(change.value): change for change in reversed(hidden)}
     found = [
         naming.constant_named(old, new, rebuilt, scope, library)
-        or (naming.hidden_named(holding[new.likeness], scope) if new.likeness in holding else None)
+        or naming.fraction_named(holding.get(new.likeness), scope)
         for old, new in unexplained[:SEARCHES]
     ]
     named = [change for change in found if change is not None]
@@ -139,9 +137,7 @@ def _varying(
         found = [naming.hidden_named(change, scope) for change in hidden[:SEARCHES]]
         named = [change for change in found if change is not None]
         if not named and program is not Likeness.OTHER:  # where a library's counter would be blamed
-            named = [
-                c._replace(before=f"with {c.before}", after=f"with {c.after}") for c in hidden[:1]
-            ]
+            named = [naming.held(change) for change in hidden[:1]]
     wanted = {new.likeness for _, new in pairs}
     return once_each(named + [c for c in known if not named or likeness(c.value) in wanted])
 

@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from jitonce._programs.content import Content, content_of
 from jitonce.observe.diagnosis import changes as all_changes
 from jitonce.observe.diagnosis.changes import Cause, Change, Detail, Trail
@@ -111,6 +113,27 @@ def hidden_named(change: Change, scope: Scope) -> Change | None:
         change = change._replace(before=repr(-was.number), after=repr(-value.number))
     trail = change.trail._replace(path=name, variable=name)
     return None if name is None else change._replace(trail=trail)
+
+
+def held(change: Change) -> Change:
+    """A value in a library's closure, by the name of what holds it."""
+    before, after = f"with {change.before}", f"with {change.after}"
+    return change._replace(before=before, after=after, detail=Detail.HELD)
+
+
+def fraction_named(change: Change | None, scope: Scope) -> Change | None:
+    """As `hidden_named`, but never for an integer, which any counter may happen to equal."""
+    is_fraction = change and change.value and isinstance(change.value.number, float | np.floating)
+    return hidden_named(change, scope) if change and is_fraction else None
+
+
+def numbers_named(found: list[Change], scope: Scope) -> list[Change]:
+    """For `jitonce.jit`, which compares the numbers inside a library's objects."""
+    named = [
+        (fraction_named(c, scope) if position < SEARCHES else None) or held(c)
+        for position, c in enumerate(c for c in found if c.is_librarys_number)
+    ]
+    return [*(change for change in found if not change.is_librarys_number), *once_each(named)]
 
 
 def _is_source(change: Change, value: Description, sign: int = 1) -> bool:

@@ -95,7 +95,7 @@ class Repair(enum.Enum):
     )
     INJECT = Advice(
         "Each optimiser compiles in its own numbers. Keep one optax.inject_hyperparams(...) "
-        "optimiser, and set them in its state's `hyperparams`.",
+        "optimiser, and set them in its state's `hyperparams`, as JAX arrays.",
         "learning_rate_sweep",
         True,
     )
@@ -138,8 +138,8 @@ class Repair(enum.Enum):
         True,
     )
     BUILD_FROM_ARRAY = Advice(
-        "A library holds a Python number for {what}, and that is compiled in. Build its object "
-        "from a JAX array, as in optax.adam(jnp.asarray(rate)).",
+        "A Python number is compiled in: {what}. Wrap it in jnp.asarray where you give it to "
+        "{holder}.",
         "learning_rate_sweep",
     )
     LEAVE_OUT = Advice(
