@@ -21,9 +21,10 @@ NEWEST_PYTHON ?= 3.15
 NEWEST_JAX ?= 0.12.2
 need_jax = $(or $(JAX),$(error name a release, as in: make $@ JAX=0.9.2))
 # Some of every package, chosen by their cost.
-QUICK := tests/library --ignore tests/library/test_behaviour.py tests/reuse/test_sharing.py \
-	tests/observe/test_watch.py tests/why/test_notebook.py tests/harness/test_verdicts.py \
-	tests/releases/test_search.py tests/report/test_report.py tests/manual/test_reference.py
+QUICK := tests/library $(patsubst %,--ignore tests/library/test_%.py,behaviour edges never_stale) \
+	tests/reuse/test_sharing.py tests/observe/test_watch.py tests/why/test_notebook.py \
+	tests/harness/test_verdicts.py tests/releases/test_search.py tests/report/test_report.py \
+	tests/manual/test_reference.py
 # The rows set JAX themselves, and make would pass ours on to them.
 unexport JAX
 # Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
