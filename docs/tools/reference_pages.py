@@ -105,9 +105,8 @@ def _commands_of(parent: click.Context) -> Iterator[str]:
             "text", " ".join([context.command_path, *command.collect_usage_pieces(context)])
         )
         yield from _help(command)
-        records = (
-            p.get_help_record(context) for p in command.params if isinstance(p, click.Option)
-        )
+        named = (p for p in command.params if isinstance(p, click.Option))
+        records = filter(None, (p.get_help_record(context) for p in named))  # none if hidden
         if options := [[f"`{usage}`", said] for usage, said in records]:
             yield _table(["option", "what it does"], options)
         yield from _commands_of(context)

@@ -74,6 +74,10 @@ def is_jax_class(cls: type) -> bool:
     return home_of(cls).partition(".")[0] in ("jax", "jaxlib")
 
 
+def is_our_class(cls: type) -> bool:
+    return home_of(cls).startswith("jitonce.")
+
+
 def is_jax_function(function: FunctionType) -> bool:
     return str(function.__globals__.get("__name__")).startswith("jax.")
 

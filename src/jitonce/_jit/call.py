@@ -14,7 +14,7 @@ from jitonce._capture.reader import read
 from jitonce._capture.source import Source
 from jitonce._jit.markers import unmarked
 from jitonce._jit.options import Options, Slot, parameter_names
-from jitonce._origin import home_of
+from jitonce._origin import is_our_class
 
 PARAMETERS = ("function", "args", "kwargs")
 _INSPECTING = frozenset({"isinstance", "type", "isscalar", "hasattr"})
@@ -44,7 +44,7 @@ class Call(NamedTuple):
         function = self.function
         while isinstance(function, functools.partial):
             function = function.func
-        is_named = hasattr(function, "__get__") or home_of(type(function)).startswith("jitonce.")
+        is_named = hasattr(function, "__get__") or is_our_class(type(function))
         name = getattr(function, "__name__", None) if is_named else None
         return name if type(name) is str else type(function).__name__
 

@@ -17,7 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitonce._compat import core
-from jitonce._origin import home_of, is_installed, is_installed_class, is_installed_constant
+from jitonce._origin import (
+    home_of,
+    is_installed,
+    is_installed_class,
+    is_installed_constant,
+    is_our_class,
+)
 from jitonce._programs.content import Content, content_of
 from jitonce.observe.diagnosis import functions
 
@@ -160,7 +166,7 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
     if cls is core.PyTreeDef:
         parts = [(Step(Way.INSIDE, "jax"), core.treedef_metadata(value))]
         return f"tree of {value.num_leaves}", None, parts
-    if home_of(cls).startswith("jitonce."):
+    if is_our_class(cls):
         return _ours(value)
     return _instance(value, cls)
 

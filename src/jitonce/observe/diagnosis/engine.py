@@ -5,7 +5,7 @@ from typing import Any
 from jitonce._compat import frames
 from jitonce._programs.digest import Likeness
 from jitonce.observe.diagnosis.advice import advise
-from jitonce.observe.diagnosis.changes import Cause, Change
+from jitonce.observe.diagnosis.changes import Cause, Change, Detail
 from jitonce.observe.diagnosis.compiled import Compiled, Kind
 from jitonce.observe.diagnosis.culprit import Diagnosis, diagnose
 from jitonce.observe.diagnosis.history import History
@@ -49,6 +49,13 @@ def _own_clearing(now: Compiled, earlier: Compiled | None, stack: Stack) -> Plac
     return first_mention(stack, "clear_cache", "_clear_cache") if is_lost else None
 
 
+def _difference(change: Change) -> Difference:
+    before, after = change.before, change.after
+    if change.detail is Detail.HELD:  # The path is the holder's, and these are what it holds.
+        before, after = f"with {before}", f"with {after}"
+    return Difference(change.cause.value, change.trail.path, before, after)
+
+
 def _repeat(
     found: Diagnosis, seconds: float, at: float, clearing: Place | None, may_reuse: bool
 ) -> Repeat:
@@ -56,9 +63,7 @@ def _repeat(
     is_cleared = first.cause is Cause.CACHES_CLEARED
     place = clearing if is_cleared and clearing else now.place
     against = place if found.earlier is None or is_cleared else found.earlier.place
-    differences = [
-        Difference(c.cause.value, c.trail.path, c.before, c.after) for c in found.changes
-    ]
+    differences = list(map(_difference, found.changes))
     entry = Recompile(
         function=now.name,
         file=place.file,

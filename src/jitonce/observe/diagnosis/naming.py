@@ -117,8 +117,7 @@ def hidden_named(change: Change, scope: Scope) -> Change | None:
 
 def held(change: Change) -> Change:
     """A value in a library's closure, by the name of what holds it."""
-    before, after = f"with {change.before}", f"with {change.after}"
-    return change._replace(before=before, after=after, detail=Detail.HELD)
+    return change._replace(detail=Detail.HELD)
 
 
 def fraction_named(change: Change | None, scope: Scope) -> Change | None:

@@ -37,5 +37,4 @@ class Witness:
 def _in_words(found: Diagnosis) -> str:
     first = found.changes[0]
     what = f"`{first.trail.name}`" if first.trail.name else f"its {first.cause.value}"
-    before, after = (str(side).removeprefix("with ") for side in (first.before, first.after))
-    return f"{what} changes (last from {before} to {after}). {advise(found).text}"
+    return f"{what} changes (last from {first.before} to {first.after}). {advise(found).text}"
