@@ -4,6 +4,7 @@ Each set of figures has a folder in benchmarks/results/, which is replaced only 
 succeed. `about.json` there says how and where it was measured, and `make docs` writes the tables.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -86,25 +87,26 @@ FIGURES = {
 }
 
 
-def measure(name: str, figures: Figures) -> None:
+def measure(figures: Figures) -> Path:
+    """Into a new folder outside the repository."""
     with Harness(figures.device) as harness:
         where = harness.environment
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    with tempfile.TemporaryDirectory() as out:
-        for command in figures.commands:
-            said = command.format(out=out)
-            if subprocess.call(said, shell=True, cwd=ROOT, env={**os.environ, "PATH": path}):
-                shutil.copytree(out, kept := tempfile.mkdtemp(), dirs_exist_ok=True)
-                raise click.ClickException(f"`{said}` failed. What it had measured is in {kept}")
-        if figures.collect:
-            figures.collect(Path(out))
-        about = {
-            "commands": [as_typed(command) for command in figures.commands],
-            "environment": where,
-        }
-        Path(out, "about.json").write_text(json.dumps(about, indent=1) + "\n")
-        shutil.rmtree(RESULTS / name, ignore_errors=True)
-        shutil.copytree(out, RESULTS / name)
+    out = Path(tempfile.mkdtemp(prefix="jitonce-figures-"))
+    for command in figures.commands:
+        said = command.format(out=out)
+        if subprocess.call(said, shell=True, cwd=ROOT, env={**os.environ, "PATH": path}):
+            raise click.ClickException(f"`{said}` failed. What it had measured is in {out}")
+    if figures.collect:
+        figures.collect(out)
+    about = {"commands": [as_typed(command) for command in figures.commands], "environment": where}
+    (out / "about.json").write_text(json.dumps(about, indent=1) + "\n")
+    return out
+
+
+def store(name: str, measured: Path) -> None:
+    shutil.rmtree(RESULTS / name, ignore_errors=True)
+    shutil.move(measured, RESULTS / name)
 
 
 def as_typed(command: str) -> str:
@@ -115,12 +117,14 @@ def as_typed(command: str) -> str:
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(FIGURES)))
 def main(names: tuple[str, ...]) -> None:
-    for name in names or [name for name in FIGURES if FIGURES[name].device == "cpu"]:
-        click.echo(f"== {name}", err=True)
-        try:
-            measure(name, FIGURES[name])
-        except InputError as error:
-            raise click.UsageError(str(error)) from None
+    # Stored on the way out: a changed result would have each later set name its commit as edited.
+    with contextlib.ExitStack() as at_the_end:
+        for name in names or [name for name in FIGURES if FIGURES[name].device == "cpu"]:
+            click.echo(f"== {name}", err=True)
+            try:
+                at_the_end.callback(store, name, measure(FIGURES[name]))
+            except InputError as error:
+                raise click.UsageError(str(error)) from None
 
 
 if __name__ == "__main__":
