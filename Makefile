@@ -46,8 +46,10 @@ setup: .venv/installed
 $(ASV_MACHINE): | .venv/installed
 	$(BIN)/asv machine --yes >/dev/null
 
+# The tests of reuse compare every bit, so they get the code that users get.
 test: setup
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/reuse
+	XLA_FLAGS= $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal tests/reuse
 
 # Under a minute on two cores, with no network.
 test-quick: setup
@@ -63,7 +65,8 @@ test-newest-python: setup
 	$(BIN)/python .ci/conda_forge.py $(home) 'python=$(NEWEST_PYTHON)'
 	$(BIN)/uv pip install --quiet --python $(home)/bin/python jax==$(NEWEST_JAX) equinox optax \
 		cloudpickle hypothesis packaging pytest scipy
-	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library tests/reuse
+	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library tests/reuse \
+		--ignore tests/reuse/test_contract.py --ignore tests/reuse/test_random_programs.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -9,7 +9,8 @@ import pytest
 
 from jitonce._compat import array_reads, backend, core, frames, jaxprs, libraries
 from jitonce._compat.events import Event, Stage
-from jitonce._programs.key import Role, fingerprint
+from jitonce._programs.key import lift_arrays
+from jitonce._programs.parameters import Role
 from jitonce.observe.recorder import Recorder, total
 
 from helpers import array
@@ -90,7 +91,8 @@ def test_equinox_fields():
 
 def test_callbacks_in_a_jaxpr():
     jaxpr = jax.make_jaxpr(jax.jit(lambda x: jax.debug.callback(print, x)))(X)
-    assert [found.role for found in fingerprint(jaxpr).deferred] == [Role.CALLBACK]
+    deferred = lift_arrays(jaxpr, keep_rules=False).fingerprint.deferred
+    assert [found.role for found in deferred] == [Role.CALLBACK]
 
 
 def test_reads_of_an_array_are_noticed_and_the_hooks_taken_off():

@@ -13,8 +13,7 @@ import pytest
 from jax import lax
 
 import jitonce
-from jitonce._programs.constants import lift
-from jitonce._programs.key import fingerprint
+from jitonce._programs.key import lift_arrays
 from jitonce._programs.table import Item, Table
 
 from helpers import JAX, array, assert_same, compiles, counts_traces, needs_jax
@@ -79,7 +78,7 @@ if JAX.release >= (0, 4, 13):
 
 
 def key_of(function):
-    return fingerprint(lift(jax.make_jaxpr(function)(X), keep_rules=False).jaxpr).key
+    return lift_arrays(jax.make_jaxpr(function)(X), keep_rules=False).fingerprint.key
 
 
 def test_keys_are_equal_for_equal_programs_alone():

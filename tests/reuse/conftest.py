@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,8 @@ from jitonce.observe.recorder import Recorder
 from helpers import JAX, Version
 
 if Version("0.7.2") > JAX:  # where all that reuse does is step aside
-    collect_ignore = [f"test_{name}.py" for name in ("commands", "features", "lifetime", "sharing")]
+    _tests = {path.name for path in Path(__file__).parent.glob("test_*.py")}
+    collect_ignore = sorted(_tests - {"test_stepping_aside.py"})
 
 
 @pytest.fixture(autouse=True)
@@ -17,32 +20,50 @@ def empty_table():
     jitonce.clear_cache()
 
 
-def _on_host(array):
-    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(array) if is_key else array)
+def _bits(array):
+    """With one pattern for every NaN, whose sign and payload nothing settles."""
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    host = np.array(array, order="C").reshape(-1)
+    if jnp.issubdtype(host.dtype, jnp.inexact):
+        host = host.view(host.real.dtype)
+        host[host != host] = np.nan
+    return host
 
 
 def _assert_alike(actual, expected):
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
-    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected)):
+    differing = []
+    for (path, got), wanted in zip(jax.tree.leaves_with_path(actual), jax.tree.leaves(expected)):
         if isinstance(wanted, jax.Array):
             assert jax.typeof(got) == jax.typeof(wanted)
             assert (got.sharding, got.committed) == (wanted.sharding, wanted.committed)
-            got, wanted = _on_host(got), _on_host(wanted)
-        if np.issubdtype(np.asarray(wanted).dtype, np.inexact):
-            np.testing.assert_allclose(got, wanted, rtol=64 * np.finfo(np.asarray(got).dtype).eps)
-        else:
-            np.testing.assert_array_equal(got, wanted)
+        if isinstance(wanted, (jax.Array, np.ndarray)):
+            got, wanted = _bits(got).tobytes(), _bits(wanted).tobytes()
+        if got != wanted:
+            differing.append(jax.tree_util.keystr(path))
+    assert differing == []
 
 
 @pytest.fixture
-def against_plain():
-    """Runs `step` on each value with reuse and without, and holds the results to each other.
+def assert_as_plain():
+    """Holds results to those that plain JAX gives when it calls a function, bit for bit."""
+
+    def compare(results, compute):
+        jax.clear_caches()  # or else a function that is kept would run the executable of reuse
+        _assert_alike(results, compute())
+
+    return compare
+
+
+@pytest.fixture
+def against_plain(assert_as_plain):
+    """Runs `step` on each value with reuse and without, and compares all but the first `skip`.
 
     Returns the number of compiles in each step with reuse.
     """
 
-    def run(step, values=(2, 3, 5), **options):
+    def run(step, values=(2, 3, 5), skip=0, **options):
         results, counts = [], []
         with jitonce.reuse(**options) as handle:
             for value in values:
@@ -50,8 +71,7 @@ def against_plain():
                     results.append(step(value))
                 counts.append(recorder.take().compiles)
             assert handle.is_on
-        for value, result in zip(values, results):
-            _assert_alike(result, step(value))
+        assert_as_plain(results[skip:], lambda: [step(value) for value in values[skip:]])
         return counts
 
     return run

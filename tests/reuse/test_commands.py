@@ -33,6 +33,16 @@ with Recorder() as recorder:
         print(jax.jit(lambda x: x * scale)(np.float32(10)), end=" ")
 print(recorder.take().compiles, handle.shared)
 """
+OWN = """\
+import os, sys
+def imported():
+    return sorted({name.split(".")[0] for name in sys.modules} - {"atexit", "sitecustomize"})
+print(imported(), sys.path, sorted(item for item in os.environ.items() if item[1]))
+import click, jax
+for scale in (3.0, 4.0, 5.0):
+    jax.jit(lambda x: x * scale)(1.0)
+print(click.WHOSE, [name for name in imported() if name != "jitonce"])
+"""
 TESTS = """\
 import jax, numpy as np, pytest
 
@@ -86,6 +96,24 @@ def test_the_disk_cache_serves_other_data_in_a_later_process(folder):
     (folder / "cached.py").write_text(CACHED)
     assert python("cached.py", "3", "4").stdout == "20.0 30.0 40.0 2 1\n"
     assert python("cached.py", "5", "6").stdout == "20.0 50.0 60.0 0 1\n"
+
+
+def test_the_summary_tells_a_load_from_a_compile(folder):
+    (folder / "cached.py").write_text(CACHED + "print(handle.compiled, handle.loaded, handle)")
+    assert "\n2 0 " in (first := python("cached.py", "3").stdout)
+    assert "2 programs compiled, 1 of them" in first
+    assert "\n2 2 " in (second := python("cached.py", "5").stdout)
+    assert second.endswith("0 programs compiled. 2 loaded from JAX's disk cache.\n")
+
+
+@pytest.mark.parametrize("arguments", [["own.py"], ["-m", "own"]])
+def test_a_script_meets_none_of_our_imports(folder, arguments):
+    pytest.importorskip("click")
+    (folder / "click.py").write_text("WHOSE = 'mine'")
+    (folder / "own.py").write_text(OWN)
+    done, plain = cli("reuse", *arguments), python(*arguments)
+    assert "1 compile avoided" in done.stderr
+    assert done.stdout == plain.stdout != ""
 
 
 def test_the_pytest_option(folder, monkeypatch):

@@ -70,7 +70,19 @@ def test_sharded_arguments_and_constants(against_plain, kind, size):
         with jax.set_mesh(rows.mesh):
             return twice(jax.jit(lambda x: (x * captured + data(i, size), x.sum() * i)), x)
 
-    assert against_plain(step)[2] == 0
+    assert against_plain(step)[0] == 1
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_on_several_devices_numbers_become_arguments(against_plain, kind):
+    rows = NamedSharding(mesh(kind), P("x"))
+
+    def step(i):
+        with jax.set_mesh(rows.mesh):
+            x = jax.device_put(data(0.5), rows)
+            return twice(jax.jit(lambda x: (x / i + data(1), x.sum() * i)), x)
+
+    assert against_plain(step, (3, 5, 7)) == [1, 1, 0]
 
 
 def test_stated_shardings_and_shard_map(against_plain):
@@ -80,7 +92,9 @@ def test_stated_shardings_and_shard_map(against_plain):
         total = jax.shard_map(
             lambda x: jax.lax.psum(x * 2, "x"), mesh=rows.mesh, in_specs=P("x"), out_specs=P()
         )
-        jitted = jax.jit(lambda x: total(x * data(i)) + i, in_shardings=rows, out_shardings=whole)
+        jitted = jax.jit(
+            lambda x: (total(jnp.sin(x * i)), x + i), in_shardings=rows, out_shardings=whole
+        )
         return twice(jitted, data(0))
 
     assert against_plain(step)[2] == 0
@@ -109,7 +123,9 @@ def test_x64(against_plain):
     def step(case):
         is_on, i = case
         with enable_x64(is_on):
-            return twice(jax.jit(lambda x: x / 3 + np.arange(2.0) / i + 1e-12 * i), np.ones(2))
+            return twice(
+                jax.jit(lambda x: (x / 3 * x + np.arange(2.0) / i, x + 1e-12 * i)), np.ones(2)
+            )
 
     cases = [(is_on, i) for i in (3, 7, 11) for is_on in (True, False)]
     assert against_plain(step, cases)[4:] == [0, 0]
@@ -152,8 +168,8 @@ def write(reference, value):
 def test_references_as_arguments(against_plain):
     def step(i):
         def add(x, total):
-            total[...] += data(i)
-            jax.lax.fori_loop(0, 2, lambda _, __: write(total, total[...] * i + x), None)
+            total[...] += jnp.sin(x * data(i))
+            jax.lax.fori_loop(0, 2, lambda _, __: write(total, total[...] * 2 + x), None)
 
         total = new_ref(array(1, 1, 1, 1))
         twice(jax.jit(add), X, total)
@@ -165,7 +181,7 @@ def test_references_as_arguments(against_plain):
 def test_each_captured_reference_is_the_one_that_changes(against_plain):
     def step(i):
         total = new_ref(jax.device_put(data(i)))
-        twice(jax.jit(lambda x: write(total, total[...] + x * i)), X)
+        twice(jax.jit(lambda x: write(total, total[...] + jnp.sin(x * i))), X)
         return total[...]
 
     assert against_plain(step)[1:] == [1, 0]

@@ -19,7 +19,7 @@ X = array(1, 2, 3, 4)
 
 
 def rebuilt(i):
-    weights = np.full(4, i, np.float32)
+    weights = np.full(4, i + 2, np.float32)
     return jax.jit(lambda x: jax.lax.mul(x, weights))
 
 
@@ -34,8 +34,8 @@ def test_leaving_restores_jax_and_functions_go_on_working():
     assert compiles(lambda i: rebuilt(i)(X), 2) == 2
     jitonce.clear_cache()
     assert compiles(lambda i: made[i](X), 2) == 0
-    np.testing.assert_array_equal(made[2](X), [2, 4, 6, 8])
-    np.testing.assert_array_equal(jax.jacobian(made[2])(X), 2 * np.eye(4))
+    np.testing.assert_array_equal(made[2](X), [4, 8, 12, 16])
+    np.testing.assert_array_equal(jax.jacobian(made[2])(X), 4 * np.eye(4))
 
 
 def test_it_stays_on_until_the_last_handle_closes():

@@ -46,8 +46,20 @@ VARYING = {
     "large array": lambda i: lambda x: x[0] * data(i, 5000),
     "column-major array": lambda i: lambda x: x[0] + data(i, 600).reshape(20, 30).T,
     "float": lambda i: lambda x: x * (i / 10),
-    "integer": lambda i: lambda x: x.astype(int) % i,
-    "complex": lambda i: lambda x: x * (1j * i),
+    "integer": lambda i: lambda x: x.astype(int) * i,
+    "divisor": lambda i: lambda x: (x / i, x / data(i)),
+    "complex": lambda i: lambda x: x * (1j * data(i)),
+    "one number throughout": lambda i: lambda x: x / np.full(8, i, np.float32),
+    "folded": lambda i: lambda x: x * jnp.sqrt(jnp.asarray(data(i))[::-1] + 0.3) - jnp.exp(data(i)),
+    "the same condition": lambda i: (
+        lambda x: jnp.where(jnp.isfinite(data(i)).all(), x * data(i), 0)
+    ),
+    "mask": lambda i: lambda x: jnp.where(data(0) * 4 < i, x, 0),
+    "prefix": lambda i: lambda x: jnp.where(jnp.arange(8) < i, x, 0).sum(),
+    "indices": lambda i: lambda x: x[np.array([i, 1, 4])],
+    "bound of a while loop": lambda i: (
+        lambda x: lax.while_loop(lambda s: s[0] < i, lambda s: (s[0] + 1, jnp.sin(s[1])), (0, x))
+    ),
     "bfloat16": lambda i: lambda x: x + data(i).astype(jnp.bfloat16),
     "result": lambda i: lambda x: (x, i / 2, data(i)),
     "unused": lambda i: lambda x: (x * i, x + data(i), x / i)[1],
@@ -55,9 +67,7 @@ VARYING = {
     "switch": lambda i: lambda x: lax.switch(1, [lambda: x + i, lambda: x * data(i), lambda: x]),
     "checkpoint": lambda i: jax.checkpoint(lambda x: x * data(i) + i),
     "loop bounds": lambda i: lambda x: lax.fori_loop(i, 3 * i, lambda j, c: c * 0.5 + j * x, x),
-    "slice": lambda i: lambda x: (x[i : i + 2], jnp.outer(x, x)[1, i]),
-    "gradient of a slice": lambda i: jax.grad(lambda x: jnp.sum(x[i : i + 2] ** 2) + x[i]),
-    "padding": lambda i: lambda x: lax.pad(x, np.float32(i), [(i, 6 - i, 0)]),
+    "slice": lambda i: lambda x: (x[i : i + 2], x[i]),
     "linear solve": solve,
 }
 
@@ -71,7 +81,7 @@ EAGER = {
     "scan": lambda i: lax.scan(lambda c, x: (c * (i / 7) + x, c), X[0], X),
     "while": lambda i: lax.while_loop(lambda c: c[0] < 9 * i, lambda c: c + data(i), X),
     "cond": lambda i: lax.cond(X[0] > 0, lambda: X * i, lambda: X),
-    "grad": lambda i: jax.grad(jax.jit(lambda x: jnp.sin(x * i) @ data(i)))(X),
+    "grad": lambda i: jax.grad(jax.jit(lambda x: jnp.sin(x + i) @ data(i)))(X),
     "vmap": lambda i: jax.vmap(jax.jit(lambda x: x * i + data(i)))(X),
     "filter_jit": lambda i: eqx.filter_jit(lambda x, scale: x * scale)(X, i / 2),
     "static argument": lambda i: jax.jit(lambda x, n: x * n, static_argnums=1)(X, i),
@@ -112,7 +122,7 @@ def test_different_programs_get_their_own_results(against_plain, make):
 
 
 def test_numbers_that_were_equal_may_part(against_plain):
-    pairs = (1, 1), (2, 2), (3, 3), (4, 5), (6, 7), (8, 8)
+    pairs = (9, 9), (7, 7), (3, 3), (4, 5), (6, 7), (8, 8)
     counts = against_plain(lambda pair: twice(lambda x: x * pair[0] + pair[1], X), pairs)
     assert counts == [1, 1, 0, 1, 0, 0]
 
@@ -127,7 +137,7 @@ def test_one_changed_element_of_a_large_array_counts(against_plain):
 
 
 @pytest.mark.parametrize("shape", [(), (8,), (3, 8)])
-def test_an_inner_functions_array_may_change_in_place(shape):
+def test_an_inner_functions_array_may_change_in_place(assert_as_plain, shape):
     def results():
         rate = np.ones(shape[-1:], np.float32)
         view = np.broadcast_to(rate, shape) if shape[1:] else rate
@@ -139,7 +149,7 @@ def test_an_inner_functions_array_may_change_in_place(shape):
 
     with jitonce.reuse():
         shared = results()
-    np.testing.assert_array_equal(shared, results())
+    assert_as_plain(shared, results)
 
 
 def test_a_function_keeps_the_data_that_it_was_traced_with():
@@ -155,18 +165,9 @@ def test_a_function_keeps_the_data_that_it_was_traced_with():
             np.testing.assert_allclose(function(X), np.asarray(X) * data(i) + data(i))
 
 
-def test_the_first_program_and_exact_ones_keep_every_bit():
-    x = jax.device_put(np.linspace(0.1, 9, 500, dtype=np.float32))
-
-    def step(i):
-        return np.asarray(jax.jit(lambda x: (x / (i + 0.1)) ** (i / 2))(x)).tobytes()
-
-    with jitonce.reuse():
-        first = step(1)
-    with jitonce.reuse(exact=True) as handle:
-        exact = [step(i) for i in (4, 6, 4)]
-    assert [first, *exact] == [step(i) for i in (1, 4, 6, 4)]
-    assert (handle.compiled, handle.shared) == (2, 1)
+def test_exact_makes_no_constant_an_argument(against_plain):
+    counts = against_plain(lambda i: jax.jit(lambda x: x * i)(X), (3, 4, 6, 4), exact=True)
+    assert counts == [1, 1, 1, 0]
 
 
 def primitive(name, rule):
@@ -187,7 +188,7 @@ def test_a_primitive_of_the_users_is_read_when_it_is_lowered(against_plain, is_h
 
     def step(pair):
         box.offset, scale = pair
-        return twice(lambda x: shift.bind(x * scale, box=box), X)
+        return twice(lambda x: shift.bind(jnp.sin(x * scale), box=box), X)
 
     counts = against_plain(step, [(1, 2.0), (2, 3.0), (2, 4.0), (3, 5.0)])
     assert counts == [1, 1, 0, is_hidden]

@@ -58,6 +58,50 @@ def test_when_the_self_test_gets_a_wrong_result(monkeypatch):
 
 
 @needs_jax("0.7.2")
+def test_the_self_test_runs_on_the_programs_device(monkeypatch):
+    from jax._src import compiler
+
+    used, compile_and_load = set(), compiler.backend_compile_and_load
+
+    def noting(backend, module, devices, *more):
+        used.update(devices)
+        return compile_and_load(backend, module, devices, *more)
+
+    x = jax.device_put(np.ones(2, np.float32), jax.devices()[-1])
+    monkeypatch.setattr(compiler, "backend_compile_and_load", noting)
+    monkeypatch.setattr("jitonce._compat.backend.TABLE_TESTED", ())
+    with jitonce.reuse() as reusing:
+        for scale in (3.0, 4.0, 5.0):
+            jax.jit(lambda x: x * scale)(x)
+    assert (used, reusing.compiled, reusing.shared) == ({jax.devices()[-1]}, 2, 1)
+
+
+@needs_jax("0.7.2")
+def test_all_of_the_sample_becomes_arguments():
+    from jitonce._reuse import sample
+
+    with jitonce.reuse() as reusing:
+        for seed in range(3):
+            sample.results(seed)
+    assert (reusing.compiled, reusing.shared) == (2, 1), str(reusing)
+
+
+@needs_jax("0.7.2")
+@pytest.mark.parametrize("cause", ["a quotient", "fast math"])
+def test_where_the_table_fails_equal_programs_are_still_shared(against_plain, monkeypatch, cause):
+    monkeypatch.setattr("jitonce._compat.backend.TABLE_TESTED", ())
+    if cause == "fast math":
+        jax.jit(abs)(X)  # so that XLA has read its flags
+        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=true")
+    else:  # as if XLA took its reciprocals in another way
+        monkeypatch.setattr("jitonce._programs.exact.host.reciprocal", lambda x: 1.001 / x)
+    with pytest.warns(jitonce.ReuseWarning, match=cause), jitonce.reuse() as reusing:
+        counts = against_plain(lambda c: jax.jit(lambda x: x / c)(X), (3, 5, 7, 5, 3))
+    assert counts == [1, 1, 1, 0, 0]
+    assert "It shared only programs whose data are equal too" in str(reusing)
+
+
+@needs_jax("0.7.2")
 def test_in_a_job_of_several_processes(monkeypatch):
     monkeypatch.setattr("jax._src.xla_bridge.process_count", lambda *_: 2)
     assert_steps_aside("several processes")
@@ -88,8 +132,10 @@ def test_a_handle_keeps_its_counts_and_its_reason():
 @needs_jax("0.7.2")
 def test_for_a_program_with_too_many_constants(monkeypatch, caplog):
     caplog.set_level("DEBUG", "jitonce.reuse")
+    with jitonce.reuse():
+        jax.jit(lambda x: x - 1)(X)  # for the self-test
     with jitonce.reuse() as reusing:
-        monkeypatch.setattr("jitonce._programs.outline.MAX_DATA", 1)
+        monkeypatch.setattr("jitonce._programs.data.MAX_DATA", 1)
         for i in (2, 3, 4):
             result = jax.jit(lambda x, i=i: jax.jit(lambda: x * i + 1)())(X)
             np.testing.assert_array_equal(result, [i + 1, 2 * i + 1])

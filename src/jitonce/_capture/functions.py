@@ -73,7 +73,7 @@ def _key_of(code: Any) -> Key:
     if (found := _code_keys.get(id(code))) is None:
         if len(_code_keys) > 4096:
             _code_keys.clear()
-        found = _code_keys[id(code)] = code, Key(*key.code_token(code))
+        found = _code_keys[id(code)] = code, Key(key.constant_token(code))
     return found[1]
 
 

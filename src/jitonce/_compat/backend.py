@@ -7,6 +7,8 @@ from typing import Any
 import jax
 
 REUSE_OLDEST, REUSE_NEWEST = (0, 7, 2), (0, 12)  # the releases that its hooks are known to fit
+# The releases that tests/reuse/test_contract.py is run on, with the CPU of an x86-64 machine.
+TABLE_TESTED = ("0.7.2", "0.10.2", "0.12.1")
 
 
 def can_reuse() -> bool:

@@ -1,10 +1,11 @@
 """JAX's compile events, delivered the same way on every release."""
 
+import contextlib
 import enum
 import sys
 import threading
 import time
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable, Iterator, MutableSequence
 from typing import Any, NamedTuple
 
 import jax.monitoring
@@ -89,6 +90,23 @@ def stop_listening(listener: Listener) -> None:
             _unregister("_event_listeners", _on_event)
             _unregister("_event_duration_secs_listeners", _on_duration)
             _is_registered = False
+
+
+@contextlib.contextmanager
+def stages() -> Iterator[list[Stage]]:
+    """Collects the stages that this thread goes through."""
+    found: list[Stage] = []
+    thread = threading.get_ident()
+
+    def note(event: Event) -> None:
+        if threading.get_ident() == thread:
+            found.append(event.stage)
+
+    listen(note)
+    try:
+        yield found
+    finally:
+        stop_listening(note)
 
 
 def is_heard() -> bool:

@@ -1,16 +1,18 @@
 """The structure of jaxprs."""
 
 import contextlib
-import copy
+import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
+import jax
 import numpy as np
 from jax._src import config, core
 
 from jitonce._compat.core import JAXPR_TYPES
+from jitonce._origin import is_jax_class
 
 try:
     from jax._src.sharding_impls import UNSPECIFIED
@@ -29,6 +31,7 @@ CALLBACKS = frozenset({"debug_callback", "pure_callback", "io_callback", "outsid
 # The primitives whose functions matter only when the program is transformed.
 WITH_RULES = CUSTOM_DERIVATIVES | {"remat2", "checkpoint", "custom_vmap_call"}
 
+_JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
 # The parameters that have an entry for each operand, and the entry that says nothing.
 _BLANKS = {
     **{"in_shardings": UNSPECIFIED, "in_layouts": None, "donated_invars": False},
@@ -54,11 +57,6 @@ def is_unspecified(sharding: Any) -> bool:
     return sharding is UNSPECIFIED
 
 
-def has_array_literals() -> bool:
-    """Whether JAX writes captured arrays into the equations, and not into a jaxpr's constants."""
-    return bool(_setting("use_simplified_jaxpr_constants", False))
-
-
 def is_hoisted(constant: Any) -> bool:
     """Whether JAX itself passes a captured array as an argument, as 0.12 does with large ones."""
     limit = _setting("embedded_constants_max_bytes", None)  # -1 is none
@@ -70,8 +68,14 @@ def _setting(name: str, default: Any) -> Any:
     return getattr(vars(config).get(name), "value", default)
 
 
-def scalar_type(dtype: Any) -> Any:
-    return core.ShapedArray((), np.dtype(dtype))
+def array_type(shape: tuple[int, ...], dtype: Any) -> Any:
+    return core.ShapedArray(shape, np.dtype(dtype))
+
+
+def is_key(aval: Any) -> bool:
+    """Whether this is the type of a random key. Releases before 0.4.14 cannot say."""
+    key, dtype = getattr(jax.dtypes, "prng_key", None), getattr(aval, "dtype", None)
+    return key is not None and dtype is not None and bool(jax.dtypes.issubdtype(dtype, key))
 
 
 def key_impl(aval: Any) -> Any:
@@ -80,16 +84,18 @@ def key_impl(aval: Any) -> Any:
 
 
 def variable(aval: Any) -> Any:
-    return core.Var(aval)
+    return (vars(core)["gensym"]() if "gensym" in vars(core) else core.Var)(aval)
 
 
 def literal(value: Any, aval: Any) -> Any:
     return core.Literal(value, aval)
 
 
-def variable_like(atom: Any) -> Any:
-    """A new variable of the type of a variable or a literal."""
-    return core.Var(atom.aval) if type(atom) is core.Literal else copy.copy(atom)
+def unwrapped(value: Any) -> Any | None:
+    """The array or the dict that JAX has wrapped to make it a hashable parameter."""
+    cls = type(value)
+    name = {"HashableArray": "val", "FrozenDict": "_d"}.get(cls.__name__)
+    return getattr(value, name) if name and is_jax_class(cls) else None
 
 
 def constants_of(jaxpr: Any) -> Sequence[Any]:
@@ -151,22 +157,41 @@ def refers_to_inputs(jaxpr: Any) -> bool:
     return any(hasattr(effect, "input_index") for effect in jaxpr.effects)
 
 
-def without_rules(eqn: Any) -> Any:
-    """A call of a function with custom derivatives as a plain call."""
-    return as_call(eqn, eqn.params.get("call_jaxpr") or eqn.params["fun_jaxpr"], eqn.invars)
-
-
 def as_call(eqn: Any, body: Any, operands: Sequence[Any]) -> Any:
     """An equation that gets the results of `eqn` by calling `body`."""
     params = {"call_jaxpr": body}
     return eqn.replace(primitive=core.closed_call_p, params=params, invars=list(operands))
 
 
+def call_of(function: Callable[..., Any], eqn: Any, operands: Sequence[Any]) -> Any:
+    """An equation that gets the results of `eqn` by calling `function`."""
+    with eqn.ctx.manager:
+        body = jax.make_jaxpr(function)(*[atom.aval for atom in operands])
+    return as_call(eqn, body, operands)
+
+
+def written_out(call: Any) -> list[Any]:
+    """The equations of a call's body, to stand in its place. One that holds constants stays."""
+    closed = call.params["call_jaxpr"]
+    body = opened(closed)
+    if body.constvars:
+        return [call]
+    names, eqns = dict(zip(body.invars, call.invars)), []
+    for eqn in body.eqns:
+        names.update({old: variable(old.aval) for old in eqn.outvars})
+        eqns.append(
+            eqn.replace(invars=renamed(eqn.invars, names), outvars=renamed(eqn.outvars, names))
+        )
+    copy = call.replace(primitive=jax.lax.copy_p, params={}, effects=core.no_effects)
+    results = zip(renamed(body.outvars, names), call.outvars)
+    return eqns + [copy.replace(invars=[inner], outvars=[outer]) for inner, outer in results]
+
+
 def for_running(eqn: Any) -> Any:
     """`eqn` without what matters only to transformations."""
     name, params = eqn.primitive.name, eqn.params
     if name in CUSTOM_DERIVATIVES:
-        return without_rules(eqn)
+        return as_call(eqn, params.get("call_jaxpr") or params["fun_jaxpr"], eqn.invars)
     if name == "custom_vmap_call":
         return as_call(eqn, params["call"], eqn.invars)
     if name == "custom_linear_solve":
@@ -177,12 +202,42 @@ def for_running(eqn: Any) -> Any:
     return eqn
 
 
+def is_annotated(eqn: Any) -> bool:
+    """Whether XLA is told where or how to compute an equation."""
+    return bool(getattr(eqn.ctx, "compute_type", None) or eqn.ctx.xla_metadata)
+
+
+def may_hide_constants(call: Any) -> bool:
+    """Whether XLA may meet a barrier, a constraint or a real call in place of this one."""
+    params = call.params
+    shardings = *params.get("in_shardings", ()), *params.get("out_shardings", ())
+    layouts = *params.get("in_layouts", ()), *params.get("out_layouts", ())
+    is_constrained = not all(map(is_unspecified, shardings)) or any(layouts)
+    is_late = getattr(params.get("inline"), "name", None) == "XLA_LATE"
+    return is_constrained or is_late or bool(params.get("differentiated") and params["prevent_cse"])
+
+
+def is_jaxs_own(jaxpr: Any) -> bool:
+    """Whether it was traced from one of JAX's functions."""
+    return _JAX_FOLDER in (opened(jaxpr).debug_info.func_src_info or "")
+
+
 def scan_inputs(eqn: Any) -> tuple[int, int]:
     """How many of a `scan`'s operands are constants, and how many after those are carried."""
     if "ft_in" in eqn.params:
         constants, carried, _ = eqn.params["ft_in"].unpack()
         return len(constants), len(carried)
     return eqn.params["num_consts"], eqn.params["num_carry"]
+
+
+def has_one_counter(loop: Any) -> bool:
+    """Whether the test of a `while` reads at most one of the values that its body changes."""
+    from jax._src.interpreters import partial_eval
+
+    test, body = (opened(loop.params[name]) for name in ("cond_jaxpr", "body_jaxpr"))
+    is_read = partial_eval.dce_jaxpr(test, [True])[1][loop.params["cond_nconsts"] :]
+    state = zip(is_read, body.invars[loop.params["body_nconsts"] :], body.outvars)
+    return sum(read and after is not before for read, before, after in state) <= 1
 
 
 def copies_of_body(eqn: Any) -> int:

@@ -3,15 +3,13 @@
 import contextlib
 import functools
 import io
-import os
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax._src import config, pjit, util
+from jax._src import config, pjit, util, xla_bridge
 from jax._src.interpreters import mlir, pxla
 from jax._src.lib import xla_client
 from jax._src.lib.mlir import passmanager
@@ -19,7 +17,6 @@ from jax._src.lib.mlir import passmanager
 from jitonce._compat import core, frames, jaxprs
 
 _PER_INPUT = {"in_shardings": jaxprs.UNSPECIFIED, "in_layouts": None, "donated_invars": False}
-_JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
 
 # Looked up at once, so that importing this fails on a JAX that has moved one of them.
 _lower, _lowerings = pjit._resolve_and_lower, pxla._dce_jaxpr
@@ -56,19 +53,27 @@ class Call:
         self._resolved = {**params, "in_shardings": shardings, "in_layouts": layouts}
         self.signature = tuple(self._resolved.values())  # all that counts besides the jaxpr
         self.memo = remembered(jaxpr, self.signature)
+        self.devices = self._devices()
+        self.device = min(self.devices, key=lambda device: device.id)
 
     def is_operation(self) -> bool:
         """Whether it is one of JAX's own functions on arrays."""
-        is_own = _JAX_FOLDER in jaxprs.opened(self.jaxpr).debug_info.func_src_info
-        return is_own and self.name not in frames.CONTROL_PRIMITIVES
+        return jaxprs.is_jaxs_own(self.jaxpr) and self.name not in frames.CONTROL_PRIMITIVES
 
-    def devices(self) -> set[Any]:
+    def _devices(self) -> set[Any]:
         """Those that the arguments, the results or the mesh name, or else the default one."""
         shardings = *self._resolved["in_shardings"], *self._resolved["out_shardings"]
         found = {d for sharding in shardings for d in getattr(sharding, "device_set", ())}
         if not (mesh := self._params["ctx_mesh"]).empty:
             found.update(mesh.devices.flat)
         return found or {pxla.get_default_device()}
+
+    def platform(self) -> str:
+        """As JAX's tables of lowering rules name it: "cuda", say, where a device says "gpu"."""
+        return xla_bridge.canonicalize_platform(self.device.platform)
+
+    def has_compiler_options(self) -> bool:
+        return bool(self._params["compiler_options_kvs"])
 
     def was_lowered(self) -> bool:
         """Whether JAX has a module for this jaxpr already, as after `.lower()`."""
@@ -121,7 +126,7 @@ class Module:
 
 def names_python_objects(content: bytes) -> bool:
     """Whether a module refers, by address, to Python functions that the compiler will call."""
-    return b"CustomSPMDPartitioning" in content
+    return b"CustomSPMDPartitioning" in content or b"InspectSharding" in content
 
 
 def results_of(executable: Any) -> Any:
@@ -139,6 +144,8 @@ def placement_of(array: Any) -> Hashable:
 
 def place(ready: Ready, more: Sequence[Any]) -> Ready:
     """`ready` with more leading arguments, put where it expects them. NumPy's are copied."""
+    if not more:
+        return ready
     executable, start = ready.executable, len(ready.leading)
     used = [i for i in range(len(more)) if start + i in executable._kept_var_idx]
     with config.enable_x64(True):  # their types were settled while tracing

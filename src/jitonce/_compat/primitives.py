@@ -1,32 +1,104 @@
-"""Primitives that other libraries, or the user, have defined."""
+"""Whose a primitive is, and what it is lowered by."""
 
 import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import jax
-from jax._src.interpreters import mlir
+from jitonce._compat import jaxprs
+
+# The parameters of their primitives say all that these do.
+_TRUSTED = ("jax._src.", "equinox.")
+_RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
 
 
 @functools.lru_cache(maxsize=1024)
-def is_defined_in(prefixes: tuple[str, ...], primitive: Any) -> bool:
-    """Whether a module whose name starts with one of `prefixes` holds the primitive."""
+def is_trusted(primitive: Any) -> bool:
+    """Whether JAX or Equinox defines the primitive."""
     modules = list(sys.modules.items())
-    homes = [vars(m) for name, m in modules if name.startswith(prefixes) and m]
+    homes = [vars(m) for name, m in modules if name.startswith(_TRUSTED) and m]
     usual = f"{primitive.name.replace('-', '_')}_p"
     return any(home.get(usual) is primitive for home in homes) or any(
         value is primitive for home in homes for value in list(home.values())
     )
 
 
-def expansion(eqn: Any) -> Any | None:
-    """The jaxpr that an equation is lowered to, if its rule is `lower_fun` on every platform."""
-    rule = getattr(mlir._lowerings.get(eqn.primitive), "rule", None)
-    if getattr(rule, "__qualname__", "") != "lower_fun.<locals>.f_lowered" or any(
-        eqn.primitive in rules for rules in list(mlir._platform_specific_lowerings.values())
-    ):
+def has_rules(primitive: Any) -> bool:
+    """Whether differentiating it may take more than running it does."""
+    name = primitive.name
+    return name in jaxprs.WITH_RULES or name == "custom_linear_solve" or not is_trusted(primitive)
+
+
+def lowers_purely(primitive: Any) -> bool:
+    """Whether its parameters say all that its lowering does. One calls back while it is lowered."""
+    return is_trusted(primitive) and primitive.name != "inspect_sharding"
+
+
+def _tables() -> dict[str | None, dict[Any, Any]]:
+    """The lowering rules of each platform, and under None those of all."""
+    mlir = vars(sys.modules["jax._src.interpreters.mlir"])
+    return {None: mlir["_lowerings"], **mlir["_platform_specific_lowerings"]}
+
+
+def _traced_by(rule: Any) -> Callable[..., Any] | None:
+    """The function of arrays that a rule was made from, if `lower_fun` made it."""
+    if getattr(rule, "__qualname__", "") != "lower_fun.<locals>.f_lowered":
         return None
-    cell = rule.__closure__[rule.__code__.co_freevars.index("fun")]  # type: ignore[union-attr]
-    with eqn.ctx.manager:
-        trace = jax.make_jaxpr(lambda *operands: cell.cell_contents(*operands, **eqn.params))
-        return trace(*[atom.aval for atom in eqn.invars])
+    return rule.__closure__[rule.__code__.co_freevars.index("fun")].cell_contents
+
+
+def expanded(eqn: Any) -> Any:
+    """A call of what the equation is lowered to on every platform, or else the equation itself."""
+    found = {name: t[eqn.primitive] for name, t in _tables().items() if eqn.primitive in t}
+    function = _traced_by(found[None].rule) if list(found) == [None] else None
+    if function is None or eqn.effects:
+        return eqn
+    try:
+        call = jaxprs.call_of(lambda *operands: function(*operands, **eqn.params), eqn, eqn.invars)
+    except Exception:  # It may be dead code, which JAX never lowers.
+        return eqn
+    body = call.params["call_jaxpr"]
+    wanted = [(variable.aval.shape, variable.aval.dtype) for variable in eqn.outvars]
+    fits = [(aval.shape, aval.dtype) for aval in body.out_avals] == wanted
+    return call if fits and not body.effects else eqn
+
+
+class RuleState(NamedTuple):
+    replacements: int  # goes up whenever a primitive that had a rule gets another
+    is_patched: bool  # A trusted primitive is lowered by someone else's code.
+
+
+class LoweringRules:
+    """Follows JAX's tables of rules as a whole, since one rule may lower through any other."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str | None, dict[Any, Any]] = {}
+        self._replacements = 0
+        self._patched: set[str | None] = set()
+
+    def state(self, platform: str) -> RuleState:
+        """`platform` is named as in those tables."""
+        if (tables := _tables()) != self._seen:
+            self._update({name: dict(table) for name, table in tables.items()})
+        return RuleState(self._replacements, not self._patched.isdisjoint((None, platform)))
+
+    def _update(self, tables: dict[str | None, dict[Any, Any]]) -> None:
+        self._replacements += any(
+            tables.get(name, {}).get(primitive) != self._seen.get(name, {}).get(primitive)
+            for primitive in set().union(*self._seen.values())
+            for name in tables
+        )
+        self._patched = {
+            name
+            for name, table in tables.items()
+            if any(_is_foreign(entry.rule) and is_trusted(p) for p, entry in table.items())
+        }
+        self._seen = tables
+
+
+def _is_foreign(rule: Any) -> bool:
+    while (
+        inner := rule.func if isinstance(rule, functools.partial) else _traced_by(rule)
+    ) is not None:
+        rule = inner
+    return str(getattr(rule, "__module__", "")).partition(".")[0] not in _RULE_MAKERS

@@ -14,8 +14,8 @@ from jitonce._jit.call import Call, root_of, slots_of_leaves
 from jitonce._jit.options import for_each_leaf
 from jitonce._origin import is_installed
 from jitonce._programs.callbacks import callback_token
-from jitonce._programs.constants import lift
-from jitonce._programs.key import Role, constant_token, fingerprint
+from jitonce._programs.key import constant_token, lift_arrays
+from jitonce._programs.parameters import Role
 from jitonce._programs.program import program_for
 from jitonce._programs.rules import rule_token
 from jitonce._programs.tokens import Key
@@ -34,9 +34,9 @@ class Compilable:
 
     def __init__(self, call: Call, graph: Graph, trace: tracing.Trace) -> None:
         self.is_nested = core.is_tracing()
-        lifted = lift(trace.jaxpr, keep_rules=self.is_nested)
+        lifted = lift_arrays(trace.jaxpr, keep_rules=self.is_nested)
         self.constants, self.packing = lifted.constants, trace.packing
-        found = fingerprint(lifted.jaxpr)
+        found = lifted.fingerprint
         self.embedded = found.arrays  # where no input could be handed down to
         options = _flat_options(call, graph, trace, len(self.constants))
         self.donated = options.get("donate_argnums", ())

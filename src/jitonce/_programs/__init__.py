@@ -1,10 +1,12 @@
 """Compiled programs, shared by their jaxprs.
 
-`constants` turns the arrays that a jaxpr captured into its leading inputs. `key` says when two
-such jaxprs compute the same. `program` compiles each once, and keeps them in a bounded `table`.
+`outline` is the one reading of a jaxpr: it parts the structure from the constants. `lifting` is the
+one rewriting: it turns chosen constants into inputs. Each user of the two has a module of its own:
 
-For `reuse`, `outline` parts a jaxpr into a key and its data, each a `datum`, and `lifting` turns
-chosen ones into inputs.
+- `key`, for `jit`: lifts every captured array, and says when two jaxprs compute the same. `program`
+  compiles each once, and keeps them in a bounded `table`.
+- `data`, for `reuse`: reads the constants' values. `exact` says which may become arguments.
+- `digest`, for `why`: remembers enough of a jaxpr to say later how another differs.
 """
 
 # A watch starts as JAX is imported, and needs these modules whole, so JAX must come first.

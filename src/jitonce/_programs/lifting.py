@@ -1,96 +1,146 @@
-"""Turns chosen data of a jaxpr into its leading inputs, and hands them down to where they were."""
+"""The one lifter: gives a jaxpr new leading inputs, and hands them down to where they are used."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 
 from jitonce._compat import jaxprs
-from jitonce._programs.datum import Datum, is_key
-from jitonce._programs.numbers import with_numbers
-from jitonce._programs.outline import Outline, Part
-
-Inputs = tuple[int | None, ...]  # for each datum, the input that stands for it, if any does
+from jitonce._programs.numbers import numbers_in, with_numbers
+from jitonce._programs.outline import CAPTURED, Inner, Outline, Place
 
 
-def lifted(jaxpr: Any, outline: Outline, inputs: Inputs, data: Sequence[Datum]) -> Any:
-    """`data` has one datum for each new input. Random keys are taken as their plain numbers."""
-    leading, variables, first = [], {}, []
-    for number, datum in enumerate(data):
-        if is_key(datum.aval):
-            wrapping = jaxprs.opened(_wrapping(datum))
-            leading.append(wrapping.invars[0])
-            variables[number] = wrapping.outvars[0]
-            first += wrapping.eqns
-        else:
-            variables[number] = jaxprs.variable(datum.aval)
-            leading.append(variables[number])
-    kept, eqns, results = _Lifter(data).parts(jaxpr, outline, inputs, variables)
-    return jaxprs.rewritten(jaxpr, leading, [*first, *eqns], kept, results)
+class Use(NamedTuple):
+    """A new input that takes the place of a constant or an operand.
+
+    A scalar is broadcast if it takes an array's place, and plain numbers are made a random key.
+    """
+
+    place: Place
+    input: int
+    is_reciprocal: bool = False  # of the divisor that it replaces
 
 
-def _wrapping(datum: Datum) -> Any:
-    impl = jaxprs.key_impl(datum.aval)
-    return jax.make_jaxpr(lambda bits: jax.random.wrap_key_data(bits, impl=impl))(datum.array)
+class Edits(NamedTuple):
+    """What changes in one call of a jaxpr, and in each of its outline's inner jaxprs."""
+
+    uses: tuple[Use, ...] = ()
+    inner: tuple[tuple[int, "Edits"], ...] = ()
+
+
+NO_EDITS = Edits()
+Path = tuple[int, ...]  # to one call of a jaxpr: at each depth, its number among the inner jaxprs
+
+
+def edits_from(uses: Mapping[tuple[Path, Place], Use]) -> Edits:
+    own = [use for (path, _), use in uses.items() if not path]
+    below: dict[int, dict[tuple[Path, Place], Use]] = {}
+    for (path, place), use in uses.items():
+        if path:
+            below.setdefault(path[0], {})[path[1:], place] = use
+    return Edits(tuple(sorted(own)), tuple((n, edits_from(below[n])) for n in sorted(below)))
+
+
+def lifted(jaxpr: Any, outline: Outline, edits: Edits, avals: Sequence[Any]) -> Any:
+    """The jaxpr as `outline` has read it, with a leading input for each of `avals`."""
+    return _Lifter(avals).jaxpr(jaxpr, outline, edits, tuple(range(len(avals))))
 
 
 class _Lifter:
-    def __init__(self, data: Sequence[Datum]) -> None:
-        self.data = data
-        self.met: dict[tuple[Any, ...], Any] = {}  # so that what was one function stays one
+    def __init__(self, avals: Sequence[Any]) -> None:
+        self._avals = avals
+        self._made: dict[tuple[Any, ...], Any] = {}  # so that what was one function stays one
+        self._needs: dict[int, set[int]] = {}
 
-    def parts(
-        self, closed: Any, outline: Outline, inputs: Inputs, variables: dict[int, Any]
-    ) -> tuple[list[tuple[Any, Any]], list[Any], list[Any]]:
-        """The constants that stay, the equations and the results."""
-        jaxpr = jaxprs.opened(closed)
+    def jaxpr(self, closed: Any, outline: Outline, edits: Edits, inputs: tuple[int, ...]) -> Any:
+        if not inputs and not outline.is_rewritten:
+            return closed
+        if (key := (closed, edits, inputs)) not in self._made:
+            variables = {number: jaxprs.variable(self._avals[number]) for number in inputs}
+            self._made[key] = self._rewrite(closed, outline, edits, variables)
+        return self._made[key]
+
+    def _rewrite(
+        self, closed: Any, outline: Outline, edits: Edits, variables: dict[int, Any]
+    ) -> Any:
+        jaxpr, eqns, adapters = jaxprs.opened(closed), list(outline.eqns), []
         kept = dict(enumerate(zip(jaxpr.constvars, jaxprs.constants_of(closed))))
-        eqns = [outline.expanded.get(at, eqn) for at, eqn in enumerate(jaxpr.eqns)]
-        results, start = list(jaxpr.outvars), 0
-        renamed: dict[Any, Any] = {}
-        for part, at, position, count, bodies in outline.places:
-            own, start = inputs[start : start + count], start + count
-            if own.count(None) == count:
-                continue
-            chosen = [None if number is None else variables[number] for number in own]
-            if part is Part.CONSTANT:
-                renamed[kept.pop(position)[0]] = chosen[0]
+        results, renamed = list(jaxpr.outvars), {}
+        numbers: dict[int, list[Any]] = {}
+        divisions = []
+
+        def stand_in(use: Use, old: Any) -> Any:
+            new, more = _adapted(variables[use.input], old.aval)
+            adapters.extend(more)
+            return new
+
+        for use in edits.uses:
+            at, position = use.place
+            if at == CAPTURED:
+                old = kept.pop(position)[0]
+                renamed[old] = stand_in(use, old)
             elif at == len(eqns):
-                results[position] = chosen[0]
-            elif part is Part.LITERAL:
-                eqn = jaxprs.for_running(eqns[at])
-                operands = [*eqn.invars[:position], *chosen, *eqn.invars[position + 1 :]]
-                eqns[at] = eqn.replace(invars=operands)
-            elif part is Part.BODIES:
-                eqns[at] = self._hand_down(
-                    jaxprs.for_running(eqns[at]), position, bodies, own, variables
-                )
+                results[position] = stand_in(use, results[position])
+            elif position < len(operands := list(eqns[at].invars)):
+                operands[position] = stand_in(use, operands[position])
+                eqns[at] = eqns[at].replace(invars=operands)
+                if use.is_reciprocal:
+                    divisions.append(at)
             else:
-                eqns[at] = with_numbers(eqns[at], chosen)
+                own = numbers.setdefault(at, [None] * len(numbers_in(eqns[at])[1]))
+                own[position - len(operands)] = variables[use.input]
+
+        changes = dict(edits.inner)
+        bodies = [(found, changes.get(i, NO_EDITS)) for i, found in enumerate(outline.inner)]
+        for (at, name), group in itertools.groupby(
+            bodies, lambda b: (b[0].equation, b[0].parameter)
+        ):
+            if name is not None:
+                eqns[at] = self._hand_down(eqns[at], name, list(group), variables)
+        for at, own in numbers.items():
+            eqns[at] = with_numbers(eqns[at], own)
+        for at in divisions:
+            eqns[at] = jaxprs.call_of(jax.lax.mul, eqns[at], eqns[at].invars)
+        # JAX would have lowered these in place. A real call would keep MLIR from folding.
+        stand_ins = {at for at, eqn in enumerate(outline.eqns) if eqn is not jaxpr.eqns[at]}
+        eqns = [
+            e
+            for at, eqn in enumerate(eqns)
+            for e in (jaxprs.written_out(eqn) if at in stand_ins else [eqn])
+        ]
         if renamed:
             eqns = [eqn.replace(invars=jaxprs.renamed(eqn.invars, renamed)) for eqn in eqns]
-        return list(kept.values()), eqns, jaxprs.renamed(results, renamed)
+        leading, results = list(variables.values()), jaxprs.renamed(results, renamed)
+        return jaxprs.rewritten(closed, leading, [*adapters, *eqns], list(kept.values()), results)
 
     def _hand_down(
-        self,
-        eqn: Any,
-        name: str,
-        outlines: Sequence[Outline],
-        inputs: Inputs,
-        variables: dict[int, Any],
+        self, eqn: Any, name: str, bodies: list[tuple[Inner, Edits]], variables: dict[int, Any]
     ) -> Any:
-        old = eqn.params[name]
-        needed = tuple(sorted({number for number in inputs if number is not None}))
-        new, start = [], 0
-        for body, outline in zip(old if type(old) is tuple else (old,), outlines):
-            own, start = inputs[start : start + len(outline.data)], start + len(outline.data)
-            if (body, own, needed) not in self.met:
-                inner = {number: jaxprs.variable(self.data[number].aval) for number in needed}
-                kept, eqns, results = self.parts(body, outline, own, inner)
-                made = jaxprs.rewritten(body, list(inner.values()), eqns, kept, results)
-                self.met[body, own, needed] = made
-            new.append(self.met[body, own, needed])
-        operands = [variables[number] for number in needed]
-        return jaxprs.with_operands(
-            eqn, name, tuple(new) if type(old) is tuple else new[0], operands
-        )
+        """`bodies` are those of one parameter, which all take the same operands."""
+        needed = tuple(sorted(set().union(*[self._inputs(edits) for _, edits in bodies])))
+        new = [self.jaxpr(found.jaxpr, found.outline, edits, needed) for found, edits in bodies]
+        if all(made is found.jaxpr for made, (found, _) in zip(new, bodies)):
+            return eqn
+        body = tuple(new) if type(eqn.params[name]) is tuple else new[0]
+        return jaxprs.with_operands(eqn, name, body, [variables[number] for number in needed])
+
+    def _inputs(self, edits: Edits) -> set[int]:
+        if id(edits) not in self._needs:
+            below = [self._inputs(inner) for _, inner in edits.inner]
+            self._needs[id(edits)] = {use.input for use in edits.uses}.union(*below)
+        return self._needs[id(edits)]
+
+
+def _adapted(variable: Any, wanted: Any) -> tuple[Any, list[Any]]:
+    """`variable` as a value of the type `wanted`, and the equations that make it one."""
+    if jaxprs.is_key(wanted) and not jaxprs.is_key(variable.aval):
+        adapt = functools.partial(jax.random.wrap_key_data, impl=jaxprs.key_impl(wanted))
+    elif getattr(variable.aval, "shape", None) != getattr(wanted, "shape", None):
+        adapt = functools.partial(jax.lax.broadcast, sizes=wanted.shape)
+    else:
+        return variable, []
+    made = jaxprs.opened(jax.make_jaxpr(adapt)(variable.aval))
+    names = {made.invars[0]: variable}
+    return made.outvars[0], [e.replace(invars=jaxprs.renamed(e.invars, names)) for e in made.eqns]

@@ -1,173 +1,156 @@
-"""A jaxpr, parted into its data and all the rest.
+"""The one reading of a jaxpr: its structure, and beside it all that may differ between two traces.
 
-Two jaxprs with equal keys and equal data run alike, unless they are opaque. Nothing is said about
-their derivatives: rules are left out, so this is only for programs that are about to be compiled.
+No constant is looked at here, since one of NumPy's may change in place after it has been read.
 """
 
 import enum
+import weakref
 from collections.abc import Sequence
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from jitonce._compat import core, jaxprs, primitives
-from jitonce._origin import is_jax_class, is_jax_function
-from jitonce._programs.callbacks import shared_callback_token
-from jitonce._programs.datum import Datum, Kind, datum_of
-from jitonce._programs.key import Reader, Role, role_in
 from jitonce._programs.numbers import numbers_in
-from jitonce._programs.tokens import Key, Same, Token
+from jitonce._programs.parameters import Parameters
+from jitonce._programs.tokens import Equal, Key, Token
 
-MAX_DATA = 200_000  # A jaxpr that is called from several places counts at each of them.
-_TRUSTED = ("jax._src.", "equinox.")  # The parameters of their primitives say all that they do.
+CAPTURED = -1  # in place of an equation, for one of the jaxpr's own constants
 
-
-class Part(enum.Enum):
-    CONSTANT = enum.auto()
-    LITERAL = enum.auto()
-    NUMBERS = enum.auto()
-    BODIES = enum.auto()
+# An equation and one of its operands. The results count as an equation after the last, and the
+# numbers in an equation's parameters as further operands.
+Place = tuple[int, int]
 
 
-class Place(NamedTuple):
-    """Where a run of `count` data lies. The results count as an equation after the last."""
+class Purpose(enum.Enum):
+    TRANSFORM = "every equation is read as it is"
+    RUN = "what matters only to transformations, such as a derivative rule, is left out"
+    LOWER = "besides, another library's primitive is read as what it lowers to, if that is known"
 
-    part: Part
+
+class Constant(NamedTuple):
+    place: Place
+    value: Any
+    aval: Any
+    is_parameter: bool = False  # and so neither captured nor an operand
+
+
+class Inner(NamedTuple):
+    """A jaxpr in a parameter of an equation."""
+
     equation: int
-    position: Any  # among the constants or the operands, or the name of a parameter
-    count: int = 1  # type: ignore[assignment]
-    bodies: tuple["Outline", ...] = ()
+    jaxpr: Any
+    outline: "Outline"
+    parameter: str | None  # None if the equation cannot be given more operands for it
 
 
-class Outline(NamedTuple):
-    key: Key
-    data: list[Datum]
-    places: list[Place]
-    expanded: dict[int, Any]  # the calls that stand for equations of other libraries' primitives
-    equations: int
-    is_opaque: bool  # Lowering it runs code that the key cannot vouch for.
-    has_rules: bool  # for differentiating it, which the key leaves out
+class Outline:
+    """Two jaxprs with equal keys differ at most in constants, functions and foreign objects."""
 
+    def __init__(self, closed: Any, reading: "_Reading") -> None:
+        jaxpr = jaxprs.opened(closed)
+        self.eqns = [reading.equation(eqn) for eqn in jaxpr.eqns]
+        self.constants: list[Constant] = []
+        self.inner: list[Inner] = []
+        self.parameters = Parameters()
+        self.types: list[Any] = []
+        self.contexts = [jaxprs.context_of(eqn) for eqn in self.eqns]
+        # Hashes by value, unlike JAX's types and contexts. It leaves out the inner jaxprs.
+        self.skeleton = self._walk(closed, reading)
 
-def outline_of(jaxpr: Any) -> Outline:
-    """Raises an exception for a jaxpr that cannot be keyed at all.
+        inner = [found.outline for found in self.inner]
+        objects = map(Equal, self.parameters.objects)
+        self.key: Key = Key(
+            self.skeleton, *self.types, *self.contexts, *objects, *[found.key for found in inner]
+        )
+        # These count the inner jaxprs in.
+        self.equations: int = len(self.eqns) + sum(found.equations for found in inner)
+        self.data_count: int = len(self.constants) + sum(found.data_count for found in inner)
+        used = {eqn.primitive for eqn in jaxpr.eqns}
+        self.has_rules: bool = any(map(primitives.has_rules, used))
+        self.has_rules |= any(found.has_rules for found in inner)
+        self.is_rewritten: bool = any(new is not old for new, old in zip(self.eqns, jaxpr.eqns))
+        self.is_rewritten |= any(found.is_rewritten for found in inner)
 
-    Nothing is remembered of an inner jaxpr, whose NumPy constants may have changed in place.
-    """
-    return _Outliner({}).read(jaxpr)
+    def _walk(self, closed: Any, reading: "_Reading") -> Key:
+        jaxpr, types, constants = jaxprs.opened(closed), self.types, self.constants
+        numbers: dict[int, int] = {}
 
+        def bind(variables: Sequence[Any]) -> int:
+            for variable in variables:
+                numbers[id(variable)] = len(types)
+                types.append(variable.aval)
+            return len(variables)
 
-def _expansion(eqn: Any) -> Any | None:
-    """What a foreign primitive computes here, as a jaxpr that can stand in for it."""
-    try:
-        body = primitives.expansion(eqn)
-    except Exception:  # It may be dead code, which JAX never lowers.
-        return None
-    if body is None or body.effects or eqn.effects:
-        return None
-    wanted = [(variable.aval.shape, variable.aval.dtype) for variable in eqn.outvars]
-    return body if [(aval.shape, aval.dtype) for aval in body.out_avals] == wanted else None
+        def use(at: int, atoms: Sequence[Any]) -> Token:
+            for position, atom in enumerate(atoms):
+                if type(atom) is core.Literal:
+                    constants.append(Constant((at, position), atom.val, atom.aval))
+                    types.append(atom.aval)
+            return tuple([numbers.get(id(atom)) for atom in atoms])
 
+        for position, pair in enumerate(zip(jaxpr.constvars, jaxprs.constants_of(closed))):
+            constants.append(Constant((CAPTURED, position), pair[1], pair[0].aval))
+        parts: list[Token] = [len(constants), bind(jaxpr.constvars), bind(jaxpr.invars)]
+        for at, eqn in enumerate(self.eqns):
+            head = eqn.primitive, use(at, eqn.invars), bind(eqn.outvars)
+            parts.append((*head, *self._parameters(at, eqn, reading)) if eqn.params else head)
+        effects = frozenset(map(type, jaxpr.effects))
+        return Key(*parts, use(len(self.eqns), jaxpr.outvars), effects)
 
-class _Outliner(Reader):
-    def __init__(self, met: dict[Any, Outline]) -> None:
-        self.met = met
-        self.data: list[Datum] = []
-        self.places: list[Place] = []
-        self.expanded: dict[int, Any] = {}
-        self.equations = 0
-        self.is_opaque = self.has_rules = False
-
-    def read(self, jaxpr: Any) -> Outline:
-        key = self.walk(jaxpr)
-        flags = self.is_opaque, self.has_rules
-        return Outline(key, self.data, self.places, self.expanded, self.equations + self.at, *flags)
-
-    def constants(self, variables: Sequence[Any], values: Sequence[Any]) -> Token:
-        pairs = enumerate(zip(variables, values))
-        return tuple([self._take(Part.CONSTANT, i, value, var.aval) for i, (var, value) in pairs])
-
-    def literal(self, atom: Any, position: int) -> Token:
-        return self._take(Part.LITERAL, position, atom.val, atom.aval), atom.aval
-
-    def _take(self, part: Part, position: int, value: Any, aval: Any) -> Token:
-        # JAX makes inputs of these by itself, in ways that it has for constants alone.
-        if not core.has_content(value) or (jaxprs.is_hoisted(value) and core.is_spread(value)):
-            self.is_opaque = True
-            return None
-        if not isinstance(datum := datum_of(value, aval), Datum):
-            return datum
-        self.data.append(datum)
-        self.places.append(Place(part, self.at, position))
-        return datum.kind
-
-    def equation(self, eqn: Any) -> Any:
-        self.has_rules |= eqn.primitive.name in jaxprs.WITH_RULES
-        if primitives.is_defined_in(_TRUSTED, eqn.primitive):
-            return jaxprs.for_running(eqn)
-        self.has_rules = True
-        if (body := _expansion(eqn)) is None:
-            self.is_opaque = True
-            return eqn
-        self.expanded[self.at] = jaxprs.as_call(eqn, body, eqn.invars)
-        return self.expanded[self.at]
-
-    def parameters(self, eqn: Any) -> list[Token]:
-        bodies = jaxprs.BODIES.get(eqn.primitive.name, ())
+    def _parameters(self, at: int, eqn: Any, reading: "_Reading") -> list[Token]:
         taken, numbers = numbers_in(eqn)
-        tokens = [
-            (
-                name,
-                self._bodies(name, value) if name in bodies else self.token(value, eqn.primitive),
-            )
-            for name, value in eqn.params.items()
-            if name not in taken
-        ]
-        if numbers:
-            self.data += numbers
-            self.places.append(Place(Part.NUMBERS, self.at, None, len(numbers)))
+        for position, (number, aval) in enumerate(numbers, len(eqn.invars)):
+            self.constants.append(Constant((at, position), number, aval, is_parameter=True))
+        tokens, met = [], self.parameters.jaxprs
+        for name, value in eqn.params.items():
+            if name not in taken:
+                tokens.append((name, self.parameters.token(value, eqn.primitive)))
+            if met:
+                body = name if name in jaxprs.BODIES.get(eqn.primitive.name, ()) else None
+                self.inner += [Inner(at, jaxpr, reading.outline(jaxpr), body) for jaxpr in met]
+                met.clear()
         return tokens
 
-    def _bodies(self, name: str, value: Any) -> Token:
-        outlines = tuple(map(self._inner, value if type(value) is tuple else (value,)))
-        if count := sum(len(outline.data) for outline in outlines):
-            if len(self.data) + count > MAX_DATA:
-                raise OverflowError("the program has too many constants")
-            self.places.append(Place(Part.BODIES, self.at, name, count, outlines))
-            for outline in outlines:
-                self.data += outline.data
-        return tuple([outline.key for outline in outlines])
+    def each(self) -> list["Outline"]:
+        """This outline and those inside it, once each, and the inner ones first."""
+        found: dict[Outline, None] = {}
 
-    def nested(self, jaxpr: Any, primitive: Any) -> Token:
-        """No operands can be added to this one, so its data are part of the key."""
-        outline = self._inner(jaxpr)
-        # A primitive may differentiate its jaxpr while it is lowered.
-        self.is_opaque |= outline.has_rules and primitive.name != "shard_map"
-        fixed = [datum.content() for datum in outline.data if datum.kind is not Kind.HOISTED]
-        self.is_opaque |= len(fixed) < len(outline.data)
-        return outline.key, *fixed
+        def visit(outline: Outline) -> None:
+            if outline not in found:
+                for inner in outline.inner:
+                    visit(inner.outline)
+                found[outline] = None
 
-    def _inner(self, jaxpr: Any) -> Outline:
-        if jaxpr not in self.met:
-            self.met[jaxpr] = _Outliner(self.met).read(jaxpr)
-        found = self.met[jaxpr]
-        self.equations += found.equations
-        self.is_opaque |= found.is_opaque
-        self.has_rules |= found.has_rules
+        visit(self)
+        return list(found)
+
+
+def outline_of(jaxpr: Any, purpose: Purpose) -> Outline:
+    return Outline(jaxpr, _Reading(purpose))
+
+
+# The inner jaxprs that read alike for every purpose, and hold nothing that may lead back to them.
+_plain: "weakref.WeakKeyDictionary[Any, Outline]" = weakref.WeakKeyDictionary()
+
+
+class _Reading:
+    """Reads each inner jaxpr once, however often it is called."""
+
+    def __init__(self, purpose: Purpose) -> None:
+        self._purpose = purpose
+        self._met: dict[Any, Outline] = {}
+
+    def equation(self, eqn: Any) -> Any:
+        if self._purpose is Purpose.LOWER and not primitives.is_trusted(eqn.primitive):
+            return primitives.expanded(eqn)
+        return eqn if self._purpose is Purpose.TRANSFORM else jaxprs.for_running(eqn)
+
+    def outline(self, jaxpr: Any) -> Outline:
+        if (found := self._met.get(jaxpr) or _plain.get(jaxpr)) is None:
+            found = self._met[jaxpr] = Outline(jaxpr, self)
+            held = found.parameters
+            holds_objects = held.functions or held.foreign or held.arrays
+            if not (
+                found.has_rules or holds_objects or any(i.jaxpr not in _plain for i in found.inner)
+            ):
+                _plain[jaxpr] = found
         return found
-
-    def function(self, value: Any, primitive: Any) -> Token:
-        role = role_in(primitive)
-        if role is Role.RULE:
-            return role
-        if role is Role.CALLBACK:
-            return shared_callback_token(value)
-        if type(value) is FunctionType and is_jax_function(value) and not value.__closure__:
-            return Same(value)
-        self.is_opaque = True
-        return role
-
-    def other(self, value: Any, primitive: Any) -> Token:
-        if is_jax_class(type(value)):
-            return super().other(value, primitive)
-        self.is_opaque = True
-        return type(value).__qualname__

@@ -1,7 +1,8 @@
 """Puts a table of programs beneath unchanged JAX code.
 
-A `handle` turns the `switch`, after `proof` has seen the hooks work. `sharing` looks programs up by
-their jaxprs, where a `family` holds those that differ in their data alone, and `modules` by their
+A `handle` turns the `switch`. `proof` sees the hooks work on each device, and tries a `sample` of
+the rules where those have not been tested. `sharing` looks programs up by their jaxprs: `keying`
+finds the `family` of those that differ in their data alone. `modules` looks them up by their
 lowered code. `tally` counts.
 """
 

@@ -1,7 +1,7 @@
-"""Programs that differ in their data alone, and which of those data become arguments.
+"""Programs that differ in their data alone, and which of those data have varied.
 
-The first is compiled as JAX made it. When another comes, exactly the data that differ become
-arguments. Data that have always been equal to each other share one argument.
+The first is compiled as JAX made it. When another comes, a plan makes arguments of the data that
+differ, as far as that is exact. Data that have always been equal to each other count as one.
 """
 
 import collections
@@ -9,21 +9,27 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat.lowering import Ready
-from jitonce._programs.datum import Datum, Kind
-from jitonce._programs.lifting import Inputs
+from jitonce._programs.data import Checksum, Datum, Kind
+from jitonce._programs.exact.plan import Declined, Plan
 from jitonce._programs.table import Item
 
 MAX_VERSIONS = 8
 
-# For each datum, its content if that is compiled in, or else the number of its argument.
-Pattern = tuple[tuple[bytes, bytes] | int, ...]
+# For each datum, its checksum if it has never varied, or else the number of its group.
+Pattern = tuple[Checksum | int, ...]
 
 
 class Version(NamedTuple):
     pattern: Pattern
+    plan: Plan
     ready: Ready | None  # None for an opaque program, which has to be lowered every time
     seconds: float  # that lowering and compiling it took
     size: int
+
+
+class Match(NamedTuple):
+    version: Version
+    arguments: list[Any]
 
 
 class Family(Item):
@@ -32,9 +38,13 @@ class Family(Item):
         self.can_lift = True
         self._results: Any = None
 
-    def find(self, data: Sequence[Datum]) -> Version | None:
+    def find(self, data: Sequence[Datum]) -> Match | None:
         """The earliest version that fits, which has the most compiled in."""
-        return next((v for v in self.versions if _fits(v.pattern, data)), None)
+        for version in self.versions:
+            arguments = version.plan.arguments_for(data) if _fits(version.pattern, data) else None
+            if arguments is not None:
+                return Match(version, arguments)
+        return None
 
     def admit(self, results: Any) -> bool:
         """Whether a version leaves its results where the first did. If not, lifting ends.
@@ -52,30 +62,37 @@ class Family(Item):
         self.size = sum(version.size for version in self.versions)
 
     def widened(self, data: Sequence[Datum]) -> Pattern:
-        """A pattern that fits `data`, and all that the latest version fits."""
+        """A pattern that fits `data`, and all that the latest version's fits."""
         numbers: dict[Any, int] = collections.defaultdict(lambda: len(numbers))
         return tuple(
             old
             if not isinstance(old, int) and datum.has(old)
-            else numbers[old, datum.content(), datum.aval]
+            else numbers[old, datum.checksum(), datum.aval]
             for old, datum in zip(self.versions[-1].pattern, data)
         )
+
+    def has_lifted(self) -> bool:
+        return any(version.plan.lifts() for version in self.versions)
+
+    def to_blame(self, plan: Plan) -> list[Declined]:
+        """Those of a new plan's declined values that have differed, as far as can be told.
+
+        A condition on varying data often comes out the same every time, and then costs nothing.
+        """
+        earlier = {(d.refusal, d.checksum) for v in self.versions[-1:] for d in v.plan.declined}
+        changed = [d for d in plan.declined if (d.refusal, d.checksum) not in earlier]
+        data = [declined for declined in changed if declined.node.datum is not None]
+        return changed if earlier or not (data or plan.lifts()) else data
 
 
 def as_made(data: Sequence[Datum]) -> Pattern:
     """The pattern of a program as plain JAX compiles it."""
     numbers: dict[bytes, int] = collections.defaultdict(lambda: len(numbers))
-    return tuple(numbers[d.sample] if d.kind is Kind.HOISTED else d.content() for d in data)
+    return tuple(numbers[d.sample] if d.kind is Kind.HOISTED else d.checksum() for d in data)
 
 
-def inputs_of(pattern: Pattern) -> Inputs:
-    return tuple(entry if isinstance(entry, int) else None for entry in pattern)
-
-
-def arguments(pattern: Pattern, data: Sequence[Datum]) -> list[Datum]:
-    """One datum for each argument, in their order."""
-    found = {entry: datum for entry, datum in zip(pattern, data) if isinstance(entry, int)}
-    return [found[number] for number in range(len(found))]
+def groups_of(pattern: Pattern) -> list[int | None]:
+    return [entry if isinstance(entry, int) else None for entry in pattern]
 
 
 def _fits(pattern: Pattern, data: Sequence[Datum]) -> bool:

@@ -33,7 +33,7 @@ class Reuse:
     def _open(self) -> None:
         self._is_open = True
         if isinstance(self._switch, str):
-            _warn_once(self._switch)
+            _warn_once(f"is off, and plain JAX runs: {self._switch}")
         else:
             self._switch.join(self._tally, self._is_exact)
 
@@ -57,7 +57,12 @@ class Reuse:
     @property
     def compiled(self) -> int:
         """How many programs were compiled, or loaded from JAX's disk cache."""
-        return self._tally.compiled
+        return self._tally.compiled + self._tally.loaded
+
+    @property
+    def loaded(self) -> int:
+        """How many of those were loaded."""
+        return self._tally.loaded
 
     @property
     def saved_seconds(self) -> float:
@@ -76,7 +81,11 @@ class Reuse:
     def summary(self, why: str = "jitonce why") -> str:
         """A few lines. They point to the command `why` for what still recompiled."""
         if self.reason is None:
-            return self._tally.summary(why)
+            limits = [] if isinstance(self._switch, str) else self._switch.limits
+            said = [
+                f"It shared only programs whose data are equal too: {limit}." for limit in limits
+            ]
+            return "\n".join([self._tally.summary(why), *said])
         if self.shared or self.compiled:
             return f"{self._tally.summary(why)}\nIn the end it was off: {self.reason}."
         return f"jitonce reuse was off: {self.reason}."
@@ -101,10 +110,11 @@ def reuse(*, exact: bool = False) -> Reuse:
     """From here on, programs that are equal apart from their data share one executable.
 
     It holds for all threads, until the handle is closed or its `with` block is left. A captured
-    array or a number that is seen to vary becomes an argument, which XLA cannot fold, so a result
-    may be rounded differently. It needs JAX 0.7.2 to 0.12, and otherwise gives a `ReuseWarning`.
+    array or a number that is seen to vary becomes an argument wherever every bit of the results
+    stays plain JAX's. Elsewhere it is compiled in as usual, and the summary names it. It needs
+    JAX 0.7.2 to 0.12, and otherwise gives a `ReuseWarning`.
 
-    - `exact`: share only programs whose data are equal too, so that no bit of a result changes.
+    - `exact`: make no constant an argument, and so share only programs whose data are equal too.
 
     Returns a `Reuse`, which is also a context manager.
 
@@ -133,6 +143,5 @@ def _switch() -> "Switch | str":
 
 
 @functools.cache
-def _warn_once(reason: str) -> None:
-    message = f"jitonce.reuse is off, and plain JAX runs: {reason}."
-    warnings.warn(message, ReuseWarning, stacklevel=distance_to_user())
+def _warn_once(what: str) -> None:
+    warnings.warn(f"jitonce.reuse {what}.", ReuseWarning, stacklevel=distance_to_user())

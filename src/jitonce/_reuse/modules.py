@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from jitonce._compat import hooks, lowering
+from jitonce._compat import events, hooks, lowering
 from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.program import BYTES_PER_PROGRAM
 from jitonce._programs.table import Item, Table
 from jitonce._programs.tokens import Equal, Key
-from jitonce._reuse.tally import Compile, Tallies
+from jitonce._reuse.tally import Occasion, Tallies
 
 # An executable's size is estimated from its module's. What is beyond a MiB is taken for constants.
 _BYTES_PER_BYTE, _LARGEST_CODE = 64, 2**20
@@ -30,7 +30,7 @@ class Lookup(enum.Enum):
 class _Next(threading.local):
     """What is known of the module that this thread is about to compile."""
 
-    lookup, kind = Lookup.LINES, Compile.PROGRAM
+    lookup, occasion = Lookup.LINES, Occasion()
 
 
 class _Compiled(Item):
@@ -52,21 +52,25 @@ class Modules:
             self._tallies.add_shared(found.seconds)
             return found.executable
         start = time.perf_counter()
-        executable = module.compile()
+        with events.stages() as stages:
+            executable = module.compile()
         seconds = time.perf_counter() - start
-        self._tallies.add_compiled(module.name, seconds, self._next.kind)
+        if events.Stage.LOAD in stages:
+            self._tallies.add_loaded()
+        else:
+            self._tallies.add_compiled(module.name, seconds, self._next.occasion)
         if key is not None:
             self._table.put(key, _Compiled(executable, seconds, size))
         return executable
 
     @contextlib.contextmanager
-    def expecting(self, lookup: Lookup, kind: Compile) -> Iterator[None]:
-        earlier = self._next.lookup, self._next.kind  # a lowering rule may run a program
-        self._next.lookup, self._next.kind = lookup, kind
+    def expecting(self, lookup: Lookup, occasion: Occasion) -> Iterator[None]:
+        earlier = self._next.lookup, self._next.occasion  # a lowering rule may run a program
+        self._next.lookup, self._next.occasion = lookup, occasion
         try:
             yield
         finally:
-            self._next.lookup, self._next.kind = earlier
+            self._next.lookup, self._next.occasion = earlier
 
 
 def _key(module: lowering.Module, with_lines: bool) -> tuple[Key | None, int]:

@@ -7,34 +7,41 @@ is left to `modules`.
 import logging
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from jitonce._compat import hooks, lowering
+from jitonce._compat import lowering
 from jitonce._compat.lowering import Call, Ready
+from jitonce._compat.primitives import LoweringRules
 from jitonce._origin import distance_to_user
-from jitonce._programs.datum import Datum, Kind
+from jitonce._programs.content import content_of
+from jitonce._programs.data import Datum
+from jitonce._programs.exact.host import Values
+from jitonce._programs.exact.plan import Plan, plan_for
+from jitonce._programs.exact.scope import Setting
 from jitonce._programs.lifting import lifted
-from jitonce._programs.outline import Outline, outline_of
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._programs.table import Table
-from jitonce._programs.tokens import Equal, Key
 from jitonce._reuse import family as families
-from jitonce._reuse.family import Family, Pattern, Version
+from jitonce._reuse.family import Family, Match, Pattern, Version
+from jitonce._reuse.keying import Keyed, keyed
 from jitonce._reuse.modules import Lookup, Modules
-from jitonce._reuse.tally import Compile, Tallies
+from jitonce._reuse.tally import Occasion, Tallies
 
 _KEY_BYTES_PER_EQUATION = 2**10
 _log = logging.getLogger("jitonce.reuse")
 
 
 class Sharer:
-    def __init__(self, table: Table[Any]) -> None:
+    """`table_holds` says whether constants may become arguments on a device."""
+
+    def __init__(self, table: Table[Any], table_holds: Callable[[Any], bool]) -> None:
         self.table, self.tallies = table, Tallies()
         self.modules = Modules(table, self.tallies)
         self.is_exact = False
+        self._table_holds, self._rules = table_holds, LoweringRules()
 
     def ready_for(self, call: Call) -> Ready:
         if call.memo.ready is None:
@@ -46,92 +53,94 @@ class Sharer:
         return families.as_made(data)
 
     def _prepare(self, call: Call) -> Ready:
-        family, kind, has_failed = None, Compile.PROGRAM, False
+        family, occasion, has_failed = None, Occasion(), False
         try:
-            kind = Compile.OPERATION if call.is_operation() else kind
-            outline = outline_of(call.jaxpr)
-            key = self._family_key(call, outline)
-            family = self.table.setdefault(key, Family())
-            if ready := self._from_family(call, outline, key, family, kind):
+            occasion = Occasion(is_operation=call.is_operation())
+            program, family, found = self._look_up(call, self.is_exact)
+            if ready := self._from_family(call, program, family, found, occasion):
                 return ready
         except Exception:  # If the fault is the program's own, JAX raises it again below.
             _log.debug("%s is compiled as it is, after this error", call.name, exc_info=True)
             has_failed = True
-        with self.modules.expecting(Lookup.CODE, kind):
+        with self.modules.expecting(Lookup.CODE, occasion):
             ready = call.compile(call.jaxpr)
         if has_failed and family is not None:
             family.can_lift = False
         return ready
 
+    def _look_up(self, call: Call, is_exact: bool) -> tuple[Keyed, Family, Match | None]:
+        rules = self._rules.state(call.platform())
+        # The table is made for JAX's own lowering, and for XLA's usual options.
+        is_exact = is_exact or rules.is_patched or call.has_compiler_options()
+        program = keyed(call, rules, is_exact)
+        family = self.table.setdefault(program.key, Family())
+        family.calls += 1
+        found = family.find(program.data)
+        # Asked no sooner than data vary, since the answer may take compiles.
+        if found is None and family.versions and not (is_exact or self._table_holds(call.device)):
+            return self._look_up(call, is_exact=True)
+        return program, family, found
+
     def _from_family(
-        self, call: Call, outline: Outline, key: Key, family: Family, kind: Compile
+        self, call: Call, program: Keyed, family: Family, found: Match | None, occasion: Occasion
     ) -> Ready | None:
         """None if the program is better compiled as it is."""
-        data = outline.data
-        family.calls += 1
-        known = family.find(data)
-        if known is not None and known.ready is not None:
-            return self._share(known.ready, known, data)
+        if found is not None and found.version.ready is not None:
+            return self._share(found.version.ready, found.version.seconds, found.arguments)
         if not family.can_lift:
             return None
-        if known is not None:
-            pattern = known.pattern
+        start, data = time.perf_counter(), program.data
+        if found is not None:
+            pattern = found.version.pattern
         else:
             pattern = family.widened(data) if family.versions else self.first_pattern(data)
-            kind = Compile.FIRST_LIFT if len(family.versions) == 1 else kind
-            if families.arguments(pattern, data) and call.was_lowered():
+        setting = Setting(call.device.platform == "cpu", len(call.devices) > 1)
+        groups = families.groups_of(pattern)
+        plan, edits = plan_for(call.jaxpr, program.outline, data, groups, setting)
+        if found is None:
+            if plan.arguments and call.was_lowered():
                 return None  # Whoever has compiled ahead of time expects no compile now.
-        version, ready = self._compile(call, outline, pattern, kind)
+            occasion = _explained(occasion, family, plan, data)
+        arguments, jaxpr = plan.arguments_for(data), call.jaxpr
+        assert arguments is not None
+        if arguments:
+            jaxpr = lifted(jaxpr, program.outline, edits, [a.aval for a in plan.arguments])
+        with self.modules.expecting(Lookup.CODE if program.is_opaque else Lookup.NONE, occasion):
+            ready = call.compile(jaxpr, arguments)
         if not family.admit(lowering.results_of(ready.executable)):
             return None
-        if known is None and not family.is_retired:
-            family.add(version)
-            self.table.put(key, family)
-        return ready
+        if found is None and not family.is_retired:
+            kept = None if program.is_opaque or ready.leading else ready
+            size = _size(program, pattern, plan) if kept else _key_size(program)
+            family.add(Version(pattern, plan, kept, time.perf_counter() - start, size))
+            self.table.put(program.key, family)
+        return lowering.place(ready, arguments)
 
-    def _share(self, ready: Ready, version: Version, data: Sequence[Datum]) -> Ready:
-        ready = _with_data(ready, families.arguments(version.pattern, data))
+    def _share(self, ready: Ready, seconds: float, arguments: Sequence[Any]) -> Ready:
+        ready = lowering.place(ready, arguments)
         for message, category in ready.warnings:
             warnings.warn(message, category, stacklevel=distance_to_user())
-        self.tallies.add_shared(version.seconds)
+        self.tallies.add_shared(seconds)
         return ready
 
-    def _compile(
-        self, call: Call, outline: Outline, pattern: Pattern, kind: Compile
-    ) -> tuple[Version, Ready]:
-        start = time.perf_counter()
-        jaxpr, inputs = call.jaxpr, families.inputs_of(pattern)
-        if arguments := families.arguments(pattern, outline.data):
-            jaxpr = lifted(jaxpr, outline, inputs, arguments)
-        with self.modules.expecting(Lookup.CODE if outline.is_opaque else Lookup.NONE, kind):
-            ready = call.compile(jaxpr, [datum.array for datum in arguments])
-        seconds = time.perf_counter() - start
-        if outline.is_opaque or ready.leading:
-            version = Version(pattern, None, seconds, _KEY_BYTES_PER_EQUATION * outline.equations)
-        else:
-            held = {id(d.array): d.array.nbytes for d, i in zip(outline.data, inputs) if i is None}
-            size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * outline.equations + sum(held.values())
-            version = Version(pattern, ready, seconds, size)
-        return version, _with_data(ready, arguments)
 
-    def _family_key(self, call: Call, outline: Outline) -> Key:
-        hoisted = [lowering.placement_of(d.array) for d in outline.data if d.kind is Kind.HOISTED]
-        free = self._free_kinds(call.devices())
-        fixed = [datum.content() for datum in outline.data if datum.kind not in free]
-        context, options = hooks.settings()
-        surroundings = call.signature, context, Equal(options), free, outline.is_opaque
-        return Key(outline.key, surroundings, *hoisted, *fixed)
-
-    def _free_kinds(self, devices: set[Any]) -> tuple[Kind, ...]:
-        """The kinds of data that may become arguments."""
-        if self.is_exact:
-            return (Kind.HOISTED,)
-        if len(devices) > 1:  # A slice that can move would gather the whole array.
-            return Kind.HOISTED, Kind.VALUE
-        if devices.pop().platform != "cpu":  # The host would be asked about each turn of a loop.
-            return Kind.HOISTED, Kind.VALUE, Kind.START
-        return tuple(Kind)
+def _explained(occasion: Occasion, family: Family, plan: Plan, data: Sequence[Datum]) -> Occasion:
+    values = Values(data)
+    declined = [(d.refusal, str(content_of(values[d.node]))) for d in family.to_blame(plan)]
+    is_first_lift = plan.lifts() and not family.has_lifted()
+    return occasion._replace(is_first_lift=is_first_lift, declined=declined)
 
 
-def _with_data(ready: Ready, data: Sequence[Datum]) -> Ready:
-    return lowering.place(ready, [datum.array for datum in data]) if data else ready
+def _key_size(program: Keyed) -> int:
+    return _KEY_BYTES_PER_EQUATION * program.outline.equations
+
+
+def _size(program: Keyed, pattern: Pattern, plan: Plan) -> int:
+    """An estimate of an executable's bytes, with the arrays that are compiled into it."""
+    declined = {source.datum for d in plan.declined for source in d.node.sources}
+    held = {
+        id(datum.array): datum.array.nbytes
+        for index, (datum, entry) in enumerate(zip(program.data, pattern))
+        if index in declined or not isinstance(entry, int)
+    }
+    return BYTES_PER_PROGRAM + BYTES_PER_EQUATION * program.outline.equations + sum(held.values())

@@ -7,7 +7,7 @@ from typing import Any
 
 from jitonce._compat import backend, core, hooks, lowering, moments
 from jitonce._programs.program import executables
-from jitonce._reuse.proof import Proof
+from jitonce._reuse.proof import HooksProof, Proof, table_failure
 from jitonce._reuse.sharing import Sharer
 from jitonce._reuse.tally import Tally
 
@@ -16,22 +16,28 @@ for _module in (hooks, lowering):
 
 
 class Switch:
-    """Hooks JAX while there is a tally to count for. `on_aside` is told why it steps aside."""
+    """Hooks JAX while there is a tally to count for. `warn` is told what it cannot do."""
 
-    def __init__(self, on_aside: Callable[[str], None]) -> None:
+    def __init__(self, warn: Callable[[str], None]) -> None:
         self._failure: str | None = None  # of the proof, which is final
         self._obstacle: str | None = None  # that the latest program met
-        self._on_aside = on_aside
-        self._sharer = Sharer(executables)
+        self._warn = warn
+        self._sharer = Sharer(executables, self._table_holds)
         self._cache = moments.Cache("jitonce.reuse", executables.clear)
         self._exact: dict[Tally, bool] = {}
-        self._is_tried = False
+        self._tried: set[Any] = set()  # the devices that the hooks have been proved on
+        self._table_failures: dict[tuple[str, str], str | None] = {}  # for each kind of device
         self._undo: Callable[[], None] | None = None
         self._lock = threading.RLock()
 
     @property
     def reason(self) -> str | None:
         return self._failure or self._obstacle
+
+    @property
+    def limits(self) -> list[str]:
+        """Why no constant becomes an argument, for each kind of device where none does."""
+        return list(filter(None, self._table_failures.values()))
 
     def join(self, tally: Tally, exact: bool) -> None:
         with self._lock:
@@ -55,22 +61,34 @@ class Switch:
             self._undo()
             self._undo = None
 
-    def _current(self) -> Sharer | None:
-        """The sharer for this thread's programs. The first to ask waits for the proof."""
+    def _current(self, device: Any = None) -> Sharer | None:
+        """The sharer for this thread's programs. The first for a device waits for its proof."""
         if isinstance(thread := threading.current_thread(), Proof):
             return thread.sharer
         self._obstacle = hooks.obstacle()
-        if not self._is_tried and self._obstacle is None:
+        if device is not None and device not in self._tried and self._obstacle is None:
             with self._lock:
-                if not self._is_tried and self._undo is not None:
-                    self._failure, self._is_tried = Proof().failure(), True
+                if device not in self._tried and self._undo is not None:
+                    self._failure = HooksProof(device).failure()
+                    self._tried.add(device)
                     self._update()
         if (reason := self.reason) is not None:
-            self._on_aside(reason)
-        return self._sharer if self._is_tried and reason is None else None
+            self._warn(f"is off, and plain JAX runs: {reason}")
+        return (
+            self._sharer if reason is None and (device is None or device in self._tried) else None
+        )
+
+    def _table_holds(self, device: Any) -> bool:
+        kind = device.platform, device.device_kind
+        with self._lock:
+            if kind not in self._table_failures:
+                self._table_failures[kind] = table_failure(device)
+        if (failure := self._table_failures[kind]) is not None:
+            self._warn(f"shares only programs whose data are equal too: {failure}")
+        return failure is None
 
     def _on_call(self, call: lowering.Call) -> lowering.Ready | None:
-        sharer = self._current()
+        sharer = self._current(call.device)
         return None if sharer is None else sharer.ready_for(call)
 
     def _on_module(self, module: lowering.Module) -> Any:

@@ -1,13 +1,15 @@
 """What was shared and what was compiled, and the few lines that say so."""
 
 import dataclasses
-import enum
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from types import FrameType
+from typing import NamedTuple
 
 from jitonce._origin import is_installed
+from jitonce._programs.exact.findings import Refusal
 
 MAX_PLACES = 4096
 SHOWN = 3
@@ -17,12 +19,15 @@ _NOTHING = (
     "jitonce reuse: this process compiled nothing while it was on.\n"
     "A process that it spawns needs its own call of `jitonce.reuse()`."
 )
+_EDIT = "To end these compiles, make each of those values a traced argument of a kept `jax.jit`."
 
 
-class Compile(enum.Enum):
-    PROGRAM = "of the user's or a library's"
-    OPERATION = "of one of JAX's functions on arrays"
-    FIRST_LIFT = "the one recompile that sharing needs"
+class Occasion(NamedTuple):
+    """What is known of a compile beforehand."""
+
+    is_operation: bool = False  # one of JAX's functions on arrays
+    is_first_lift: bool = False  # the one recompile that sharing needs
+    declined: Sequence[tuple[Refusal, str]] = ()  # the values that it is owed to, each as text
 
 
 @dataclasses.dataclass
@@ -36,11 +41,28 @@ class _Place:
     seconds: float = 0.0
 
 
+@dataclasses.dataclass
+class _Declines:
+    """The compiles that are owed to one use of a value."""
+
+    values: list[str] = dataclasses.field(default_factory=list)  # the first few
+    has_more: bool = False
+    compiles: int = 0
+    seconds: float = 0.0
+
+    def add(self, values: Sequence[str], seconds: float) -> None:
+        distinct = list(dict.fromkeys([*self.values, *values]))
+        self.values, self.has_more = distinct[:SHOWN], self.has_more or len(distinct) > SHOWN
+        self.compiles += 1
+        self.seconds += seconds
+
+
 class Tally:
     def __init__(self) -> None:
-        self.shared = self.compiled = self.lifted = 0
+        self.shared = self.compiled = self.loaded = self.lifted = 0
         self.saved_seconds = 0.0
         self._places: dict[int, _Place] = {}
+        self._declines: dict[Refusal, _Declines] = {}
         self._lock = threading.Lock()
 
     def add_shared(self, seconds: float) -> None:
@@ -48,14 +70,22 @@ class Tally:
             self.shared += 1
             self.saved_seconds += seconds
 
-    def add_compiled(self, name: str, seconds: float, kind: Compile) -> None:
+    def add_loaded(self) -> None:
+        with self._lock:
+            self.loaded += 1
+
+    def add_compiled(self, name: str, seconds: float, occasion: Occasion) -> None:
         stack, line = _caller(sys._getframe())
-        new = _Place(name, line, OPERATION_PATIENCE if kind is Compile.OPERATION else 1)
+        declined: dict[Refusal, list[str]] = {}
+        for refusal, value in occasion.declined:
+            declined.setdefault(refusal._replace(line=refusal.line or line), []).append(value)
+        new = _Place(name, line, OPERATION_PATIENCE if occasion.is_operation else 1)
         with self._lock:
             self.compiled += 1
-            if kind is Compile.FIRST_LIFT:
-                self.lifted += 1
-            else:
+            self.lifted += occasion.is_first_lift
+            for refusal, values in declined.items():
+                self._declines.setdefault(refusal, _Declines()).add(values, seconds)
+            if not (occasion.is_first_lift or declined):
                 key = hash((name, stack))
                 place = self._places[key] = self._places.pop(key, new)
                 place.seconds += seconds if place.compiles else 0
@@ -65,12 +95,19 @@ class Tally:
 
     def summary(self, why: str) -> str:
         """`why` is the command that explains what is left."""
-        if not self.shared and not self.compiled:
+        if not (self.shared or self.compiled or self.loaded):
             return _NOTHING
         saved = f", which saved about {_time(self.saved_seconds)}" if self.shared else ""
         lines = [f"jitonce reuse: {_count(self.shared, 'compile')} avoided{saved}."]
         lifted = f", {self.lifted} of them to take varying data as arguments" if self.lifted else ""
-        lines.append(f"{_count(self.compiled, 'program')} compiled{lifted}.")
+        loaded = f" {self.loaded:,} loaded from JAX's disk cache." if self.loaded else ""
+        lines.append(f"{_count(self.compiled, 'program')} compiled{lifted}.{loaded}")
+        if declined := self._declined():
+            lines += [
+                "Declined, since an argument could change a result or its speed:",
+                *declined,
+                _EDIT,
+            ]
         if repeated := self._repeated():
             lines.append("Still compiled again from the same place:")
             for place in repeated[:SHOWN]:
@@ -80,6 +117,18 @@ class Tally:
                 lines.append(f"  and {len(repeated) - SHOWN} more")
             lines.append(f"`{why}` says what differs.")
         return "\n".join(lines)
+
+    def _declined(self) -> list[str]:
+        """Two lines for each, with the slowest first."""
+        with self._lock:
+            found = sorted(self._declines.items(), key=lambda item: -item[1].seconds)
+        lines = []
+        for refusal, declines in found:
+            values = ", ".join([*declines.values, "..."] if declines.has_more else declines.values)
+            cost = f"{_count(declines.compiles, 'compile')}, {_time(declines.seconds)}"
+            lines.append(f"  {refusal.line}  {values} in `{refusal.operation}`: {cost}")
+            lines.append(f"    {refusal.reason.value}")
+        return lines
 
     def _repeated(self) -> list[_Place]:
         """The compiles after the first, added up by line and name, with the slowest first."""
@@ -103,9 +152,13 @@ class Tallies:
         for tally in self.each:
             tally.add_shared(seconds)
 
-    def add_compiled(self, name: str, seconds: float, kind: Compile) -> None:
+    def add_loaded(self) -> None:
         for tally in self.each:
-            tally.add_compiled(name, seconds, kind)
+            tally.add_loaded()
+
+    def add_compiled(self, name: str, seconds: float, occasion: Occasion) -> None:
+        for tally in self.each:
+            tally.add_compiled(name, seconds, occasion)
 
 
 def _caller(frame: FrameType | None) -> tuple[tuple[tuple[str, int], ...], str]:

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -36,6 +36,11 @@ def check(target: str, is_module: bool) -> None:
     is_folder = not is_module and os.path.isdir(target)
     if is_folder and not importlib.machinery.PathFinder.find_spec("__main__", [target]):
         raise InputError(f"{target}: a folder with no __main__.py")
+
+
+def for_python(target: str, arguments: Sequence[str], is_module: bool) -> list[str]:
+    """What follows the interpreter's own options."""
+    return [*(["-m"] if is_module else ["--"] * target.startswith("-")), target, *arguments]
 
 
 def say(text: str) -> None:

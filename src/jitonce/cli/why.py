@@ -47,7 +47,7 @@ def command(
     stores = [_store(path, option, target) for path, option in ((out, "--json"), (page, "--html"))]
     if out is not None and page is not None and out.resolve() == page.resolve():
         raise InputError(f"{out}: is named for both --json and --html")
-    script = [*(["-m"] if is_module else ["--"] * target.startswith("-")), target, *arguments]
+    script = scripts.for_python(target, arguments, is_module)
     seen = Watch(max_recompiles, live=live).__enter__()
     try:
         status = supervisor.run(script, on_start=seen.stand_in_for)

@@ -73,13 +73,14 @@ def start_device_libraries() -> None:
 
 
 def turn_on_reuse() -> None:
-    """The side's own. The backend has started, so its self-test falls to no step."""
+    """The side's own. It meets a first program here, so that its self-test falls to no step."""
     reuse = getattr(sys.modules.get("jitonce"), "reuse", None)
     if reuse is None:
         raise NoReuse("this side has no jitonce.reuse()")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the result gives the reason
         handle = reuse()
+        jax.jit(lambda x: -x)(1)
     if not handle.is_on:
         raise NoReuse(handle.reason)
 

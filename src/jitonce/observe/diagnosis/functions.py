@@ -7,7 +7,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from jitonce._origin import home_of, is_installed, is_installed_class
-from jitonce._programs.key import code_token
+from jitonce._programs.key import constant_token
 from jitonce.observe.records import is_cell
 
 _WRAPPED = ("__wrapped__", "func", "__func__", "_fun", "fun", "f")
@@ -66,7 +66,7 @@ def source_of(code: CodeType) -> Hashable:
 @functools.lru_cache(maxsize=1024)
 def meaning_of(code: CodeType) -> int:
     """Equal for code that does the same, wherever it was written."""
-    return hash(code_token(code))
+    return hash(constant_token(code))
 
 
 def class_source(cls: type) -> Hashable:

@@ -11,12 +11,11 @@ from collections.abc import Callable, Sequence
 from time import thread_time
 
 from jitonce.observe.findings import unwatched
-from jitonce.observe.processes import patrol, reporting, spool
+from jitonce.observe.processes import launching, patrol, reporting, spool
 from jitonce.observe.records import Record
 
 Listener = Callable[[Sequence[Record], int], None]  # with the id of their process
 
-_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _PAUSE_S = 0.1
 _IDLE_SHARE = 20  # times as long as a look took, on a machine with very many processes
 
@@ -62,7 +61,7 @@ class _Follower:
         with self._lock:
             self.collect(with_patrol=True)  # What came before is none of the newcomer's.
             self.listeners = (*self.listeners, listener)
-        for name, entry in ((reporting.FOLDERS, self.folder), ("PYTHONPATH", _STARTUP)):
+        for name, entry in ((reporting.FOLDERS, self.folder), ("PYTHONPATH", launching.STARTUP)):
             if entry not in _entries(name):
                 os.environ[name] = os.pathsep.join([entry, *_entries(name)])
                 self._added.append((name, entry))

@@ -13,19 +13,17 @@ from typing import NoReturn
 
 from jitonce.observe import hub
 from jitonce.observe.findings import unwatched
-from jitonce.observe.processes import children, patrol
+from jitonce.observe.processes import children, launching, patrol
 
 _TYPED = {SIGINT, SIGQUIT}  # A terminal sends these to the script too.
 _PASSED_ON = {*_TYPED, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM}
-_BLINDING = ("-I", "-E", "-S")  # Python would not run `sitecustomize`.
 _SET_SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36  # of Linux's `prctl`
 _GRACE_S, _PAUSE_S = 5.0, 0.1  # for processes that outlive the script
 
 
 def run(arguments: Sequence[str], on_start: Callable[[int], None]) -> int:
     """Runs Python with `arguments`. The exit status, or minus the signal that ended it."""
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    command = [sys.executable, *(flag for flag in flags if flag not in _BLINDING), *arguments]
+    command = launching.python(arguments)
     if sys.platform != "linux":
         return _run_portably(command, on_start)
     prctl = ctypes.CDLL(None).prctl

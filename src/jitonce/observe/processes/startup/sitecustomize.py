@@ -1,16 +1,45 @@
-"""Run by each Python that a watched process starts, since this folder is then on PYTHONPATH.
+"""Run by each Python that a watched process starts, and by the one that `jitonce reuse` starts.
 
-It imports nothing before JAX is imported, and leaves `sys.path` and any other `sitecustomize` as
-they would have been. If it fails, the process runs unwatched, and the parent notices.
+This folder is then on PYTHONPATH. It imports nothing before JAX is imported, and leaves `sys.path`
+and any other `sitecustomize` as they would have been. If a watch fails to start, the process runs
+unwatched, and the parent notices.
 """
 
+import atexit
 import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
+class _Reusing:
+    """Does what `jitonce reuse` has asked for, in this process alone."""
+
+    def __init__(self, request: str) -> None:
+        self._mode, _, self._why = request.partition(" ")
+        self._summary = lambda: "jitonce reuse: this process never imported JAX."
+        if path := os.environ.pop("PYTHONPATH", "").partition(os.pathsep)[2]:
+            os.environ["PYTHONPATH"] = path
+        # The first to register comes last, after the script's threads and its own exit handlers.
+        atexit.register(self._report, os.getpid())
+
+    def start(self) -> None:
+        import jitonce
+
+        handle = jitonce.reuse(exact=self._mode == "exact")
+        self._summary = lambda: handle.summary(self._why)
+
+    def _report(self, process: int) -> None:
+        if os.getpid() == process:
+            if sys.stdout is not None and not sys.stdout.closed:
+                sys.stdout.flush()
+            os.write(2, f"{self._summary()}\n".encode(errors="replace"))
+
+
 class _BeforeJax:
+    def __init__(self, reusing: "_Reusing | None") -> None:
+        self._reusing = reusing
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name not in ("jax", "jaxlib"):
             return None
@@ -19,11 +48,19 @@ class _BeforeJax:
         import importlib.util
 
         with contextlib.suppress(Exception):
-            _follow()
+            _find_jitonce()
+            if "JITONCE_WATCH" in os.environ:
+                from jitonce.observe.processes import reporting
+
+                reporting.start()
+        if self._reusing is not None:
+            from jitonce.observe.importing import after_jax
+
+            after_jax(self._reusing.start)
         return importlib.util.find_spec(name)
 
 
-def _follow() -> None:
+def _find_jitonce() -> None:
     import importlib.util
 
     if "jitonce" not in sys.modules and not importlib.util.find_spec("jitonce"):  # not installed
@@ -32,14 +69,13 @@ def _follow() -> None:
         assert spec is not None and spec.loader is not None
         module = sys.modules["jitonce"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
-    from jitonce.observe.processes import reporting
-
-    reporting.start()
 
 
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
-    sys.meta_path.insert(0, _BeforeJax())  # type: ignore[arg-type]
+    request = os.environ.pop("JITONCE_REUSE", None)
+    finder = _BeforeJax(_Reusing(request) if request else None)
+    sys.meta_path.insert(0, finder)  # type: ignore[arg-type]
     ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)

@@ -1,0 +1,108 @@
+"""The values of a jaxpr's constants, as `reuse` compares them."""
+
+import enum
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jitonce._compat import core, jaxprs
+from jitonce._programs.lifting import Path
+from jitonce._programs.outline import Constant, Outline, Place
+
+MAX_DATA = 200_000  # A jaxpr that is called from several places counts at each of them.
+_SMALL = 256  # bytes
+_SAMPLES = 32
+
+Checksum = tuple[bytes, bytes]
+
+
+class Kind(enum.Enum):
+    VALUE = "a number or an array that JAX compiles in"
+    HOISTED = "a captured array that JAX too would pass as an argument"
+    BROADCAST = "an array that is empty, or that JAX compiles to a broadcast of one part"
+    LEFT_TO_JAX = "a reference or a sharded array, which JAX passes in ways of its own"
+
+
+class Datum:
+    """Equal data have equal samples. A large array is read in full only where those agree.
+
+    A hoisted one is never read: it stays on its device, and equals itself alone.
+    """
+
+    __slots__ = ("_checksum", "array", "aval", "kind", "sample")
+
+    def __init__(self, aval: Any, array: Any, kind: Kind = Kind.VALUE) -> None:
+        self.aval, self.array, self.kind = aval, array, kind
+        if kind is Kind.HOISTED:
+            self.sample, is_whole = str(id(array)).encode(), True
+        elif is_whole := array.nbytes <= _SMALL:
+            self.sample = array.tobytes()
+        else:
+            self.sample = array.flat[:: array.size // _SAMPLES or 1].tobytes()
+        self._checksum = (self.sample, b"") if is_whole else None
+
+    def checksum(self) -> Checksum:
+        """Stands for the value, among data of one type, without keeping it."""
+        if self._checksum is None:
+            flat = np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)
+            self._checksum = self.sample, hashlib.sha256(flat.data).digest()
+        return self._checksum
+
+    def has(self, checksum: Checksum) -> bool:
+        return self.sample == checksum[0] and self.checksum() == checksum
+
+    def equals(self, other: "Datum") -> bool:
+        return self.array is other.array or (
+            self.sample == other.sample and self.has(other.checksum())
+        )
+
+
+def data_of(outline: Outline) -> list[Datum]:
+    """The outline's own constants, and then the data of each inner jaxpr in turn."""
+    if outline.data_count > MAX_DATA:
+        raise OverflowError("the program has too many constants")
+    found: dict[Outline, list[Datum]] = {}
+    for part in outline.each():
+        data = found[part] = list(map(_datum, part.constants))
+        for inner in part.inner:
+            data += found[inner.outline]
+    return found[outline]
+
+
+def places_of(outline: Outline, path: Path = ()) -> Iterator[tuple[Path, Place] | None]:
+    """Where each of `data_of` lies. None for one that no new input can be handed down to."""
+    yield from ((path, constant.place) for constant in outline.constants)
+    for number, inner in enumerate(outline.inner):
+        if inner.parameter is None:
+            yield from [None] * inner.outline.data_count
+        else:
+            yield from places_of(inner.outline, (*path, number))
+
+
+_NOTHING = np.empty(0)
+
+
+def _datum(constant: Constant) -> Datum:
+    value, aval = constant.value, constant.aval
+    if isinstance(value, (int, float)) and aval.dtype != jax.dtypes.float0:
+        return Datum(aval, np.asarray(value).astype(aval.dtype))
+    is_hoisted = jaxprs.is_hoisted(value)
+    if not core.has_content(value) or (is_hoisted and core.is_spread(value)):
+        return Datum(aval, _NOTHING, Kind.LEFT_TO_JAX)
+    if aval.dtype == jax.dtypes.float0 or not aval.size:
+        return Datum(aval, _NOTHING, Kind.BROADCAST)
+    if not isinstance(aval.dtype, np.dtype) and jaxprs.is_key(aval):
+        bits = core.key_data(value)
+        return Datum(aval, bits, Kind.HOISTED) if is_hoisted else Datum(aval, np.asarray(bits))
+    if is_hoisted:
+        is_typed = value.dtype == aval.dtype
+        return Datum(aval, value if is_typed else np.asarray(value, aval.dtype), Kind.HOISTED)
+    host = np.asarray(value)
+    if host.size > 1 and 0 in host.strides:
+        part = host[tuple(slice(None if stride else 1) for stride in host.strides)]
+        if part.size < host.size:
+            return Datum(aval, part.astype(aval.dtype), Kind.BROADCAST)
+    return Datum(aval, host.astype(aval.dtype, copy=False))

@@ -1,0 +1,156 @@
+"""The rules for operations that move elements about, or work on whole arrays."""
+
+import math
+
+from jitonce._compat import jaxprs
+from jitonce._programs.exact.arithmetic import factors
+from jitonce._programs.exact.forms import (
+    ANYTHING,
+    MERGING,
+    NONE,
+    STATIC,
+    Folded,
+    Form,
+    Forms,
+    join,
+)
+from jitonce._programs.exact.step import Reason, Step, passed_on, unknown
+
+
+def broadcast(step: Step) -> Forms:
+    is_larger = math.prod(step.result.shape) > math.prod(step.avals[0].shape)
+    return join(passed_on(step), {Form.BROADCAST: NONE} if is_larger else {})
+
+
+def transposition(step: Step) -> Forms:
+    """A matrix product sums in another order if XLA has transposed its constant beforehand."""
+    if step.operands[0].node is None:
+        return join(passed_on(step), {Form.REARRANGED: NONE})
+    if step.operands[0].folded is Folded.PERHAPS and step.is_varied(0):
+        step.decline(Reason.FOLDED, step.nodes(*STATIC))
+    return passed_on(step)
+
+
+def joining(step: Step) -> Forms:
+    if all(operand.node is not None for operand in step.operands):
+        return passed_on(step)
+    forms = join(*[operand.without(*STATIC) for operand in step.operands], {Form.REARRANGED: NONE})
+    if step.may_be(*STATIC):
+        return join(forms, {Form.PARTLY: step.nodes(*STATIC)})
+    return forms
+
+
+def slicing(step: Step) -> Forms:
+    """Any further operands are its starts. If XLA knows those, it moves the slice upstream."""
+    array, *starts = step.operands
+    if not all(start.may_be(*STATIC) for start in starts):
+        return row_of(step, 0)
+    if array.node is not None and all(start.node is not None for start in starts):
+        return array.forms
+    if (
+        array.without(Form.DOWNSTREAM, Form.CARRIED)
+        or step.setting.is_spread
+        or step.setting.is_in_branch
+    ):
+        step.decline(Reason.MERGED, NONE.union(*[start.nodes(*STATIC) for start in starts]))
+    if array.may_be(Form.PARTLY, *STATIC):
+        step.decline(Reason.FOLDED, array.nodes(Form.PARTLY, *STATIC))
+        return join(array.forms, {Form.CONSTANT: NONE})
+    return array.forms
+
+
+def row_of(step: Step, position: int) -> Forms:
+    """For part of an operand, at a place that only the running program knows."""
+    array = step.operands[position]
+    if step.is_varied(position):
+        return {Form.REARRANGED: array.nodes(*STATIC)}
+    return array.forms
+
+
+def _has_several_indices(step: Step) -> bool:
+    """Otherwise XLA makes a slice of a gather, and an update of a scatter."""
+    return math.prod(step.avals[1].shape[:-1]) > 1
+
+
+def gather(step: Step) -> Forms:
+    array, indices = step.operands
+    if indices.may_be(*STATIC) and not (step.is_varied(1) and _has_several_indices(step)):
+        return unknown(step)
+    is_filled = {Form.PARTLY: NONE} if step.params["mode"].name == "FILL_OR_DROP" else {}
+    if array.may_be(Form.PARTLY, Form.BROADCAST) or step.may_be_number(0):
+        step.decline(Reason.MERGED, step.nodes(Form.PARTLY, *STATIC))
+    return join(row_of(step, 0), is_filled, {Form.BROADCAST: NONE} if step.is_broadcast(0) else {})
+
+
+def scatter(step: Step) -> Forms:
+    if step.may_be_number(1) or (
+        step.operands[1].may_be(*STATIC) and not _has_several_indices(step)
+    ):
+        return unknown(step)
+    if not _has_several_indices(step):  # XLA writes out its arithmetic
+        step.decline(Reason.MERGED, step.operands[2].nodes(*MERGING))
+    return {}
+
+
+def update(step: Step) -> Forms:
+    """XLA joins the pieces itself if it knows where the update goes, or if that covers all."""
+    starts = step.operands[2:]
+    if all(start.may_be(*STATIC) for start in starts) or step.avals[0].shape == step.avals[1].shape:
+        return unknown(step)
+    return {}
+
+
+def reduction(step: Step) -> Forms:
+    """XLA drops one of a single element, multiplies a broadcast, and parts joined arrays."""
+    array = step.operands[0]
+    if math.prod(step.avals[0].shape) <= math.prod(step.result.shape):
+        return array.forms
+    if array.node is None and array.may_be(Form.BROADCAST):
+        step.decline(Reason.MERGED, step.nodes(*MERGING))
+        return join(array.forms, ANYTHING)
+    if array.may_be(Form.PARTLY):
+        step.decline(Reason.FOLDED, array.nodes(Form.PARTLY))
+        return {Form.SHIFTED: NONE}
+    return {}
+
+
+def matrix_product(step: Step) -> Forms:
+    (contracted, _), (batched, _) = step.params["dimension_numbers"]
+    length, batch = (
+        math.prod(step.avals[0].shape[i] for i in axes) for axes in (contracted, batched)
+    )
+    if length <= 1:  # XLA makes it an elementwise product
+        return unknown(step)
+    if all(
+        math.prod(aval.shape) == length * batch for aval in step.avals
+    ):  # and this a sum of them
+        factors(step, 0, 1)
+    return contraction(step)
+
+
+def contraction(step: Step) -> Forms:
+    """XLA may rearrange a constant operand to suit the other."""
+    for position, operand in enumerate(step.operands):
+        other = step.operands[1 - position]
+        is_whole = step.is_varied(position) and not other.may_be(Form.REARRANGED, Form.BROADCAST)
+        if operand.may_be(*STATIC) and not is_whole:
+            step.decline(Reason.MERGED, step.nodes(Form.REARRANGED, *STATIC))
+    return {}
+
+
+def library_call(step: Step) -> Forms:
+    """XLA hands the operands to code that it does not compile."""
+    return {}
+
+
+def lapack(step: Step) -> Forms:
+    """On the CPU it is a library call, whose failure selects NaN."""
+    return {Form.PARTLY: NONE} if step.setting.is_cpu else unknown(step)
+
+
+def random_bits(step: Step) -> Forms:
+    """On the CPU, Threefry is a loop, which XLA does not fold."""
+    is_threefry = all(
+        jaxprs.key_impl(aval).name == "threefry2x32" for aval in step.avals if jaxprs.is_key(aval)
+    )
+    return {} if step.setting.is_cpu and is_threefry else unknown(step)

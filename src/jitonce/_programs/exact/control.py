@@ -1,0 +1,174 @@
+"""The rules for calls, branches and loops."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from jitonce._compat import jaxprs
+from jitonce._programs.exact.arithmetic import one_of
+from jitonce._programs.exact.arrays import row_of
+from jitonce._programs.exact.findings import Findings
+from jitonce._programs.exact.forms import NONE, STATIC, Folded, Form, Forms, Value, join
+from jitonce._programs.exact.host import Node, Values
+from jitonce._programs.exact.scope import Application, Scope
+from jitonce._programs.exact.step import Reason, Step
+
+_ALL_SPECIAL = (0, 1, 2)  # for a constant that goes on to operations that are not known here
+_ON_CONSTANTS = (Reason.BRANCH, Reason.FOLDED, Reason.UNKNOWN)
+
+Turn = Callable[[list[Value]], list[Value]]
+
+
+class Interpreter(Protocol):
+    findings: Findings
+    values: Values
+
+    def run(self, scope: Scope, inputs: Sequence[Value]) -> list[Value]: ...
+
+
+def call(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> list[Value]:
+    """XLA puts the body in the place of the call."""
+    folded = Folded.PERHAPS if jaxprs.may_hide_constants(here.eqn) else Folded.FROM_THE_START
+    results = interpreter.run(bodies[0], [operand.at_best(folded) for operand in here.operands])
+    return [result.at_best(folded) for result in results]
+
+
+def _cond(interpreter: Interpreter, here: Application, branches: list[Scope]) -> list[Value]:
+    """XLA may copy a constant into the branches, and may put a select in their place."""
+    which, findings = here.operands[0], interpreter.findings
+    operands = [operand.at_best(Folded.PERHAPS) for operand in here.operands[1:]]
+    findings.decline(which.nodes(*STATIC), Reason.BRANCH, here.site)
+    outcomes = []
+    for branch in branches:
+        branch = branch._replace(setting=branch.setting._replace(is_in_branch=True))
+        outcomes.append(interpreter.run(branch, operands))
+        findings.enter_results(branch, outcomes[-1], _ALL_SPECIAL)
+    if which.node is not None and which.folded is not Folded.PERHAPS:
+        outcomes = [outcomes[int(interpreter.values[which.node])]]
+    if which.may_be(*STATIC):
+        return [Value(join(*[case.forms for case in cases])) for cases in zip(*outcomes)]
+    return [Value(one_of(cases)) for cases in zip(*outcomes)]
+
+
+def _scan(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> list[Value]:
+    (constants, carried), params = jaxprs.scan_inputs(here.eqn), here.eqn.params
+    findings, setting, end = interpreter.findings, here.scope.setting, len(here.eqn.invars)
+    is_unrolled = params["unroll"] != 1 or params["length"] < 2
+    for length in here.operands[end:]:
+        findings.enter(here, end, (0, 1))
+        # An accelerator would have to be asked after each turn whether there is another.
+        if not setting.is_cpu or setting.is_spread:
+            findings.decline(length.nodes(*STATIC), Reason.TURNS, here.site)
+    fixed = [operand.at_best(Folded.LATER) for operand in here.operands[:constants]]
+    rows = [_row(interpreter, here, i, is_unrolled) for i in range(constants + carried, end)]
+    stacked: list[Value] = []
+
+    def turn(state: list[Value]) -> list[Value]:
+        results = interpreter.run(bodies[0], [*fixed, *state, *rows])
+        findings.enter_results(bodies[0], results, _ALL_SPECIAL if is_unrolled else None)
+        stacked[:] = [Value(row.forms if is_unrolled else {}) for row in results[carried:]]
+        return results[:carried]
+
+    final = _loop(interpreter, here, range(constants, constants + carried), turn, is_unrolled)
+    return [*final, *stacked]
+
+
+def _row(interpreter: Interpreter, here: Application, position: int, is_unrolled: bool) -> Value:
+    """What one turn of a `scan` gets of an array."""
+    array, label = here.operands[position], hash((id(here.eqn), position))
+    interpreter.findings.enter(here, position, _ALL_SPECIAL)
+    if is_unrolled and array.may_be(Form.PARTLY, *STATIC):
+        interpreter.findings.decline(array.nodes(Form.PARTLY, *STATIC), Reason.FOLDED, here.site)
+        return Value(join(array.forms, {Form.CONSTANT: NONE}), label=label)
+    if is_unrolled or array.may_be(*STATIC):
+        return Value(row_of(Step(here, interpreter.values), position), label=label)
+    return Value(label=label)
+
+
+def _while(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> list[Value]:
+    params, scopes = here.eqn.params, {scope.jaxpr: scope for scope in bodies}
+    test, body = scopes[params["cond_jaxpr"]], scopes[params["body_jaxpr"]]
+    middle = params["cond_nconsts"]
+    start = middle + params["body_nconsts"]
+    fixed = [operand.at_best(Folded.LATER) for operand in here.operands[:start]]
+
+    def goes_on(state: list[Value]) -> list[Value]:
+        return interpreter.run(test, [*fixed[:middle], *state])
+
+    def advance(state: list[Value]) -> list[Value]:
+        return interpreter.run(body, [*fixed[middle:], *state])
+
+    is_unrolled = jaxprs.has_one_counter(here.eqn) and _may_end_at_once(
+        interpreter, here, here.operands[start:], goes_on, advance
+    )
+
+    def turn(state: list[Value]) -> list[Value]:
+        findings, results = interpreter.findings, advance(state)
+        findings.decline(goes_on(state)[0].nodes(Form.CONSTANT), Reason.TURNS, here.site)
+        findings.enter_results(body, results, _ALL_SPECIAL if is_unrolled else None)
+        if jaxprs.opened(test.jaxpr).outvars[0].aval.shape:  # Under `vmap` each turn selects.
+            for result in results:
+                findings.decline(result.nodes(*STATIC), Reason.MERGED, here.site)
+        return results
+
+    return _loop(interpreter, here, range(start, len(here.operands)), turn, is_unrolled)
+
+
+def _may_end_at_once(
+    interpreter: Interpreter, here: Application, initial: list[Value], goes_on: Turn, advance: Turn
+) -> bool:
+    """XLA tries a counted loop's first two tests, and writes out a loop that ends by then."""
+    findings, values = interpreter.findings, interpreter.values
+    trial = interpreter.findings = findings.trial()
+    tests = goes_on(initial)
+    if is_counted := tests[0].may_be(*STATIC):
+        tests += [test for test in goes_on(advance(initial)) if test.may_be(*STATIC)]
+    interpreter.findings = findings
+    if not is_counted:
+        return False
+    outcomes = [values[test.node].all() for test in tests if test.node is not None]
+    reasons = (Reason.BRANCH,) if len(outcomes) == len(tests) else _ON_CONSTANTS
+    deciding = [node for node, (reason, _) in trial.declined.items() if reason in reasons]
+    nodes = frozenset(deciding).union(*[test.nodes(*STATIC) for test in tests])
+    if not here.scope.setting.is_cpu:  # A known count spares a wait for the device on each turn.
+        nodes = NONE.union(*[node.sources for node in nodes])
+    findings.decline(nodes, Reason.TURNS, here.site)
+    return len(outcomes) < len(tests) or not all(outcomes)
+
+
+def _loop(
+    interpreter: Interpreter, here: Application, positions: range, turn: Turn, is_unrolled: bool
+) -> list[Value]:
+    """XLA sees through a loop's state only if that never changes, or the loop is written out."""
+    initial = [here.operands[position] for position in positions]
+    marks = [{Form.CARRIED: frozenset([Node()])} for _ in positions]
+    labels = [hash((id(here.eqn), position)) for position in positions]
+
+    def seen_through(first: Value, last: Value, mark: Forms, so_far: Forms) -> Forms:
+        if is_unrolled:
+            return join(so_far, last.forms)
+        stays = mark[Form.CARRIED] <= last.nodes(Form.CARRIED)
+        return first.forms if stays or _may_be_equal(first, last, interpreter.values) else so_far
+
+    def telling(state: list[Forms]) -> list[Forms]:
+        return [Value(forms).without(Form.CARRIED, Form.DOWNSTREAM) for forms in state]
+
+    state: list[Forms] = [value.forms if is_unrolled else {} for value in initial]
+    while True:
+        results = turn([Value(join(*both), label=n) for *both, n in zip(state, marks, labels)])
+        earlier, state = state, list(map(seen_through, initial, results, marks, state))
+        if telling(state) == telling(earlier):
+            break
+    for position, forms in zip(positions, state):
+        interpreter.findings.enter(here, position, _ALL_SPECIAL if forms else None)
+    return [Value(forms, label=label) for forms, label in zip(state, labels)]
+
+
+def _may_be_equal(first: Value, last: Value, values: Values) -> bool:
+    """Whether both may be one constant."""
+    if first.node is None or last.node is None or first.node.sources or last.node.sources:
+        return first.may_be(*STATIC) and last.may_be(*STATIC)
+    a, b = values[first.node], values[last.node]
+    return bool(((a == b) | (a != a)).all())
+
+
+FLOWS = {"cond": _cond, "scan": _scan, "while": _while}

@@ -1,0 +1,133 @@
+"""What a run through a jaxpr finds out about its varying constants."""
+
+import dataclasses
+import os
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitonce._compat import jaxprs
+from jitonce._origin import is_users_file
+from jitonce._programs.exact.forms import Nodes, Value
+from jitonce._programs.exact.host import Node, Values
+from jitonce._programs.exact.scope import Application, Scope, Site
+from jitonce._programs.exact.step import Reason, operation_of
+from jitonce._programs.lifting import Path
+from jitonce._programs.numbers import INDEX
+from jitonce._programs.outline import Place
+
+Operation = tuple[Any, ...]  # a primitive, and the labels of its operands that are no constants
+Special = Sequence[float] | None  # as in a `Rule`
+
+
+class Refusal(NamedTuple):
+    """Why and where a value is declined. `line` is None if no code of the user's leads there."""
+
+    reason: Reason
+    operation: str
+    line: str | None
+
+    @classmethod
+    def at(cls, reason: Reason, site: Site) -> "Refusal":
+        lines = (
+            f"{os.path.basename(code.co_filename)}:{jaxprs.line_of(code, instruction)}"
+            for eqn in reversed(site)
+            for code, instruction in zip(*jaxprs.traceback_of(eqn))
+            if is_users_file(code.co_filename)
+        )
+        name = site[-1].params.get("name", site[-1].primitive.name) if site else "return"
+        return cls(reason, str(name).strip("_"), next(lines, None))
+
+
+class Entry(NamedTuple):
+    """A use of a constant that XLA does not fold."""
+
+    node: Node
+    aval: Any
+    site: Site
+    is_reciprocal: bool = False
+
+
+@dataclasses.dataclass
+class Demands:
+    """What a value must be like for XLA to have no shortcut for it."""
+
+    operations: set[Operation] = dataclasses.field(default_factory=set)  # that use it
+    special: set[float] = dataclasses.field(default_factory=set)  # sizes that it must not have
+    is_positive: bool = False
+
+
+class Findings:
+    def __init__(self, values: Values) -> None:
+        self.entries: dict[tuple[Path, Place], Entry] = {}  # of the constants that vary
+        self.demands: dict[Node, Demands] = {}  # on any constant that XLA looks at
+        self.declined: dict[Node, tuple[Reason, Site]] = {}
+        self._values = values
+        # By label, the numbers that are computed straight from varying ones, and their users.
+        self._scalars: dict[int, dict[Node, Site]] = {}
+        self._users: dict[int, set[Hashable]] = {}
+
+    def trial(self) -> "Findings":
+        """Empty ones, for a run that may be thrown away."""
+        return Findings(self._values)
+
+    def decline(self, nodes: Nodes, reason: Reason, site: Site) -> None:
+        for node in nodes:
+            if node.sources:
+                self.declined.setdefault(node, (reason, site))
+
+    def demands_on(self, node: Node) -> Demands:
+        return self.demands.setdefault(node, Demands())
+
+    def enter(
+        self, here: Application, position: int, special: Special, reciprocal: Node | None = None
+    ) -> None:
+        """Notes that an operand is used as it is, or as its `reciprocal`, if it is a constant."""
+        if (node := reciprocal or here.operands[position].node) is not None:
+            atoms = here.eqn.invars
+            aval = atoms[position].aval if position < len(atoms) else INDEX
+            others = sorted(operand.label for operand in here.operands if operand.node is None)
+            entry = Entry(node, aval, here.site, reciprocal is not None)
+            operation = operation_of(here.eqn), *others
+            self._note(here.scope, (here.at, position), entry, operation, special)
+
+    def enter_results(self, scope: Scope, results: Sequence[Value], special: Special) -> None:
+        at = len(scope.outline.eqns)
+        self.note_user(results, (scope.path, at))
+        for position, (value, atom) in enumerate(zip(results, jaxprs.opened(scope.jaxpr).outvars)):
+            if value.node is not None:
+                entry = Entry(value.node, atom.aval, scope.site)
+                self._note(scope, (at, position), entry, ("return",), special)
+
+    def _note(
+        self, scope: Scope, place: Place, entry: Entry, operation: Operation, special: Special
+    ) -> None:
+        node, value = entry.node, self._values[entry.node]
+        if special is not None:
+            self.demands_on(node).operations.add(operation)
+            self.demands_on(node).special.update(special)
+        if not node.sources:
+            return
+        self.entries[scope.path, place] = entry
+        is_plain = value.dtype.kind in "iu" or value.dtype in (np.float32, np.float64)
+        if special is not None and not value.ndim and not is_plain:
+            reason = Reason.BRANCH if value.dtype == bool else Reason.TYPE
+            self.decline(frozenset([node]), reason, entry.site)
+        if scope.setting.is_spread and entry.aval.shape:
+            self.decline(frozenset([node]), Reason.DEVICES, entry.site)
+
+    def note_scalar(self, label: int, nodes: Nodes, site: Site) -> None:
+        if nodes:
+            self._scalars.setdefault(label, {}).update(dict.fromkeys(nodes, site))
+
+    def note_user(self, operands: Sequence[Value], user: Hashable) -> None:
+        """XLA repeats an operation on a number and a constant in each kernel that uses it.
+
+        With an argument for the constant it may not, and LLVM then fuses other products.
+        """
+        for label in {operand.label for operand in operands} & self._scalars.keys():
+            self._users.setdefault(label, set()).add(user)
+            if len(self._users[label]) > 1:
+                for node, site in self._scalars[label].items():
+                    self.decline(frozenset([node]), Reason.FUSED, site)

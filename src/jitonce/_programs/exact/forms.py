@@ -1,0 +1,77 @@
+"""What XLA may find a value to be, as it simplifies the program that plain JAX gives it."""
+
+import enum
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from jitonce._programs.exact.host import Node
+
+
+class Form(enum.Enum):
+    """Each is a "may": to suspect a form that is not there only declines more."""
+
+    CONSTANT = "depends on no argument"
+    INDEXED = "is made of an iota and single numbers, which XLA does not fold"
+    PARTLY = "is a constant in some places, or in one arm of a select"
+    SHIFTED = "is a sum with a constant"
+    SCALED = "is a product with a constant"
+    PRODUCT = "is a product, which LLVM fuses with a sum that follows"
+    NEGATED = "is a product with a minus sign, which turns a difference into a sum"
+    QUOTIENT = "is a quotient"
+    POWER = "is a root, a power or an exponential"
+    BROADCAST = "is a broadcast"
+    REARRANGED = "is transposed, joined or cut from a constant, which a matrix product can undo"
+    DOWNSTREAM = "is computed from single numbers that vary, perhaps in one kernel with them"
+    CARRIED = "is the very value that a loop's body was given"
+
+
+Nodes = frozenset[Node]
+Forms = Mapping[Form, Nodes]  # with the varying constants that each form is owed to
+
+NONE: Nodes = frozenset()
+STATIC = (Form.CONSTANT, Form.INDEXED)
+# Those through which a constant can reach a neighbouring operation.
+MERGING = (*STATIC, Form.PARTLY, Form.SHIFTED, Form.SCALED, Form.QUOTIENT, Form.POWER)
+ANYTHING: Forms = {form: NONE for form in Form if form not in (*STATIC, Form.CARRIED)}
+
+
+class Folded(enum.IntEnum):
+    """When a value is a constant to XLA."""
+
+    IN_MLIR = enum.auto()  # It stands in the very function that uses it.
+    FROM_THE_START = enum.auto()  # of the passes on HLO, which see through calls
+    LATER = enum.auto()  # after a first round of rewriting, which takes it for a variable
+    PERHAPS = enum.auto()
+
+
+class Value(NamedTuple):
+    """`node` is there if the host can compute it. A broadcast of one number has that number's."""
+
+    forms: Forms = MappingProxyType({})
+    node: Node | None = None
+    folded: Folded = Folded.FROM_THE_START
+    label: int = 0  # the same for two values that XLA may find to be one
+
+    def may_be(self, *forms: Form) -> bool:
+        return any(form in self.forms for form in forms)
+
+    def nodes(self, *forms: Form) -> Nodes:
+        return NONE.union(*[self.forms.get(form, NONE) for form in forms])
+
+    def only(self, *forms: Form) -> Forms:
+        return {form: self.forms[form] for form in forms if form in self.forms}
+
+    def without(self, *forms: Form) -> Forms:
+        return {form: nodes for form, nodes in self.forms.items() if form not in forms}
+
+    def at_best(self, folded: Folded) -> "Value":
+        return self._replace(folded=max(self.folded, folded))
+
+
+def join(*several: Forms) -> Forms:
+    joined: dict[Form, Nodes] = {}
+    for forms in several:
+        for form, nodes in forms.items():
+            joined[form] = joined.get(form, NONE) | nodes
+    return joined

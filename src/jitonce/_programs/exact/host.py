@@ -1,0 +1,156 @@
+"""Work on constants alone, done with NumPy, to the bit as XLA does it while it compiles."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitonce._programs.data import Datum
+
+Compute = Callable[..., Any]  # from the values of a node's operands to its own
+
+
+class Unfoldable(Exception):
+    """For these values it is not sure what XLA would compute."""
+
+
+class Node:
+    """A datum, or a recipe that leads from data to a value. It holds no array."""
+
+    __slots__ = ("compute", "datum", "operands", "sources")
+
+    def __init__(self, compute: Compute | None = None, operands: Sequence["Node"] = ()) -> None:
+        self.compute, self.operands = compute, operands
+        self.datum: int | None = None
+        # The varying data that it is made from.
+        self.sources: frozenset[Node] = frozenset().union(*[node.sources for node in operands])
+
+    @classmethod
+    def of_datum(cls, index: int, varies: bool) -> "Node":
+        node = cls()
+        node.datum, node.sources = index, frozenset([node] if varies else [])
+        return node
+
+
+class Values(dict[Node, Any]):
+    """The value of each node for one program's data. One with a single element has no axes."""
+
+    def __init__(self, data: Sequence[Datum]) -> None:
+        self.data = data
+
+    def __missing__(self, node: Node) -> Any:
+        value = self._computed(node) if node.datum is None else self.data[node.datum].array
+        self[node] = value.reshape(()) if value.size == 1 else value
+        return self[node]
+
+    def _computed(self, node: Node) -> np.ndarray:
+        assert node.compute is not None
+        operands = [self[operand] for operand in node.operands]
+        for operand, value in zip(node.operands, operands):
+            # XLA makes a broadcast of the one and an iota of the other, and then folds less.
+            is_broadcast = operand.datum is not None and value.ndim > 0 and is_uniform(value)
+            if node.compute is not common_element and (is_broadcast or counts_up(value)):
+                raise Unfoldable
+        try:
+            with np.errstate(all="raise"):
+                return np.asarray(node.compute(*operands))
+        except FloatingPointError:
+            raise Unfoldable from None
+
+    def datum(self, node: Node) -> Datum:
+        return Datum(None, self[node]) if node.datum is None else self.data[node.datum]
+
+
+def is_uniform(value: np.ndarray) -> bool:
+    first = value.flat[0]
+    if first != first:
+        return bool((value != value).all())
+    return bool(first == value.flat[-1] and (value == first).all())
+
+
+def counts_up(value: np.ndarray) -> bool:
+    """Whether it is 0, 1, 2 and so on, or for integers a multiple of that."""
+    if value.ndim != 1 or value.dtype == bool or value[0] != 0 or value[1] == 0:
+        return False
+    step = value[1] if value.dtype.kind in "iu" else 1
+    return bool((value == (np.arange(len(value)) * step).astype(value.dtype)).all())
+
+
+def common_element(value: np.ndarray) -> np.ndarray:
+    elements = np.ascontiguousarray(value).reshape(-1, 1)
+    if not is_uniform(value) or (elements.view(np.uint8) != elements[:1].view(np.uint8)).any():
+        raise Unfoldable
+    return elements[0].copy()
+
+
+def _refuse_subnormal(*values: np.ndarray) -> None:
+    """Whether such a number counts as zero depends on where XLA meets it."""
+    for value in values:
+        if (
+            value.dtype.kind == "f"
+            and ((abs(value) < np.finfo(value.dtype).tiny) & (value != 0)).any()
+        ):
+            raise Unfoldable
+
+
+def arithmetic(function: Compute) -> Compute:
+    """`function`, for operands that have one right result. The sign of a NaN is not settled."""
+
+    def compute(*values: np.ndarray) -> np.ndarray:
+        result = np.asarray(function(*values))
+        _refuse_subnormal(*values, result)
+        if result.dtype.kind == "f" and np.isnan(result).any():
+            raise Unfoldable
+        return result
+
+    return compute
+
+
+def through_float64(function: Compute) -> Compute:
+    """For float32. Libraries differ in float64's last places, which must not sway the result."""
+
+    def compute(value: np.ndarray) -> np.ndarray:
+        wide = function(value.astype(np.float64))
+        low, high = (np.asarray(wide * (1 + side * 2.0**-50), np.float32) for side in (-1, 1))
+        if (low != high).any():
+            raise Unfoldable
+        return low
+
+    return arithmetic(compute)
+
+
+def add(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """XLA may leave out a sum with zero, and so keep a negative zero."""
+    for zero, other in ((left, right), (right, left)):
+        if other.dtype.kind == "f" and not zero.any() and np.signbit(other[other == 0]).any():
+            raise Unfoldable
+    return left + right
+
+
+def subtract(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return add(left, np.asarray(-right)) if left.dtype.kind == "f" else left - right
+
+
+reciprocal = arithmetic(np.reciprocal)
+
+
+@arithmetic
+def either_quotient(dividend: np.ndarray, divisor: np.ndarray) -> np.ndarray:
+    """For where XLA may divide, or may multiply by the reciprocal."""
+    quotient = dividend / divisor
+    if (quotient != dividend * reciprocal(divisor)).any():
+        raise Unfoldable
+    return quotient
+
+
+def conversion(dtype: np.dtype) -> Compute:
+    def compute(value: np.ndarray) -> np.ndarray:
+        if value.dtype.kind == "f" and dtype.kind in "iu":  # XLA saturates, and NumPy does not
+            limits = np.iinfo(dtype)
+            if not (
+                float(limits.min) <= float(value.min()) and float(value.max()) < float(limits.max)
+            ):
+                raise Unfoldable
+        return value.astype(dtype)
+
+    return arithmetic(compute)

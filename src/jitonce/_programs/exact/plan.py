@@ -1,0 +1,226 @@
+"""How a program's varying data become arguments, and which later data the same way serves."""
+
+import zlib
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitonce._compat import jaxprs
+from jitonce._programs.data import Checksum, Datum, Kind, places_of
+from jitonce._programs.exact import host
+from jitonce._programs.exact.findings import Demands, Findings, Operation, Refusal
+from jitonce._programs.exact.host import Node, Unfoldable, Values
+from jitonce._programs.exact.interpreter import findings_in
+from jitonce._programs.exact.scope import Scope, Setting, Site
+from jitonce._programs.exact.step import Reason, is_extreme
+from jitonce._programs.lifting import Edits, Path, Use, edits_from
+from jitonce._programs.outline import Outline, Place
+
+
+class Declined(NamedTuple):
+    """A value that is compiled in although its data have varied."""
+
+    node: Node
+    checksum: Checksum
+    refusal: Refusal
+
+
+class Argument(NamedTuple):
+    nodes: list[Node]  # whose values were all equal, so that XLA would have merged them
+    aval: Any
+    demands: Demands
+    is_hoisted: bool = False
+
+
+class Plan(NamedTuple):
+    """It holds no array, and serves all data that its `arguments_for` accepts."""
+
+    arguments: Sequence[Argument]
+    declined: Sequence[Declined]
+    compiled_in: frozenset[Hashable]  # the `_marks` of the other constants
+
+    def arguments_for(self, data: Sequence[Datum]) -> list[Any] | None:
+        """None if plain JAX would compile these data to other code."""
+        values = Values(data)
+        try:
+            if not all(values.datum(d.node).has(d.checksum) for d in self.declined):
+                return None
+            if next(_misfits(self.arguments, values, self.compiled_in), None) is not None:
+                return None
+            return [_array(argument, values) for argument in self.arguments]
+        except Unfoldable:
+            return None
+
+    def lifts(self) -> bool:
+        """Whether it makes any argument that JAX would not."""
+        return not all(argument.is_hoisted for argument in self.arguments)
+
+
+def plan_for(
+    jaxpr: Any,
+    outline: Outline,
+    data: Sequence[Datum],
+    groups: Sequence[int | None],
+    setting: Setting,
+) -> tuple[Plan, Edits]:
+    """`groups` has None for a datum that has never varied, and one number for equal data."""
+    shared: dict[int | None, Node] = {}
+    sources = [Node.of_datum(index, group is not None) for index, group in enumerate(groups)]
+    sources = [
+        shared.setdefault(g, node) if node.sources else node for g, node in zip(groups, sources)
+    ]
+    values = Values(data)
+    if any(node.sources and datum.kind is Kind.VALUE for node, datum in zip(sources, data)):
+        findings = findings_in(Scope(jaxpr, outline, setting), sources, values)
+    else:
+        findings = Findings(values)
+    while True:  # A value that is declined is one more constant that the others must differ from.
+        draft = _Draft(findings, sources, values)
+        misfits = list(_misfits(draft.arguments, values, draft.compiled_in))
+        if not misfits:
+            break
+        for argument, reason in misfits:
+            site = next(e.site for e in findings.entries.values() if e.node in argument.nodes)
+            findings.decline(frozenset(argument.nodes), reason, site)
+    draft.replace_sources(outline)
+    return Plan(draft.arguments, draft.declined, draft.compiled_in), edits_from(draft.uses)
+
+
+class _Draft:
+    """The arguments that are left after all that has been declined."""
+
+    def __init__(self, findings: Findings, sources: Sequence[Node], values: Values) -> None:
+        self._sources, self._values = sources, values
+        self.arguments: list[Argument] = []
+        self.uses: dict[tuple[Path, Place], Use] = {}
+        self._numbers: dict[Hashable, int] = {}
+
+        # XLA may get at what a float is made from. A whole number or a truth value is all it says.
+        refusals: dict[Node, tuple[Reason, Site]] = {}
+        for node, why in findings.declined.items():
+            is_final = values[node].dtype.kind in "biu"
+            for held in [node] if is_final else node.sources:
+                refusals.setdefault(held, why)
+        self.declined = [
+            Declined(node, values.datum(node).checksum(), Refusal.at(*why))
+            for node, why in refusals.items()
+            if node.datum is None or values.data[node.datum].kind is Kind.VALUE
+        ]
+        self._needed = frozenset().union(*[declined.node.sources for declined in self.declined])
+
+        def is_free(node: Node) -> bool:
+            if node in refusals or not node.sources:
+                return False
+            return node.datum is not None or any(map(is_free, node.operands))
+
+        lifted = set()
+        for (path, place), entry in findings.entries.items():
+            if is_free(entry.node):
+                is_result = not entry.site
+                number = self._number(
+                    entry.node, _type_for(entry.aval, values[entry.node], is_result)
+                )
+                self.uses[path, place] = Use(place, number, entry.is_reciprocal)
+                lifted.add(entry.node)
+        for argument in self.arguments:
+            for node in argument.nodes:
+                _add(argument.demands, findings.demands.get(node, Demands()))
+                for operand in node.operands if node.compute is host.reciprocal else ():
+                    _add_for_reciprocal(argument.demands, findings.demands.get(operand, Demands()))
+        shapes = {values[node].shape for node in lifted}
+        self.compiled_in = frozenset(
+            mark
+            for node, demands in findings.demands.items()
+            if not is_free(node) and values[node].shape in shapes
+            for mark in _marks(values[node], demands.operations)
+        )
+
+    def _number(self, node: Node, aval: Any, is_hoisted: bool = False) -> int:
+        key = aval, self._values.datum(node).checksum()
+        number = self._numbers.setdefault(key, len(self.arguments))
+        if number == len(self.arguments):
+            self.arguments.append(Argument([], aval, Demands(), is_hoisted))
+        if node not in self.arguments[number].nodes:
+            self.arguments[number].nodes.append(node)
+        return number
+
+    def replace_sources(self, outline: Outline) -> None:
+        """Takes the varying data out of the jaxpr, so that its module is the same for all."""
+        data = self._values.data
+        for node, datum, found in zip(self._sources, data, places_of(outline)):
+            if (
+                found
+                and node.sources
+                and not node.sources & self._needed
+                and found not in self.uses
+            ):
+                aval = _type_for(datum.aval, datum.array, True)
+                self.uses[found] = Use(
+                    found[1], self._number(node, aval, datum.kind is Kind.HOISTED)
+                )
+
+
+def _type_for(used: Any, value: Any, keeps_weakness: bool) -> Any:
+    """Of the argument that serves a use of `value`. A weak type matters only to a result."""
+    if jaxprs.is_key(used) or value.size != used.size:
+        return jaxprs.array_type(value.shape, value.dtype).update(
+            weak_type=keeps_weakness and used.weak_type
+        )
+    return used if keeps_weakness else used.update(weak_type=False)
+
+
+def _add(demands: Demands, more: Demands) -> None:
+    demands.operations |= more.operations
+    demands.special |= more.special
+    demands.is_positive |= more.is_positive
+
+
+def _add_for_reciprocal(demands: Demands, on_divisor: Demands) -> None:
+    """A rule names the divisor where it means the factor that takes its place."""
+    _add(demands, Demands(set(), on_divisor.special, on_divisor.is_positive))
+
+
+def _array(argument: Argument, values: Values) -> Any:
+    first, *others = argument.nodes
+    if argument.is_hoisted:
+        return values.datum(first).array
+    if not all(values.datum(first).equals(values.datum(other)) for other in others):
+        raise Unfoldable
+    return values[first].reshape(argument.aval.shape)
+
+
+def _misfits(
+    arguments: Sequence[Argument], values: Values, compiled_in: Collection[Hashable]
+) -> Iterator[tuple[Argument, Reason]]:
+    """The arguments whose present values XLA would treat in a way of their own."""
+    seen: dict[Hashable, Argument] = {}
+    for argument in arguments:
+        if argument.demands.operations:
+            value = values[argument.nodes[0]]
+            if _is_special(value, argument.demands):
+                yield argument, Reason.SPECIAL
+            for mark in _marks(value, argument.demands.operations):
+                if mark in compiled_in or seen.setdefault(mark, argument) is not argument:
+                    yield argument, Reason.REPEATED
+
+
+def _is_special(value: np.ndarray, demands: Demands) -> bool:
+    if value.ndim:
+        return host.is_uniform(value) or host.counts_up(value)
+    number = value.item()
+    return (
+        is_extreme(value[()])
+        or abs(number) in demands.special
+        or (demands.is_positive and number < 0)
+    )
+
+
+def _marks(value: np.ndarray, operations: Collection[Operation]) -> list[Hashable]:
+    """Two uses of constants that XLA or LLVM could merge have a mark in common."""
+    whole = (
+        zlib.crc32(np.ascontiguousarray(value).view(np.uint8).data)
+        if value.ndim
+        else abs(value.item())
+    )
+    return [(operation, value.dtype, value.shape, whole) for operation in operations]

@@ -1,0 +1,58 @@
+"""Where in a program the interpreter is."""
+
+from typing import Any, NamedTuple
+
+from jitonce._compat import jaxprs
+from jitonce._programs.exact.forms import Value
+from jitonce._programs.lifting import Path
+from jitonce._programs.outline import Outline
+
+Site = tuple[Any, ...]  # an equation, after those that it is inside of
+
+
+class Setting(NamedTuple):
+    """Where an equation runs."""
+
+    is_cpu: bool
+    is_spread: bool  # over several devices
+    is_in_branch: bool = False  # of a `cond`, which XLA makes a select if all in it is cheap
+
+
+class Scope(NamedTuple):
+    """One call of one jaxpr."""
+
+    jaxpr: Any
+    outline: Outline
+    setting: Setting
+    path: Path = ()
+    offset: int = 0  # of its data
+    site: Site = ()
+    is_jaxs_own: bool = False  # so its equations may have been traced from any line
+
+    def site_of(self, eqn: Any) -> Site:
+        return self.site if self.is_jaxs_own else (*self.site, eqn)
+
+    def bodies(self) -> dict[int, list["Scope"]]:
+        """The inner jaxprs of each equation that has any."""
+        found: dict[int, list[Scope]] = {}
+        offset = self.offset + len(self.outline.constants)
+        for number, (at, jaxpr, outline, _) in enumerate(self.outline.inner):
+            eqn, path = self.outline.eqns[at], (*self.path, number)
+            is_own = self.is_jaxs_own or (eqn.primitive.name == "jit" and jaxprs.is_jaxs_own(jaxpr))
+            body = Scope(jaxpr, outline, self.setting, path, offset, self.site_of(eqn), is_own)
+            found.setdefault(at, []).append(body)
+            offset += outline.data_count
+        return found
+
+
+class Application(NamedTuple):
+    """An equation in one call of its jaxpr. The numbers in its parameters are further operands."""
+
+    scope: Scope
+    at: int
+    eqn: Any
+    operands: list[Value]
+
+    @property
+    def site(self) -> Site:
+        return self.scope.site_of(self.eqn)

@@ -1,0 +1,129 @@
+"""One equation, as a rule of the table sees it."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jitonce._programs.exact.forms import ANYTHING, MERGING, NONE, STATIC, Form, Forms, Nodes, join
+from jitonce._programs.exact.host import Values, is_uniform
+from jitonce._programs.exact.scope import Application
+
+
+class Reason(enum.Enum):
+    """Why a value stays compiled in."""
+
+    MERGED = "XLA may merge it with a neighbouring operation"
+    FUSED = "it may decide which products are fused with sums"
+    FOLDED = "XLA computes with it while compiling"
+    SPECIAL = "XLA has shortcuts for this value"
+    REPEATED = "it equals another constant, and XLA may merge the two"
+    BRANCH = "it decides which work is done"
+    TURNS = "it decides how often a loop runs"
+    TYPE = "XLA computes with a complex number or a 16-bit float in steps that it may merge"
+    FASTER = "XLA has faster code for a constant exponent or divisor"
+    DEVICES = "XLA divides a constant among devices in its own way"
+    UNKNOWN = "this operation is not known to treat an argument like a constant"
+
+
+_SIMPLIFIED_TO = {"add_any": "add", "sub": "add", "div": "mul", "dynamic_slice": "slice"}
+
+
+def operation_of(eqn: Any) -> str:
+    """The same for two primitives that XLA may turn into one."""
+    return _SIMPLIFIED_TO.get(eqn.primitive.name, eqn.primitive.name)
+
+
+class Step:
+    """A rule reads the operands here, and notes what it declines and demands."""
+
+    def __init__(self, here: Application, values: Values) -> None:
+        self.eqn, self.params, self.operands = here.eqn, here.eqn.params, here.operands
+        self.setting, self._values = here.scope.setting, values
+        self.avals = [atom.aval for atom in self.eqn.invars]
+        self.result: Any = self.eqn.outvars[0].aval if self.eqn.outvars else None  # the first
+        self.declined: list[tuple[Reason, Nodes]] = []
+        self.not_two = self.positive = NONE  # numbers that must stay so
+        self.divides_by_constant = False
+
+    def decline(self, reason: Reason, nodes: Nodes) -> None:
+        """Nor is the equation folded then, even if `nodes` is empty."""
+        self.declined.append((reason, nodes))
+
+    def may_be(self, *forms: Form) -> bool:
+        """Whether any operand may."""
+        return any(operand.may_be(*forms) for operand in self.operands)
+
+    def nodes(self, *forms: Form) -> Nodes:
+        return NONE.union(*[operand.nodes(*forms) for operand in self.operands])
+
+    def value(self, position: int) -> Any:
+        """An operand's, as the host has it, or else None."""
+        node = self.operands[position].node
+        return None if node is None else self._values[node]
+
+    def is_float(self) -> bool:
+        return self.avals[0].dtype.kind not in "biu"
+
+    def is_scalar_arithmetic(self) -> bool:
+        is_scalar = math.prod(getattr(self.result, "shape", (0,))) == 1
+        return is_scalar and any(
+            jnp.issubdtype(getattr(a, "dtype", bool), jnp.inexact) for a in self.avals
+        )
+
+    def has_empty_array(self) -> bool:
+        """XLA puts a constant in the place of one."""
+        avals = *self.avals, *[variable.aval for variable in self.eqn.outvars]
+        return any(0 in getattr(aval, "shape", ()) for aval in avals)
+
+    def is_static(self) -> bool:
+        return all(operand.may_be(*STATIC) for operand in self.operands)
+
+    def is_varied(self, position: int) -> bool:
+        """Whether an operand is sure to be an array of constants that are not all one number."""
+        operand, value = self.operands[position], self.value(position)
+        if value is None:
+            return operand.may_be(Form.INDEXED) and not operand.may_be(Form.CONSTANT)
+        return not is_uniform(value)
+
+    def may_be_number(self, position: int) -> bool:
+        """Whether an operand may be one number, or a broadcast of one."""
+        return self.operands[position].may_be(*STATIC) and not self.is_varied(position)
+
+    def may_be_among(self, position: int, magnitudes: Sequence[float]) -> bool:
+        """Whether an operand may be a number of one of these sizes, or one at its type's limit."""
+        value = self.value(position)
+        is_unguarded = self.is_static() and self.operands[position].nodes(Form.CONSTANT)
+        if not self.may_be_number(position) or value is None or is_unguarded:
+            return self.may_be_number(position)
+        return is_extreme(value.flat[0]) or abs(value.flat[0].item()) in magnitudes
+
+    def is_broadcast(self, position: int) -> bool:
+        """For an elementwise operation, which broadcasts an operand that is too small."""
+        is_smaller = math.prod(self.avals[position].shape) < math.prod(self.result.shape)
+        return is_smaller or self.operands[position].may_be(Form.BROADCAST)
+
+
+def is_extreme(number: Any) -> bool:
+    """Whether a NumPy scalar is a limit of its type, subnormal, or no real number at all."""
+    if number.dtype.kind in "iu":
+        limits = np.iinfo(number.dtype)
+        return number.item() in (limits.min, limits.max)
+    if not jnp.issubdtype(number.dtype, jnp.floating):
+        return True
+    return not math.isfinite(number) or 0 < abs(float(number)) < float(jnp.finfo(number.dtype).tiny)
+
+
+def passed_on(step: Step) -> Forms:
+    """For an operation that XLA may remove: its result is then one of its operands."""
+    return join(*[operand.forms for operand in step.operands])
+
+
+def unknown(step: Step) -> Forms:
+    """Its lowering may hold any arithmetic, with constants of its own."""
+    step.decline(Reason.UNKNOWN, step.nodes(*MERGING, Form.PRODUCT))
+    may_fold = step.eqn.effects or step.may_be(*STATIC)
+    return join(passed_on(step), ANYTHING, {Form.CONSTANT: NONE} if may_fold else {})
