@@ -10,7 +10,7 @@ release = jitonce.__version__
 
 extensions = ["myst_parser"]
 root_doc = "README"
-include_patterns = ["README.md", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md"]
 # Or Sphinx would walk through all the environments.
 exclude_patterns = [".*"]
 myst_heading_anchors = 3

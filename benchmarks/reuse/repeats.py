@@ -20,7 +20,7 @@ from _programs import PROGRAMS
 
 import jitonce
 
-FIRST_RUNS, REPEATS = 5, 10
+FIRST_RUNS, REPEATS, COMPARED = 5, 10, 3
 Program = Callable[[int], Any]
 
 
@@ -37,13 +37,17 @@ def first_run(program: Program, is_reusing: bool) -> float:
     return run(program, 0, is_reusing)[0]
 
 
-def difference(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
-    """The largest one, as a share of its array's largest element."""
-    return max(float(abs(a - b).max() / abs(b).max()) for a, b in zip(ours, theirs))
+def has_plain_bits(program: Program, results: dict[int, list[np.ndarray]]) -> bool:
+    jax.clear_caches()  # or else JAX's own functions would keep the executables of reuse
+    return all(
+        ours.tobytes() == theirs.tobytes()
+        for i, found in results.items()
+        for ours, theirs in zip(found, run(program, i, False)[1], strict=True)
+    )
 
 
 def main() -> None:
-    print("| program | a repeat, plain | with reuse | less by | first run / plain | difference |")
+    print("| program | a repeat, plain | with reuse | less by | first run / plain | bits |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     gains = []
     for name, program in PROGRAMS.items():
@@ -53,10 +57,11 @@ def main() -> None:
         run(program, 1, True)  # the one recompile
         turns = [(run(program, i, False), run(program, i, True)) for i in range(2, 2 + REPEATS)]
         plain, reusing = (statistics.mean(turn[side][0] for turn in turns) for side in (0, 1))
-        worst = max(difference(ours[1], theirs[1]) for theirs, ours in turns)
+        last = [(i, ours[1]) for i, (_, ours) in enumerate(turns, 2)][-COMPARED:]
+        bits = "the same" if has_plain_bits(program, dict(last)) else "other"
         gains.append(plain / reusing)
         cells = f"{plain:.2f} s", f"{reusing:.3f} s", f"{gains[-1]:.1f}x", f"{first:.2f}"
-        print(f"| {name} | {' | '.join(cells)} | {f'{worst:.0e}' if worst else 'none'} |")
+        print(f"| {name} | {' | '.join(cells)} | {bits} |")
     print(f"\nGeometric mean {statistics.geometric_mean(gains):.1f}x, worst {min(gains):.1f}x.")
 
 

@@ -3,7 +3,7 @@
     python benchmarks/reuse/warm.py
 
 The first table has the suite's workloads, and the manual variants of its large sizes. The second
-has single operations whose constant has become an argument. The two sides take turns in one
+has small programs whose constant has varied. The two sides take turns in one
 process, and a ratio is the median over the rounds.
 """
 
@@ -73,14 +73,17 @@ def many(i: int) -> Callable[..., Any]:
     return lambda x: sum(x[0, :100] * row for row in rows)
 
 
-# Each makes a function of one matrix. It is measured for 2, after 4 and 3 have been seen.
-LIFTED: dict[str, Callable[[int], Callable[..., Any]]] = {
+# Each makes a function of one matrix. It is measured for 2, after 4 and 3.
+SWEPT: dict[str, Callable[[int], Callable[..., Any]]] = {
     "`x * c + c`": lambda i: lambda x: x * (i + 0.1) + (i + 0.1),
     "`x / c`": lambda i: lambda x: x / (i + 0.1),
     "`x ** 2.0`": lambda i: lambda x: x ** float(i),
     "`n % c` of integers": lambda i: lambda x: (x * 1000).astype(int) % (i + 5),
     "`x @ W`": lambda i: lambda x: x @ matrix(i),
     "`x[0] @ exp(W)`": lambda i: lambda x: x[0] @ jnp.exp(matrix(i)),
+    "`x[0] @ W`": lambda i: lambda x: x[0] @ matrix(i),
+    "`x[0] @ log1p(W)`": lambda i: lambda x: x[0] @ jnp.log1p(matrix(i)),
+    "`where(c > 2, sort(x), x)`": lambda i: lambda x: jnp.where(jnp.asarray(i) > 2, jnp.sort(x), x),
     "`x[c : c + 64]`": lambda i: lambda x: jnp.sin(x[i : i + 64]),
     "`fori_loop(0, c, ...)`": lambda i: (
         lambda x: jax.lax.fori_loop(0, 500 * i, lambda _, c: jnp.sin(c) + 1, x[0, :8])
@@ -90,27 +93,29 @@ LIFTED: dict[str, Callable[[int], Callable[..., Any]]] = {
 }
 
 
-def lifted() -> Iterator[tuple[str, float, str]]:
+def swept() -> Iterator[tuple[str, float, bool, bool]]:
+    """With whether the constant became an argument, and whether all bits are plain JAX's."""
     x = jax.device_put(matrix(0))
-    for name, make in LIFTED.items():
-        with jitonce.reuse():
+    for name, make in SWEPT.items():
+        plain = jax.jit(make(2))
+        theirs = np.asarray(plain(x))
+        with jitonce.reuse() as handle:
             for i in (4, 3, 2):
                 reusing = jax.jit(make(i))
                 ours = np.asarray(reusing(x))
-        plain = jax.jit(make(2))
-        theirs = np.asarray(plain(x))
-        bits = int(abs(ours.view(np.int32) - theirs.view(np.int32)).max())
-        yield name, ratio(lambda f=reusing: f(x), lambda f=plain: f(x)), str(bits or "none")
+        found = ratio(lambda f=reusing: f(x), lambda f=plain: f(x))
+        yield name, found, handle.shared > 0, ours.tobytes() == theirs.tobytes()
 
 
 def main() -> None:
     print("| workload or large scenario | warm step / plain |\n| --- | ---: |")
     for name, found in suite():
         print(f"| {name} | {found:.2f} |", flush=True)
-    print("\n| `c` or `W` has varied in | warm step / plain | difference in last places |")
-    print("| --- | ---: | ---: |")
-    for name, found, bits in lifted():
-        print(f"| {name} | {found:.2f} | {bits} |", flush=True)
+    print("\n| `c` or `W` has varied in | warm step / plain | an argument | bits |")
+    print("| --- | ---: | --- | --- |")
+    for name, found, is_lifted, is_same in swept():
+        said = "yes" if is_lifted else "no", "the same" if is_same else "other"
+        print(f"| {name} | {found:.2f} | {' | '.join(said)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ VARYING = {
     "float": lambda i: lambda x: x * (i / 10),
     "integer": lambda i: lambda x: x.astype(int) * i,
     "divisor": lambda i: lambda x: (x / i, x / data(i)),
-    "complex": lambda i: lambda x: x * (1j * data(i)),
+    "complex": lambda i: lambda x: x.astype(complex) * (1j * data(i)),
     "one number throughout": lambda i: lambda x: x / np.full(8, i, np.float32),
     "folded": lambda i: lambda x: x * jnp.sqrt(jnp.asarray(data(i))[::-1] + 0.3) - jnp.exp(data(i)),
     "the same condition": lambda i: (

@@ -94,7 +94,7 @@ def literal(value: Any, aval: Any) -> Any:
 def unwrapped(value: Any) -> Any | None:
     """The array or the dict that JAX has wrapped to make it a hashable parameter."""
     cls = type(value)
-    name = {"HashableArray": "val", "FrozenDict": "_d"}.get(cls.__name__)
+    name = {"HashableArray": "val", "HashableDict": "val", "FrozenDict": "_d"}.get(cls.__name__)
     return getattr(value, name) if name and is_jax_class(cls) else None
 
 
@@ -205,6 +205,11 @@ def for_running(eqn: Any) -> Any:
 def is_annotated(eqn: Any) -> bool:
     """Whether XLA is told where or how to compute an equation."""
     return bool(getattr(eqn.ctx, "compute_type", None) or eqn.ctx.xla_metadata)
+
+
+def is_idle_transfer(eqn: Any) -> bool:
+    """Whether it is a `device_put` to nowhere in particular, as `jnp.asarray` makes on JAX 0.7."""
+    return eqn.primitive.name == "device_put" and all(to is None for to in eqn.params["devices"])
 
 
 def may_hide_constants(call: Any) -> bool:

@@ -61,6 +61,8 @@ class _Interpreter:
         name = here.eqn.primitive.name
         if name in ALIASES:
             return [here.operands[ALIASES[name]]]
+        if jaxprs.is_idle_transfer(here.eqn):
+            return here.operands
         is_usual = not jaxprs.is_annotated(here.eqn)
         if is_usual and name in jaxprs.BODIES and name not in control.FLOWS:
             return control.call(self, here, bodies)
