@@ -7,6 +7,7 @@ has small programs whose constant has varied. The two sides take turns in one
 process, and a ratio is the median over the rounds.
 """
 
+import functools
 import itertools
 import runpy
 import statistics
@@ -89,6 +90,9 @@ SWEPT: dict[str, Callable[[int], Callable[..., Any]]] = {
         lambda x: jax.lax.fori_loop(0, 500 * i, lambda _, c: jnp.sin(c) + 1, x[0, :8])
     ),
     "a tiny step, one array": lambda i: lambda x: x[0, :8] * matrix(i, 8)[0],
+    "a tiny step, 10 numbers": lambda i: (
+        lambda x: functools.reduce(lambda y, k: jnp.sin(y + (i + k / 11)), range(10), x[0, :8])
+    ),
     "a tiny step, 100 arrays": many,
 }
 

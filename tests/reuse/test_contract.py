@@ -313,6 +313,35 @@ def test_each_rule_where_the_argument_is_a_number_too(lifts_exactly):
     lifts_exactly(ELEMENTWISE, "float32", (), [*numbers, *inputs(np.float32)[1]])
 
 
+PRODUCTS = {
+    "W @ v": lambda w, v: w @ v[:8],
+    "v @ W": lambda w, v: v @ w,
+    "W.T @ v": lambda w, v: w.T @ v,
+    "v @ W.T": lambda w, v: v[:8] @ w.T,
+    "v @ (W.T * 0.3)": lambda w, v: v[:8] @ (w.T * 0.3),
+    "X @ W.T": lambda w, v: jnp.tanh(jnp.outer(v, v[:8])) @ w.T,
+    "W.T @ W @ v + v": lambda w, v: w.T @ (w @ v[:8]) + v[:8],
+}
+
+
+@pytest.mark.parametrize("is_in_loop", [False, True])
+def test_products_with_a_matrix(against_plain, is_in_loop):
+    """How XLA sums depends on the layout that it has given to a constant."""
+
+    def step(seed):
+        held = np.random.default_rng(seed).normal(size=(len(PRODUCTS), 24, 8)).astype(np.float32)
+
+        def products(v):
+            return {name: f(jnp.asarray(w), v) for (name, f), w in zip(PRODUCTS.items(), held)}
+
+        def looped(v):
+            return lax.scan(lambda _, scale: (None, products(v * scale)), None, v[:3])[1]
+
+        return jax.jit(looped if is_in_loop else products)(np.linspace(0.1, 2, 24, dtype="f"))
+
+    against_plain(step, (0, 1), skip=1)
+
+
 def test_complex_numbers(against_plain):
     z = np.array([0, -1, 1j, complex(np.inf, 0), 0.3 - 0.7j, 1.1 + 0.1j], np.complex64)
 

@@ -80,6 +80,50 @@ def test_what_would_slow_a_step_stays_compiled_in(against_plain, function, value
     assert all(against_plain(lambda c: jax.jit(lambda x: function(c, x))(X), values))
 
 
+PIXELS = np.arange(256).astype(np.uint8)
+INTEGERS = np.arange(256, dtype=np.int32) * 7 - 300
+# Each has a value that settles its result, given what is known of the other operand's range.
+SETTLED = {
+    "widened": (lambda c, x, px, i: px.astype(int) < c, [64, 128, 256]),
+    "converted": (lambda c, x, px, i: px.astype(float) > c, [30.0, 50.0, 255.0]),
+    "a magnitude": (lambda c, x, px, i: abs(x - 1) > c, [0.3, 0.5, -0.9]),
+    "a square": (lambda c, x, px, i: x * x < c, [0.3, 0.5, -0.9]),
+    "a negated square": (lambda c, x, px, i: -(x * x) < c, [-0.3, -0.5, 0.9]),
+    "a scaled square": (lambda c, x, px, i: x * x * c > 0.5, [0.3, 0.7, -0.9]),
+    "a shifted square": (lambda c, x, px, i: x * x + c < 0, [-0.3, -0.7, 0.9]),
+    "a remainder": (lambda c, x, px, i: i % 8 < c, [3, 5, 9]),
+    "low bits": (lambda c, x, px, i: i & 7 < c, [3, 5, 9]),
+    "a parity": (lambda c, x, px, i: i * c % 2 == 0, [3, 5, 6]),
+    "clipped": (lambda c, x, px, i: jnp.clip(i, c, 50) == 50, [3, 5, 60]),
+    "a bound": (lambda c, x, px, i: jnp.maximum(i % 8, c) > 8, [3, 5, 9]),
+    "an iota": (lambda c, x, px, i: jnp.arange(256) < c, [3, 5, 300]),
+}
+
+
+@pytest.mark.parametrize(("condition", "values"), SETTLED.values(), ids=SETTLED)
+def test_a_value_that_settles_a_condition_is_compiled_in(against_plain, condition, values):
+    def step(c):
+        def function(x, px, i):
+            return jnp.where(condition(c, x, px, i), jnp.sin(x), x) + x
+
+        return jax.jit(function)(X, PIXELS, INTEGERS)
+
+    assert against_plain(step, values)[-1] == 1
+
+
+def test_a_positive_threshold_on_a_magnitude_is_shared(against_plain):
+    def step(c):
+        return jax.jit(lambda x: (jnp.where(abs(x - 1) < c, x, 0), jnp.clip(x, -c, c)))(X)
+
+    assert against_plain(step, (0.3, 0.5, 0.7)) == [1, 1, 0]
+
+
+def test_a_broadcast_array_is_named(against_plain):
+    with jitonce.reuse() as reusing:
+        against_plain(lambda c: jax.jit(lambda x: x + np.broadcast_to(X[:16] * c, (3, 16)))(X[:16]))
+    assert "float32[1,16] [0.03, 0.06, 0.09, ...]" in str(reusing)
+
+
 def test_the_rest_is_shared_beside_a_declined_value(against_plain):
     def step(pair):
         return jax.jit(lambda x: jnp.sin(x ** pair[0]) * pair[1])(X)
@@ -91,6 +135,24 @@ def test_the_rest_is_shared_beside_a_declined_value(against_plain):
 def test_a_special_value_costs_one_compile(against_plain):
     counts = against_plain(lambda c: jax.jit(lambda x: x * c)(X), (0.3, 0.7, 1.0, 0.9, 1.0))
     assert counts == [1, 1, 1, 0, 0]
+
+
+def test_a_loop_stays_as_small_as_xla_needs_to_compile_it_whole(against_plain):
+    """XLA's limit is on the bytes that a turn reads and writes, which arguments add to."""
+
+    def kinds_of_code(size):
+        def make(i):
+            def turn(_, y):
+                return jnp.maximum(jnp.sin(y * (i + 0.1) + (i + 0.2)), -i)
+
+            return jax.jit(lambda x: lax.fori_loop(0, 9, turn, x))
+
+        counts = against_plain(lambda i: make(i)(X[:size]))
+        return "small_call" in make(2).lower(X[:size]).compile().as_text(), counts[-1]
+
+    is_small, compiles = zip(*map(kinds_of_code, range(116, 128, 2)))
+    assert compiles[0] == 0
+    assert 1 in compiles or len(set(is_small)) == 1
 
 
 def test_compiler_options_keep_all_constants_in(against_plain):
@@ -126,7 +188,7 @@ def test_the_summary_names_each_declined_value_with_its_line_and_the_edit():
             jax.jit(lambda x: loss(x, i + 0.5, i + 0.25, i + 0.125))(X)
     line = loss.__code__.co_firstlineno
     lines = re.sub(r"[\d.]+ m?s\b", "T", str(reusing)).splitlines()
-    assert sorted(zip(lines[3:-1:2], lines[4:-1:2])) == [
+    assert sorted(zip(lines[3:-2:2], lines[4:-2:2])) == [
         (
             f"  test_declining.py:{line + 1}  2.5, 3.5, 4.5, ... in `pow`: 4 compiles, T",
             f"    {Reason.FASTER.value}",
@@ -136,7 +198,7 @@ def test_the_summary_names_each_declined_value_with_its_line_and_the_edit():
             f"    {Reason.MERGED.value}",
         ),
     ]
-    assert "a traced argument of a kept `jax.jit`" in lines[-1]
+    assert "a traced argument of a kept `jax.jit`" in lines[-2]
 
 
 def test_a_value_in_one_of_jaxs_functions_has_the_line_of_this_call():

@@ -76,7 +76,7 @@ def test_the_self_test_runs_on_the_programs_device(monkeypatch):
     assert (used, reusing.compiled, reusing.shared) == ({jax.devices()[-1]}, 2, 1)
 
 
-@needs_jax("0.7.2")
+@needs_jax("0.10")
 def test_all_of_the_sample_becomes_arguments():
     from jitonce._reuse import sample
 

@@ -8,6 +8,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jitonce._compat import lowering
 from jitonce._compat.lowering import Ready
 from jitonce._programs.data import Checksum, Datum, Kind
 from jitonce._programs.exact.plan import Declined, Plan
@@ -46,14 +47,19 @@ class Family(Item):
                 return Match(version, arguments)
         return None
 
-    def admit(self, results: Any) -> bool:
-        """Whether a version leaves its results where the first did. If not, lifting ends.
+    def admit(self, executable: Any, has_lifted: bool) -> bool:
+        """Whether XLA has made the same choices as for the first version. If not, lifting ends.
 
-        XLA chooses their shardings, and may choose others when it has more inputs.
+        With more inputs it may shard the results in another way, or find a loop no longer small,
+        which changes the loop's speed and what is fused in it.
         """
+        results = lowering.results_of(executable)
         if self._results is None:
             self._results = results
         self.can_lift &= results == self._results
+        if has_lifted and self.versions and (first := self.versions[0].ready) is not None:
+            before = lowering.small_loops(first.executable)
+            self.can_lift &= not before or lowering.small_loops(executable) >= before
         return self.can_lift
 
     def add(self, version: Version) -> None:

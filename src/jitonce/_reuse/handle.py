@@ -82,6 +82,7 @@ class Reuse:
         """A few lines. They point to the command `why` for what still recompiled."""
         if self.reason is None:
             limits = [] if isinstance(self._switch, str) else self._switch.limits
+            limits = [*limits, "`exact` was asked for"] if self._is_exact else limits
             said = [
                 f"It shared only programs whose data are equal too: {limit}." for limit in limits
             ]

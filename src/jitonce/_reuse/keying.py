@@ -37,12 +37,13 @@ def keyed(call: Call, rules: RuleState, is_exact: bool) -> Keyed:
             and any(d.kind is Kind.HOISTED and not at for d, at in zip(data, places_of(outline)))
         )
     )
-    free = (Kind.HOISTED,) if is_exact else (Kind.HOISTED, Kind.VALUE)
-    fixed = [d.kind if d.kind in free else (d.kind, d.array.shape, d.checksum()) for d in data]
+    free = (Kind.HOISTED,) if is_exact else tuple(Kind)
+    shapes = [datum.array.shape for datum in data if datum.kind is Kind.BROADCAST]
+    fixed = [datum.kind if datum.kind in free else (datum.kind, datum.checksum()) for datum in data]
     placements = [lowering.placement_of(datum.array) for datum in hoisted]
     context, options = hooks.settings()
     surroundings = call.signature, context, Equal(options), rules, is_exact, is_opaque
-    key = Key(outline.key, surroundings, *functions, *placements, *fixed)
+    key = Key(outline.key, surroundings, *functions, *placements, *shapes, *fixed)
     return Keyed(key, outline, data, is_opaque)
 
 

@@ -89,8 +89,8 @@ def _passing_on(weights: np.ndarray, scale: np.int32) -> Callable[..., Any]:
     return jax.jit(lambda x: inner(x, weights))
 
 
-class TableProof(Proof):
-    """That a sample of the table gives plain JAX's bits."""
+class RulesProof(Proof):
+    """That a sample of the rules gives plain JAX's bits."""
 
     def _try(self) -> str | None:
         expected = sample.results(1)
@@ -102,7 +102,7 @@ class TableProof(Proof):
         return None
 
 
-def table_failure(device: Any) -> str | None:
+def lifting_failure(device: Any) -> str | None:
     """Why constants cannot become arguments on `device`, if they cannot."""
     flags = [flag for flag in os.environ.get("XLA_FLAGS", "").split() if "device_count" not in flag]
     if any("fast_m" in flag and not flag.endswith("=false") for flag in flags):
@@ -111,5 +111,5 @@ def table_failure(device: Any) -> str | None:
     return (
         None
         if is_usual and jax.__version__ in backend.TABLE_TESTED
-        else TableProof(device).failure()
+        else RulesProof(device).failure()
     )

@@ -35,13 +35,13 @@ _log = logging.getLogger("jitonce.reuse")
 
 
 class Sharer:
-    """`table_holds` says whether constants may become arguments on a device."""
+    """`can_lift_on` says whether constants may become arguments on a device."""
 
-    def __init__(self, table: Table[Any], table_holds: Callable[[Any], bool]) -> None:
+    def __init__(self, table: Table[Any], can_lift_on: Callable[[Any], bool]) -> None:
         self.table, self.tallies = table, Tallies()
         self.modules = Modules(table, self.tallies)
         self.is_exact = False
-        self._table_holds, self._rules = table_holds, LoweringRules()
+        self._can_lift_on, self._rules = can_lift_on, LoweringRules()
 
     def ready_for(self, call: Call) -> Ready:
         if call.memo.ready is None:
@@ -50,6 +50,7 @@ class Sharer:
         return call.memo.ready
 
     def first_pattern(self, data: Sequence[Datum]) -> Pattern:
+        """Which data count as varying in the first program of a family: none but the hoisted."""
         return families.as_made(data)
 
     def _prepare(self, call: Call) -> Ready:
@@ -77,7 +78,7 @@ class Sharer:
         family.calls += 1
         found = family.find(program.data)
         # Asked no sooner than data vary, since the answer may take compiles.
-        if found is None and family.versions and not (is_exact or self._table_holds(call.device)):
+        if found is None and family.versions and not (is_exact or self._can_lift_on(call.device)):
             return self._look_up(call, is_exact=True)
         return program, family, found
 
@@ -107,7 +108,7 @@ class Sharer:
             jaxpr = lifted(jaxpr, program.outline, edits, [a.aval for a in plan.arguments])
         with self.modules.expecting(Lookup.CODE if program.is_opaque else Lookup.NONE, occasion):
             ready = call.compile(jaxpr, arguments)
-        if not family.admit(lowering.results_of(ready.executable)):
+        if not family.admit(ready.executable, plan.lifts()):
             return None
         if found is None and not family.is_retired:
             kept = None if program.is_opaque or ready.leading else ready

@@ -7,7 +7,7 @@ from typing import Any
 
 from jitonce._compat import backend, core, hooks, lowering, moments
 from jitonce._programs.program import executables
-from jitonce._reuse.proof import HooksProof, Proof, table_failure
+from jitonce._reuse.proof import HooksProof, Proof, lifting_failure
 from jitonce._reuse.sharing import Sharer
 from jitonce._reuse.tally import Tally
 
@@ -22,11 +22,11 @@ class Switch:
         self._failure: str | None = None  # of the proof, which is final
         self._obstacle: str | None = None  # that the latest program met
         self._warn = warn
-        self._sharer = Sharer(executables, self._table_holds)
+        self._sharer = Sharer(executables, self._can_lift_on)
         self._cache = moments.Cache("jitonce.reuse", executables.clear)
         self._exact: dict[Tally, bool] = {}
         self._tried: set[Any] = set()  # the devices that the hooks have been proved on
-        self._table_failures: dict[tuple[str, str], str | None] = {}  # for each kind of device
+        self._limits: dict[tuple[str, str], str | None] = {}  # for each kind of device
         self._undo: Callable[[], None] | None = None
         self._lock = threading.RLock()
 
@@ -37,7 +37,7 @@ class Switch:
     @property
     def limits(self) -> list[str]:
         """Why no constant becomes an argument, for each kind of device where none does."""
-        return list(filter(None, self._table_failures.values()))
+        return list(filter(None, self._limits.values()))
 
     def join(self, tally: Tally, exact: bool) -> None:
         with self._lock:
@@ -78,12 +78,12 @@ class Switch:
             self._sharer if reason is None and (device is None or device in self._tried) else None
         )
 
-    def _table_holds(self, device: Any) -> bool:
+    def _can_lift_on(self, device: Any) -> bool:
         kind = device.platform, device.device_kind
         with self._lock:
-            if kind not in self._table_failures:
-                self._table_failures[kind] = table_failure(device)
-        if (failure := self._table_failures[kind]) is not None:
+            if kind not in self._limits:
+                self._limits[kind] = lifting_failure(device)
+        if (failure := self._limits[kind]) is not None:
             self._warn(f"shares only programs whose data are equal too: {failure}")
         return failure is None
 

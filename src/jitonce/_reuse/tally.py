@@ -19,7 +19,11 @@ _NOTHING = (
     "jitonce reuse: this process compiled nothing while it was on.\n"
     "A process that it spawns needs its own call of `jitonce.reuse()`."
 )
-_EDIT = "To end these compiles, make each of those values a traced argument of a kept `jax.jit`."
+_EDIT = (
+    "To end these compiles, make each of those values a traced argument of a kept `jax.jit`.\n"
+    "A traced number needs `jnp.where` in place of `if`, and `lax.dynamic_slice` for a slice."
+)
+_SHORT = 16  # characters of a value that is shown beside others
 
 
 class Occasion(NamedTuple):
@@ -52,7 +56,8 @@ class _Declines:
 
     def add(self, values: Sequence[str], seconds: float) -> None:
         distinct = list(dict.fromkeys([*self.values, *values]))
-        self.values, self.has_more = distinct[:SHOWN], self.has_more or len(distinct) > SHOWN
+        shown = SHOWN if len(distinct[0]) <= _SHORT else 1
+        self.values, self.has_more = distinct[:shown], self.has_more or len(distinct) > shown
         self.compiles += 1
         self.seconds += seconds
 

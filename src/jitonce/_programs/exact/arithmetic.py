@@ -15,7 +15,8 @@ from jitonce._programs.exact.forms import (
     Value,
     join,
 )
-from jitonce._programs.exact.step import Reason, Step, passed_on, unknown
+from jitonce._programs.exact.ranges import keep_open
+from jitonce._programs.exact.step import Demands, Reason, Step, passed_on, unknown
 
 
 def elementwise(step: Step) -> Forms:
@@ -44,6 +45,7 @@ def _integer(step: Step, *deciding: int) -> Forms:
 
 
 def bits(step: Step) -> Forms:
+    keep_open(step)
     return _integer(step, 0, 1)
 
 
@@ -69,11 +71,11 @@ def addition(step: Step) -> Forms:
     is_merged = left.may_be(Form.SHIFTED) and right.may_be(*STATIC)
     if is_merged or (right.may_be(Form.SHIFTED) and left.may_be(*STATIC) and not is_difference):
         step.decline(Reason.MERGED, step.nodes(Form.SHIFTED, *STATIC))
-    step.not_two = step.nodes(Form.PRODUCT)  # LLVM makes a sum of that product
+    step.demand(step.nodes(Form.PRODUCT), Demands(special={2}))  # LLVM makes `x + x` of `2 * x`
     if left.may_be(Form.PRODUCT) and right.may_be(Form.PRODUCT):
         # LLVM fuses the first. It sorts a sum's terms by what they load, but not a difference's.
         if is_difference and not step.may_be(Form.NEGATED):
-            step.positive = step.nodes(Form.PRODUCT)
+            step.demand(step.nodes(Form.PRODUCT), Demands(is_positive=True))
         else:
             step.decline(Reason.FUSED, step.nodes(Form.DOWNSTREAM))
     forms = join(elementwise(step), _if_neutral(step, 0))
@@ -192,14 +194,19 @@ def logistic(step: Step) -> Forms:
 
 def magnitude(step: Step) -> Forms:
     """XLA drops it from what cannot be negative, and from both factors of a square."""
+    keep_open(step)
     return join(elementwise(step), passed_on(step))
 
 
 def bound(step: Step) -> Forms:
+    # Two bounds on a float do not settle it, since it may be NaN.
+    if not step.is_float() or step.may_be(Form.PRODUCT):
+        keep_open(step)
     return join(elementwise(step), _if_neutral(step)) if step.is_float() else _integer(step)
 
 
 def comparison(step: Step) -> Forms:
+    keep_open(step)
     return elementwise(step) if step.is_float() else _integer(step)
 
 

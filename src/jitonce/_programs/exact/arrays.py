@@ -2,6 +2,8 @@
 
 import math
 
+import jax
+
 from jitonce._compat import jaxprs
 from jitonce._programs.exact.arithmetic import factors
 from jitonce._programs.exact.forms import (
@@ -16,6 +18,9 @@ from jitonce._programs.exact.forms import (
 )
 from jitonce._programs.exact.step import Reason, Step, passed_on, unknown
 
+# Earlier releases store a constant matrix by columns if a vector is multiplied with it.
+_STORES_BY_COLUMNS = jax.__version_info__ < (0, 10)
+
 
 def broadcast(step: Step) -> Forms:
     is_larger = math.prod(step.result.shape) > math.prod(step.avals[0].shape)
@@ -23,12 +28,10 @@ def broadcast(step: Step) -> Forms:
 
 
 def transposition(step: Step) -> Forms:
-    """A matrix product sums in another order if XLA has transposed its constant beforehand."""
-    if step.operands[0].node is None:
-        return join(passed_on(step), {Form.REARRANGED: NONE})
+    """A constant that XLA has transposed, and not MLIR before it, keeps an unusual layout."""
     if step.operands[0].folded is Folded.PERHAPS and step.is_varied(0):
         step.decline(Reason.FOLDED, step.nodes(*STATIC))
-    return passed_on(step)
+    return join(passed_on(step), {} if step.is_folded_in_mlir() else {Form.REARRANGED: NONE})
 
 
 def joining(step: Step) -> Forms:
@@ -68,7 +71,7 @@ def row_of(step: Step, position: int) -> Forms:
 
 
 def _has_several_indices(step: Step) -> bool:
-    """Otherwise XLA makes a slice of a gather, and an update of a scatter."""
+    """With one index, XLA makes a slice of a gather, and an update of a scatter."""
     return math.prod(step.avals[1].shape[:-1]) > 1
 
 
@@ -121,10 +124,11 @@ def matrix_product(step: Step) -> Forms:
     )
     if length <= 1:  # XLA makes it an elementwise product
         return unknown(step)
-    if all(
-        math.prod(aval.shape) == length * batch for aval in step.avals
-    ):  # and this a sum of them
-        factors(step, 0, 1)
+    is_vector = [math.prod(aval.shape) == length * batch for aval in step.avals]
+    if all(is_vector):  # XLA makes it a sum of products
+        factors(step, 0, 1)  # for what it declines
+    elif is_vector[0] and _STORES_BY_COLUMNS:
+        step.decline(Reason.MERGED, step.operands[1].nodes(*STATIC))
     return contraction(step)
 
 
@@ -132,8 +136,8 @@ def contraction(step: Step) -> Forms:
     """XLA may rearrange a constant operand to suit the other."""
     for position, operand in enumerate(step.operands):
         other = step.operands[1 - position]
-        is_whole = step.is_varied(position) and not other.may_be(Form.REARRANGED, Form.BROADCAST)
-        if operand.may_be(*STATIC) and not is_whole:
+        is_plain = not (step.may_be(Form.REARRANGED) or other.may_be(Form.BROADCAST))
+        if operand.may_be(*STATIC) and not (step.is_varied(position) and is_plain):
             step.decline(Reason.MERGED, step.nodes(Form.REARRANGED, *STATIC))
     return {}
 

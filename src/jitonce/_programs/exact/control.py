@@ -1,7 +1,7 @@
 """The rules for calls, branches and loops."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from jitonce._compat import jaxprs
 from jitonce._programs.exact.arithmetic import one_of
@@ -92,7 +92,8 @@ def _while(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> 
     fixed = [operand.at_best(Folded.LATER) for operand in here.operands[:start]]
 
     def goes_on(state: list[Value]) -> list[Value]:
-        return interpreter.run(test, [*fixed[:middle], *state])
+        tested = [value._replace(forms=value.without(Form.BOUNDED)) for value in state]
+        return interpreter.run(test, [*fixed[:middle], *tested])
 
     def advance(state: list[Value]) -> list[Value]:
         return interpreter.run(body, [*fixed[middle:], *state])
@@ -141,6 +142,9 @@ def _loop(
     """XLA sees through a loop's state only if that never changes, or the loop is written out."""
     initial = [here.operands[position] for position in positions]
     marks = [{Form.CARRIED: frozenset([Node()])} for _ in positions]
+    for mark, first, position in zip(marks, initial, positions):
+        if first.may_be(*STATIC) and _is_integer(here.eqn.invars[position].aval):
+            mark[Form.BOUNDED] = first.nodes(*STATIC)  # LLVM may work out a counter's range
     labels = [hash((id(here.eqn), position)) for position in positions]
 
     def seen_through(first: Value, last: Value, mark: Forms, so_far: Forms) -> Forms:
@@ -161,6 +165,10 @@ def _loop(
     for position, forms in zip(positions, state):
         interpreter.findings.enter(here, position, _ALL_SPECIAL if forms else None)
     return [Value(forms, label=label) for forms, label in zip(state, labels)]
+
+
+def _is_integer(aval: Any) -> bool:
+    return getattr(getattr(aval, "dtype", None), "kind", None) in ("i", "u")
 
 
 def _may_be_equal(first: Value, last: Value, values: Values) -> bool:

@@ -1,6 +1,5 @@
 """What a run through a jaxpr finds out about its varying constants."""
 
-import dataclasses
 import os
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,12 +11,11 @@ from jitonce._origin import is_users_file
 from jitonce._programs.exact.forms import Nodes, Value
 from jitonce._programs.exact.host import Node, Values
 from jitonce._programs.exact.scope import Application, Scope, Site
-from jitonce._programs.exact.step import Reason, operation_of
+from jitonce._programs.exact.step import Demands, Operation, Reason, operation_of
 from jitonce._programs.lifting import Path
 from jitonce._programs.numbers import INDEX
 from jitonce._programs.outline import Place
 
-Operation = tuple[Any, ...]  # a primitive, and the labels of its operands that are no constants
 Special = Sequence[float] | None  # as in a `Rule`
 
 
@@ -36,7 +34,7 @@ class Refusal(NamedTuple):
             for code, instruction in zip(*jaxprs.traceback_of(eqn))
             if is_users_file(code.co_filename)
         )
-        name = site[-1].params.get("name", site[-1].primitive.name) if site else "return"
+        name = site[-1].params.get("name", site[-1].primitive.name) if site else "jit"
         return cls(reason, str(name).strip("_"), next(lines, None))
 
 
@@ -47,15 +45,6 @@ class Entry(NamedTuple):
     aval: Any
     site: Site
     is_reciprocal: bool = False
-
-
-@dataclasses.dataclass
-class Demands:
-    """What a value must be like for XLA to have no shortcut for it."""
-
-    operations: set[Operation] = dataclasses.field(default_factory=set)  # that use it
-    special: set[float] = dataclasses.field(default_factory=set)  # sizes that it must not have
-    is_positive: bool = False
 
 
 class Findings:
@@ -69,7 +58,7 @@ class Findings:
         self._users: dict[int, set[Hashable]] = {}
 
     def trial(self) -> "Findings":
-        """Empty ones, for a run that may be thrown away."""
+        """New findings for the same data, for a run that may be thrown away."""
         return Findings(self._values)
 
     def decline(self, nodes: Nodes, reason: Reason, site: Site) -> None:

@@ -17,8 +17,6 @@ from jitonce._programs.exact.step import Step
 
 Fold = Callable[[Step], list[Compute] | None]  # for each result
 
-_MLIR_FOLDS = 2**16  # elements at most, on JAX 0.7.2
-
 
 def _is_plain(dtype: Any) -> bool:
     """XLA may compute a narrower float in a wider type, and leave out roundings in between."""
@@ -54,8 +52,9 @@ def transcendental(function: Compute) -> Fold:
     rounded = elementwise(host.through_float64(function))
 
     def fold(step: Step) -> list[Compute] | None:
-        is_in_mlir = step.operands[0].folded is Folded.IN_MLIR and step.result.size <= _MLIR_FOLDS
-        return rounded(step) if is_in_mlir and step.result.dtype == np.float32 else None
+        return (
+            rounded(step) if step.is_folded_in_mlir() and step.result.dtype == np.float32 else None
+        )
 
     return fold
 

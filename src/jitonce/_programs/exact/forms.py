@@ -20,6 +20,8 @@ class Form(enum.Enum):
     NEGATED = "is a product with a minus sign, which turns a difference into a sum"
     QUOTIENT = "is a quotient"
     POWER = "is a root, a power or an exponential"
+    POSITIVE = "is known not to be negative"
+    BOUNDED = "has other bounds, a sign or bits that are known"
     BROADCAST = "is a broadcast"
     REARRANGED = "is transposed, joined or cut from a constant, which a matrix product can undo"
     DOWNSTREAM = "is computed from single numbers that vary, perhaps in one kernel with them"
@@ -32,7 +34,7 @@ Forms = Mapping[Form, Nodes]  # with the varying constants that each form is owe
 NONE: Nodes = frozenset()
 STATIC = (Form.CONSTANT, Form.INDEXED)
 # Those through which a constant can reach a neighbouring operation.
-MERGING = (*STATIC, Form.PARTLY, Form.SHIFTED, Form.SCALED, Form.QUOTIENT, Form.POWER)
+MERGING = (*STATIC, Form.PARTLY, Form.SHIFTED, Form.SCALED, Form.QUOTIENT, Form.POWER, Form.BOUNDED)
 ANYTHING: Forms = {form: NONE for form in Form if form not in (*STATIC, Form.CARRIED)}
 
 

@@ -10,12 +10,12 @@ from jitonce._programs.exact import control, host
 from jitonce._programs.exact.findings import Findings
 from jitonce._programs.exact.forms import NONE, STATIC, Folded, Form, Forms, Value, join
 from jitonce._programs.exact.host import Compute, Node, Unfoldable, Values
+from jitonce._programs.exact.ranges import range_of
 from jitonce._programs.exact.rules import ALIASES, NO_RULE, RULES, Rule
 from jitonce._programs.exact.scope import Application, Scope, Site
 from jitonce._programs.exact.step import Reason, Step, operation_of
 from jitonce._programs.outline import CAPTURED, Place
 
-_SOME_BROADCAST = Value({Form.CONSTANT: NONE, Form.BROADCAST: NONE})
 _NEUTRAL = {"add": (0,), "mul": (1,)}
 
 
@@ -82,14 +82,16 @@ class _Interpreter:
 
     def _constant(self, index: int) -> Value:
         datum, node = self.values.data[index], self._sources[index]
-        if datum.kind is not Kind.VALUE:
-            return _SOME_BROADCAST if datum.kind is Kind.BROADCAST else Value(label=id(node))
-        if datum.array.size == 1 or jaxprs.is_key(datum.aval) or not host.is_uniform(datum.array):
-            return self._known(node, {}, Folded.IN_MLIR)
-        if (number := self._node(host.common_element, [node])) is None:
-            self.findings.decline(frozenset([node]), Reason.SPECIAL, ())
-            return _SOME_BROADCAST
-        return self._known(number, {Form.BROADCAST: NONE}, Folded.LATER)
+        if datum.kind in (Kind.HOISTED, Kind.LEFT_TO_JAX):
+            return Value(label=id(node))
+        if datum.kind is Kind.VALUE:
+            array = datum.array
+            if array.size == 1 or jaxprs.is_key(datum.aval) or not host.is_uniform(array):
+                return self._known(node, {}, Folded.IN_MLIR)
+            if number := self._node(host.common_element, [node]):
+                return self._known(number, {Form.BROADCAST: NONE}, Folded.LATER)
+        self.findings.decline(frozenset([node]), Reason.SPECIAL, ())
+        return Value({Form.CONSTANT: NONE, Form.BROADCAST: NONE})
 
     def _known(self, node: Node, forms: Forms, folded: Folded) -> Value:
         value, own = self.values[node], frozenset([node]) if node.sources else NONE
@@ -115,6 +117,9 @@ class _Interpreter:
         stages = [operand.folded for operand in step.operands]
         if (Folded.PERHAPS in stages and not rule.is_exact) or any(map(jaxprs.is_key, step.avals)):
             return None
+        forms = join(
+            forms, *[operand.only(Form.REARRANGED) for operand in step.operands]
+        )  # its layout
         results = []
         for i, (compute, variable) in enumerate(zip(rule.fold(step) or (), step.eqn.outvars)):
             if (node := self._node(compute, operands, (id(step.eqn), i, *stages))) is None:
@@ -142,6 +147,8 @@ class _Interpreter:
         findings, label = self.findings, _label(step, rule)
         if not rule.is_kernel:
             forms = join(forms, {Form.DOWNSTREAM: step.nodes(Form.DOWNSTREAM)})
+        if not (rule.is_kernel or rule.only_reshapes):
+            forms = join(forms, range_of(step))
         is_opaque = rule.is_kernel and rule.special is None
         if (step.is_static() and not is_opaque) or step.has_empty_array():
             forms = _left_to_xla(step, rule, forms)
@@ -154,10 +161,9 @@ class _Interpreter:
                 step.decline(Reason.SPECIAL, operand.nodes(Form.CONSTANT))
         for reason, nodes in step.declined:
             findings.decline(nodes, reason, here.site)
-        for node in step.not_two:
-            findings.demands_on(node).special.add(2)
-        for node in step.positive:
-            findings.demands_on(node).is_positive = True
+        for nodes, demands in step.demanded:
+            for node in nodes:
+                findings.demands_on(node).add(demands)
         if step.is_scalar_arithmetic() and not rule.only_reshapes:
             varying = [operand.nodes(Form.CONSTANT) for operand in step.operands if operand.node]
             findings.note_scalar(label, NONE.union(*varying), here.site)
@@ -179,7 +185,7 @@ def _left_to_xla(step: Step, rule: Rule, forms: Forms) -> Forms:
 
 
 def _label(step: Step, rule: Rule) -> int:
-    """It leaves out parameters and signs, so more values look equal than are."""
+    """A `Value`'s label. It leaves out parameters and signs, so more look equal than are."""
     name = operation_of(step.eqn)
     variables = [operand.label for operand in step.operands if operand.node is None]
     may_vanish = name in _NEUTRAL and any(step.may_be_among(i, _NEUTRAL[name]) for i in (0, 1))

@@ -9,11 +9,12 @@ import numpy as np
 from jitonce._compat import jaxprs
 from jitonce._programs.data import Checksum, Datum, Kind, places_of
 from jitonce._programs.exact import host
-from jitonce._programs.exact.findings import Demands, Findings, Operation, Refusal
+from jitonce._programs.exact.findings import Findings, Refusal
+from jitonce._programs.exact.forms import NONE
 from jitonce._programs.exact.host import Node, Unfoldable, Values
 from jitonce._programs.exact.interpreter import findings_in
 from jitonce._programs.exact.scope import Scope, Setting, Site
-from jitonce._programs.exact.step import Reason, is_extreme
+from jitonce._programs.exact.step import Demands, Operation, Reason, is_extreme
 from jitonce._programs.lifting import Edits, Path, Use, edits_from
 from jitonce._programs.outline import Outline, Place
 
@@ -46,6 +47,8 @@ class Plan(NamedTuple):
         try:
             if not all(values.datum(d.node).has(d.checksum) for d in self.declined):
                 return None
+            if not all(_is_one(argument, values) for argument in self.arguments):
+                return None
             if next(_misfits(self.arguments, values, self.compiled_in), None) is not None:
                 return None
             return [_array(argument, values) for argument in self.arguments]
@@ -71,94 +74,94 @@ def plan_for(
         shared.setdefault(g, node) if node.sources else node for g, node in zip(groups, sources)
     ]
     values = Values(data)
-    if any(node.sources and datum.kind is Kind.VALUE for node, datum in zip(sources, data)):
+    if any(node.sources and datum.kind is not Kind.HOISTED for node, datum in zip(sources, data)):
         findings = findings_in(Scope(jaxpr, outline, setting), sources, values)
     else:
         findings = Findings(values)
     while True:  # A value that is declined is one more constant that the others must differ from.
-        draft = _Draft(findings, sources, values)
-        misfits = list(_misfits(draft.arguments, values, draft.compiled_in))
-        if not misfits:
+        draft = _Draft(findings, values)
+        compiled_in = draft.compiled_in()
+        if not (misfits := list(_misfits(draft.arguments, values, compiled_in))):
             break
         for argument, reason in misfits:
             site = next(e.site for e in findings.entries.values() if e.node in argument.nodes)
             findings.decline(frozenset(argument.nodes), reason, site)
-    draft.replace_sources(outline)
-    return Plan(draft.arguments, draft.declined, draft.compiled_in), edits_from(draft.uses)
+    draft.replace_sources(sources, outline)
+    declined = [
+        Declined(node, values.datum(node).checksum(), Refusal.at(*why))
+        for node, why in draft.refusals.items()
+    ]
+    return Plan(draft.arguments, declined, compiled_in), edits_from(draft.uses)
+
+
+def _refusals(findings: Findings, values: Values) -> dict[Node, tuple[Reason, Site]]:
+    """The nodes whose values are compiled in.
+
+    XLA may compute with what a float is made from, so that means its data. An integer or a truth
+    value is the same however it comes about, and may stay so while its data vary.
+    """
+    found: dict[Node, tuple[Reason, Site]] = {}
+    for node, why in findings.declined.items():
+        for held in [node] if values[node].dtype.kind in "biu" else node.sources:
+            if held.datum is None or values.data[held.datum].kind is not Kind.HOISTED:
+                found.setdefault(held, why)
+    return found
 
 
 class _Draft:
     """The arguments that are left after all that has been declined."""
 
-    def __init__(self, findings: Findings, sources: Sequence[Node], values: Values) -> None:
-        self._sources, self._values = sources, values
+    def __init__(self, findings: Findings, values: Values) -> None:
+        self._findings, self._values = findings, values
+        self.refusals = _refusals(findings, values)
         self.arguments: list[Argument] = []
         self.uses: dict[tuple[Path, Place], Use] = {}
         self._numbers: dict[Hashable, int] = {}
-
-        # XLA may get at what a float is made from. A whole number or a truth value is all it says.
-        refusals: dict[Node, tuple[Reason, Site]] = {}
-        for node, why in findings.declined.items():
-            is_final = values[node].dtype.kind in "biu"
-            for held in [node] if is_final else node.sources:
-                refusals.setdefault(held, why)
-        self.declined = [
-            Declined(node, values.datum(node).checksum(), Refusal.at(*why))
-            for node, why in refusals.items()
-            if node.datum is None or values.data[node.datum].kind is Kind.VALUE
-        ]
-        self._needed = frozenset().union(*[declined.node.sources for declined in self.declined])
-
-        def is_free(node: Node) -> bool:
-            if node in refusals or not node.sources:
-                return False
-            return node.datum is not None or any(map(is_free, node.operands))
-
-        lifted = set()
         for (path, place), entry in findings.entries.items():
-            if is_free(entry.node):
-                is_result = not entry.site
-                number = self._number(
-                    entry.node, _type_for(entry.aval, values[entry.node], is_result)
-                )
+            if self._is_free(entry.node):
+                aval = _type_for(entry.aval, values[entry.node], keeps_weakness=not entry.site)
+                number = self._number(entry.node, aval)
+                self._add_demands(self.arguments[number], entry.node)
                 self.uses[path, place] = Use(place, number, entry.is_reciprocal)
-                lifted.add(entry.node)
-        for argument in self.arguments:
-            for node in argument.nodes:
-                _add(argument.demands, findings.demands.get(node, Demands()))
-                for operand in node.operands if node.compute is host.reciprocal else ():
-                    _add_for_reciprocal(argument.demands, findings.demands.get(operand, Demands()))
-        shapes = {values[node].shape for node in lifted}
-        self.compiled_in = frozenset(
-            mark
-            for node, demands in findings.demands.items()
-            if not is_free(node) and values[node].shape in shapes
-            for mark in _marks(values[node], demands.operations)
-        )
+
+    def _is_free(self, node: Node) -> bool:
+        return node not in self.refusals and not node.sources <= self.refusals.keys()
 
     def _number(self, node: Node, aval: Any, is_hoisted: bool = False) -> int:
+        """Of the argument for `node`, which is made if no other has its value."""
         key = aval, self._values.datum(node).checksum()
         number = self._numbers.setdefault(key, len(self.arguments))
         if number == len(self.arguments):
             self.arguments.append(Argument([], aval, Demands(), is_hoisted))
-        if node not in self.arguments[number].nodes:
-            self.arguments[number].nodes.append(node)
+        if node not in (argument := self.arguments[number]).nodes:
+            argument.nodes.append(node)
         return number
 
-    def replace_sources(self, outline: Outline) -> None:
+    def _add_demands(self, argument: Argument, node: Node) -> None:
+        demands = self._findings.demands
+        argument.demands.add(demands.get(node, Demands()))
+        # A rule names a divisor where it means the factor that takes its place.
+        if node.compute is host.reciprocal and (on_divisor := demands.get(node.operands[0])):
+            argument.demands.add(Demands(set(), on_divisor.special, on_divisor.is_positive))
+
+    def compiled_in(self) -> frozenset[Hashable]:
+        """The marks of the constants that an argument could come to equal."""
+        shapes = {self._values[argument.nodes[0]].shape for argument in self.arguments}
+        return frozenset(
+            mark
+            for node, demands in self._findings.demands.items()
+            if not self._is_free(node) and self._values[node].shape in shapes
+            for mark in _marks(self._values[node], demands.operations)
+        )
+
+    def replace_sources(self, sources: Sequence[Node], outline: Outline) -> None:
         """Takes the varying data out of the jaxpr, so that its module is the same for all."""
-        data = self._values.data
-        for node, datum, found in zip(self._sources, data, places_of(outline)):
-            if (
-                found
-                and node.sources
-                and not node.sources & self._needed
-                and found not in self.uses
-            ):
-                aval = _type_for(datum.aval, datum.array, True)
-                self.uses[found] = Use(
-                    found[1], self._number(node, aval, datum.kind is Kind.HOISTED)
-                )
+        needed = NONE.union(*[node.sources for node in self.refusals])
+        for node, datum, found in zip(sources, self._values.data, places_of(outline)):
+            if found and node.sources - needed and found not in self.uses:
+                aval = _type_for(datum.aval, datum.array, keeps_weakness=True)
+                number = self._number(node, aval, datum.kind is Kind.HOISTED)
+                self.uses[found] = Use(found[1], number)
 
 
 def _type_for(used: Any, value: Any, keeps_weakness: bool) -> Any:
@@ -170,24 +173,19 @@ def _type_for(used: Any, value: Any, keeps_weakness: bool) -> Any:
     return used if keeps_weakness else used.update(weak_type=False)
 
 
-def _add(demands: Demands, more: Demands) -> None:
-    demands.operations |= more.operations
-    demands.special |= more.special
-    demands.is_positive |= more.is_positive
-
-
-def _add_for_reciprocal(demands: Demands, on_divisor: Demands) -> None:
-    """A rule names the divisor where it means the factor that takes its place."""
-    _add(demands, Demands(set(), on_divisor.special, on_divisor.is_positive))
+def _is_one(argument: Argument, values: Values) -> bool:
+    """Whether the values that share an argument are still equal."""
+    first, *others = argument.nodes
+    return all(values.datum(first).equals(values.datum(other)) for other in others)
 
 
 def _array(argument: Argument, values: Values) -> Any:
-    first, *others = argument.nodes
-    if argument.is_hoisted:
-        return values.datum(first).array
-    if not all(values.datum(first).equals(values.datum(other)) for other in others):
-        raise Unfoldable
-    return values[first].reshape(argument.aval.shape)
+    node = argument.nodes[0]
+    return (
+        values.datum(node).array
+        if argument.is_hoisted
+        else values[node].reshape(argument.aval.shape)
+    )
 
 
 def _misfits(
@@ -196,7 +194,7 @@ def _misfits(
     """The arguments whose present values XLA would treat in a way of their own."""
     seen: dict[Hashable, Argument] = {}
     for argument in arguments:
-        if argument.demands.operations:
+        if argument.demands != Demands():
             value = values[argument.nodes[0]]
             if _is_special(value, argument.demands):
                 yield argument, Reason.SPECIAL
@@ -212,6 +210,7 @@ def _is_special(value: np.ndarray, demands: Demands) -> bool:
     return (
         is_extreme(value[()])
         or abs(number) in demands.special
+        or abs(number) >= demands.limit
         or (demands.is_positive and number < 0)
     )
 

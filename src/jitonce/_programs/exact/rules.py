@@ -17,10 +17,10 @@ from jitonce._programs.exact.step import Step, passed_on, unknown
 class Rule(NamedTuple):
     forms: Callable[[Step], Forms]
     fold: folds.Fold | None = None
-    # The sizes of number that XLA has a shortcut for. None if it never looks at the value.
+    # The magnitudes that XLA has a shortcut for. None if it never looks at the value.
     special: tuple[float, ...] | None = (0, 1)
     is_exact: bool = False  # It rounds nothing, so no bit depends on whether XLA folds it.
-    only_reshapes: bool = False  # Nor does any speed.
+    only_reshapes: bool = False  # It does no work, so no speed depends on that either.
     is_kernel: bool = False  # Its result is computed apart from what follows.
 
 

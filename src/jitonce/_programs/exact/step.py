@@ -1,5 +1,6 @@
 """One equation, as a rule of the table sees it."""
 
+import dataclasses
 import enum
 import math
 from collections.abc import Sequence
@@ -8,7 +9,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jitonce._programs.exact.forms import ANYTHING, MERGING, NONE, STATIC, Form, Forms, Nodes, join
+from jitonce._programs.exact.forms import (
+    ANYTHING,
+    MERGING,
+    NONE,
+    STATIC,
+    Folded,
+    Form,
+    Forms,
+    Nodes,
+    join,
+)
 from jitonce._programs.exact.host import Values, is_uniform
 from jitonce._programs.exact.scope import Application
 
@@ -29,6 +40,26 @@ class Reason(enum.Enum):
     UNKNOWN = "this operation is not known to treat an argument like a constant"
 
 
+Operation = tuple[Any, ...]  # a primitive, and the labels of its operands that are no constants
+
+
+@dataclasses.dataclass
+class Demands:
+    """What a constant must be like for XLA to have no shortcut for it."""
+
+    operations: set[Operation] = dataclasses.field(default_factory=set)  # that use it
+    special: set[float] = dataclasses.field(default_factory=set)  # magnitudes that it must not have
+    is_positive: bool = False
+    limit: float = math.inf  # that its magnitude must stay below
+
+    def add(self, more: "Demands") -> None:
+        self.operations |= more.operations
+        self.special |= more.special
+        self.is_positive |= more.is_positive
+        self.limit = min(self.limit, more.limit)
+
+
+_MLIR_FOLDS = 2**16  # elements at most, on JAX 0.7.2
 _SIMPLIFIED_TO = {"add_any": "add", "sub": "add", "div": "mul", "dynamic_slice": "slice"}
 
 
@@ -46,12 +77,16 @@ class Step:
         self.avals = [atom.aval for atom in self.eqn.invars]
         self.result: Any = self.eqn.outvars[0].aval if self.eqn.outvars else None  # the first
         self.declined: list[tuple[Reason, Nodes]] = []
-        self.not_two = self.positive = NONE  # numbers that must stay so
-        self.divides_by_constant = False
+        self.demanded: list[tuple[Nodes, Demands]] = []
+        self.divides_by_constant = False  # so that XLA multiplies by the reciprocal
 
     def decline(self, reason: Reason, nodes: Nodes) -> None:
-        """Nor is the equation folded then, even if `nodes` is empty."""
+        """Keeps `nodes` compiled in. Even with no nodes, it keeps the host from folding this."""
         self.declined.append((reason, nodes))
+
+    def demand(self, nodes: Nodes, demands: Demands) -> None:
+        """Lets `nodes` become arguments only for as long as their values meet `demands`."""
+        self.demanded.append((nodes, demands))
 
     def may_be(self, *forms: Form) -> bool:
         """Whether any operand may."""
@@ -79,6 +114,12 @@ class Step:
         avals = *self.avals, *[variable.aval for variable in self.eqn.outvars]
         return any(0 in getattr(aval, "shape", ()) for aval in avals)
 
+    def is_folded_in_mlir(self) -> bool:
+        """Whether this operation on one constant is gone before XLA's own passes begin."""
+        operand = self.operands[0]
+        is_direct = operand.node is not None and operand.folded is Folded.IN_MLIR
+        return is_direct and self.result.size <= _MLIR_FOLDS
+
     def is_static(self) -> bool:
         return all(operand.may_be(*STATIC) for operand in self.operands)
 
@@ -94,7 +135,7 @@ class Step:
         return self.operands[position].may_be(*STATIC) and not self.is_varied(position)
 
     def may_be_among(self, position: int, magnitudes: Sequence[float]) -> bool:
-        """Whether an operand may be a number of one of these sizes, or one at its type's limit."""
+        """Whether an operand may be a number of one of these magnitudes, or an extreme one."""
         value = self.value(position)
         is_unguarded = self.is_static() and self.operands[position].nodes(Form.CONSTANT)
         if not self.may_be_number(position) or value is None or is_unguarded:

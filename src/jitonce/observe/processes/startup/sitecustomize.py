@@ -31,9 +31,11 @@ class _Reusing:
 
     def _report(self, process: int) -> None:
         if os.getpid() == process:
-            if sys.stdout is not None and not sys.stdout.closed:
-                sys.stdout.flush()
-            os.write(2, f"{self._summary()}\n".encode(errors="replace"))
+            try:
+                if sys.stdout is not None and not sys.stdout.closed:
+                    sys.stdout.flush()
+            finally:
+                os.write(2, f"{self._summary()}\n".encode(errors="replace"))
 
 
 class _BeforeJax:
