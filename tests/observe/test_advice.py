@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import types
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -698,6 +699,13 @@ def watched(case, mended):
     return seen, results
 
 
+# The cases whose varying number XLA merges or fuses with its neighbours.
+DECLINED = (
+    *("diffrax_field", "optimistix_function", "conjugate_gradients", "optimiser_beside_a_number"),
+    *("number_that_a_library_has_traced", "number_in_a_librarys_layer"),
+)
+
+
 @pytest.mark.parametrize(("case", "repair", "names"), CASES)
 def test_the_repair_ends_the_recompiles_and_keeps_the_results(case, repair, names, monkeypatch):
     chosen, choose = [], advice.repair_for
@@ -717,8 +725,12 @@ def test_the_repair_ends_the_recompiles_and_keeps_the_results(case, repair, name
         with jitonce.reuse() as reusing:
             reused, results = watched(case, mended=False)
         jitonce.clear_cache()
-        assert reusing.shared >= 1
-        assert reused.count <= (entry.program == "data") * len(entry.differences)
+        if case.__name__ in DECLINED:
+            assert "unless that declines" in entry.advice
+            assert f"  {Path(__file__).name}:" in str(reusing).partition("Declined")[2]
+        else:
+            assert reusing.shared >= 1
+            assert reused.count <= (entry.program == "data") * len(entry.differences)
         assert "reuse" not in str(reused)
         assert_same(results, expected)
 

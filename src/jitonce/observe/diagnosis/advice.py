@@ -227,7 +227,8 @@ def _alternatives(found: Diagnosis, repair: Repair, may_reuse: bool) -> list[str
     is_shared = found.program in (Likeness.SAME, Likeness.DATA) and now.via not in _NOT_REUSED
     is_shared &= not (found.structural or _resized(found))
     if repair.value.is_reusable and is_shared and may_reuse and backend.can_reuse():
-        others.append(f"leave the code as it is and {_way_to_reuse(now)}")
+        unless = ", unless that declines the value" if found.program is Likeness.DATA else ""
+        others.append(f"leave the code as it is and {_way_to_reuse(now)}{unless}")
     return others
 
 

@@ -5,7 +5,6 @@ and any other `sitecustomize` as they would have been. If a watch fails to start
 unwatched, and the parent notices.
 """
 
-import atexit
 import os
 import sys
 
@@ -16,6 +15,8 @@ class _Reusing:
     """Does what `jitonce reuse` has asked for, in this process alone."""
 
     def __init__(self, request: str) -> None:
+        import atexit
+
         self._mode, _, self._why = request.partition(" ")
         self._summary = lambda: "jitonce reuse: this process never imported JAX."
         if path := os.environ.pop("PYTHONPATH", "").partition(os.pathsep)[2]:
