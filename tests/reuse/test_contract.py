@@ -150,6 +150,7 @@ ON_ARRAYS = {
     "by a broadcast array": lambda x, c: (x[:, None] / jnp.broadcast_to(c, (N, N))).sum(1),
     "an outer difference": lambda x, c: x @ jnp.exp(full(c)[:, None] - c),
     "transposed": lambda x, c: (square(x) @ square(c).T).ravel(),
+    "reshaped in another order": lambda x, c: x * lax.reshape(square(c), (N,), (1, 0)),
     "reversed": lambda x, c: x * full(c)[::-1],
     "an element": lambda x, c: x * full(c)[3] + x,
     "joined": lambda x, c: x / jnp.concatenate([full(c)[8:], full(c)[:8]]),

@@ -94,9 +94,8 @@ class _Lifter:
 
         changes = dict(edits.inner)
         bodies = [(found, changes.get(i, NO_EDITS)) for i, found in enumerate(outline.inner)]
-        for (at, name), group in itertools.groupby(
-            bodies, lambda b: (b[0].equation, b[0].parameter)
-        ):
+        by_parameter = itertools.groupby(bodies, lambda body: (body[0].equation, body[0].parameter))
+        for (at, name), group in by_parameter:
             if name is not None:
                 eqns[at] = self._hand_down(eqns[at], name, list(group), variables)
         for at, own in numbers.items():
@@ -104,12 +103,9 @@ class _Lifter:
         for at in divisions:
             eqns[at] = jaxprs.call_of(jax.lax.mul, eqns[at], eqns[at].invars)
         # JAX would have lowered these in place. A real call would keep MLIR from folding.
-        stand_ins = {at for at, eqn in enumerate(outline.eqns) if eqn is not jaxpr.eqns[at]}
-        eqns = [
-            e
-            for at, eqn in enumerate(eqns)
-            for e in (jaxprs.written_out(eqn) if at in stand_ins else [eqn])
-        ]
+        stand_ins = [read is not made for read, made in zip(outline.eqns, jaxpr.eqns)]
+        parts = [jaxprs.written_out(eqn) if new else [eqn] for eqn, new in zip(eqns, stand_ins)]
+        eqns = list(itertools.chain(*parts))
         if renamed:
             eqns = [eqn.replace(invars=jaxprs.renamed(eqn.invars, renamed)) for eqn in eqns]
         leading, results = list(variables.values()), jaxprs.renamed(results, renamed)

@@ -91,11 +91,10 @@ def _moving(*computes: Compute) -> list[Compute]:
 
 
 def reshape(step: Step) -> list[Compute] | None:
-    shape = step.result.shape
-    is_reshape = math.prod(shape) == math.prod(step.avals[0].shape) and not step.params.get(
-        "dimensions"
-    )
-    if step.eqn.primitive.name == "squeeze" or is_reshape or not np.ndim(step.value(0)):
+    shape, name = step.result.shape, step.eqn.primitive.name
+    order = step.params.get("dimensions" if name == "reshape" else "broadcast_dimensions") or ()
+    is_reshape = math.prod(shape) == math.prod(step.avals[0].shape) and list(order) == sorted(order)
+    if is_reshape or not np.ndim(step.value(0)):
         return _moving(lambda x: x.reshape(shape))
     return None
 
