@@ -1,6 +1,7 @@
 """The structure of jaxprs."""
 
 import contextlib
+import inspect
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -161,6 +162,12 @@ def as_call(eqn: Any, body: Any, operands: Sequence[Any]) -> Any:
     """An equation that gets the results of `eqn` by calling `body`."""
     params = {"call_jaxpr": body}
     return eqn.replace(primitive=core.closed_call_p, params=params, invars=list(operands))
+
+
+def as_product(eqn: Any) -> Any:
+    """An equation that multiplies the two operands of `eqn`."""
+    has_option = "out_dtype" in inspect.signature(jax.lax.mul).parameters
+    return eqn.replace(primitive=jax.lax.mul_p, params={"out_dtype": None} if has_option else {})
 
 
 def call_of(function: Callable[..., Any], eqn: Any, operands: Sequence[Any]) -> Any:

@@ -101,7 +101,7 @@ class _Lifter:
         for at, own in numbers.items():
             eqns[at] = with_numbers(eqns[at], own)
         for at in divisions:
-            eqns[at] = jaxprs.call_of(jax.lax.mul, eqns[at], eqns[at].invars)
+            eqns[at] = jaxprs.as_product(eqns[at])
         # JAX would have lowered these in place. A real call would keep MLIR from folding.
         stand_ins = [read is not made for read, made in zip(outline.eqns, jaxpr.eqns)]
         parts = [jaxprs.written_out(eqn) if new else [eqn] for eqn, new in zip(eqns, stand_ins)]
