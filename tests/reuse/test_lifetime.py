@@ -84,6 +84,23 @@ def test_captured_arrays_are_let_go():
         assert [reference() for reference in references] == [None] * 3
 
 
+@pytest.mark.parametrize("jit", [jax.jit, jitonce.jit])
+def test_nothing_waits_for_the_garbage_collector(jit):
+    """JAX would go on using its float32 copy of a float64 array, if that were kept alive."""
+    table = np.arange(1.0, 5.0)
+    gc.disable()
+    try:
+        with jitonce.reuse():
+            for first in (3, 5, 7, 9):
+                table[0] = first
+                assert (
+                    jit(lambda x: jax.lax.fori_loop(0, 2, lambda _, y: y + table, x))(X)[0]
+                    == 1 + 2 * first
+                )
+    finally:
+        gc.enable()
+
+
 def test_memory_is_flat_over_rebuilt_programs():
     def blocks_after(steps):
         for i in steps:

@@ -112,16 +112,16 @@ class Outline:
 
     def each(self) -> list["Outline"]:
         """This outline and those inside it, once each, and the inner ones first."""
-        found: dict[Outline, None] = {}
+        return list(self._collect({}))
 
-        def visit(outline: Outline) -> None:
-            if outline not in found:
-                for inner in outline.inner:
-                    visit(inner.outline)
-                found[outline] = None
-
-        visit(self)
-        return list(found)
+    def _collect(self, found: dict["Outline", None]) -> dict["Outline", None]:
+        # A recursive closure would be a cycle, and keep the constants alive. For as long as JAX's
+        # float32 copy of a float64 array lives, JAX uses it, whatever becomes of the array.
+        if self not in found:
+            for inner in self.inner:
+                inner.outline._collect(found)
+            found[self] = None
+        return found
 
 
 def outline_of(jaxpr: Any, purpose: Purpose) -> Outline:
