@@ -70,8 +70,8 @@ def matrix(seed: int, size: int = 256) -> np.ndarray:
 
 
 def many(i: int) -> Callable[..., Any]:
-    rows = list(matrix(i, 100))
-    return lambda x: sum(x[0, :100] * row for row in rows)
+    rows = list(matrix(i, 100)[:, None])
+    return lambda x: sum(x[:1, :100] * row for row in rows)
 
 
 # Each makes a function of one matrix. It is measured for 2, after 4 and 3.
@@ -89,7 +89,7 @@ SWEPT: dict[str, Callable[[int], Callable[..., Any]]] = {
     "`fori_loop(0, c, ...)`": lambda i: (
         lambda x: jax.lax.fori_loop(0, 500 * i, lambda _, c: jnp.sin(c) + 1, x[0, :8])
     ),
-    "a tiny step, one array": lambda i: lambda x: x[0, :8] * matrix(i, 8)[0],
+    "a tiny step, one array": lambda i: lambda x: x[:8, :8] * matrix(i, 8),
     "a tiny step, 10 numbers": lambda i: (
         lambda x: functools.reduce(lambda y, k: jnp.sin(y + (i + k / 11)), range(10), x[0, :8])
     ),

@@ -49,6 +49,11 @@ SWEEPS = {
         41,
     ),
     "transposed weights": (lambda w, x: x @ jnp.asarray(w).T, list(DATA), X.reshape(16, 16)),
+    "arrays behind a reshape": (
+        lambda rows, x: sum(x[0] * row for row in rows),
+        list(np.random.default_rng(0).uniform(1, 2, (2, 100, 128)).astype(np.float32)),
+        X.reshape(2, 128),
+    ),
     "a mean of data": (lambda w, x: x - jnp.mean(w), list(DATA), X),
     "a chaotic system": (
         lambda rate, x: lax.fori_loop(0, 500, lambda _, y: y + jnp.sin(20 * y) / rate, x),

@@ -21,6 +21,7 @@ FUNCTIONS = [
     *("jnp.log(abs({}))", "{} ** 2", "jax.nn.sigmoid({})", "jnp.where(x > y, {}, {})"),
 ]
 ON_ARRAYS = [
+    *("jnp.stack([full({}), x])[0]", "(full({})[:, None] * M).T.sum(0)"),
     *("jnp.mean({})", "full({})[1]", "full({}) @ full({})", "M @ full({})", "full({}) @ M.T"),
     *("jnp.concatenate([full({})[:1], full({})[1:]])", "full({}).at[J].add({})", "full({})[J]"),
     *("jnp.where(jnp.arange(n) < T, {}, {})", "(full({})[:, None] * full({})).sum(0)"),

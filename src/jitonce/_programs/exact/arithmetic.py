@@ -27,7 +27,19 @@ def elementwise(step: Step) -> Forms:
     if any(partly) and all(partly[i] or step.may_be_number(i) for i in positions):
         step.decline(Reason.MERGED, step.nodes(Form.PARTLY, *STATIC))
         forms[Form.PARTLY] = NONE
-    return forms
+    return join(forms, _reshape_moved(step))
+
+
+def _reshape_moved(step: Step) -> Forms:
+    """XLA reshapes a constant array to move a reshape past it, and then makes other kernels."""
+    arrays = [operand for i, operand in enumerate(step.operands) if not step.is_smaller(i)]
+    is_reshaped = any(array.may_be(Form.RESHAPED) for array in arrays)
+    if not is_reshaped or not all(a.may_be(Form.RESHAPED, Form.BROADCAST, *STATIC) for a in arrays):
+        return {}
+    for position, operand in enumerate(step.operands):
+        if step.is_varied(position) and not step.is_smaller(position):
+            step.decline(Reason.MERGED, operand.nodes(Form.CONSTANT))
+    return {Form.RESHAPED: NONE}
 
 
 def _if_neutral(step: Step, *magnitudes: float) -> Forms:
@@ -224,7 +236,7 @@ def select(step: Step) -> Forms:
         if (chosen := step.value(0)) is not None and which.folded is not Folded.PERHAPS:
             return cases[int(chosen.flat[0])].forms
         return join(*[case.forms for case in cases])
-    forms = one_of(cases)
+    forms = join(one_of(cases), _reshape_moved(step))
     if which.may_be(Form.INDEXED, Form.PARTLY) and step.may_be(Form.PRODUCT):
         step.decline(Reason.FUSED, which.nodes(Form.INDEXED, Form.PARTLY))  # LLVM may unroll it
     return forms

@@ -22,16 +22,30 @@ from jitonce._programs.exact.step import Reason, Step, passed_on, unknown
 _STORES_BY_COLUMNS = jax.__version_info__ < (0, 10)
 
 
-def broadcast(step: Step) -> Forms:
-    is_larger = math.prod(step.result.shape) > math.prod(step.avals[0].shape)
-    return join(passed_on(step), {Form.BROADCAST: NONE} if is_larger else {})
+def _reshaped(step: Step) -> Forms:
+    """For an operation whose lowering may end in a reshape or a transposition."""
+    is_variable = step.operands[0].node is None and math.prod(step.result.shape) > 1
+    return {Form.RESHAPED: NONE} if is_variable else {}
+
+
+def reshape(step: Step) -> Forms:
+    if step.is_smaller(0):
+        return join(step.operands[0].without(Form.RESHAPED), {Form.BROADCAST: NONE})
+    return join(
+        passed_on(step), _reshaped(step) if step.result.shape != step.avals[0].shape else {}
+    )
+
+
+def unstacking(step: Step) -> Forms:
+    return join(slicing(step), _reshaped(step))
 
 
 def transposition(step: Step) -> Forms:
     """A constant that XLA has transposed, and not MLIR before it, keeps an unusual layout."""
     if step.operands[0].folded is Folded.PERHAPS and step.is_varied(0):
         step.decline(Reason.FOLDED, step.nodes(*STATIC))
-    return join(passed_on(step), {} if step.is_folded_in_mlir() else {Form.REARRANGED: NONE})
+    rearranged = {} if step.is_folded_in_mlir() else {Form.REARRANGED: NONE}
+    return join(passed_on(step), _reshaped(step), rearranged)
 
 
 def joining(step: Step) -> Forms:
@@ -82,7 +96,8 @@ def gather(step: Step) -> Forms:
     is_filled = {Form.PARTLY: NONE} if step.params["mode"].name == "FILL_OR_DROP" else {}
     if array.may_be(Form.PARTLY, Form.BROADCAST) or step.may_be_number(0):
         step.decline(Reason.MERGED, step.nodes(Form.PARTLY, *STATIC))
-    return join(row_of(step, 0), is_filled, {Form.BROADCAST: NONE} if step.is_broadcast(0) else {})
+    is_spread = {Form.BROADCAST: NONE} if step.is_broadcast(0) else {}
+    return join(row_of(step, 0), is_filled, is_spread, {Form.RESHAPED: NONE})
 
 
 def scatter(step: Step) -> Forms:
@@ -107,7 +122,7 @@ def reduction(step: Step) -> Forms:
     """XLA drops one of a single element, multiplies a broadcast, and parts joined arrays."""
     array = step.operands[0]
     if math.prod(step.avals[0].shape) <= math.prod(step.result.shape):
-        return array.forms
+        return join(array.forms, _reshaped(step))
     if array.node is None and array.may_be(Form.BROADCAST):
         step.decline(Reason.MERGED, step.nodes(*MERGING))
         return join(array.forms, ANYTHING)
@@ -129,10 +144,11 @@ def matrix_product(step: Step) -> Forms:
         factors(step, 0, 1)  # for what it declines
     elif is_vector[0] and _STORES_BY_COLUMNS:
         step.decline(Reason.MERGED, step.operands[1].nodes(*STATIC))
-    return contraction(step)
+    is_canonical = all(aval.ndim <= 2 + len(batched) for aval in step.avals)
+    return join(_contraction(step), {} if is_canonical else {Form.RESHAPED: NONE})
 
 
-def contraction(step: Step) -> Forms:
+def _contraction(step: Step) -> Forms:
     """XLA may rearrange a constant operand to suit the other."""
     for position, operand in enumerate(step.operands):
         other = step.operands[1 - position]
@@ -140,6 +156,11 @@ def contraction(step: Step) -> Forms:
         if operand.may_be(*STATIC) and not (step.is_varied(position) and is_plain):
             step.decline(Reason.MERGED, step.nodes(Form.REARRANGED, *STATIC))
     return {}
+
+
+def convolution(step: Step) -> Forms:
+    """XLA transposes the result from an order of axes of its own."""
+    return join(_contraction(step), {Form.RESHAPED: NONE})
 
 
 def library_call(step: Step) -> Forms:

@@ -78,10 +78,13 @@ def _row(interpreter: Interpreter, here: Application, position: int, is_unrolled
     interpreter.findings.enter(here, position, _ALL_SPECIAL)
     if is_unrolled and array.may_be(Form.PARTLY, *STATIC):
         interpreter.findings.decline(array.nodes(Form.PARTLY, *STATIC), Reason.FOLDED, here.site)
-        return Value(join(array.forms, {Form.CONSTANT: NONE}), label=label)
-    if is_unrolled or array.may_be(*STATIC):
-        return Value(row_of(Step(here, interpreter.values), position), label=label)
-    return Value(label=label)
+        forms = join(array.forms, {Form.CONSTANT: NONE})
+    elif is_unrolled or array.may_be(*STATIC):
+        forms = row_of(Step(here, interpreter.values), position)
+    else:
+        forms = {}
+    is_array = here.eqn.invars[position].aval.ndim > 1  # which is reshaped from a slice
+    return Value(join(forms, {Form.RESHAPED: NONE} if is_array else {}), label=label)
 
 
 def _while(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> list[Value]:

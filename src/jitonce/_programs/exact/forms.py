@@ -23,6 +23,7 @@ class Form(enum.Enum):
     POSITIVE = "is known not to be negative"
     BOUNDED = "has other bounds, a sign or bits that are known"
     BROADCAST = "is a broadcast"
+    RESHAPED = "is reshaped or transposed, which XLA moves past elementwise work with constants"
     REARRANGED = "is transposed, joined or cut from a constant, which a matrix product can undo"
     DOWNSTREAM = "is computed from single numbers that vary, perhaps in one kernel with them"
     CARRIED = "is the very value that a loop's body was given"

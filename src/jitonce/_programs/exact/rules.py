@@ -37,7 +37,7 @@ def _logical(forms: Callable[[Step], Forms], function: np.ufunc) -> Rule:
 
 
 NO_RULE = Rule(unknown)
-_RESHAPE = Rule(passed_on, folds.reshape, is_exact=True, only_reshapes=True)
+_RESHAPE = Rule(arrays.reshape, folds.reshape, is_exact=True, only_reshapes=True)
 
 # The primitives that are lowered to nothing, and the operand that each passes on.
 ALIASES = {
@@ -78,13 +78,13 @@ RULES: dict[str, Rule] = {
     "not": _logical(arithmetic.bits, np.invert),
     "select_n": Rule(arithmetic.select, folds.select, is_exact=True),
     "convert_element_type": Rule(arithmetic.conversion, folds.conversion, is_exact=True),
-    **_same(_RESHAPE, "reshape squeeze"),
-    "broadcast_in_dim": _RESHAPE._replace(forms=arrays.broadcast),
+    **_same(_RESHAPE, "reshape squeeze broadcast_in_dim"),
     "transpose": Rule(arrays.transposition, folds.transposition, is_exact=True),
     "rev": Rule(arrays.transposition, folds.reversal, is_exact=True),
     **_same(Rule(arrays.joining, folds.joining, is_exact=True), "concatenate stack"),
     **_same(Rule(arrays.slicing, folds.slicing, (), is_exact=True), "slice dynamic_slice"),
-    **_same(Rule(arrays.slicing, folds.splitting, is_exact=True), "split unstack"),
+    "split": Rule(arrays.slicing, folds.splitting, is_exact=True),
+    "unstack": Rule(arrays.unstacking, folds.splitting, is_exact=True),
     "iota": Rule(passed_on, is_exact=True),
     "gather": Rule(arrays.gather),
     **_same(Rule(arrays.scatter, is_kernel=True), "scatter scatter-add"),
@@ -94,7 +94,7 @@ RULES: dict[str, Rule] = {
     "reduce_and": Rule(arrays.reduction, folds.logical_reduction(np.all), is_exact=True),
     "reduce_or": Rule(arrays.reduction, folds.logical_reduction(np.any), is_exact=True),
     "dot_general": Rule(arrays.matrix_product, is_kernel=True),
-    "conv_general_dilated": Rule(arrays.contraction, is_kernel=True),
+    "conv_general_dilated": Rule(arrays.convolution, is_kernel=True),
     **_same(Rule(arrays.lapack, is_kernel=True), "cholesky lu triangular_solve geqrf ormqr"),
     **_same(
         Rule(arrays.library_call, special=None, is_kernel=True),

@@ -142,10 +142,13 @@ class Step:
             return self.may_be_number(position)
         return is_extreme(value.flat[0]) or abs(value.flat[0].item()) in magnitudes
 
+    def is_smaller(self, position: int) -> bool:
+        """Whether an operand has fewer elements than the result."""
+        return math.prod(self.avals[position].shape) < math.prod(self.result.shape)
+
     def is_broadcast(self, position: int) -> bool:
         """For an elementwise operation, which broadcasts an operand that is too small."""
-        is_smaller = math.prod(self.avals[position].shape) < math.prod(self.result.shape)
-        return is_smaller or self.operands[position].may_be(Form.BROADCAST)
+        return self.is_smaller(position) or self.operands[position].may_be(Form.BROADCAST)
 
 
 def is_extreme(number: Any) -> bool:
