@@ -14,7 +14,7 @@ _SIZE = 16
 _CASES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "a sum": lambda x, c, w: jnp.sin(x + c) - w,
     "a product": lambda x, c, w: x * c + jnp.sin(x * w),
-    "a difference of products": lambda x, c, w: c * x - w * x[::-1],
+    "a difference of products": lambda x, c, w: c * x - w * jnp.sin(x),
     "a quotient": lambda x, c, w: (x / c, x / w, c / x),
     "folded arithmetic": lambda x, c, w: x * jnp.sqrt(jnp.multiply(w, c)),
     "a folded function": lambda x, c, w: (x * jnp.exp(w), x + jnp.log(w), x * jnp.tanh(w)),
