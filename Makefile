@@ -65,8 +65,8 @@ test-newest-python: setup
 	$(BIN)/python .ci/conda_forge.py $(home) 'python=$(NEWEST_PYTHON)'
 	$(BIN)/uv pip install --quiet --python $(home)/bin/python jax==$(NEWEST_JAX) equinox optax \
 		cloudpickle hypothesis packaging pytest scipy
-	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library tests/reuse \
-		--ignore tests/reuse/test_contract.py --ignore tests/reuse/test_random_programs.py
+	XLA_FLAGS= PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider \
+		tests/library tests/reuse
 
 lint: setup
 	$(BIN)/ruff check .

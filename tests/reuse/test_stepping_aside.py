@@ -77,12 +77,13 @@ def test_the_self_test_runs_on_the_programs_device(monkeypatch):
 
 
 @needs_jax("0.10")
+@pytest.mark.skipif(Version("0.12.2") <= JAX, reason="a constant matrix is declined there")
 def test_all_of_the_sample_becomes_arguments():
-    from jitonce._reuse import sample
+    from jitonce._programs import sample
 
     with jitonce.reuse() as reusing:
         for seed in range(3):
-            sample.results(seed)
+            jax.jit(sample.program(seed))(sample.X)
     assert (reusing.compiled, reusing.shared) == (2, 1), str(reusing)
 
 

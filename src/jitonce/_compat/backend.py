@@ -1,14 +1,15 @@
-"""JAX's backends and its disk cache."""
+"""JAX's backends, their executables, and the disk cache."""
 
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 
 REUSE_OLDEST, REUSE_NEWEST = (0, 7, 2), (0, 12)  # the releases that its hooks are known to fit
 # The releases that tests/reuse/test_contract.py is run on, with the CPU of an x86-64 machine.
-TABLE_TESTED = ("0.7.2", "0.10.2", "0.12.1")
+TABLE_TESTED = ("0.7.2", "0.10.2", "0.12.1", "0.12.2")
 
 
 def can_reuse() -> bool:
@@ -54,3 +55,19 @@ def use_disk_cache(folder: str) -> bool:
     jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
     compilation_cache.reset_cache()  # JAX decides on its first compilation whether it has a cache
     return True
+
+
+def results_of(executable: Any) -> Any:
+    """Where and how an executable leaves its results."""
+    is_committed = executable._unloaded_executable.committed
+    return list(executable._out_shardings), list(executable._xla_out_layouts), is_committed
+
+
+def small_loops(executable: Any) -> int:
+    """How many loops XLA has compiled whole for the CPU, as it does those that read few bytes."""
+    return (executable.as_text() or "").count("xla_cpu_small_call")
+
+
+def executable_of(jitted: Any, inputs: Sequence[Any]) -> Any:
+    """That which a call of a `jax.jit` would run. JAX keeps it for the call."""
+    return jitted.lower(*inputs).compile()._executable

@@ -129,17 +129,6 @@ def names_python_objects(content: bytes) -> bool:
     return b"CustomSPMDPartitioning" in content or b"InspectSharding" in content
 
 
-def results_of(executable: Any) -> Any:
-    """Where and how an executable leaves its results."""
-    is_committed = executable._unloaded_executable.committed
-    return list(executable._out_shardings), list(executable._xla_out_layouts), is_committed
-
-
-def small_loops(executable: Any) -> int:
-    """How many loops XLA has compiled whole for the CPU, as it does those that read few bytes."""
-    return (executable.as_text() or "").count("xla_cpu_small_call")
-
-
 def placement_of(array: Any) -> Hashable:
     """All that an argument's whereabouts mean for its program."""
     types = [_type_of(array)]

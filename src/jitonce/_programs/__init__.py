@@ -5,7 +5,8 @@ one rewriting: it turns chosen constants into inputs. Each user of the two has a
 
 - `key`, for `jit`: lifts every captured array, and says when two jaxprs compute the same. `program`
   compiles each once, and keeps them in a bounded `table`.
-- `data`, for `reuse`: reads the constants' values. `exact` says which may become arguments.
+- `data`, for `reuse` and `jit`'s numbers: reads the constants' values. A `family` knows which have
+  varied, and `exact` which may become arguments. Where that is untested, `proof` tries a `sample`.
 - `digest`, for `why`: remembers enough of a jaxpr to say later how another differs.
 """
 

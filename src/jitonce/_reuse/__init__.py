@@ -1,9 +1,8 @@
 """Puts a table of programs beneath unchanged JAX code.
 
-A `handle` turns the `switch`. `proof` sees the hooks work on each device, and tries a `sample` of
-the rules where those have not been tested. `sharing` looks programs up by their jaxprs: `keying`
-finds the `family` of those that differ in their data alone. `modules` looks them up by their
-lowered code. `tally` counts.
+A `handle` turns the `switch`. `proof` sees the hooks work on each device. `sharing` looks programs
+up by their jaxprs: `keying` finds the family of those that differ in their data alone. `modules`
+looks them up by their lowered code. `tally` counts.
 """
 
 import os

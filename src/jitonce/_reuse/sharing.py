@@ -16,16 +16,16 @@ from jitonce._compat import lowering
 from jitonce._compat.lowering import Call, Ready
 from jitonce._compat.primitives import LoweringRules
 from jitonce._origin import distance_to_user
+from jitonce._programs import family as families
 from jitonce._programs.content import content_of
 from jitonce._programs.data import Datum
 from jitonce._programs.exact.host import Values
 from jitonce._programs.exact.plan import Plan, plan_for
 from jitonce._programs.exact.scope import Setting
+from jitonce._programs.family import Family, Match, Pattern, Version
 from jitonce._programs.lifting import lifted
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._programs.table import Table
-from jitonce._reuse import family as families
-from jitonce._reuse.family import Family, Match, Pattern, Version
 from jitonce._reuse.keying import Keyed, keyed
 from jitonce._reuse.modules import Lookup, Modules
 from jitonce._reuse.tally import Occasion, Tallies
@@ -93,8 +93,10 @@ class Sharer:
         start, data = time.perf_counter(), program.data
         if found is not None:
             pattern = found.version.pattern
+        elif family.versions:
+            pattern = families.widened(family.versions[-1].pattern, data)
         else:
-            pattern = family.widened(data) if family.versions else self.first_pattern(data)
+            pattern = self.first_pattern(data)
         setting = Setting(call.device.platform == "cpu", len(call.devices) > 1)
         groups = families.groups_of(pattern)
         plan, edits = plan_for(call.jaxpr, program.outline, data, groups, setting)
@@ -108,7 +110,8 @@ class Sharer:
             jaxpr = lifted(jaxpr, program.outline, edits, [a.aval for a in plan.arguments])
         with self.modules.expecting(Lookup.CODE if program.is_opaque else Lookup.NONE, occasion):
             ready = call.compile(jaxpr, arguments)
-        if not family.admit(ready.executable, plan.lifts()):
+        first = family.versions[0].ready if family.versions and plan.lifts() else None
+        if not family.admit(ready.executable, first and first.executable):
             return None
         if found is None and not family.is_retired:
             kept = None if program.is_opaque or ready.leading else ready

@@ -7,7 +7,8 @@ from typing import Any
 
 from jitonce._compat import backend, core, hooks, lowering, moments
 from jitonce._programs.program import executables
-from jitonce._reuse.proof import HooksProof, Proof, lifting_failure
+from jitonce._programs.proof import Proof, lifting_failure
+from jitonce._reuse.proof import HooksProof
 from jitonce._reuse.sharing import Sharer
 from jitonce._reuse.tally import Tally
 
@@ -64,7 +65,7 @@ class Switch:
     def _current(self, device: Any = None) -> Sharer | None:
         """The sharer for this thread's programs. The first for a device waits for its proof."""
         if isinstance(thread := threading.current_thread(), Proof):
-            return thread.sharer
+            return thread.sharer if isinstance(thread, HooksProof) else None
         self._obstacle = hooks.obstacle()
         if device is not None and device not in self._tried and self._obstacle is None:
             with self._lock:

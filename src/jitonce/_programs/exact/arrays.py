@@ -20,6 +20,8 @@ from jitonce._programs.exact.step import Reason, Step, passed_on, unknown
 
 # Earlier releases store a constant matrix by columns if a vector is multiplied with it.
 _STORES_BY_COLUMNS = jax.__version_info__ < (0, 10)
+# Later ones tell the CPU's library which operand is a constant, and it may pick another kernel.
+_MARKS_CONSTANTS = jax.__version_info__ >= (0, 12, 2)
 
 
 def _reshaped(step: Step) -> Forms:
@@ -144,6 +146,8 @@ def matrix_product(step: Step) -> Forms:
         factors(step, 0, 1)  # for what it declines
     elif is_vector[0] and _STORES_BY_COLUMNS:
         step.decline(Reason.MERGED, step.operands[1].nodes(*STATIC))
+    elif _MARKS_CONSTANTS and not any(is_vector):
+        step.decline(Reason.MERGED, step.nodes(*STATIC))
     is_canonical = all(aval.ndim <= 2 + len(batched) for aval in step.avals)
     return join(_contraction(step), {} if is_canonical else {Form.RESHAPED: NONE})
 
@@ -160,6 +164,8 @@ def _contraction(step: Step) -> Forms:
 
 def convolution(step: Step) -> Forms:
     """XLA transposes the result from an order of axes of its own."""
+    if _MARKS_CONSTANTS:
+        step.decline(Reason.MERGED, step.nodes(*STATIC))
     return join(_contraction(step), {Form.RESHAPED: NONE})
 
 

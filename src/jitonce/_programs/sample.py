@@ -1,6 +1,6 @@
 """A sample of the table of rules, as one program whose constants follow from a seed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 _SIZE = 16
+X = np.linspace(0.1, 3, _SIZE, dtype=np.float32)
 
 # Each takes an argument, a number and an array, and has constants of its own.
 _CASES: dict[str, Callable[[Any, Any, Any], Any]] = {
@@ -22,20 +23,26 @@ _CASES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "a reduction": lambda x, c, w: ((x * c).sum(), ((x - w) ** 2).sum()),
     "a vector and a matrix": lambda x, c, w: x @ jnp.asarray(np.outer(w, w[:8])),
     "a matrix and a vector": lambda x, c, w: jnp.asarray(np.outer(w, w[:8])).T @ x,
+    "two matrices": lambda x, c, w: jnp.outer(x[:4], jnp.sin(x)) @ np.sin(9 * np.outer(w, w)),
     "a loop": lambda x, c, w: lax.scan(lambda y, row: (y / c + row, y), x, w)[1],
     "a branch": lambda x, c, w: lax.cond(x[0] > 0, lambda: x * c, lambda: x + w),
     "a random draw": lambda x, c, w: x + jax.random.normal(jax.random.key(int(c * 1000))),
 }
 
 
-def results(seed: int) -> dict[str, list[bytes]]:
-    """Traces the program anew, and runs it."""
+def program(seed: int) -> Callable[[Any], dict[str, Any]]:
+    """A new function, to be called with `X`."""
     draws = (
         np.random.default_rng(seed).uniform(0.3, 0.9, (len(_CASES), _SIZE + 1)).astype(np.float32)
     )
+    return lambda x: {name: f(x, row[0], row[1:]) for (name, f), row in zip(_CASES.items(), draws)}
 
-    def program(x: Any) -> dict[str, Any]:
-        return {name: case(x, row[0], row[1:]) for (name, case), row in zip(_CASES.items(), draws)}
 
-    found = jax.jit(program)(np.linspace(0.1, 3, _SIZE, dtype=np.float32))
-    return {name: [np.asarray(x).tobytes() for x in jax.tree.leaves(found[name])] for name in found}
+def differences(results: Sequence[Any], seed: int) -> list[str]:
+    """The cases in which the leaves of a program's result have other bits than plain JAX's."""
+    expected = jax.tree.leaves_with_path(jax.jit(program(seed))(X))
+    pairs = zip(expected, results, strict=True)
+    wrong = [
+        path[0].key for (path, a), b in pairs if np.asarray(a).tobytes() != np.asarray(b).tobytes()
+    ]
+    return list(dict.fromkeys(wrong))

@@ -8,8 +8,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._compat import lowering
-from jitonce._compat.lowering import Ready
+from jitonce._compat import backend
 from jitonce._programs.data import Checksum, Datum, Kind
 from jitonce._programs.exact.plan import Declined, Plan
 from jitonce._programs.table import Item
@@ -23,7 +22,7 @@ Pattern = tuple[Checksum | int, ...]
 class Version(NamedTuple):
     pattern: Pattern
     plan: Plan
-    ready: Ready | None  # None for an opaque program, which has to be lowered every time
+    ready: Any  # what runs it. None for an opaque program, which has to be lowered every time
     seconds: float  # that lowering and compiling it took
     size: int
 
@@ -47,35 +46,23 @@ class Family(Item):
                 return Match(version, arguments)
         return None
 
-    def admit(self, executable: Any, has_lifted: bool) -> bool:
-        """Whether XLA has made the same choices as for the first version. If not, lifting ends.
+    def admit(self, executable: Any, first: Any) -> bool:
+        """Whether XLA has made the same choices as for the `first` version. If not, lifting ends.
 
         With more inputs it may shard the results in another way, or find a loop no longer small,
         which changes the loop's speed and what is fused in it.
         """
-        results = lowering.results_of(executable)
         if self._results is None:
-            self._results = results
-        self.can_lift &= results == self._results
-        if has_lifted and self.versions and (first := self.versions[0].ready) is not None:
-            before = lowering.small_loops(first.executable)
-            self.can_lift &= not before or lowering.small_loops(executable) >= before
+            self._results = backend.results_of(first or executable)
+        self.can_lift &= backend.results_of(executable) == self._results
+        if first is not None and (before := backend.small_loops(first)):
+            self.can_lift &= backend.small_loops(executable) >= before
         return self.can_lift
 
     def add(self, version: Version) -> None:
         versions = (*self.versions, version)
         self.versions = (versions[0], *versions[1:][1 - MAX_VERSIONS :])
         self.size = sum(version.size for version in self.versions)
-
-    def widened(self, data: Sequence[Datum]) -> Pattern:
-        """A pattern that fits `data`, and all that the latest version's fits."""
-        numbers: dict[Any, int] = collections.defaultdict(lambda: len(numbers))
-        return tuple(
-            old
-            if not isinstance(old, int) and datum.has(old)
-            else numbers[old, datum.checksum(), datum.aval]
-            for old, datum in zip(self.versions[-1].pattern, data)
-        )
 
     def has_lifted(self) -> bool:
         return any(version.plan.lifts() for version in self.versions)
@@ -95,6 +82,17 @@ def as_made(data: Sequence[Datum]) -> Pattern:
     """The pattern of a program as plain JAX compiles it."""
     numbers: dict[bytes, int] = collections.defaultdict(lambda: len(numbers))
     return tuple(numbers[d.sample] if d.kind is Kind.HOISTED else d.checksum() for d in data)
+
+
+def widened(pattern: Pattern, data: Sequence[Datum]) -> Pattern:
+    """A pattern that fits `data`, and all that `pattern` fits."""
+    numbers: dict[Any, int] = collections.defaultdict(lambda: len(numbers))
+    return tuple(
+        old
+        if not isinstance(old, int) and datum.has(old)
+        else numbers[old, datum.checksum(), datum.aval]
+        for old, datum in zip(pattern, data)
+    )
 
 
 def groups_of(pattern: Pattern) -> list[int | None]:
