@@ -5,12 +5,11 @@ Symptom: integrating the same equation with another time step is as slow as the 
 Cause: the body is a new closure on each call, and the Python number in it is compiled in. Comparing
 closures by value would not be enough here, because their values really do differ.
 
-Fix: make the number a traced argument, of a jitted integrator or of a `Partial` as the body.
+Fix: make the number a traced argument, of a jitted integrator or of a `jitonce.partial` body.
 """
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
 import jitonce
 
@@ -43,4 +42,4 @@ def manual(size: str) -> Step:
 
 def fixed(size: str) -> Step:
     start = normal(0, 2, 8)
-    return lambda i: jitonce.fori_loop(0, 50, Partial(swing, 0.1 / (i + 1)), start)
+    return lambda i: jitonce.fori_loop(0, 50, jitonce.partial(swing, 0.1 / (i + 1)), start)

@@ -5,7 +5,7 @@ Symptom: a sweep over one setting compiles at each point, though `Partial` is me
 Cause: a `Partial` is taken apart only when it is an argument. As the function under `jax.jit` it is
 one more new object, and its value is compiled in.
 
-Fix: jit the function itself and pass it the value, or use `jitonce.jit`.
+Fix: jit the function itself and pass it the value, or use `jitonce.partial` and `jitonce.jit`.
 """
 
 import jax
@@ -41,7 +41,7 @@ def manual(size: str) -> Step:
 
 def fixed(size: str) -> Step:
     logits = normal(0, 16, 10)
-    return lambda i: jitonce.jit(Partial(soften, 1 + 0.1 * i))(logits)
+    return lambda i: jitonce.jit(jitonce.partial(soften, 1 + 0.1 * i))(logits)
 
 
 def no_jit(size: str) -> Step:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from jitonce._jit.padding import bucket, pad
     from jitonce._jit.reasons import TraceReason, trace_reasons
     from jitonce._jit.rules import follow, ignore_fields, trust
-    from jitonce._jit.stable import Stable, partial, stable
     from jitonce._reuse.handle import Reuse, reuse
+    from jitonce._stable.stable import Stable, partial, stable
     from jitonce.observe.hub import end_warmup
     from jitonce.observe.records import Difference, Finding, Recompile, Site
     from jitonce.observe.watching import Watch, watch
@@ -33,7 +33,7 @@ _MODULES = {
     "_jit.padding": ("bucket", "pad"),
     "_jit.reasons": ("TraceReason", "trace_reasons"),
     "_jit.rules": ("follow", "ignore_fields", "trust"),
-    "_jit.stable": ("Stable", "partial", "stable"),
+    "_stable.stable": ("Stable", "partial", "stable"),
     "_reuse.handle": ("Reuse", "reuse"),
     "observe.hub": ("end_warmup",),
     "observe.records": ("Difference", "Finding", "Recompile", "Site"),

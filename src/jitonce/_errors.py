@@ -2,7 +2,7 @@
 
 
 class CaptureError(ValueError):
-    """What a callable captures is too large for a `stable`, or is no longer as it was read."""
+    """What a callable captures cannot be handled in a way that keeps plain JAX's result."""
 
 
 class RecompileError(AssertionError):

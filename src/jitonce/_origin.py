@@ -32,16 +32,22 @@ def is_installed_file(path: str) -> bool:
     return bool(in_packages) or real.startswith(_installed_folders())
 
 
+def override_for(name: str) -> bool | None:
+    """What `trust` or `follow` has said of a dotted name, or of its longest prefix."""
+    while name and overrides:
+        if name in overrides:
+            return overrides[name]
+        name = name.rpartition(".")[0]
+    return None
+
+
 def is_installed(namespace: dict[str, object]) -> bool:
     """Whether the module with these globals is in the standard library or an installed package."""
     name = namespace.get("__name__")
     if not isinstance(name, str) or name == "__main__":
         return False
-    prefix = name
-    while prefix:
-        if prefix in overrides:
-            return overrides[prefix]
-        prefix = prefix.rpartition(".")[0]
+    if (override := override_for(name)) is not None:
+        return override
     root = name.partition(".")[0]
     if root in JAX_FAMILY:
         return True
@@ -97,16 +103,21 @@ def is_installed_class(cls: type) -> bool:
     return is_installed(vars(module))
 
 
-def is_installed_constant(value: object) -> bool:
-    """Whether `value` can be imported from an installed module under its own name."""
+def defining_module(value: object) -> ModuleType | None:
+    """The module from which `value` can be imported under its own name."""
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if not isinstance(name, str):
-        return False
+        return None
     for home in (getattr(value, "__module__", None), "jax.numpy"):
         module = sys.modules.get(home) if isinstance(home, str) else None
         if module is not None and vars(module).get(name) is value:
-            return is_installed(vars(module))
-    return False
+            return module
+    return None
+
+
+def is_installed_constant(value: object) -> bool:
+    module = defining_module(value)
+    return module is not None and is_installed(vars(module))
 
 
 def distance_to_user() -> int:

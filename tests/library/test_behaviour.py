@@ -194,7 +194,11 @@ def test_wrong_calls(call, message):
 @pytest.mark.parametrize(
     ("step", "blame", "remedy"),
     [
-        (lambda rate: jitonce.jit(lambda x: rate * x)(X), "`rate` changes", "jitonce.dynamic"),
+        (
+            lambda rate: jitonce.jit(lambda x: x ** (rate + 0.5))(X),
+            "`rate` changes",
+            "jitonce.dynamic",
+        ),
         (lambda n: documented(np.ones(n)), "`x` changes", "jitonce.pad"),
     ],
 )
@@ -211,11 +215,11 @@ def test_a_function_that_keeps_recompiling_warns_once(step, blame, remedy):
 
 def test_the_warning_names_the_function_of_a_partial():
     def scale(factor, x):
-        return factor * x
+        return x**factor
 
     with pytest.warns(jitonce.RecompileWarning, match="^scale keeps recompiling"):
         for i in range(9):
-            jitonce.jit(jitonce.partial(scale, jitonce.static(i + 0.5)))(X)
+            jitonce.jit(jitonce.partial(scale, jitonce.static(i)))(X)
 
 
 def nested(depth):
@@ -307,7 +311,7 @@ def test_cache_info_and_clear_cache():
 
 def test_a_thread_that_is_overtaken_while_it_words_a_warning(monkeypatch):
     def add(shift):
-        return float(jitonce.jit(lambda x: x + shift)(1.0))
+        return float(jitonce.jit(lambda x: x + jnp.ones(shift).sum())(1.0))
 
     def note_and_wait(self, jaxpr, note=Witness.note):
         note(self, jaxpr)
@@ -338,7 +342,9 @@ def test_threads_get_their_own_results_while_programs_are_evicted(monkeypatch):
         assert list(pool.map(work, range(6))) == list(range(6))
 
 
-@pytest.mark.parametrize("call", [lambda f: jitonce.jit(f)(X), lambda f: jitonce.stable(f)(X)])
+@pytest.mark.parametrize(
+    "call", [lambda f: jitonce.jit(f)(X), lambda f: jitonce.stable(f, frozen=False)(X)]
+)
 def test_traced_arrays_are_not_kept_alive(call):
     def run():
         w = array(4, 5, 6)
@@ -376,7 +382,7 @@ def test_ever_new_values_are_let_go_and_one_in_use_is_not(monkeypatch):
     steady = jitonce.jit(lambda x: traces.append(1) or x)
     for i in range(12):
         steady(X)
-        jitonce.jit(lambda x: i * x)(X)
+        jitonce.jit(lambda x: x**i)(X)
         references.append(weakref.ref(programs.items()[-1].run))
         jitonce.stable(lambda x: i * x)
     gc.collect()

@@ -165,7 +165,7 @@ ONE_LINERS = {
     "jax Partial": lambda w: jax.tree_util.Partial(scaled, w),
     "eqx.Partial": lambda w: eqx.Partial(scaled, w) if hasattr(eqx, "Partial") else closure(w),
     "jitonce.partial": lambda w: jitonce.partial(scaled, w),
-    "stable": lambda w: jitonce.stable(closure(w)),
+    "stable": lambda w: jitonce.stable(closure(w), frozen=False),
     "module": lambda w: Layer(w, lambda y: jax.nn.relu(y)),
     "module method": lambda w: Layer(w, jnp.tanh).__call__,
     "jax.jit": lambda w: jax.jit(closure(w)),
@@ -185,7 +185,7 @@ APPLY = jax.jit(lambda f, x: f(x))
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize(
     "call",
-    [lambda f: jitonce.jit(f)(X), lambda f: APPLY(jitonce.stable(f), X)],
+    [lambda f: jitonce.jit(f)(X), lambda f: APPLY(jitonce.stable(f, frozen=False), X)],
     ids=["jit", "stable"],
 )
 def test_rebuilt_callable(name, call):
@@ -233,12 +233,13 @@ def test_a_leafless_stable_serves_plain_jax():
 
 
 def test_an_eager_stable_does_not_compile_its_inner_jit_again():
-    assert compiles(lambda i: jitonce.stable(jax.jit(closure(array(i, 1, 1))))(X)) == 0
+    build = lambda i: jitonce.stable(jax.jit(closure(array(i, 1, 1))), frozen=False)
+    assert compiles(lambda i: build(i)(X)) == 0
 
 
 def test_bound_numbers_are_traced():
     assert compiles(lambda i: APPLY(jitonce.partial(scaled, float(i)), X)) == 0
-    assert compiles(lambda i: jitonce.jit(jax.tree_util.Partial(scaled, float(i)))(X)) == 0
+    assert compiles(lambda i: jitonce.jit(jitonce.partial(scaled, float(i)))(X)) == 0
 
 
 def test_keyword_and_positional_calls_share_a_program():

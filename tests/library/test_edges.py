@@ -76,7 +76,9 @@ by_instance = Model()
 
 
 @pytest.mark.parametrize("name", ["by_scan", "by_jit", "by_class", "by_instance"])
-@pytest.mark.parametrize("wrap", [jitonce.jit, lambda f: lambda x: APPLY(jitonce.stable(f), x)])
+@pytest.mark.parametrize(
+    "wrap", [jitonce.jit, lambda f: lambda x: APPLY(jitonce.stable(f, frozen=False), x)]
+)
 def test_jax_own_caches_do_not_serve_an_old_trace(name, wrap):
     module = script(INNER)
     function = getattr(module, name)

@@ -5,8 +5,9 @@ import itertools
 import pytest
 
 import jitonce
+from jitonce._capture.facts import Reading
 from jitonce._capture.guard import compile_guard
-from jitonce._capture.node import Node, Reading
+from jitonce._capture.node import Node
 from jitonce._jit.call import PARAMETERS, Call, read_call
 from jitonce._jit.options import NO_OPTIONS
 
@@ -79,7 +80,9 @@ Partial(abs, 2); Partial(abs, X); operator.itemgetter(1); operator.itemgetter(2)
 jax.jit(closure(1)); jax.jit(closure(2)); jax.jit(lambda a: a, static_argnums=0)
 jax.jit(lambda a: a)
 jitonce.jit(closure(1)); jitonce.jit(closure(1), inline=True); jitonce.static(1); jitonce.static(2)
-jitonce.stable(closure(1)); jitonce.stable(closure(2)); jitonce.stable(closure(X))
+jitonce.stable(closure(1)); jitonce.stable(closure(2)); jitonce.stable(closure(X), frozen=False)
+jitonce.partial(closure(X)); jitonce.partial(abs, 1); jitonce.partial(abs, 2)
+np.ones((2, 2)); np.ones((2, 2)).T
 jax.grad(closure(1)); jax.grad(closure(1), has_aux=True); weakref.ref(Plain()); weakref.ref(KEPT)
 jax.tree_util.tree_structure({"a": 1}); jax.tree_util.tree_structure({"b": 1})
 ravel_pytree({"a": X})[1]; ravel_pytree({"b": X})[1]; jax.tree_util.tree_structure(Tree(1, 2))

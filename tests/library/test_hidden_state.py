@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jitonce
-from jitonce._capture import bytecode
+from jitonce._capture import names
 from jitonce._compat import core
 
 from helpers import array, assert_same, compiles, counts_traces, needs_jax, script
@@ -35,22 +35,12 @@ import equinox as eqx
 
 # Name -> (what there is, an expression that is 1, and a statement after which it is 2)
 NOTICED = {
-    "environment": (
-        "os.environ['GAIN'] = '1'",
-        "float(os.environ['GAIN'])",
-        "os.environ['GAIN'] = '2'",
-    ),
     "installed global": ("", "lib.gain()", "lib.GAIN = 2.0"),
     "installed dict": ("", "lib.gain()", "lib.SETTINGS['gain'] = 2.0"),
     "installed member": ("", "lib.GAIN", "lib.GAIN = 2.0"),
     "installed class": ("a = lib.Amplifier()", "a.level()", "lib.Amplifier.gain = 2.0"),
     "relabelled frame": ("d = lib.Frame()", "d['a']", "d.labels = ['b', 'a']"),
     "patched library": ("", "np.cos(0.0)", "patch(np, 'cos', lambda _: 2.0)"),
-    "cached settings": (
-        "get = functools.cache(lambda: {'k': 1.0})",
-        "get()['k']",
-        "get()['k'] = 2.0",
-    ),
     "cleared cache": (
         "k = 1.0; get = functools.cache(lambda: k)",
         "get()",
@@ -151,6 +141,16 @@ NOTICED = {
 }
 # Only a new trace shows these, which plain JAX makes for a rebuilt function alone.
 UNNOTICED = {
+    "environment": (
+        "os.environ['GAIN'] = '1'",
+        "float(os.environ['GAIN'])",
+        "os.environ['GAIN'] = '2'",
+    ),
+    "cached settings": (
+        "get = functools.cache(lambda: {'k': 1.0})",
+        "get()['k']",
+        "get()['k'] = 2.0",
+    ),
     "NumPy's seed": (
         "np.random.seed(1)",
         "float(np.random.get_state()[1][0])",
@@ -182,10 +182,14 @@ def play(install, monkeypatch, tmp_path):
         if "eqx.field" in setup and not hasattr(eqx, "field"):
             pytest.skip("this Equinox has no converters")
         monkeypatch.setenv("GAIN", "0")
-        names = {"lib": install("lib", LIBRARY), "install": install, "patch": monkeypatch.setattr}
+        variables = {
+            "lib": install("lib", LIBRARY),
+            "install": install,
+            "patch": monkeypatch.setattr,
+        }
         source = f"{IMPORTS}{setup}\ndef build(): return lambda x: x * {read}\n"
         source += "kept = jitonce.jit(build())"
-        module = script(source, PATH=str(tmp_path / "k.npy"), **names)
+        module = script(source, PATH=str(tmp_path / "k.npy"), **variables)
         for expected in (1, 2):
             assert compiles(lambda i: assert_same(call(module), expected * X), times=1) == 0
             exec(change, vars(module))
@@ -243,13 +247,13 @@ def test_an_array_that_is_both_captured_and_hidden_is_not_swapped_in_both_places
 
 
 @counts_traces
-def test_a_kept_function_in_doubt_is_traced_once_and_learns_that_its_arrays_change():
+def test_a_kept_function_in_doubt_is_traced_once_although_its_arrays_change():
     w = X
     kept = jitonce.jit(lambda x: w * x * len(os.getcwd()[:1]))
     for i in range(5):
         w = array(i, i, i)
         assert_same(kept(X), i * X)
-    assert jitonce.cache_info()[:2] == (3, 2)
+    assert jitonce.cache_info()[:2] == (4, 1)
 
 
 @needs_jax("0.4.38")
@@ -290,10 +294,10 @@ def test_random_numbers_drawn_while_tracing_compile_once():
 @pytest.mark.parametrize("unknown", ["Python", "instruction"])
 def test_what_is_unknown_takes_the_slow_way(unknown, monkeypatch):
     if unknown == "Python":
-        monkeypatch.setattr(bytecode, "IS_KNOWN_PYTHON", False)
+        monkeypatch.setattr(names, "IS_KNOWN_PYTHON", False)
     else:
-        letter = bytecode._letter
-        monkeypatch.setattr(bytecode, "_letter", lambda n: "?" if n == "LOAD_GLOBAL" else letter(n))
+        kind = names._kind
+        monkeypatch.setattr(names, "_kind", lambda n: "?" if n == "LOAD_GLOBAL" else kind(n))
     module = script(f"def build(): return lambda x: x * GAIN * len({unknown!r}[:1])")
     kept = jitonce.jit(module.build())
     for module.GAIN in (1.0, 1.0, 2.0):
@@ -304,7 +308,7 @@ def test_what_is_unknown_takes_the_slow_way(unknown, monkeypatch):
 def test_a_call_that_keeps_tracing_says_why():
     for rate in range(3):
         jitonce.jit(lambda x: x * len(os.getcwd()))(X)
-        jitonce.jit(lambda x: x * rate)(X)
+        jitonce.jit(lambda x: x**rate)(X)
     found = {(r.reason, r.traces, r.compiles) for r in jitonce.trace_reasons()}
     assert found == {
         ("it is rebuilt and reaches os, which keeps hidden state", 2, 0),

@@ -51,3 +51,8 @@ def test_padding_jax_arrays_compiles_nothing():
 def test_refusals(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_masked_array_is_refused():
+    with pytest.raises(TypeError, match="mask would be lost"):
+        jitonce.pad({"x": np.ma.masked_less([1.0, -9.0], 0)}, 4)

@@ -43,7 +43,7 @@ def test_a_stable_in_a_model_is_trainable_unless_frozen():
     table = array(1, 2, 3)
     lookup = lambda x: (table * x).sum()
     gradient = eqx.filter_grad(lambda f: f(X))
-    assert_same(jax.tree_util.tree_leaves(gradient(jitonce.stable(lookup))), [X])
+    assert_same(jax.tree_util.tree_leaves(gradient(jitonce.stable(lookup, frozen=False))), [X])
     frozen = jitonce.stable(lookup, frozen=True)
     assert jax.tree_util.tree_leaves(frozen) == []
     assert frozen(X) == 14
@@ -52,7 +52,7 @@ def test_a_stable_in_a_model_is_trainable_unless_frozen():
 
 
 def test_a_stable_has_one_leaf_per_position_and_survives_deepcopy():
-    build = lambda a, b: jitonce.stable(lambda x: a * x + b)
+    build = lambda a, b: jitonce.stable(lambda x: a * x + b, frozen=False)
     shared, apart = build(X, X), build(X, 2 * X)
     assert jax.tree_util.tree_structure(shared) == jax.tree_util.tree_structure(apart)
     assert len(jax.tree_util.tree_leaves(shared)) == 2
@@ -75,14 +75,15 @@ def build():
 
 def test_the_order_of_leaves_is_the_released_one():
     """Checkpoints hold the leaves by position. These are the positions of release 0.1.0."""
-    leaves = jax.tree_util.tree_leaves(jitonce.stable(script(ORDER, leaf=jnp.float32).build()))
+    function = script(ORDER, leaf=jnp.float32).build()
+    leaves = jax.tree_util.tree_leaves(jitonce.stable(function, frozen=False))
     assert list(map(float, leaves)) == [11, 12, 0.5, 1, 2, 7, 8, 5, 9, 10, 13]
 
 
 def test_what_leads_to_no_leaf_stays_the_object_it_was():
     options = types.SimpleNamespace(tags=[1])
     w = X
-    assert jitonce.stable(lambda: (w, options))()[1] is options
+    assert jitonce.stable(lambda: (w, options), frozen=False)()[1] is options
 
 
 def test_a_stable_writes_to_no_object_of_another_that_is_equal():
@@ -93,7 +94,9 @@ def test_a_stable_writes_to_no_object_of_another_that_is_equal():
 
     probes = [Probe(), Probe()]
     first, second = map(jitonce.stable, probes)
-    assert (first == second, APPLY(second, 1.0), vars(probes[0])) == (True, 1, {})
+    with pytest.raises(jitonce.CaptureError, match=r"changes `function\.last`"):
+        APPLY(second, 1.0)
+    assert (first == second, vars(probes[0])) == (True, {})
 
 
 def test_a_stable_that_reaches_hidden_state_equals_no_other():
@@ -109,7 +112,7 @@ def test_a_stable_that_reaches_hidden_state_equals_no_other():
 @pytest.mark.parametrize("w", [2.0, X])
 def test_a_stable_of_a_jit_donates(w):
     given = array(1, 1, 1)
-    result = jitonce.stable(jax.jit(lambda x: w * x, donate_argnums=0))(given)
+    result = jitonce.stable(jax.jit(lambda x: w * x, donate_argnums=0), frozen=False)(given)
     assert (result[0], given.is_deleted()) == (2 if type(w) is float else 1, True)
 
 
@@ -125,8 +128,8 @@ def shifted(x):
     "make",
     [
         lambda: jitonce.stable(abs),
-        lambda: jitonce.stable(shifted),
-        lambda: jitonce.stable(functools.partial(head, X, 2)),
+        lambda: jitonce.stable(shifted, frozen=False),
+        lambda: jitonce.stable(functools.partial(head, X, 2), frozen=False),
         lambda: jitonce.stable(functools.partial(head, X, 2), frozen=True),
         lambda: jitonce.partial(head, 2.0, jitonce.static(1)),
     ],
@@ -141,7 +144,7 @@ def test_pickle(make):
 def test_cloudpickle():
     cloudpickle = pytest.importorskip("cloudpickle")
     w, slope = X, 0.5
-    stable = jitonce.stable(lambda x: jax.nn.leaky_relu(w * x, slope))
+    stable = jitonce.stable(lambda x: jax.nn.leaky_relu(w * x, slope), frozen=False)
     with pytest.raises((pickle.PicklingError, AttributeError), match="lambda"):
         pickle.dumps(stable)
     loaded = pickle.loads(cloudpickle.dumps(stable))

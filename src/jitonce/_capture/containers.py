@@ -26,7 +26,7 @@ class Tuple(Node):
         self.edges += class_edges(self.cls)
         if self.cls.__dictoffset__ and vars(value):
             self.doubt = Doubt(Risk.UNREAD, f"the attributes of a {self.cls.__name__}")
-            self.hidden, self.token = [vars(value)], (*self.token, "with attributes")
+            self.token = *self.token, "with attributes"
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, self.cls)
@@ -109,11 +109,11 @@ class Dict(Node):
 
     shared = mutable = True
 
-    def __init__(self, value: dict[Any, Any], mode: Mode) -> None:
+    def __init__(self, value: dict[Any, Any]) -> None:
         self.length = len(value)
         self.token = dict, self.length
         self.edges = [Edge(tuple(value), ".keys()")] if value else []
-        self.edges += [Edge(item, f"[{_short(key)}]", mode) for key, item in value.items()]
+        self.edges += [Edge(item, f"[{_short(key)}]") for key, item in value.items()]
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, dict)

@@ -7,30 +7,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jitonce._caching import by_class
-from jitonce._capture.bytecode import Use
+from jitonce._capture.frameworks import is_read_class
 from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
 from jitonce._capture.source import Source
 from jitonce._compat import core
-from jitonce._origin import is_installed_class
 from jitonce._programs.key import constant_token
 from jitonce._programs.tokens import ATOMS, Equal, Same, array_token, atom_token
 
 COUNTERS = frozenset({int, float})
-SINKS = COUNTERS | {list, set, dict, collections.deque}
-SINKS |= {collections.Counter, collections.defaultdict}
-CONTAINERS = SINKS - COUNTERS | {tuple, frozenset, collections.OrderedDict}
+LOGS = frozenset({list, set, dict, collections.deque, collections.Counter, collections.defaultdict})
+CONTAINERS = LOGS | {tuple, frozenset, collections.OrderedDict}
 
 
-@by_class
-def is_users_class(cls: type) -> bool:
-    """Whether the user wrote any part of a class."""
-    return not all(map(is_installed_class, cls.__mro__))
-
-
-def class_edges(cls: type, use: Use = Use.MEMBERS) -> list[Edge]:
-    """The edge from an instance to its class, if that is the user's."""
-    return [Edge(cls, cls.__name__, use=use)] if is_users_class(cls) else []
+def class_edges(cls: type) -> list[Edge]:
+    """The edge from an instance to its class, if that is read."""
+    return [Edge(cls, cls.__name__, is_handed=False)] if is_read_class(cls) else []
 
 
 # The types of the leaves met so far: a set look-up is several times faster than `isinstance`.
@@ -73,7 +64,7 @@ class Bulk(Node):
         source.lines.append(f"{name}_leaves = {source.call(_bulk_flattener(self.structure), name)}")
         types = source.constant(_leaf_types[Bulk])
         source.require(f"{types}.issuperset(map(type, {name}_leaves))")
-        return [source.constant(cls) for cls in self.classes if is_users_class(cls)]
+        return [source.constant(cls) for cls in self.classes if is_read_class(cls)]
 
 
 def _bulk_flattener(structure: Any) -> Callable[[Any], Any]:
@@ -154,51 +145,43 @@ class Frozen(Node):
         return self.value
 
 
-class Sink(Node):
-    """A counter or a log that the code only adds to. What it holds cannot reach a result."""
+class Skipped(Node):
+    """A counter or a log, which the function itself or one of its callbacks keeps changing."""
 
     doubt = Doubt(Risk.EFFECT, "a counter or a log")
 
     def __init__(self, value: Any) -> None:
-        self.token = "sink"
-        self.mutable = type(value) not in COUNTERS
+        self.token, self.mutable = type(value), type(value) in LOGS
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
-        source.require(f"type({name}) in {source.constant(SINKS)}")
-        return ()
-
-
-class Skipped(Node):
-    """Something that a host callback keeps changing, to no effect on the program."""
-
-    token = "skipped"
-    doubt = Doubt(Risk.EFFECT, "a host callback")
-
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+        source.require_type(name, self.token)
         return ()
 
 
 class HostArray(Node):
-    """A captured NumPy array, by its content."""
+    """A captured NumPy array, by its content and its layout."""
 
     shared = mutable = True
 
     def __init__(self, value: np.ndarray) -> None:
-        self.dtype, self.shape, self.content = value.dtype, value.shape, value.tobytes()
-        self.token, self.nbytes = (np.ndarray, self.dtype, self.shape, self.content), value.nbytes
+        self.layout, self.content = (value.dtype, value.shape, value.strides), value.tobytes()
+        self.token, self.nbytes = (np.ndarray, *self.layout, self.content), value.nbytes
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, np.ndarray)
-        layout = source.constant((self.dtype, self.shape))
-        source.require(f"({name}.dtype, {name}.shape) == {layout}")
+        layout = source.constant(self.layout)
+        source.require(f"({name}.dtype, {name}.shape, {name}.strides) == {layout}")
         source.require(f"{name}.tobytes() == {source.constant(self.content)}")
         return ()
 
     def make(self, parts: Parts) -> Any:
-        return np.ndarray(self.shape, self.dtype, bytearray(self.content))
+        dtype, shape, strides = self.layout
+        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+        array = np.ndarray(shape, dtype, bytearray(self.content))
+        return array.transpose(order).copy().transpose(np.argsort(order))
 
     def describe(self) -> str:
-        return f"a NumPy array of shape {self.shape}"
+        return f"a NumPy array of shape {self.layout[1]}"
 
 
 def same_content(left: Any, right: Any) -> bool:

@@ -1,61 +1,26 @@
 """Nodes for functions and their variables."""
 
+import contextlib
 import functools
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import jax
 
 from jitonce._capture import purity
-from jitonce._capture.bytecode import (
-    OWN_NAMES,
-    REFLECTION,
-    Usage,
-    Use,
-    parameter_use,
-    usage_of,
-    uses_of,
-)
 from jitonce._capture.data import class_edges
-from jitonce._capture.node import Doubt, Edge, Facts, Mode, Node, Parts, Risk, gravest
+from jitonce._capture.facts import Facts
+from jitonce._capture.frameworks import is_framework
+from jitonce._capture.names import REFLECTION, Names, Trait, is_dunder, names_in
+from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk, gravest
 from jitonce._capture.source import Source
-from jitonce._origin import is_installed
+from jitonce._compat import core
 from jitonce._programs import key
 from jitonce._programs.tokens import Key, Same
 
-_WHOLESALE = ("__getstate__", "__getattribute__", "__reduce__", "__reduce_ex__")
-
-
-def is_dunder(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
-
-
-def argument_use(function: Any, position: int) -> Use:
-    """How a callable uses the argument at `position`, seen through methods and `jitonce.jit`."""
-    while True:
-        if type(function) is MethodType:
-            function, position = function.__func__, position + 1
-        elif getattr(type(function), "_passes_arguments_on", False):
-            function = function.__wrapped__
-        else:
-            return parameter_use(function, position)
-
-
-def named_edges(
-    namespace: Any, use: Use, facts: Facts, skip_dunders: bool = False
-) -> dict[str, Edge]:
-    """Edges to the entries of `namespace` that code which uses its owner thus can read."""
-    named = facts.attributes()
-    if use is Use.WHOLE or "__dict__" in named:
-        return {
-            name: Edge(value, f".{name}")
-            for name, value in list(namespace.items())
-            if not (skip_dunders and is_dunder(name) and name not in named)
-        }
-    names = sorted(named.keys() & namespace.keys())
-    return {name: Edge(namespace[name], f".{name}", use=named[name]) for name in names}
+_NOTHING = Names()
 
 
 def _contents(cell: CellType) -> list[Any]:
@@ -81,16 +46,15 @@ class Imported(NamedTuple):
     """Stands for an `import` statement inside a function."""
 
     name: str
-    use: Use
 
 
 class Cell(Node):
     """A variable of an enclosing function."""
 
-    shared = depends_on_use = True
+    shared = True
 
-    def __init__(self, cell: CellType, use: Use) -> None:
-        self.edges = [Edge(value, "", use=use) for value in _contents(cell)]
+    def __init__(self, edge: Edge) -> None:
+        self.edges = [edge._replace(value=value, label="") for value in _contents(edge.value)]
         self.token = CellType, len(self.edges)
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
@@ -107,106 +71,78 @@ class Cell(Node):
 
 
 class Function(Node):
-    """A Python function: code, closure, defaults, attributes and, if the user's, globals."""
+    """A Python function: code, closure, defaults, attributes and, if its code is read, globals."""
 
     shared = returnable = True
 
     def __init__(self, function: FunctionType, facts: Facts) -> None:
         self.code = code = function.__code__
-        self.globals = function.__globals__
-        self.is_users = not is_installed(self.globals)
-        self.names = function.__name__, function.__qualname__, function.__module__, function.__doc__
+        self.globals = namespace = function.__globals__
+        self.is_read = not is_framework(namespace)
+        self.titles = (
+            function.__name__,
+            function.__qualname__,
+            function.__module__,
+            function.__doc__,
+        )
         # `singledispatch` remembers the functions that it finds, in a cache that no copy owns.
-        self.uncopyable = self.globals is vars(functools)
-        self.rebound: set[str] = set()
-        self.assigns = False
-        self.read: list[str] = []
-        self.missing: list[str] = []
-        self.imports: list[Imported] = []
-        self.chains: dict[str, Any] = {}
-        uses = self._study(function, facts) if self.is_users else {}
-        self.attributes = list(vars(function))
+        self.uncopyable = namespace is vars(functools)
+        self.names = names = names_in(code) if self.is_read else _NOTHING
+        facts.learn([*names.attributes, *names.traits])
+        self.read = [name for name in names.globals if name in namespace]
+        self.missing = [name for name in names.globals if name not in namespace]
+        self.size, chains = len(namespace), names.globals
+        self.reflects = not (names.is_understood and REFLECTION.isdisjoint(self.missing))
+        if self.reflects:
+            named = code.co_names if REFLECTION.isdisjoint(self.missing) else namespace
+            self.read, chains = [n for n in named if n in namespace and not is_dunder(n)], {}
+            facts.learn([Trait.REFLECTS])
+        self.doubt = self._doubt()
+        self.imports = list(dict.fromkeys(self._imports()))
+        self.attributes = [name for name in vars(function) if name != core.JIT_INFO]
+        self.attribute_count = len(vars(function))
         self.defaults = [n for n in ("__defaults__", "__kwdefaults__") if getattr(function, n)]
-        named = facts.attributes() if self.attributes and self.is_users else {}
-
-        def use(name: str) -> Use:
-            return Use.ATTRIBUTES if name == "__class__" else uses.get(name, Use.WHOLE)
-
-        chains = self.chains.get
         cells = zip(code.co_freevars, function.__closure__ or ())
+        taken = None if self.is_read else ()  # A framework answers for what it takes from a module.
         self.edges = [
-            *(Edge(cell, name, use=use(name)) for name, cell in cells),
+            *(Edge(cell, n, chains=taken, is_handed=n != "__class__") for n, cell in cells),
             *(
-                Edge(
-                    self.globals[n], n, use=use(n), variable=(id(self.globals), n), chains=chains(n)
-                )
+                Edge(namespace[n], n, variable=(id(namespace), n), chains=chains.get(n))
                 for n in self.read
             ),
-            *(Edge(v, f".{n}", use=named.get(n, Use.WHOLE)) for n, v in vars(function).items()),
+            *(Edge(vars(function)[name], f".{name}") for name in self.attributes),
             *(Edge(getattr(function, name), f".{name}") for name in self.defaults),
             *(Edge(imported, imported.name) for imported in self.imports),
         ]
-        home = None if self.is_users else Same(self.globals)
         layout = (*self.read,), (*self.attributes,), (*self.defaults,), (*self.imports,)
         self.code_key = _key_of(code)
-        reads_names = not facts.reading.is_for_stable and facts.mentions(OWN_NAMES)
-        self.own_names = self.names[:2] if reads_names else None
-        self.token = self.code_key, home, self.own_names, *layout
+        self.own_names = self.titles[:2] if facts.has(Trait.READS_NAMES) else None
+        self.token = self.code_key, self.is_read or Same(namespace), self.own_names, *layout
 
-    def _study(self, function: FunctionType, facts: Facts) -> dict[str, Use]:
-        usage, uses = usage_of(self.code), uses_of(function)
-        facts.learn(uses)
-        self.rebound, self.assigns = usage.rebound, usage.writes
-        self.read = [name for name in usage.globals if name in self.globals]
-        self.missing = [name for name in usage.globals if name not in self.globals]
-        facts.reads_placement |= usage.reads_placement
-        facts.compares_identity |= usage.compares_identity or "id" in self.missing
-        self.reflects = bool(REFLECTION.intersection(self.missing)) or not usage.is_understood
-        self.doubt = self._doubt(usage)
-        if usage.reflection in _WHOLESALE and not facts.reading.is_for_stable:
-            facts.learn({("attribute", "__dict__"): Use.WHOLE})
-        aliases = () if facts.reading.is_for_stable else usage.imported_as
-        use = max((uses.get(("variable", alias), Use.SINK) for alias in aliases), default=Use.SINK)
-        for name, level in usage.imports:
-            try:
-                full = importlib.util.resolve_name(
-                    "." * level + name, self.globals.get("__package__")
-                )
-            except (ImportError, TypeError):
-                continue
-            self.imports += [
-                Imported(n, use) for n in dict.fromkeys([full, full.partition(".")[0]])
-            ]
-        if self.reflects:
-            named = self.code.co_names if REFLECTION.isdisjoint(self.missing) else self.globals
-            self.read = [name for name in named if name in self.globals and not is_dunder(name)]
-            self.size = len(self.globals)
-            return {}
-        self.chains = usage.chains
-        return {name: use for (kind, name), use in uses.items() if kind == "variable"}
+    def _imports(self) -> Iterator[Imported]:
+        for name, level in self.names.imports:
+            with contextlib.suppress(ImportError, TypeError):
+                package = self.globals.get("__package__")
+                full = importlib.util.resolve_name("." * level + name, package)
+                yield from (Imported(full), Imported(full.partition(".")[0]))
 
-    def _doubt(self, usage: Usage) -> Doubt | None:
-        name = self.names[1]
+    def _doubt(self) -> Doubt | None:
+        name, names = self.titles[1], self.names
         if self.code.co_name in ("__hash__", "__repr__"):  # which serve caches and messages
             return None
         doubts = [
             *filter(None, map(purity.doubt_about_builtin, self.missing)),
-            *([] if usage.is_understood else [Doubt(Risk.UNREAD, f"the bytecode of {name}")]),
-            *([Doubt(Risk.UNREAD, f"{usage.reflection} in {name}")] if usage.reflection else []),
-            *([Doubt(Risk.EFFECT, f"an assignment in {name}")] if usage.writes else []),
+            *([] if names.is_understood else [Doubt(Risk.UNREAD, f"the bytecode of {name}")]),
+            *([Doubt(Risk.UNREAD, f"{names.unread} in {name}")] if names.unread else []),
+            *([Doubt(Risk.EFFECT, f"an assignment in {name}")] if names.assigns else []),
         ]
         return gravest(doubts)
-
-    @property
-    def writes_out(self) -> bool:
-        """Whether it assigns to a global, or to a variable of an enclosing function."""
-        return not self.rebound.isdisjoint([*self.read, *self.code.co_freevars])
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, FunctionType)
         code = f"{name}.__code__"
         equal = f"{source.call(_key_of, code)} == {source.constant(self.code_key)}"
-        if not self.is_users:  # whose code object has but one home
+        if not self.is_read:  # whose code object has but one home
             equal += f" and {name}.__globals__ is {source.constant(self.globals)}"
         source.require(f"{code} is {source.constant(self.code)} or {equal}")
         if self.own_names:
@@ -221,12 +157,12 @@ class Function(Node):
                 source.require(f"{variable!r} not in {namespace}")
             if self.reflects:
                 source.require(f"len({namespace}) == {self.size}")
-        if self.attributes:
-            source.require(f"len({name}.__dict__) == {len(self.attributes)}")
+        if self.attribute_count:
+            source.require(f"len({name}.__dict__) == {self.attribute_count}")
             found += [f"{name}.__dict__[{attribute!r}]" for attribute in self.attributes]
         unset = [n for n in ("__defaults__", "__kwdefaults__") if n not in self.defaults]
-        unset = unset if self.is_users else []
-        unset += [] if self.attributes else ["__dict__"]
+        unset = unset if self.is_read else []
+        unset += [] if self.attribute_count else ["__dict__"]
         if unset:
             source.require(" and ".join(f"not {name}.{attribute}" for attribute in unset))
         found += [f"{name}.{attribute}" for attribute in self.defaults]
@@ -237,7 +173,7 @@ class Function(Node):
         has_own_globals = self._has_own_globals(parts)
         namespace = vars(parts.namespace(self.globals)) if has_own_globals else self.globals
         copy = FunctionType(self.code, namespace, None, None, cells)
-        copy.__name__, copy.__qualname__, copy.__module__, copy.__doc__ = self.names
+        copy.__name__, copy.__qualname__, copy.__module__, copy.__doc__ = self.titles
         return copy
 
     def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
@@ -254,7 +190,7 @@ class Function(Node):
         return any(map(parts.is_copied, range(start, start + len(self.read))))
 
     def describe(self) -> str:
-        return f"the function {self.names[1]}"
+        return f"the function {self.titles[1]}"
 
 
 class Method(Node):
@@ -264,8 +200,7 @@ class Method(Node):
 
     def __init__(self, method: MethodType) -> None:
         self.token = MethodType
-        use = argument_use(method.__func__, 0)
-        self.edges = [Edge(method.__func__, ""), Edge(method.__self__, "self", use=use)]
+        self.edges = [Edge(method.__func__, ""), Edge(method.__self__, "self")]
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, MethodType)
@@ -276,7 +211,7 @@ class Method(Node):
 
 
 class Partial(Node):
-    """A `functools.partial`, or a `jax.tree_util.Partial`, whose arguments are leaves."""
+    """A `functools.partial`, or a `jax.tree_util.Partial`, which is a pytree."""
 
     returnable = is_one_object = True
 
@@ -289,11 +224,8 @@ class Partial(Node):
         mode = mode if isinstance(partial, jax.tree_util.Partial) else Mode.CAPTURED
         self.token = self.cls, self.count, self.keywords, self.attributes
         self.edges = [
-            Edge(partial.func, ".func", use=Use.CALLED),
-            *(
-                Edge(value, f".args[{position}]", mode, argument_use(partial.func, position))
-                for position, value in enumerate(partial.args)
-            ),
+            Edge(partial.func, ".func"),
+            *(Edge(value, f".args[{i}]", mode) for i, value in enumerate(partial.args)),
             *(Edge(value, f".keywords[{k!r}]", mode) for k, value in partial.keywords.items()),
             *(Edge(vars(partial)[name], f".{name}") for name in self.attributes),
             *class_edges(self.cls),

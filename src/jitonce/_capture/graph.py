@@ -1,14 +1,17 @@
 """All that one call, or one callable, was seen to reach."""
 
 import collections
+import functools
 from collections.abc import Iterable, Sequence
 from types import CellType
 from typing import Any
 
-from jitonce._capture.data import Bulk, Constant, Leaf, Sink
-from jitonce._capture.node import Doubt, Facts, Node, Risk
-from jitonce._compat import core, libraries
-from jitonce._origin import is_installed
+from jitonce._capture.data import Bulk, Constant, Leaf, Skipped
+from jitonce._capture.facts import Facts, Place
+from jitonce._capture.frameworks import is_framework
+from jitonce._capture.names import Trait
+from jitonce._capture.node import Doubt, Node, Risk
+from jitonce._compat import libraries, switches
 from jitonce._programs.tokens import Key
 
 
@@ -21,13 +24,21 @@ def path_of(nodes: Sequence[Node], index: int) -> str:
     return path
 
 
+def place_of(nodes: Sequence[Node], index: int) -> Place:
+    labels = []
+    while index > 0:
+        labels.append(nodes[index].label)
+        index = nodes[index].parent
+    return tuple(reversed(labels))
+
+
 class Graph:
     """The nodes reached from a root, which is node 0, and the objects that they were read from."""
 
     def __init__(
         self, nodes: list[Node], originals: list[Any], order: list[int], facts: Facts
     ) -> None:
-        self.nodes, self.originals, self.names = nodes, originals, facts.names
+        self.nodes, self.originals, self.facts = nodes, originals, facts
         self.order = order  # children before their parents, cycles aside
         self.captured: list[int] = []  # the leaves that a trace meets as they are
         self.passed: list[int] = []  # the leaves, and trees of them, that become tracers
@@ -45,40 +56,36 @@ class Graph:
                 self.returnable.append(index)
             if node.doubt is not None:
                 self.doubts.append(node.doubt)
-        self.reads_placement = facts.reads_placement
-        is_for_jit = not facts.reading.is_for_stable
-        self.compares_identity = facts.compares_identity or bool({"is_", "is_not"} & facts.names)
-        self.aliases = self._aliases() if self.compares_identity and is_for_jit else None
-        # Inside a Linen module, Flax keeps that module and its variables on a hidden stack.
-        self.is_inside_linen = None
-        if "flax" in facts.names and is_for_jit:
-            self.is_inside_linen = not libraries.linen_is_at_rest()
-            self.doubts += [Doubt(Risk.STATE, "Flax Linen")] * self.is_inside_linen
-        may_draw = facts.may_draw or not facts.names.isdisjoint(("random", "initializers"))
-        self.settings = [(s, s.value) for s in core.RANDOM_SETTINGS if is_for_jit and may_draw]
-        self.methods = facts.callable_classes if is_for_jit else {}
-        if not all(is_installed(method.__globals__) for method in self.methods.values()):
+        self.switches = {switch: switch() for switch in facts.switches}
+        self.calls = facts.calls
+        if not all(is_framework(method.__globals__) for method in self.calls.values()):
             self.doubts.append(Doubt(Risk.UNREAD, "a patched `__call__`"))
-        self.key = Key(
-            *self.tokens(),
-            *(self.aliases, self.is_inside_linen),
-            *(value for _, value in self.settings),
-            *self.methods.values(),
-        )
+        # Inside a Linen module, Flax keeps that module and its variables on a hidden stack.
+        if switches.flax_state in self.switches and not libraries.linen_is_at_rest():
+            self.doubts.append(Doubt(Risk.UNREAD, "Flax Linen's module stack"))
+        self.aliases = self._aliases()
 
-    def tokens(self) -> list[Any]:
-        return [(type(node), node.token, *node.children) for node in self.nodes]
+    @functools.cached_property
+    def key(self) -> Key:
+        tokens = [(type(node), node.token, *node.children) for node in self.nodes]
+        return Key(*tokens, self.aliases, *self.switches.values(), *self.calls.values())
 
     def _aliases(self) -> tuple[tuple[int, ...], ...]:
-        """The nodes that code could tell apart with `is`, grouped by the object that they are."""
-        groups, passed = collections.defaultdict(list), set(self.passed)
-        for index, node in enumerate(self.nodes):
-            if (
+        """The nodes that code could tell apart by identity, grouped by the object that they are.
+
+        A list compares its arrays that way first, so it takes no `is` to tell those.
+        """
+        told = [] if self.facts.reading.is_for_stable else self.captured
+        if Trait.IDENTIFIES in self.facts.known:
+            passed = {0, *self.passed}
+            told = [
                 index
-                and index not in passed
-                and not (node.is_tree or type(node) in (Constant, Sink))
-            ):
-                groups[id(self.originals[index])].append(index)
+                for index, node in enumerate(self.nodes)
+                if not (index in passed or node.is_tree or type(node) in (Constant, Skipped))
+            ]
+        groups = collections.defaultdict(list)
+        for index in told:
+            groups[id(self.originals[index])].append(index)
         return tuple(map(tuple, groups.values()))
 
     def at(self, indices: Iterable[int]) -> list[Any]:
@@ -94,6 +101,13 @@ class Graph:
     def path(self, index: int) -> str:
         return path_of(self.nodes, index)
 
+    def place(self, index: int) -> Place:
+        return place_of(self.nodes, index)
+
+    def name(self, index: int) -> str:
+        """Of the variable or attribute that a node was first found in."""
+        return self.path(index).rpartition(".")[2]
+
     def holder(self, index: int) -> Any:
         """The object that a node was first found in. For a closure's variable, the function."""
         parent = self.nodes[index].parent
@@ -102,7 +116,7 @@ class Graph:
 
     def below(self, roots: Iterable[int]) -> set[int]:
         """The nodes that `roots` lead to, themselves included."""
-        return _closure(roots, [node.children for node in self.nodes])
+        return closure(roots, [node.children for node in self.nodes])
 
     def above(self, ends: Iterable[int]) -> set[int]:
         """The nodes that lead to `ends`, themselves included."""
@@ -110,13 +124,13 @@ class Graph:
         for index, node in enumerate(self.nodes):
             for child in node.children:
                 parents[child].append(index)
-        return _closure(ends, parents)
+        return closure(ends, parents)
 
     def risks(self, *risks: Risk) -> bool:
         return any(doubt.risk in risks for doubt in self.doubts)
 
 
-def _closure(starts: Iterable[int], neighbours: Sequence[Sequence[int]]) -> set[int]:
+def closure(starts: Iterable[int], neighbours: Sequence[Sequence[int]]) -> set[int]:
     found = set(starts)
     waiting = list(found)
     while waiting:

@@ -14,7 +14,6 @@ from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.objects import Instance
 from jitonce._capture.source import Source, as_tuple
-from jitonce._compat import libraries
 from jitonce._programs.tokens import Token
 
 Found = tuple[Sequence[Any], Sequence[Any]]  # the leaves, and the objects that a result may hold
@@ -26,27 +25,23 @@ def compile_guard(
     parameters: Sequence[str],
     leaves: Sequence[int],
     anchors: Mapping[int, Token],
-    also: Callable[[], bool] | None = None,
 ) -> Guard:
     """A function of `parameters`, which the root node reads, that recognises `graph`.
 
-    It also holds the objects of some nodes to their `anchors`, and asks `also`.
+    It also holds the objects of some nodes to their `anchors`.
     """
     source = Source()
     names = _write_checks(graph, source, {0: ""}, range(len(graph.nodes)), anchors)
     for group in _distinct(graph):
-        source.require(f"len({{{', '.join(f'id({names[i]})' for i in group)}}}) == {len(group)}")
-    for first, *others in graph.aliases or ():
+        ids = ", ".join(f"id({names[index]})" for index in group)
+        source.require(f"len({{{ids}}}) == {len(group)}")
+    for first, *others in graph.aliases:
         for other in others:
             source.require(f"{names[first]} is {names[other]}")
-    if graph.is_inside_linen is not None:
-        source.require(f"{source.call(libraries.linen_is_at_rest)} != {graph.is_inside_linen}")
-    for setting, value in graph.settings:
-        source.require(f"{source.constant(setting)}.value == {source.constant(value)}")
-    for cls, method in graph.methods.items():
+    for switch, value in graph.switches.items():
+        source.require(f"{source.call(switch)} == {source.constant(value)}")
+    for cls, method in graph.calls.items():
         source.require(f"{source.constant(vars(cls))}['__call__'] is {source.constant(method)}")
-    if also is not None:
-        source.require(source.call(also))
     found = (
         [f"*{names[i]}_leaves" if type(graph.nodes[i]) is Bulk else names[i] for i in leaves],
         [names[i] for i in graph.returnable],
@@ -56,16 +51,13 @@ def compile_guard(
 
 def _distinct(graph: Graph) -> list[list[int]]:
     """Objects that were two must not have become one: code can tell, or write to one of them."""
-    if graph.aliases is not None:
-        groups = [[first for first, *_ in graph.aliases]]
-    else:
-        alike = collections.defaultdict(list)
-        for index, node in enumerate(graph.nodes):
-            if type(node) is Function and node.is_users:
-                alike[node.token].append(index)
-            elif node.shared and node.mutable:
-                alike[node.cls if type(node) is Instance else node.token].append(index)
-        groups = list(alike.values())
+    alike = collections.defaultdict(list)
+    for index, node in enumerate(graph.nodes):
+        if type(node) is Function and node.is_read:
+            alike[node.token].append(index)
+        elif node.shared and node.mutable:
+            alike[node.cls if type(node) is Instance else node.token].append(index)
+    groups = [[first for first, *_ in graph.aliases], *alike.values()]
     return [group for group in groups if len(group) > 1]
 
 

@@ -5,7 +5,7 @@ import contextvars
 import dataclasses
 import enum
 import fractions
-import functools
+import inspect
 import io
 import math
 import operator
@@ -23,14 +23,15 @@ from typing import Any
 import numpy as np
 
 from jitonce._caching import by_class
-from jitonce._capture import data, objects
-from jitonce._capture.bytecode import Use
-from jitonce._capture.node import Facts, Node, Parts
+from jitonce._capture import objects
+from jitonce._capture.facts import Facts
+from jitonce._capture.frameworks import is_read_class
+from jitonce._capture.node import Node, Parts
 from jitonce._capture.source import Source
 from jitonce._compat import core
 from jitonce._origin import home_of
 
-MAX_CONTENTS = 2**16  # items of an object that can be turned into an array
+_BYTES_PER_ITEM = 16  # of an object that can be turned into an array
 
 _RESOURCES = (
     *(type(threading.Lock()), type(threading.RLock()), threading.Thread, threading.Condition),
@@ -45,54 +46,58 @@ _STATELESS = (
 )
 
 
-def node_for(value: Any, use: Use, facts: Facts) -> Node:
+def node_for(value: Any, facts: Facts) -> Node:
     cls, home = type(value), home_of(type(value))
-    is_for_jit = not facts.reading.is_for_stable
+    most = facts.reading.max_bytes // _BYTES_PER_ITEM
     if cls is core.PyTreeDef:
-        contents = core.treedef_contents if is_for_jit else core.treedef_metadata
-        return objects.Opaque(value, True, contents, is_known=True)
+        return objects.Opaque(value, True, core.treedef_contents, is_known=True)
     if issubclass(cls, (bytearray, array.array, memoryview)):
-        is_small = len(value) <= MAX_CONTENTS or facts.reading.is_for_stable
-        return objects.Opaque(value, contents=bytes) if is_small else objects.Large(value)
+        return objects.Opaque(value, contents=bytes if len(value) <= most else None)
     if issubclass(cls, np.ndarray):
         return objects.Opaque(value, contents=_array_contents)
     is_immutable = cls.__hash__ is not None or home.startswith("jax.")
     is_value = is_immutable and cls.__eq__ is not object.__eq__
     if issubclass(cls, enum.Enum):
-        contents = functools.partial(_enum_contents, with_private=is_for_jit)
-        return objects.Opaque(value, contents=contents, is_known=True)
-    if data.is_users_class(cls):
+        return objects.Opaque(value, contents=_enum_contents, is_known=True)
+    if is_read_class(cls):
         if _is_made_of_attributes(cls):
-            return objects.Instance(value, use, facts)
+            return objects.Instance(value, facts)
         return objects.Opaque(value, is_value, _attributes)
-    is_array_like = hasattr(cls, "__array__") and not hasattr(cls, "__jax_array__")
-    if is_array_like and not core.pytree_rule(cls):
-        is_small = facts.reading.is_for_stable or _size(value) <= MAX_CONTENTS
-        return objects.Opaque(value, contents=_host_contents if is_small else None)
-    if _is_open(value):
-        return objects.Instance(value, use, facts)
+    if _is_array_like(cls):
+        return objects.Opaque(value, contents=_host_contents if _size(value) <= most else None)
+    if is_record(value):
+        return objects.Instance(value, facts)
+    if cls is operator.methodcaller:
+        facts.name(cls.__name__)
     if issubclass(cls, weakref.ref):
         if value() is None:
             return _DeadReference(value)
         return objects.Opaque(value, is_value, operator.methodcaller("__call__"), is_known=True)
     if cls is contextvars.ContextVar:
         return objects.Opaque(value, contents=_current_value, is_known=True)
+    if cls is inspect.Signature:
+        return objects.Opaque(value, True, _defaults, is_known=True)
     if cls is range:
         return objects.Opaque(value, True, repr, is_known=True)
     return objects.Opaque(value, is_value, _window_into(value), _is_stateless(value, is_value))
 
 
 def _is_stateless(value: Any, is_value: bool) -> bool:
-    """Whether an object of an installed class has no state that its `==` leaves out."""
+    """Whether an object of a framework's class has no state that its `==` leaves out."""
     cls = type(value)
     package = home_of(cls).partition(".")[0]
     if cls is np.ufunc:
         return "vectorized" not in value.__name__  # which `np.frompyfunc` makes of any function
     if package == "typing" or cls in (types.GenericAlias, types.UnionType):
-        parts = typing.get_origin(value), *typing.get_args(value)
-        return all(p is None or (type(p) is type and not data.is_users_class(p)) for p in parts)
+        parts = filter(None, (typing.get_origin(value), *typing.get_args(value)))
+        return all(
+            not is_read_class(p) if type(p) is type else _is_stateless(p, False) for p in parts
+        )
     if package in ("jax", "jaxlib", "ml_dtypes"):
-        is_fixed = is_value or not cls.__dictoffset__ or issubclass(cls, core.MACHINERY)
+        if dataclasses.is_dataclass(cls) and not dataclasses.fields(cls):  # a mere mark
+            return True
+        is_fixed = is_value or not cls.__dictoffset__ or cls.__name__.endswith("Mesh")
+        is_fixed |= issubclass(cls, core.MACHINERY)
         return is_fixed and not core.pytree_rule(cls) and not core.is_function(value)
     return cls is object or issubclass(cls, _STATELESS)
 
@@ -126,6 +131,8 @@ def _window_into(value: Any) -> Callable[[Any], Any] | None:
     """How to see what an object that cannot be copied leads to."""
     if core.is_wrapped_function(value):
         return operator.attrgetter("f")
+    if rule := core.pytree_rule(type(value)):  # such as a sparse matrix
+        return lambda tree: list(rule[0](tree)[0])
     if isinstance(value, MappingView):
         return list
     if type(value).__name__ == "frozendict" and home_of(type(value)) == "builtins":
@@ -137,6 +144,17 @@ def _window_into(value: Any) -> Callable[[Any], Any] | None:
     return None
 
 
+def behind_proxy(proxy: Any) -> Any:
+    try:
+        return proxy.__init__.__self__
+    except (ReferenceError, AttributeError):
+        return None
+
+
+def _defaults(signature: inspect.Signature) -> tuple[Any, ...]:
+    return tuple(p.default for p in signature.parameters.values() if p.default is not p.empty)
+
+
 def _current_value(variable: "contextvars.ContextVar[Any]") -> list[Any]:
     try:
         return [variable.get()]
@@ -144,12 +162,8 @@ def _current_value(variable: "contextvars.ContextVar[Any]") -> list[Any]:
         return []
 
 
-def _enum_contents(member: enum.Enum, with_private: bool) -> Any:
-    own = {
-        name: item
-        for name, item in vars(member).items()
-        if not (name.startswith("_") and (name.endswith("_") or not with_private))
-    }
+def _enum_contents(member: enum.Enum) -> Any:
+    own = {n: item for n, item in vars(member).items() if not (n[:1] == n[-1:] == "_")}
     return (member._value_, own) if own else member._value_
 
 
@@ -159,7 +173,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 def _array_contents(value: np.ndarray) -> Any:
     plain = np.asarray(value)
-    return plain.tolist() if plain.dtype.hasobject else plain, getattr(value, "_mask", None)
+    return plain.tolist() if plain.dtype.hasobject else plain, _attributes(value)
 
 
 def _host_contents(value: Any) -> Any:
@@ -179,10 +193,15 @@ def _is_made_of_attributes(cls: type) -> bool:
     ) and bool(cls.__dictoffset__ or hasattr(cls, "__slots__") or cls in objects.BASES)
 
 
-def _is_open(value: Any) -> bool:
-    """Whether an instance of an installed class is to be read attribute by attribute."""
+def _is_array_like(cls: type) -> bool:
+    is_hosts = hasattr(cls, "__array__") and not hasattr(cls, "__jax_array__")
+    return is_hosts and not core.pytree_rule(cls)
+
+
+def is_record(value: Any) -> bool:
+    """Whether an instance of a framework's class is to be read attribute by attribute."""
     cls = type(value)
-    if not _is_made_of_attributes(cls) or hasattr(cls, "__del__"):
+    if not _is_made_of_attributes(cls) or hasattr(cls, "__del__") or _is_array_like(cls):
         return False
     package = home_of(cls).partition(".")[0]
     if package in _OPEN_MODULES or cls in objects.BASES:

@@ -11,24 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jitonce._capture import (
-    classes,
-    containers,
-    data,
-    functions,
-    instances,
-    modules,
-    objects,
-    purity,
-)
-from jitonce._capture.bytecode import Use
-from jitonce._capture.node import Edge, Facts, Mode, Node, Reading
+from jitonce._capture import classes, containers, data, functions, instances, modules, objects
+from jitonce._capture.facts import Facts, Reading
+from jitonce._capture.frameworks import is_framework_function, is_framework_module, is_read_class
+from jitonce._capture.node import Edge, Mode, Node
 from jitonce._compat import core, libraries
-from jitonce._origin import is_installed
 from jitonce._programs.tokens import ATOMS
 
 MIN_BULK = 200  # leaves
 NUMBERS = frozenset({bool, int, float, complex})
+# These bring no code along.
+PLAIN = ATOMS | {tuple, list, dict, types.CellType, types.MethodType, functions.Imported}
 
 # Nodes for the library's own types, which register themselves.
 registered: dict[type, Callable[[Any, Mode, Facts], Node]] = {}
@@ -90,55 +83,33 @@ def is_container(value: Any) -> bool:
     return core.is_named_tuple(value) or core.pytree_rule(type(value)) is not None
 
 
-def is_installed_module(value: Any) -> bool:
-    return issubclass(type(value), types.ModuleType) and is_installed(vars(value))
-
-
-def is_from_flax(value: Any) -> bool:
-    cls = type(value)
-    if cls is types.FunctionType or cls is types.ModuleType:
-        namespace = value.__globals__ if cls is types.FunctionType else vars(value)
-        return str(namespace.get("__name__")).startswith("flax")
-    return libraries.is_flax_class(value if issubclass(cls, type) else cls)
-
-
 def node_for(edge: Edge, facts: Facts, depth: int) -> Node:
     """Describes something that is no leaf, one level deep."""
-    value, mode, use, cls = edge.value, edge.mode, edge.use, type(edge.value)
-    if use is Use.SINK and cls in data.SINKS:
-        return data.Sink(value)
+    value, mode, cls = edge.value, edge.mode, type(edge.value)
     if cls in ATOMS or cls in core.JAXPR_TYPES or core.is_array_type(cls):
         return data.Constant(value)
     if cls is types.CellType:
-        return functions.Cell(value, use)
-    if cls is types.ModuleType and is_installed(vars(value)):
-        return modules.InstalledModule(value, edge, facts)
+        return functions.Cell(edge)
+    if is_framework_module(value):
+        return modules.FrameworkModule(value, edge.chains, facts)
     if cls is functions.Imported:
-        return modules.Import(*value)
+        return modules.Import(value.name)
     if cls in registered:
         return registered[cls](value, mode, facts)
     if issubclass(cls, functools.partial):
-        return functions.Partial(value, bound_mode(mode, facts))
+        is_passed = mode.is_passed or facts.reading.is_for_stable
+        return functions.Partial(value, Mode.PASSED if is_passed else Mode.CAPTURED)
     if (fields := libraries.equinox_fields(cls)) is not None:
-        return objects.EquinoxModule(value, mode, fields, facts)
+        return objects.EquinoxModule(value, mode, fields)
     if cls in weakref.ProxyTypes:
-        return objects.Opaque(value)
+        return objects.Opaque(value, contents=instances.behind_proxy)
+    if cls is operator.attrgetter:
+        facts.name(cls.__name__)
     node = None
     if mode.is_passed:
         is_argument = depth <= 1 and mode is Mode.PASSED and not facts.reading.is_for_stable
         node = (is_argument and _bulk(value)) or _passed_container(value, mode)
-    use = max(use, Use.ATTRIBUTES)
-    return (
-        node
-        or _container(value, mode)
-        or _code(value, use, facts)
-        or instances.node_for(value, use, facts)
-    )
-
-
-def bound_mode(mode: Mode, facts: Facts) -> Mode:
-    """The mode of the arguments that are bound in a pytree which stands in such a place."""
-    return Mode.PASSED if mode.is_passed or facts.reading.is_for_stable else Mode.BOUND
+    return node or _container(value) or _code(value, facts) or instances.node_for(value, facts)
 
 
 def _bulk(value: Any) -> Node | None:
@@ -168,21 +139,17 @@ def _passed_container(value: Any, mode: Mode) -> Node | None:
     return containers.Tuple(value, mode) if core.is_named_tuple(value) else None
 
 
-def _container(value: Any, mode: Mode) -> Node | None:
-    cls, mode = type(value), mode if mode is Mode.BOUND else Mode.CAPTURED
-    if mode is Mode.CAPTURED and cls is tuple and containers.Scalars.accepts(value):
-        return containers.Scalars(value)
+def _container(value: Any) -> Node | None:
+    cls = type(value)
+    if (cls is tuple or cls is list) and containers.Scalars.accepts(value):
+        return (containers.Scalars if cls is tuple else containers.ScalarList)(value)
     may_be_frozen = cls is tuple or cls is core.PyTreeDef or cls.__name__ == "HashablePartial"
-    if may_be_frozen and mode is Mode.CAPTURED and (token := data.frozen_token(value)):
+    if may_be_frozen and (token := data.frozen_token(value)):
         return data.Frozen(value, token)
-    if cls is tuple or cls is list:
-        if cls is list and mode is Mode.CAPTURED and containers.Scalars.accepts(value):
-            return containers.ScalarList(value)
-        return (containers.Tuple if cls is tuple else containers.List)(value, mode)
-    if core.is_named_tuple(value):
-        return containers.Tuple(value, mode)
+    if cls is tuple or cls is list or core.is_named_tuple(value):
+        return (containers.List if cls is list else containers.Tuple)(value, Mode.CAPTURED)
     if cls is dict:
-        return containers.Dict(value, mode)
+        return containers.Dict(value)
     if cls is np.ndarray and not value.dtype.hasobject:
         return data.HostArray(value)
     if issubclass(cls, np.generic) and cls is not np.void:  # which is a view of an array
@@ -192,19 +159,16 @@ def _container(value: Any, mode: Mode) -> Node | None:
     return None
 
 
-def _code(value: Any, use: Use, facts: Facts) -> Node | None:
+def _code(value: Any, facts: Facts) -> Node | None:
     cls = type(value)
     if issubclass(cls, types.ModuleType):
-        installed = is_installed(vars(value))
-        return objects.Opaque(value) if installed else modules.Module(value, use, facts)
-    if issubclass(cls, type):
-        if data.is_users_class(value):
-            return classes.Class(value, use, facts)
-        return objects.Opaque(value, is_known=True)
+        return modules.Module(value, facts)
+    if issubclass(cls, type) and is_read_class(value):
+        return classes.Class(value, facts)
     if cls is types.MethodType:
         return functions.Method(value)
-    if purity.is_named_callable(value):
-        facts.names.add(value.__name__)
+    if issubclass(cls, type) or is_framework_function(value):
+        facts.name(value.__name__)
         return objects.Opaque(value, is_known=True)
     if cls is types.FunctionType:
         return functions.Function(value, facts)

@@ -6,19 +6,13 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from jitonce._capture import purity
-from jitonce._capture.bytecode import Use
-from jitonce._capture.data import is_users_class
-from jitonce._capture.functions import is_dunder, named_edges
-from jitonce._capture.node import Doubt, Edge, Facts, Node, Parts, Risk
+from jitonce._capture.facts import Facts, Handed, Whole
+from jitonce._capture.frameworks import is_framework, is_framework_module, is_read_class
+from jitonce._capture.names import Chain, Trait, is_dunder
+from jitonce._capture.node import Doubt, Edge, Node, Parts, Risk, gravest
 from jitonce._capture.source import Source
-from jitonce._origin import is_installed
-from jitonce._programs.tokens import Same
-
-# Whichever member is taken from these, it keeps no state.
-_WHOLLY_PURE = ("jax.", "math.", "operator.", "optax.", "equinox.nn.", "flax.linen.", "diffrax.")
-
-
-_BY_NAME = ("getattr", "attrgetter", "methodcaller", "vars")
+from jitonce._origin import override_for
+from jitonce._programs.tokens import ATOMS, Same
 
 
 class Import(Node):
@@ -26,30 +20,36 @@ class Import(Node):
 
     uncopyable = True
 
-    def __init__(self, name: str, use: Use) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
         self.token = "import", name
-        self.edges = [Edge(sys.modules.get(name), "", use=max(use, Use.ATTRIBUTES))]
+        self.edges = [Edge(sys.modules.get(name), "")]
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         return [source.call(sys.modules.get, source.constant(self.name))]
 
 
 class Module(Node):
-    """One of the user's modules."""
+    """A module whose code is read."""
 
-    shared = depends_on_use = True
+    shared = True
 
-    def __init__(self, module: ModuleType, use: Use, facts: Facts) -> None:
-        self.module = module
-        if "__getattr__" in vars(module):
-            facts.learn({("attribute", "__getattr__"): Use.CALLED})
+    def __init__(self, module: ModuleType, facts: Facts) -> None:
+        self.module, namespace = module, vars(module)
         if type(module) is not ModuleType:
             self.doubt = Doubt(Risk.UNREAD, f"the module {module.__name__}")
-        edges = named_edges(vars(module), use, facts, skip_dunders=True)
-        self.names, self.size = tuple(edges), len(vars(module))
+        is_handed = facts.has(Handed(id(module)))
+        named = facts.among(namespace) | ({"__getattr__"} & namespace.keys())
+        if facts.has(Whole(id(module))) or (is_handed and facts.has(Trait.REFLECTS)):
+            self.names = tuple(name for name in namespace if name in named or not is_dunder(name))
+        else:
+            self.names = tuple(sorted(named))
+        self.size = len(namespace)
         self.token = Same(module), self.names
-        self.edges = [e._replace(variable=(id(vars(module)), n)) for n, e in edges.items()]
+        self.edges = [
+            Edge(namespace[n], f".{n}", variable=(id(namespace), n), is_handed=is_handed)
+            for n in self.names
+        ]
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         namespace = source.constant(vars(self.module))
@@ -71,70 +71,70 @@ class _Member(NamedTuple):
     value: Any
 
 
-def _is_users(value: Any) -> bool:
+def _is_patch(value: Any) -> bool:
     if type(value) is FunctionType:
-        return not is_installed(value.__globals__)
-    return is_users_class(value if issubclass(type(value), type) else type(value))
+        return not is_framework(value.__globals__)
+    return is_read_class(value if issubclass(type(value), type) else type(value))
 
 
-class InstalledModule(Node):
+class FrameworkModule(Node):
     """A module whose code is not read. The members that are taken from it compare by identity."""
 
     uncopyable = True
 
-    def __init__(self, module: ModuleType, edge: Edge, facts: Facts) -> None:
+    def __init__(self, module: ModuleType, chains: Collection[Chain] | None, facts: Facts) -> None:
         self.module = module
         self.members: list[_Member] = []
-        self._met: set[int] = set()
-        self._take(module, edge.chains, edge.use, facts)
-        self.hidden = [m.value for m in self.members] if self.doubt else ()
-        if facts.reading.is_for_stable:
-            self.members = []
+        self._doubts: list[Doubt | None] = []
+        self._handed: set[int] = set()
+        self._take(module, [()] if chains is None else chains, facts)
+        self.doubt = gravest(filter(None, self._doubts))
         self.token = Same(module), *[(m.name, Same(m.value)) for m in self.members]
 
-    def _take(
-        self, module: Any, chains: Collection[tuple[str, ...]] | None, use: Use, facts: Facts
-    ) -> None:
-        """Without `chains`, any attribute that the code names may be one of this module."""
+    def _take(self, module: Any, chains: Collection[Chain], facts: Facts) -> None:
         namespace, home = vars(module), module.__name__
-        self.doubt = self.doubt or purity.doubt_about(module)
-        if home == "jitonce":  # whose names load on first use
-            return
-        is_exact = chains is not None and () not in chains
-        if is_exact:
-            names = {chain[0] for chain in chains or ()}
-        else:
-            if id(module) in self._met:
-                return
-            self._met.add(id(module))
-            names = {n for n in facts.attributes() if n in namespace or n == "random"}
-            is_pure = f"{home}.".startswith(_WHOLLY_PURE)
-            if use is Use.WHOLE and not is_pure and facts.mentions(_BY_NAME):
-                self.doubt = self.doubt or Doubt(Risk.UNREAD, f"getattr on {home}")
-        for name in sorted(names):
+        # If the module itself is handed on, any attribute that the code names may be one of it.
+        if () in chains and id(module) not in self._handed:
+            self._handed.add(id(module))
+            chains = [*chains, *[(name,) for name in facts.among(dir(module))]]
+            if facts.has(Trait.REFLECTS) and not override_for(home):
+                self._doubts.append(Doubt(Risk.UNREAD, f"getattr on {home}"))
+        for name in sorted({chain[0] for chain in chains if chain}):
+            below = [chain[1:] for chain in chains if chain[:1] == (name,)]
             value = namespace.get(name)
-            self.members.append(_Member(namespace, name, value))
-            if value is None or is_dunder(name):
-                doubt = purity.doubt_about_name(f"{home}.{name}")
-            elif not issubclass(type(value), ModuleType):
-                doubt = purity.doubt_about_name(f"{home}.{name}") or purity.doubt_about(value)
-                doubt = doubt or purity.doubt_about_use(type(value), facts)
-                if _is_users(value):
-                    doubt = Doubt(Risk.UNREAD, f"a patched {home}.{name}")
-                facts.note_class(value)
-            elif is_installed(vars(value)):
-                below = [chain[1:] for chain in chains or () if chain[:1] == (name,)]
-                self._take(value, below if is_exact else None, Use.WHOLE, facts)
-                continue
-            else:
-                doubt = Doubt(Risk.UNREAD, f"{home}.{name}")
-            self.doubt = self.doubt or doubt
+            if name in namespace and home != "jitonce":
+                self.members.append(_Member(namespace, name, value))
+            if is_framework_module(value):
+                self._take(value, below, facts)
+            elif name in namespace:
+                self._doubts.append(self._doubt_about(home, name, value, facts))
+            else:  # It is loaded on first use, and may be a module.
+                self._doubts += [
+                    purity.doubt_about_member(home, name)
+                    and purity.doubt_about_member(f"{home}.{name}", rest[0] if rest else "")
+                    for rest in below
+                ]
+                purity.note_module(home, facts)
+
+    @staticmethod
+    def _doubt_about(home: str, name: str, value: Any, facts: Facts) -> Doubt | None:
+        if type(value) in ATOMS:
+            return None
+        if _is_patch(value):
+            return Doubt(Risk.UNREAD, f"a patched {home}.{name}")
+        purity.note(value, facts)
+        purity.note_module(home, facts)
+        is_class = issubclass(type(value), type)
+        return purity.doubt_about_member(home, name) or (
+            purity.doubt_about(value, facts) if is_class else None
+        )
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require(f"{name} is {source.constant(self.module)}")
         for namespace, member, value in self.members:
-            access = f".get({member!r})" if value is None else f"[{member!r}]"
-            source.require_once(f"{source.constant(namespace)}{access} is {source.constant(value)}")
+            source.require_once(
+                f"{source.constant(namespace)}[{member!r}] is {source.constant(value)}"
+            )
         return ()
 
     def describe(self) -> str:

@@ -12,13 +12,14 @@ import numpy as np
 
 from jitonce._caching import by_class
 from jitonce._capture import data
-from jitonce._capture.bytecode import Use
-from jitonce._capture.classes import keeps_to_named_attributes
+from jitonce._capture.classes import is_plain_class
 from jitonce._capture.data import class_edges
-from jitonce._capture.functions import is_dunder, named_edges
-from jitonce._capture.node import Doubt, Edge, Facts, Mode, Node, Parts, Risk
+from jitonce._capture.facts import Facts, Handed, Whole
+from jitonce._capture.frameworks import is_read_class
+from jitonce._capture.names import Trait, is_dunder
+from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
 from jitonce._capture.source import Source
-from jitonce._compat import libraries
+from jitonce._compat import core, libraries
 from jitonce._origin import home_of
 from jitonce._programs.tokens import Equal, Same, identity
 
@@ -30,6 +31,14 @@ ignored_fields: dict[str, frozenset[str]] = {
 
 # The built-in containers that an `Instance` may extend.
 BASES = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
+
+# What the frameworks may read of an object that has one of these attributes.
+_PROTOCOLS = {
+    "shape": ("shape", "dtype", "ndim", "size", "weak_type"),
+    "dtype": ("dtype",),
+    "init": ("init", "update"),
+    "__getitem__": ("keys",),
+}
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -53,43 +62,67 @@ def _slots(cls: type) -> dict[str, Any]:
 
 @by_class
 def _sentinels(cls: type) -> dict[int, Any]:
-    """The instances that an installed class's own module holds, and may tell by identity."""
-    module = None if data.is_users_class(cls) else sys.modules.get(home_of(cls))
+    """The instances that a framework's module holds of its class, and may tell by identity."""
+    module = None if is_read_class(cls) else sys.modules.get(home_of(cls))
     values = list(getattr(module, "__dict__", {}).values())
     return {id(value): value for value in values if type(value) is cls}
+
+
+def _is_made_by_python(method: Any) -> bool:
+    """Whether a special method goes through all attributes, as a dataclass's do."""
+    code = getattr(getattr(method, "__wrapped__", method), "__code__", None)
+    if code is None:
+        return getattr(method, "__objclass__", None) is types.SimpleNamespace
+    return code.co_filename == "<string>" or method.__module__ == "argparse"
+
+
+def _may_be_compared(value: Any, facts: Facts) -> bool:
+    """Whether code may hold all attributes of `value` against those of another object."""
+    cls = type(value)
+    if not _is_made_by_python(cls.__eq__):
+        return False
+    if facts.instances.setdefault(cls, id(value)) != id(value):
+        facts.learn([Handed(id(cls))])  # which has the same effect: there can be a second
+    has_peer = facts.has(Handed(id(cls)), Trait.CONSTRUCTS)
+    return has_peer and (cls.__hash__ is not None or facts.has(Trait.COMPARES))
 
 
 class Instance(Node):
     """An object made of attributes, and of items too if it extends a built-in container."""
 
-    shared = returnable = depends_on_use = mutable = True
+    shared = returnable = mutable = True
 
-    def __init__(self, value: Any, use: Use, facts: Facts) -> None:
+    def __init__(self, value: Any, facts: Facts) -> None:
         self.cls = cls = type(value)
         self.base = next((base for base in BASES if issubclass(cls, base)), None)
         self.slots = _slots(cls)
         # A copy with a `__del__` would clean up after the original.
         self.uncopyable = hasattr(cls, "__del__") or libraries.is_own_tag(cls)
-        if use is Use.CALLED:
-            facts.learn({("attribute", "__call__"): Use.CALLED})
-        if use is not Use.WHOLE and not keeps_to_named_attributes(cls, facts):
-            use = Use.WHOLE
-        facts.names.add(cls.__name__)
         present = self.attributes(value)
         ignored = {n for base in cls.__mro__ for n in ignored_fields.get(class_name(base), ())}
         self.carried = {name: present[name] for name in ignored & present.keys()}
         self.sentinel = id(value) if id(value) in _sentinels(cls) else None
-        edges = named_edges(present, use, facts)
-        self.names = tuple(name for name in edges if name not in ignored)
-        self.is_whole = use is Use.WHOLE or "__dict__" in facts.attributes()
-        self.present = tuple(present)
-        self.absent = frozenset(facts.attributes().keys() - present.keys())
+        for mark, names in _PROTOCOLS.items():
+            if mark in present or hasattr(cls, mark):
+                facts.learn(names)
+        self.is_whole = (
+            not is_plain_class(cls)
+            or core.pytree_rule(cls) is not None
+            or facts.has(Whole(id(value)), Trait.REFLECTS)
+            or _may_be_compared(value, facts)
+        )
+        named = present if self.is_whole else sorted(facts.among(present))
+        self.names = tuple(name for name in named if name not in ignored)
+        self.present, self.known = tuple(present), facts.known
+        shows_more = len(named) < len(present) and _is_made_by_python(cls.__repr__)
+        if shows_more and facts.has(Trait.FORMATS):
+            self.doubt = Doubt(Risk.STATE, f"the text of a {cls.__name__}")
         self.maxlen = value.maxlen if self.base is collections.deque else None
-        self.token = cls, self.names, self.maxlen, self.sentinel
-        self.edges = [edges[name] for name in self.names]
+        self.token = cls, self.names, self.maxlen, self.sentinel, self.doubt
+        self.edges = [Edge(present[name], f".{name}") for name in self.names]
         self.edges += [Edge(self.items(value), "")] if self.base else []
         self.class_position = len(self.edges)
-        self.edges += class_edges(cls, Use.MEMBERS if self.is_whole else Use.ATTRIBUTES)
+        self.edges += class_edges(cls)
 
     def attributes(self, value: Any) -> dict[str, Any]:
         found = dict(attributes_of(value)) if self.cls.__dictoffset__ else {}
@@ -114,8 +147,9 @@ class Instance(Node):
             found = source.let(dict_expression(self.cls, name, source))
         if self.is_whole:
             source.require(f"tuple({found}) == {source.constant(self.present)}")
-        elif self.absent:
-            source.require(f"{found}.keys().isdisjoint({source.constant(self.absent)})")
+        else:
+            absent = frozenset(self.known.difference(self.present))
+            source.require(f"{found}.keys().isdisjoint({source.constant(absent)})")
         if self.base is collections.deque:
             source.require(f"{name}.maxlen == {self.maxlen}")
         return [
@@ -175,11 +209,12 @@ def make_module(cls: type, fields: dict[str, Any]) -> Any:
 class EquinoxModule(Node):
     """An Equinox module. Reading its fields directly is several times faster than flattening."""
 
-    def __init__(self, module: Any, mode: Mode, fields: dict[str, bool], facts: Facts) -> None:
+    def __init__(self, module: Any, mode: Mode, fields: dict[str, bool]) -> None:
         self.cls, self.size = type(module), len(attributes_of(module))
         found = module_fields(module, fields)
-        if not (mode.is_passed or facts.reading.is_for_stable):  # so it is met as it is
+        if not mode.is_passed:  # so it is met as it is
             found = {**found, **attributes_of(module)}
+            found.pop("__annotations__", None)  # code that names them is in doubt anyway
         self.names = tuple(found)
         self.token = self.cls, self.names
         inner = Mode.MODULE if mode.is_passed else Mode.CAPTURED
@@ -223,7 +258,7 @@ class Opaque(Node):
         self.edges = [Edge(contents(value), "")] if contents else []
         self.edges += class_edges(self.cls)
         if not is_known:
-            self.doubt, self.hidden = Doubt(Risk.UNREAD, f"a {self.cls.__name__}"), [value]
+            self.doubt = Doubt(Risk.UNREAD, f"a {self.cls.__name__}")
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         same = f"{name} is {source.constant(self.token.value)}"
@@ -244,10 +279,9 @@ def _spread(array: np.ndarray) -> slice:
     return slice(None, None, array.size // SAMPLE + 1)
 
 
-def sample_of(array: np.ndarray, limit: int = 0) -> bytes:
-    """The content of an array, or past `limit` bytes a few items from all over it."""
-    array = np.asarray(array)
-    return (array if array.nbytes <= limit else array.flat[_spread(array)]).tobytes()
+def sample_of(array: np.ndarray) -> bytes:
+    """A few items from all over an array."""
+    return np.asarray(array).flat[_spread(array)].tobytes()
 
 
 class Large(Node):
@@ -255,8 +289,8 @@ class Large(Node):
 
     returnable = uncopyable = is_one_object = True
 
-    def __init__(self, value: Any) -> None:
-        self.cls, self.identity = type(value), identity(value)
+    def __init__(self, value: Any, excess: str) -> None:
+        self.cls, self.identity, self.excess = type(value), identity(value), excess
         self.outline: Any = len(value) if self.cls in data.CONTAINERS else None
         if issubclass(self.cls, np.ndarray):
             self.outline, self.spread = (value.shape, sample_of(value)), _spread(value)

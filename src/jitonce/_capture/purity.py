@@ -1,152 +1,175 @@
-"""Which installed code gives the same trace whenever it is given the same values.
+"""Which of the frameworks' code gives the same trace whenever it is given the same values.
 
-Installed code is not read. So it is either listed here, or named in `trust`, or in doubt.
+A function or a type is listed in `pure.txt`, or its package is named in `trust`, or it is in doubt.
 """
 
+import collections
 import functools
+import inspect
 import pathlib
 import sys
-from types import BuiltinFunctionType, FunctionType, ModuleType
+import types
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from jitonce import _origin
 from jitonce._caching import by_class, forget_classes
-from jitonce._capture.node import Doubt, Facts, Risk
+from jitonce._capture.facts import Facts
+from jitonce._capture.frameworks import is_framework, is_framework_class, is_framework_function
+from jitonce._capture.names import Trait, nested
+from jitonce._capture.node import Doubt, Risk
+from jitonce._compat import switches
 from jitonce._origin import home_of
 
-_PURE = """
-    jax jaxlib numpy ml_dtypes opt_einsum einops equinox optax lineax optimistix diffrax jaxtyping
-    chex flax.linen flax.core flax.struct flax.training.train_state flax.traverse_util jitonce._jit
-    builtins abc _abc array bisect _bisect cmath collections _collections contextlib contextvars
-    _contextvars copy copyreg dataclasses enum fractions functools _functools heapq
-    _heapq itertools math numbers operator _operator re string textwrap types typing _typing
-    typing_extensions weakref _weakref argparse.Namespace argparse._AttributeHolder __future__
-    scipy.special scipy.linalg scipy.constants pathlib.Path pathlib.PurePath pathlib.PosixPath
-    pathlib.PurePosixPath pathlib._local.Path pathlib._local.PurePath pathlib._local.PosixPath
-    pathlib._local.PurePosixPath pathlib._abc
-"""
-_EFFECTS = """
-    builtins.print builtins.breakpoint logging warnings _warnings pdb
-    numpy.save numpy.savez numpy.savez_compressed numpy.savetxt equinox.debug equinox._debug
-    chex.assert_max_traces chex._src.asserts.assert_max_traces
-"""
-_UNREAD = """
-    builtins.id builtins.hash builtins.globals builtins.locals builtins.eval builtins.exec
-    typing.get_type_hints dataclasses.fields numpy.testing
-"""
-_STATEFUL = """
-    builtins.open builtins.input builtins.__import__ io _io os posix nt pathlib time random _random
-    secrets uuid haiku numpyro gin flax.core.scope.Scope jax._src.config.Config
-    numpy.random numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile numpy.memmap
-    numpy.fromregex numpy.lib.format numpy.matlib numpy.geterr numpy.get_printoptions
-    numpy.lib.npyio jax.numpy.load jax._src.numpy.lax_numpy.load equinox._serialisation
-"""
-
-# The longest prefix of a dotted name that is found here decides.
-_RISKS: dict[str, Risk | None] = {
-    **dict.fromkeys(_PURE.split()),
-    **dict.fromkeys(_EFFECTS.split(), Risk.EFFECT),
-    **dict.fromkeys(_UNREAD.split(), Risk.UNREAD),
-    **dict.fromkeys(_STATEFUL.split(), Risk.STATE),
+# What is not listed cannot be read. Of these more is known: they hand the trace no JAX array.
+_RISKS = {
+    Risk.EFFECT: "print breakpoint logging warnings _warnings pdb",
+    Risk.STATE: "open input io _io os posix nt pathlib time datetime random _random secrets uuid "
+    "numpy.random numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile",
 }
-_DOORS = frozenset(
-    {"flax", "flax.training", "argparse", "jitonce", "scipy"}
-)  # only their members count
-# The instances of these packages' classes are plain values, unless the code names one of these.
-_STATEFUL_MEMBERS = {
-    "pathlib": frozenset(dir(pathlib.Path)) - frozenset(dir(pathlib.PurePath)),
-    "jax._src.config": frozenset({"value"}),
-}
-_NEVER_DRAWING = ("jax.numpy", "jax.lax", "jax.tree_util", "jax.api", "jax.traceback_util")
-_BUILTINS = frozenset(vars(sys.modules["builtins"]))
+_BUILT_IN = [value for value in vars(types).values() if isinstance(value, type)]
+_PATH_METHODS = frozenset(dir(pathlib.Path)) - frozenset(dir(pathlib.PurePath))
 
 
-@functools.lru_cache(maxsize=4096)
-def doubt_about_name(name: str) -> Doubt | None:
-    """`name` is an installed module, or a member of one."""
-    prefix = name
-    while prefix and name not in _DOORS:
-        if _origin.overrides.get(prefix):
-            return None
-        if prefix in _RISKS:
-            risk = _RISKS[prefix]
-            return risk and Doubt(risk, name.removeprefix("builtins."))
-        prefix = prefix.rpartition(".")[0]
-    return None if prefix else Doubt(Risk.UNREAD, name, is_package=True)
+@functools.cache
+def _listed() -> dict[str, list[str]]:
+    """For each name in the list, the modules that it is listed under."""
+    found = collections.defaultdict(list)
+    for paragraph in pathlib.Path(__file__).with_name("pure.txt").read_text("utf-8").split("\n\n"):
+        module, *names = paragraph.split()
+        for name in () if module == "#" else names:
+            found[name].append(module.rstrip(":"))
+    return dict(found)
+
+
+def _is_listed(value: Any, name: Any) -> bool:
+    modules = map(sys.modules.get, _listed().get(name, ()))
+    return any(module is not None and vars(module).get(name) is value for module in modules)
+
+
+def _doubt(name: str) -> Doubt | None:
+    """`name` is the dotted name of something that is not listed."""
+    if _origin.override_for(name):
+        return None
+    name = name.removeprefix("builtins.")
+    for risk, prefixes in _RISKS.items():
+        for prefix in prefixes.split():
+            if f"{name}.".startswith(f"{prefix}."):
+                return Doubt(risk, prefix)
+    return Doubt(Risk.UNREAD, name, is_package="." in name)
+
+
+def doubt_about_member(module: str, name: str) -> Doubt | None:
+    return None if module in _listed().get(name, ()) else _doubt(f"{module}.{name}")
 
 
 def doubt_about_builtin(name: str) -> Doubt | None:
     """`name` is a global that the function's module does not have."""
     builtin = vars(sys.modules["builtins"]).get(name)
-    if builtin is not None and (name not in _BUILTINS or type(builtin) is FunctionType):
-        return Doubt(Risk.UNREAD, name)
-    return doubt_about_name(f"builtins.{name}")
+    if type(builtin) is FunctionType:
+        return Doubt(Risk.UNREAD, f"a patched {name}")
+    return None if builtin is None else doubt_about_member("builtins", name)
+
+
+def _is_made_by_listed(cls: type) -> bool:
+    maker, is_local, _ = cls.__qualname__.partition(".<locals>")
+    home = vars(sys.modules.get(home_of(cls), types))
+    return bool(is_local) and is_framework_class(cls) and _is_listed(home.get(maker), maker)
 
 
 @by_class
-def doubt_about_class(cls: type) -> Doubt | None:
-    bases = filter(_origin.is_installed_class, (*cls.__mro__, *type(cls).__mro__))
-    names = (f"{home_of(base)}.{base.__name__}" for base in bases)
-    return next(filter(None, map(doubt_about_name, names)), None)
+def _doubt_about_class(cls: type) -> Doubt | None:
+    """A class that is listed answers for its bases and its metaclass."""
+    if issubclass(cls, np.dtype) or _is_made_by_listed(cls):
+        return None
+    vouched = set(_BUILT_IN)
+    for base in (*cls.__mro__, *type(cls).__mro__):
+        if base not in vouched and is_framework_class(base):
+            name = f"{home_of(base)}.{base.__name__}"
+            if not _is_listed(base, base.__name__.rpartition(".")[2]) and (doubt := _doubt(name)):
+                return doubt
+            vouched.update(base.__mro__, type(base).__mro__)
+    return None
 
 
-def doubt_about(value: Any) -> Doubt | None:
-    """What is not known of the installed code that `value` is, or is an instance of."""
-    cls = type(value)
-    if cls is FunctionType:
-        if not _origin.is_installed(value.__globals__):
-            return None
-        homes = value.__globals__["__name__"], value.__module__
-        doubt = doubt_about_name(f"{homes[0]}.{value.__code__.co_name}")
-        if doubt or homes[0] == homes[1] or not _origin.is_installed_constant(value):
-            return doubt
-    elif issubclass(cls, type):
-        return doubt_about_class(value)
-    elif issubclass(cls, ModuleType):
-        return doubt_about_name(value.__name__) if _origin.is_installed(vars(value)) else None
-    elif (doubt := doubt_about_class(cls)) or not is_named_callable(value):
-        return doubt
-    owner = value.__self__ if cls is BuiltinFunctionType else None
-    home = getattr(value, "__module__", None) or getattr(owner, "__name__", "numpy")
-    return doubt_about_name(f"{home}.{value.__name__}")
+def _code_of(value: Any) -> Iterator[CodeType]:
+    """That of a function or of a class's methods, and of the closures that they make."""
+    for member in vars(value).values() if isinstance(value, type) else [value]:
+        member = getattr(member, "__func__", None) or getattr(member, "fget", member)
+        if type(member) is FunctionType or (callable(member) and hasattr(member, "__wrapped__")):
+            for function in (member, inspect.unwrap(member)):
+                yield from nested(function.__code__) if type(function) is FunctionType else ()
 
 
-def doubt_about_use(cls: type, facts: Facts) -> Doubt | None:
-    home = _origin.home_of(cls)
-    members = _STATEFUL_MEMBERS.get(home.removesuffix("._local"))
-    return Doubt(Risk.STATE, home) if members and facts.mentions(members) else None
+@functools.cache
+def _listed_code(module: str) -> set[CodeType]:
+    """All the code of the listed things that a framework's module defines."""
+    namespace = vars(sys.modules[module]) if module in sys.modules else {}
+    listed = [namespace[n] for n in namespace.keys() & _listed() if _is_listed(namespace[n], n)]
+    parts = [part for v in listed for part in (v.__mro__ if isinstance(v, type) else [v])]
+    return {code for part in parts for code in _code_of(part)}
 
 
-def may_draw(value: Any) -> bool:
-    """Whether `value` is installed code that could draw random numbers without naming `random`."""
-    cls = type(value)
-    if cls is FunctionType or cls is ModuleType:
-        namespace = value.__globals__ if cls is FunctionType else vars(value)
-        return _origin.is_installed(namespace) and _may_draw(str(namespace["__name__"]))
-    if is_named_callable(value):
-        return _may_draw(str(getattr(value, "__module__", "numpy")))
-    return _class_may_draw(value if issubclass(cls, type) else cls)
+def _doubt_about_function(value: Any) -> Doubt | None:
+    name, home = value.__name__, getattr(value, "__module__", None)
+    if _is_listed(value, name):
+        return None
+    if type(value) is FunctionType:
+        home, code = value.__globals__["__name__"], value.__code__
+        # A wrapper that has taken a public name stands for the function of that name.
+        if not is_framework_function(value):
+            return None if code in _listed_code(home) else _doubt(f"{home}.{code.co_name}")
+        home = value.__module__
+    return _doubt(f"{home or 'numpy'}.{name}")
 
 
-def _may_draw(module: str) -> bool:
-    root = module.partition(".")[0]
-    is_plain = module == "jax" or root == "numpy" or root in sys.stdlib_module_names
-    return not (is_plain or module.replace("._src.", ".").startswith(_NEVER_DRAWING))
+def doubt_about(value: Any, facts: Facts) -> Doubt | None:
+    """What is not known of the frameworks' code that `value` is, or is an instance of."""
+    cls = value if issubclass(type(value), type) else type(value)
+    if issubclass(type(value), ModuleType):  # only its members count
+        return None
+    if cls is FunctionType is not value and not is_framework(value.__globals__):
+        return None
+    if cls is not value and (cls is FunctionType or is_framework_function(value)):
+        return _doubt_about_function(value)
+    if cls is BuiltinFunctionType is not value and type(value.__self__) is ModuleType:
+        return _doubt_about_function(value)
+    if issubclass(cls, pathlib.Path) and facts.has(*_PATH_METHODS):
+        return Doubt(Risk.STATE, "pathlib")
+    owner = value.__objclass__ if cls.__name__.endswith("_descriptor") and cls is not value else cls
+    return _doubt_about_class(owner)
+
+
+def note(value: Any, facts: Facts) -> None:
+    """Notes what else the frameworks' code in `value` may depend on."""
+    cls = value if issubclass(type(value), type) else type(value)
+    if cls is FunctionType is not value:
+        homes = [value.__globals__["__name__"]] if is_framework(value.__globals__) else []
+    elif cls is not value and is_framework_function(value):
+        homes = [getattr(value, "__module__", None) or "numpy"]
+    else:
+        homes = _homes(cls)
+        # A framework's classes are not read, but tests and tools do patch their `__call__`.
+        if type(method := vars(cls).get("__call__")) is FunctionType and is_framework_class(cls):
+            facts.calls[cls] = method
+    for home in homes:
+        note_module(home, facts)
+
+
+def note_module(name: str, facts: Facts) -> None:
+    facts.switches.update(dict.fromkeys(switches.read_by(name)))
+    if _origin.override_for(name):  # A trusted package may read any attribute.
+        facts.learn([Trait.REFLECTS])
 
 
 @by_class
-def _class_may_draw(cls: type) -> bool:
-    bases = filter(_origin.is_installed_class, cls.__mro__)
-    return any(_may_draw(_origin.home_of(base)) for base in bases)
-
-
-def is_named_callable(value: Any) -> bool:
-    """Whether `value` is a function of some sort that installed code defines under its name."""
-    is_plain = callable(value) and _origin.is_installed_class(type(value))
-    return is_plain and _origin.is_installed_constant(value)
+def _homes(cls: type) -> list[str]:
+    return list(dict.fromkeys(map(home_of, filter(is_framework_class, cls.__mro__))))
 
 
 def forget() -> None:
-    """To be called when `follow` or `trust` has changed what counts as installed."""
-    doubt_about_name.cache_clear()
+    """To be called when `follow` or `trust` has changed whose code is read."""
     forget_classes()

@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from jitonce._capture.bytecode import usage_of
+from jitonce._capture.frameworks import is_framework
+from jitonce._capture.graph import Graph
+from jitonce._capture.names import names_in
 from jitonce._compat import core, jaxprs
-from jitonce._origin import is_installed
 from jitonce._programs.tokens import ATOMS
 
 _ENDS = (type, ModuleType, FrameType, *core.MACHINERY)  # these lead everywhere
 
 
 def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[Any]:
-    """`roots` and all that they hold, and perhaps the globals that the user's functions name."""
+    """`roots` and all that they hold, and perhaps the globals that their functions name."""
     waiting, met = list(roots), {}
     while waiting:
         item = waiting.pop()
@@ -25,8 +26,8 @@ def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[Any]:
         yield item
         if cls is FunctionType:
             waiting += item.__closure__, item.__defaults__, item.__kwdefaults__
-            if with_globals and not is_installed(item.__globals__):
-                waiting += map(item.__globals__.get, usage_of(item.__code__).globals)
+            if with_globals and not is_framework(item.__globals__):
+                waiting += map(item.__globals__.get, names_in(item.__code__).globals)
         elif cls is core.PyTreeDef:  # which also holds the registry of all pytrees
             waiting += core.treedef_metadata(item)
         elif cls in core.JAXPR_TYPES:
@@ -39,3 +40,10 @@ def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[Any]:
 
 def holds_tracer(value: Any) -> bool:
     return any(issubclass(type(item), core.Tracer) for item in held_by([value]))
+
+
+def reached_by(graph: Graph, items: Iterable[Any]) -> set[int]:
+    """The nodes that were read from any of these very objects."""
+    ids = set(map(id, items))
+    found = enumerate(graph.originals) if ids else ()
+    return {i for i, value in found if id(value) in ids and not graph.nodes[i].is_tree}

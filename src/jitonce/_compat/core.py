@@ -16,6 +16,9 @@ from jitonce._origin import home_of
 
 Tracer = core.Tracer
 JitFunction = type(jax.jit(abs))
+# What JAX puts into the dict of a `jax.jit`, and `functools.wraps` copies from there.
+JIT_INFO = "_jit_info"
+JIT_MEMBERS = ("_fun", JIT_INFO, "lower", "trace", "eval_shape")
 PyTreeDef = type(jax.tree_util.tree_structure(0))
 JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
@@ -80,6 +83,10 @@ def _is_single(sharding: Any) -> bool:
     """A release that has the function warns of the class."""
     test = getattr(jax.sharding, "is_single_device_sharding", None)
     return test(sharding) if test else isinstance(sharding, jax.sharding.SingleDeviceSharding)
+
+
+def is_inexact(array: Any) -> bool:
+    return bool(jax.numpy.issubdtype(array.dtype, np.inexact))
 
 
 def is_weak(array: object) -> bool:
@@ -209,10 +216,10 @@ def treedef_metadata(treedef: Any) -> list[Any]:
     return [node[2] for node in _nodes(treedef) if node[2] is not None]
 
 
-def treedef_contents(treedef: Any) -> list[Any]:
+def treedef_contents(treedef: Any) -> tuple[list[Any], list[type]]:
     """The metadata of a tree structure, and the classes of its registered nodes."""
     classes = dict.fromkeys(node[3] for node in _nodes(treedef) if node[3] is not None)
-    return [*treedef_metadata(treedef), *classes]
+    return treedef_metadata(treedef), list(classes)
 
 
 def plain_classes(treedef: Any) -> list[type] | None:
@@ -286,14 +293,6 @@ def is_staging() -> bool:
     return state.trace_stack.dynamic.trace_type.__name__ == "DynamicJaxprTrace"
 
 
-# Settings that shape random numbers, although `jax.jit` does not trace again when they change.
-RANDOM_SETTINGS = [
-    vars(config)[name]
-    for name in ("default_prng_impl", "use_high_dynamic_range_gumbel")
-    if hasattr(type(vars(config).get(name)), "value")
-]
-
-
 def jit_is_disabled() -> bool:
     """Whether `jax.disable_jit` is in force."""
     return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
@@ -351,6 +350,10 @@ def is_device_clash(error: Exception) -> bool:
     return isinstance(error, ValueError) and (
         "incompatible devices" in text or "colocated on the same device" in text
     )
+
+
+def is_use_of_deleted(error: Exception) -> bool:
+    return isinstance(error, (RuntimeError, ValueError)) and "has been deleted" in str(error)
 
 
 def is_nan_found(error: Exception) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import config, core
+from jax._src.lax import lax
 
 from jitonce._compat.core import JAXPR_TYPES
 from jitonce._origin import is_jax_class
@@ -104,8 +105,17 @@ def constants_of(jaxpr: Any) -> Sequence[Any]:
 
 
 def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
-    """Binds the equations of a jaxpr that has no constants."""
-    return core.eval_jaxpr(opened(jaxpr), (), *inputs)
+    """Binds the equations of a jaxpr that has no constants.
+
+    A result stays weakly typed even if an input has taken the place of a Python number.
+    """
+    results = zip(core.eval_jaxpr(opened(jaxpr), (), *inputs), opened(jaxpr).outvars)
+    return [
+        lax._convert_element_type(result, variable.aval.dtype, weak_type=True)
+        if getattr(variable.aval, "weak_type", False) and not getattr(result, "weak_type", True)
+        else result
+        for result, variable in results
+    ]
 
 
 def as_function(closed: Any) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from jitonce import _origin
 from jitonce._compat import jaxprs
 
 # The parameters of their primitives say all that these do.
@@ -12,15 +13,28 @@ _TRUSTED = ("jax._src.", "equinox.")
 _RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
 
 
-@functools.lru_cache(maxsize=1024)
-def is_trusted(primitive: Any) -> bool:
-    """Whether JAX or Equinox defines the primitive."""
+def _is_defined_in(primitive: Any, packages: tuple[str, ...]) -> bool:
     modules = list(sys.modules.items())
-    homes = [vars(m) for name, m in modules if name.startswith(_TRUSTED) and m]
+    homes = [vars(m) for name, m in modules if f"{name}.".startswith(packages) and m]
     usual = f"{primitive.name.replace('-', '_')}_p"
     return any(home.get(usual) is primitive for home in homes) or any(
         value is primitive for home in homes for value in list(home.values())
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def is_trusted(primitive: Any) -> bool:
+    """Whether JAX or Equinox defines the primitive."""
+    return _is_defined_in(primitive, _TRUSTED)
+
+
+_is_in = functools.lru_cache(maxsize=1024)(_is_defined_in)
+
+
+def is_known(primitive: Any) -> bool:
+    """Whether `jit` takes its lowering to keep no state, as the user may have said with `trust`."""
+    vouched = [f"{name}." for name, is_vouched in _origin.overrides.items() if is_vouched]
+    return is_trusted(primitive) or _is_in(primitive, ("jax.", "lineax.", *vouched))
 
 
 def has_rules(primitive: Any) -> bool:

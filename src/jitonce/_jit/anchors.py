@@ -12,6 +12,7 @@ from typing import Any
 from jitonce._capture import classes, containers, data
 from jitonce._capture.graph import Graph
 from jitonce._compat import core
+from jitonce._jit.call import root_of
 from jitonce._programs.tokens import ATOMS, Equal, Token, WeakSame, identity
 
 
@@ -83,8 +84,18 @@ def _anchor_for(value: Any) -> Token:
     return identity(value)
 
 
+def _function_anchor(function: Any) -> Token:
+    """JAX holds a function weakly, so one that is merely equal to an earlier one is traced anew."""
+    if type(function) is tuple:  # the branches of a `switch`
+        return Anchor(list(map(identity, function)), tuple)
+    return identity(function)
+
+
 def anchors_of(graph: Graph) -> dict[int, Token]:
-    return {index: _anchor_for(graph.originals[index]) for index in static_arguments(graph)}
+    root = root_of(graph)
+    functions = [root.children[0], *(root.children[1 + position] for position in root.bodies)]
+    found = {index: _anchor_for(graph.originals[index]) for index in static_arguments(graph)}
+    return found | {index: _function_anchor(graph.originals[index]) for index in functions}
 
 
 def weakly_held(anchors: Iterable[Token]) -> Iterator[Any]:

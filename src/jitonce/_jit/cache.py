@@ -8,12 +8,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jitonce._capture.glimpse import Glimpse
+from jitonce._capture.facts import Reading
 from jitonce._capture.guard import Guard
-from jitonce._capture.node import Reading
 from jitonce._compat import core
 from jitonce._jit import scope
-from jitonce._programs.program import Miss, Program, executables, programs
+from jitonce._programs.program import Miss, Program, executables, number_families, programs
 from jitonce._programs.table import Item, Table
 
 if TYPE_CHECKING:
@@ -97,13 +96,10 @@ class EntryKey(NamedTuple):
 class Entry(Guarded):
     """The traces of the calls that have one key: a variant for each signature."""
 
-    def __init__(self) -> None:
-        self.key = EntryKey(None, None, None)
-        self.layout: Hashable = None
+    def __init__(self, key: EntryKey, reading: Reading) -> None:
+        self.key, self.reading = key, reading
         self.variants: dict[Signature, Variant] = {}
         self.variant: Variant | None = None  # if there is just one
-        self.glimpse: Glimpse | None = None
-        self.swapped: set[int] = set()  # captured arrays that are known to be inputs, and no more
         self.targets: dict[int, Any] = {}  # node -> the very object that a callback or rule holds
         self.pick: Callable[[Sequence[Any]], Variant] = _missing
         self._watches: list[Any] = []
@@ -113,9 +109,8 @@ class Entry(Guarded):
         self._set(dict([*others[1 - MAX_VARIANTS :], (signature, variant)]))
         variant.program.users.add(self)
 
-    def forget(self, program: Program | None = None) -> None:
-        """Drops the variants of one program, or all."""
-        self._set({s: v for s, v in self.variants.items() if program not in (None, v.program)})
+    def forget(self, program: Program) -> None:
+        self._set({s: v for s, v in self.variants.items() if v.program is not program})
 
     def _set(self, variants: dict[Signature, "Variant"]) -> None:
         self.variants = variants
@@ -134,7 +129,6 @@ class Entry(Guarded):
     def retire(self) -> None:
         super().retire()
         _Counts.hits, self.calls = _Counts.hits + self.calls, 0
-        self.glimpse = None
         self._set({})
 
 
@@ -186,11 +180,6 @@ class Site:
     def __init__(self) -> None:
         self.shortcuts: tuple[Shortcut, ...] = ()
         self.entries: weakref.WeakSet[Entry] = weakref.WeakSet()
-        self.reading = Reading()
-        self.too_large: dict[int, Any] = {}
-        self.glimpse: Glimpse | None = None  # the last, which the next call can mostly use too
-        self.futile_glimpses = 0
-        self.unchanged: Hashable = None  # the key of the last graph that tracing left as it was
         self.history: Any = None
         self.jitted: Any = None  # for control flow, which has no object of its own to keep
 
@@ -219,7 +208,7 @@ def hint_for(function: Any) -> int:
             inner = function.__func__
         elif issubclass(cls, functools.partial):
             inner = function.func
-        elif hasattr(cls, "_passes_arguments_on"):
+        elif hasattr(cls, "_is_jitted"):
             inner = function.__wrapped__
         elif (inner := getattr(function, "__dict__", {}).get("__wrapped__")) is None:
             break
@@ -266,7 +255,7 @@ def clear_cache() -> None:
     >>> jitonce.cache_info().currsize
     0
     """
-    for table in (entries, programs, executables, snapshots):
+    for table in (entries, programs, number_families, executables, snapshots):
         table.clear()
     with lock:
         sites.clear()

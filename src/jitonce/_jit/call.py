@@ -5,11 +5,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._capture import classes, containers, data, functions
-from jitonce._capture.bytecode import Use
+from jitonce._capture import classes, containers, data
 from jitonce._capture.copies import Copy
+from jitonce._capture.facts import Reading
 from jitonce._capture.graph import Graph
-from jitonce._capture.node import Edge, Mode, Node, Parts, Reading
+from jitonce._capture.names import Trait
+from jitonce._capture.node import Edge, Mode, Node, Parts
 from jitonce._capture.reader import read
 from jitonce._capture.source import Source
 from jitonce._jit.markers import unmarked
@@ -17,7 +18,6 @@ from jitonce._jit.options import Options, Slot, parameter_names
 from jitonce._origin import is_our_class
 
 PARAMETERS = ("function", "args", "kwargs")
-_INSPECTING = frozenset({"isinstance", "type", "isscalar", "hasattr"})
 
 
 class Call(NamedTuple):
@@ -65,12 +65,13 @@ class Root(Node):
             raise ValueError(
                 f"an argument cannot be both static and donated: {sorted(map(str, both))}"
             )
+        self.bodies = options.bodies
         self.token = self.count, self.keywords, frozenset(self.static), frozenset(self.donated)
-        self.edges = [Edge(function, "function", use=Use.CALLED)]
+        self.edges = [Edge(function, "function")]
         for position, value in enumerate(args):
             label = names[position] if position < len(names) else f"args[{position}]"
             mode = Mode.CAPTURED if position in options.bodies else self._mode(position)
-            self.edges.append(Edge(value, label, mode, functions.argument_use(function, position)))
+            self.edges.append(Edge(value, label, mode))
         self.edges += [Edge(kwargs[name], name, self._mode(name)) for name in self.keywords]
 
     def _mode(self, slot: Slot) -> Mode:
@@ -92,15 +93,15 @@ def root_of(graph: Graph) -> Root:
     return root
 
 
-def read_call(call: Call, reading: Reading, too_large: dict[int, Any] | None = None) -> Graph:
-    graph = read(Root(call), reading, too_large)
+def read_call(call: Call, reading: Reading) -> Graph:
+    graph = read(Root(call), reading)
     if (bound := bound_leaves(graph)) and not _can_trace(graph, bound):
-        return read(Root(call), reading._replace(binds_numbers=False), too_large)
+        return read(Root(call), reading._replace(binds_numbers=False))
     return graph
 
 
 def bound_leaves(graph: Graph) -> list[int]:
-    """The leaves that are traced only if that works: those of a captured Partial, and enums."""
+    """The leaves that are traced only if that works: those of a captured `partial`, and enums."""
     return [index for index in graph.passed if getattr(graph.nodes[index], "is_bound", False)]
 
 
@@ -112,12 +113,12 @@ def _can_trace(graph: Graph, bound: list[int]) -> bool:
     is_direct = not any(
         node.shared and not isinstance(node, (containers.Tuple, containers.Dict)) for node in way
     )
-    can_tell = graph.compares_identity or not _INSPECTING.isdisjoint(graph.names)
+    can_tell = {Trait.IDENTIFIES, Trait.INSPECTS} & graph.facts.known
     return (is_direct or not graph.doubts) and not can_tell
 
 
 def slots_of_leaves(graph: Graph) -> list[Slot | None]:
-    """The argument that each passed leaf belongs to, or None if it is bound in a Partial."""
+    """The argument that each passed leaf belongs to, or None if it is bound by `partial`."""
     root, bound = root_of(graph), set(bound_leaves(graph))
     slots = dict(zip(root.children[1:], root.slots))
     found: list[Slot | None] = []

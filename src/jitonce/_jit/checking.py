@@ -1,26 +1,25 @@
 """`JITONCE_CHECK=1`: every call is read and traced, and a shortcut that disagrees is an error."""
 
 import os
-from collections.abc import Iterable
+from typing import Any
 
+from jitonce._compat import core
 from jitonce._errors import CaptureError
 from jitonce._jit import tracing
 from jitonce._jit.cache import Shortcut
 from jitonce._jit.compilable import Compilable
 from jitonce._jit.state import State, are_same
-from jitonce._jit.variant import Variant, has_same_content
+from jitonce._jit.variant import Variant
 
 IS_ON = os.environ.get("JITONCE_CHECK", "0") not in ("", "0")
 
 
-def check_guards(state: State, shortcuts: Iterable[Shortcut]) -> None:
+def check_guard(state: State, shortcut: Shortcut) -> None:
     """A guard that passes must stand for the graph that has been read."""
-    for shortcut in shortcuts:
-        if (found := shortcut.guard(*state.call[:3])) is not None:
-            if shortcut.entry.key.graph != state.graph.key:
-                raise _disagreement(state, "it no longer reads as it did")
-            if not are_same(found[0], state.leaves):
-                raise _disagreement(state, "it has other leaves than its guard finds")
+    if shortcut.entry.key.graph != state.graph.key:
+        raise _disagreement(state, "it no longer reads as it did")
+    if (found := shortcut.guard(*state.call[:3])) and not are_same(found[0], state.leaves):
+        raise _disagreement(state, "it has other leaves than its guard finds")
 
 
 def check_variant(state: State, variant: Variant) -> None:
@@ -30,8 +29,17 @@ def check_variant(state: State, variant: Variant) -> None:
     )
     if fresh.key.jaxpr != variant.key.jaxpr:
         raise _disagreement(state, "a new trace gives another program")
-    if not all(map(has_same_content, fresh.constants, variant.inputs(state.leaves))):
+    constants = variant.inputs(state.leaves)[variant.count - len(fresh.constants) :]
+    if not all(map(_has_same_content, fresh.constants, constants)):
         raise _disagreement(state, "a new trace has other constants")
+
+
+def _has_same_content(left: Any, right: Any) -> bool:
+    """Whether two constants are equal once the first has the dtype of the second."""
+    if left is right or not all(hasattr(c, "dtype") and core.has_content(c) for c in (left, right)):
+        return left is right
+    left, right = core.to_host(left), core.to_host(right)
+    return left.shape == right.shape and left.astype(right.dtype).tobytes() == right.tobytes()
 
 
 def _disagreement(state: State, how: str) -> CaptureError:

@@ -1,22 +1,24 @@
 """Turns a trace into the key, the options and the constants of a program."""
 
-import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import jax
+
+from jitonce._capture.frameworks import is_framework
 from jitonce._capture.graph import Graph
 from jitonce._capture.node import Doubt, Risk
 from jitonce._capture.referents import held_by
-from jitonce._compat import core, jaxprs
-from jitonce._jit import tracing
+from jitonce._compat import backend, core, devices, jaxprs
+from jitonce._jit import numbers, tracing
 from jitonce._jit.call import Call, root_of, slots_of_leaves
 from jitonce._jit.options import for_each_leaf
-from jitonce._origin import is_installed
+from jitonce._jit.placement import Placer
 from jitonce._programs.callbacks import callback_token
 from jitonce._programs.key import constant_token, lift_arrays
 from jitonce._programs.parameters import Role
-from jitonce._programs.program import program_for
+from jitonce._programs.program import Program, programs
 from jitonce._programs.rules import rule_token
 from jitonce._programs.tokens import Key
 
@@ -26,77 +28,95 @@ class ProgramKey(NamedTuple):
     context: Hashable
     options: Hashable
     dtypes: Hashable  # of the constants, which may be wider than the jaxpr takes them to be
-    callbacks: Hashable
+    functions: Hashable  # its callbacks and its derivative rules
+    name: str | None  # which an enclosing jaxpr shows
 
 
 class Compilable:
     """A trace as a program and its constants. `graph` is the call as the trace left it."""
 
     def __init__(self, call: Call, graph: Graph, trace: tracing.Trace) -> None:
-        self.is_nested = core.is_tracing()
-        lifted = lift_arrays(trace.jaxpr, keep_rules=self.is_nested)
+        self.is_nested, self._name = core.is_tracing(), call.name
+        self._lifted = lifted = lift_arrays(trace.jaxpr, keep_rules=self.is_nested)
         self.constants, self.packing = lifted.constants, trace.packing
         found = lifted.fingerprint
         self.embedded = found.arrays  # where no input could be handed down to
-        options = _flat_options(call, graph, trace, len(self.constants))
-        self.donated = options.get("donate_argnums", ())
+        self._options = _flat_options(call, graph, trace)
         callbacks = [d.function for d in found.deferred if d.role is Role.CALLBACK]
-        rules = [d.function for d in found.deferred if d.role is Role.RULE and self.is_nested]
+        roles = (Role.OTHER, Role.RULE) if self.is_nested else (Role.OTHER,)
+        rules = [d.function for d in found.deferred if d.role in roles]
         tokens = list(map(rule_token, rules))
         # These are new on every trace and cannot be compared, so nothing is shared.
         others = [rule for rule, token in zip(rules, tokens) if token is None]
-        others += [d.function for d in found.deferred if d.role is Role.OTHER]
         self.has_rules = lifted.has_lost_rules or len(found.deferred) > len(callbacks)
-        self._note_reach(graph, callbacks, [*others, *trace.packing.statics])
+        # All that is held by functions and objects which outlive the trace.
+        called_back = list(held_by(callbacks, with_globals=True))
+        self.run_later = [*called_back, *held_by(others, with_globals=True)]
+        self.retained = [*self.run_later, *held_by(trace.packing.statics, with_globals=True)]
+        self.doubt: Doubt | None = None
+        if found.foreign:
+            self.doubt = Doubt(Risk.UNREAD, f"the primitive {found.foreign[0].name}")
+        elif any(type(f) is FunctionType and not is_framework(f.__globals__) for f in called_back):
+            self.doubt = Doubt(Risk.EFFECT, "a host callback")
+        self._is_shared = not (others or found.foreign)
         self.key = ProgramKey(
             found.key,
             core.trace_context(),
-            constant_token(sorted(options.items())),
+            constant_token(sorted(self._options.items())),
             tuple(getattr(constant, "dtype", None) for constant in self.constants),
-            self._callback_tokens(graph, callbacks),
+            (*_callback_tokens(graph, callbacks), *tokens) if self._is_shared else object(),
+            call.name if self.is_nested else None,
         )
-        name = call.name if self.is_nested else None  # which the enclosing jaxpr shows
-        key = Key(*self.key, name, object() if others else tuple(tokens))
-        self.program = functools.partial(program_for, key, call.name, lifted.jaxpr, found, options)
-
-    def _note_reach(self, graph: Graph, callbacks: list[Any], others: list[Any]) -> None:
-        """Finds what of the call is held by functions and objects that outlive the trace."""
-        self.held: set[int] = set()  # nodes whose very objects they hold
-        self.reached: set[int] = set()  # those, and all below
-        self.called_back: set[int] = set()  # those of them that a host callback reaches
-        self.doubt: Doubt | None = None
-        if callbacks:
-            items = list(held_by(callbacks, with_globals=True))
-            if any(type(f) is FunctionType and not is_installed(f.__globals__) for f in items):
-                self.doubt = Doubt(Risk.EFFECT, "a host callback")
-            self.called_back = self._reach(graph, items)
-        if others:
-            self._reach(graph, list(held_by(others, with_globals=True)))
-
-    def _reach(self, graph: Graph, items: list[Any]) -> set[int]:
-        ids, nodes = set(map(id, items)), graph.nodes
-        direct = [i for i, v in enumerate(graph.originals) if id(v) in ids and not nodes[i].is_tree]
-        self.held.update(direct)
-        self.reached |= (found := graph.below(direct))
-        return found
-
-    @staticmethod
-    def _callback_tokens(graph: Graph, callbacks: list[Any]) -> Hashable:
-        if not callbacks:
-            return ()
-        known, is_complete = set(map(id, graph.originals)), not graph.risks(Risk.UNREAD, Risk.STATE)
-        return tuple(
-            callback_token(callback, lambda cell: is_complete and id(cell) not in known)
-            for callback in callbacks
+        named = [*found.objects, *jax.tree_util.tree_leaves(list(self._options.values()))]
+        self._places_itself = (
+            self.is_nested
+            or "backend" in self._options
+            or devices.names_a_place(named)
+            or devices.is_under_mesh()
         )
 
+    def placer(self, count: int) -> Placer:
+        """For a program that takes `count` constants."""
+        donated = _after(count, self._options).get("donate_argnums", ())
+        return Placer(count, donated, self._places_itself)
 
-def _flat_options(call: Call, graph: Graph, trace: tracing.Trace, first: int) -> dict[str, Any]:
-    """The options of a program that takes `first` constants and then the passed leaves."""
+    def program(self, inputs: Sequence[Any]) -> tuple[Program, list[Any]]:
+        """The program for these inputs, and the numbers that it takes ahead of them."""
+        if (found := programs.get(Key(*self.key))) is not None:
+            return found, []
+
+        def make(jaxpr: Any, extra: int, key: Hashable) -> Program:
+            options = _after(extra + len(self.constants), self._options)
+            program = Program(self._name, jaxpr, self._lifted.fingerprint, options)
+            return programs.setdefault(key, program)
+
+        def as_traced() -> Program:
+            return make(self._lifted.jaxpr, 0, Key(*self.key))
+
+        # The rules of what is exact are made for a whole program, with XLA's usual options.
+        is_usual = backend.can_reuse() and not self._options.get("compiler_options")
+        if self.is_nested or not (self._is_shared and is_usual):
+            return as_traced(), []
+        is_spread = self._places_itself or any(map(devices.is_spread, inputs))
+        request = numbers.Request(self._lifted.jaxpr, inputs, Key(*self.key[1:]), is_spread)
+        return numbers.program_for(request, as_traced, make)
+
+
+def _callback_tokens(graph: Graph, callbacks: list[Any]) -> list[Hashable]:
+    known = set(map(id, graph.originals)) if callbacks else set()
+    is_complete = not graph.risks(Risk.UNREAD, Risk.STATE)
+    return [
+        callback_token(callback, lambda cell: is_complete and id(cell) not in known)
+        for callback in callbacks
+    ]
+
+
+def _flat_options(call: Call, graph: Graph, trace: tracing.Trace) -> dict[str, Any]:
+    """The options of a program that takes the passed leaves."""
     options, root = dict(call.options.others), root_of(graph)
-    prefix = options.get("in_shardings")
+    prefix = options.pop("in_shardings", None)
     slots = slots_of_leaves(graph) if root.donated or prefix is not None else []
-    if donated := tuple(first + p for p, slot in enumerate(slots) if slot in root.donated):
+    if donated := tuple(p for p, slot in enumerate(slots) if slot in root.donated):
         options["donate_argnums"] = donated
     if prefix is not None and not jaxprs.is_unspecified(prefix):
         if any(name not in root.static for name in root.keywords):
@@ -104,7 +124,17 @@ def _flat_options(call: Call, graph: Graph, trace: tracing.Trace, first: int) ->
         arguments = tuple(a for slot, a in enumerate(call.args) if slot not in root.static)
         prefix = tuple(prefix) if type(prefix) is list else prefix
         entries = for_each_leaf("in_shardings", prefix, arguments, graph.passed_leaves())
-        options["in_shardings"] = (None,) * first + tuple(entries)
+        options["in_shardings"] = tuple(entries)
     if (shardings := trace.out_shardings) is not None:
         options["out_shardings"] = shardings[0] if len(shardings) == 1 else shardings
     return options
+
+
+def _after(count: int, options: dict[str, Any]) -> dict[str, Any]:
+    """The options once `count` constants have been put ahead of the passed leaves."""
+    moved = dict(options)
+    if "donate_argnums" in options:
+        moved["donate_argnums"] = tuple(count + position for position in options["donate_argnums"])
+    if "in_shardings" in options:
+        moved["in_shardings"] = (None,) * count + options["in_shardings"]
+    return moved

@@ -10,7 +10,7 @@ from jitonce._capture import containers, objects
 from jitonce._capture.copies import Copy
 from jitonce._capture.graph import Graph
 from jitonce._capture.referents import holds_tracer
-from jitonce._compat import core, libraries
+from jitonce._compat import core, libraries, switches
 from jitonce._jit.call import root_of
 
 NNX_ADVICE = "Use `nnx.jit`, which carries such updates out, or return the updated object."
@@ -18,7 +18,7 @@ NNX_ADVICE = "Use `nnx.jit`, which carries such updates out, or return the updat
 
 def check_nnx_updates(graph: Graph, copy: Copy, inputs: Sequence[Any], outputs: list[Any]) -> None:
     """Flax NNX updates a passed model in place, and that model is only a copy here."""
-    if "flax" not in graph.names:
+    if switches.flax_state not in graph.switches:
         return
     known = {id(leaf) for leaf in (*inputs, *outputs)}
     for index, node in enumerate(graph.nodes):

@@ -39,7 +39,7 @@ class Jitted(Generic[P, R]):
 
     # In slots, so that `functools.wraps` does not copy them.
     __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_hint", "_options", "_shortcuts")
-    _passes_arguments_on = True
+    _is_jitted = True  # for `cache`, which cannot import this class
 
     def __init__(self, function: Callable[P, R], options: Options, hint: Hashable) -> None:
         self.__wrapped__ = function
@@ -59,7 +59,7 @@ class Jitted(Generic[P, R]):
                 try:
                     variant = entry.variant or entry.pick(found[0])
                     outputs = variant.run(*found[0])
-                except (Miss, ValueError, FloatingPointError) as error:
+                except (Miss, ValueError, RuntimeError, FloatingPointError) as error:
                     if resolve.is_worth_retrying(error):
                         continue
                     raise
@@ -70,16 +70,18 @@ class Jitted(Generic[P, R]):
     def _resolve(self, call: Call) -> Any:
         if core.jit_is_disabled():
             return call.run_eagerly()
-        resolution = resolve.Resolution(call, cache.site_for(self._hint))
+        site = cache.site_for(self._hint)
         try:
-            result = resolution.run()
+            result, shortcut = resolve.resolve(
+                call, site, dict.fromkeys(self._shortcuts + site.shortcuts)
+            )
         except FloatingPointError as error:
             if not core.is_nan_found(error):
                 raise
             call.run_eagerly()  # as JAX does, to stop in the line that made the NaN
             raise
-        if resolution.shortcut is not None and not checking.IS_ON:
-            self._shortcuts = cache.with_shortcut(self._shortcuts, resolution.shortcut)
+        if shortcut is not None and not checking.IS_ON:
+            self._shortcuts = cache.with_shortcut(self._shortcuts, shortcut)
         return result
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
@@ -163,8 +165,8 @@ def jit(fn: Any = None, /, **options: Any) -> Any:
     """`jax.jit`, compiling once for each distinct program, however often `fn` is rebuilt.
 
     It gives `jax.jit`'s answer wherever that is right, and also notices changes in what `fn`
-    captures. Captured arrays are arguments of the program. A captured Python number is compiled
-    in, so bind one that varies with `partial`.
+    captures. Captured arrays are arguments of the program. A captured Python number that varies
+    costs a trace for each value, and mostly one more compile in all. `partial` spares both.
 
     - `fn`: any callable. Without it, `jit(**options)` is a decorator. It works on methods too.
     - `**options`: those of `jax.jit`, such as `static_argnames` or `donate_argnums`.

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import jax
 
 from jitonce._capture import kinds
-from jitonce._capture.node import Edge, Facts, Mode, Node, Parts
+from jitonce._capture.facts import Facts
+from jitonce._capture.node import Edge, Mode, Node, Parts
 from jitonce._capture.source import Source
 
 T = TypeVar("T")

@@ -67,6 +67,11 @@ def pad(tree: T, size: int, axis: int = 0, *, value: Any = 0) -> tuple[T, np.nda
     def pad_leaf(leaf: Any) -> Any:
         if not _has_axes(leaf):
             return leaf
+        if hasattr(leaf, "_mask"):
+            raise TypeError(
+                "cannot pad a masked array, since its mask would be lost. Pad "
+                "`(array.filled(0), ~np.ma.getmaskarray(array))`, and use both."
+            )
         array = np.asarray(leaf)
         shape = list(array.shape)
         shape[axis] = size

@@ -6,10 +6,10 @@ Why they compiled is a question for `observe.diagnosis`, which words the warning
 import collections
 import enum
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._capture.data import Leaf
+from jitonce._capture.data import Leaf, Skipped
 from jitonce._capture.graph import Graph
 from jitonce._capture.node import Doubt, Node
 from jitonce._compat import core
@@ -35,11 +35,9 @@ class Why(enum.Enum):
     SHAPE = "Pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
     TYPE = "Give it one dtype: `jnp.asarray(x, dtype)` also turns a weak type into a strong one."
     PINNED = "The trace depends on its content or its identity: pass it as an argument."
-    WARY = "None is needed: this trace has shown that the next new array needs no other."
     TARGET = "Each needs a program of its own: keep one, and empty it in place."
     REBUILT = "Keep the function, or move that part out of it."
     FOREIGN = "Keep the function, or vouch for the package with `jitonce.trust`."
-    UNREAD_CHANGED = "Take what the function needs out of it beforehand."
     CLEARED = "JAX's settings, the enclosing transformation or the caches have changed."
 
 
@@ -47,9 +45,8 @@ class Event(NamedTuple):
     """What is known of one trace, besides its call."""
 
     why: Why | None  # if the entry showed it
-    changed_pins: Sequence[int]
+    pinned: int  # the node whose array has changed, if that is why
     doubt: Doubt | None
-    program: Hashable
     compiles: bool
     jaxpr: Any
 
@@ -67,7 +64,6 @@ class TraceReason(NamedTuple):
 class _Blame(NamedTuple):
     why: Why
     what: str  # such as "`rate` changes"
-    node: int = 0
 
 
 class History:
@@ -77,28 +73,26 @@ class History:
         self.name = name
         self.nodes: Sequence[Node] = ()
         self.types: Sequence[Any] = ()
-        self.program: Hashable = None
         self.traces: collections.Counter[tuple[Why, str]] = collections.Counter()
         self.compiles: collections.Counter[tuple[Why, str]] = collections.Counter()
-        self.has_warned = self.is_rebuilt = False
+        self.has_warned = False
         self.witness: Any = None  # of its last compiles, once a warning is near
 
     def blame(self, graph: Graph, types: Sequence[Any], event: Event) -> _Blame:
         if not self.nodes:
             return _Blame(Why.FIRST, "it is called for the first time")
-        if event.why in (Why.PINNED, Why.WARY) and event.changed_pins:
-            return _changed(event.why, graph.path(graph.captured[event.changed_pins[0]]))
+        if event.why is Why.PINNED:
+            return _changed(event.why, graph.path(event.pinned))
         if event.why is Why.TARGET:
             return _Blame(event.why, "a callback or a rule of it holds another object")
-        if event.why is Why.UNREAD_CHANGED:
-            what = next((n.doubt.what for n in graph.nodes if n.hidden and n.doubt), "its state")
-            return _Blame(event.why, f"something in {what} changes")
         for index, (old, new) in enumerate(zip(self.nodes, graph.nodes)):
+            if type(old) is Skipped:
+                break  # from here on, the two were read in different ways
             if type(old) is not type(new) or old.token != new.token:
                 value = graph.originals[index]
                 is_number = hasattr(type(value), "__float__") and not core.is_array(value)
                 why = Why.NUMBER if is_number and type(new) is not Leaf else Why.CHANGED
-                return _changed(why, graph.path(index), index)
+                return _changed(why, graph.path(index))
         for position, (old, new) in enumerate(zip(self.types, types)):
             if old != new:
                 paths = [*map(graph.path, graph.captured), *passed_paths(graph)]
@@ -110,25 +104,21 @@ class History:
         return _Blame(Why.CLEARED, "its surroundings change")
 
 
-def _changed(why: Why, path: str, node: int = 0) -> _Blame:
-    return _Blame(why, f"`{path or 'the call'}` changes", node)
+def _changed(why: Why, path: str) -> _Blame:
+    return _Blame(why, f"`{path or 'the call'}` changes")
 
 
-def record(site: cache.Site, state: State, event: Event) -> int:
-    """Notes a trace. Returns the node to blame if its change left the program as it was, or 0."""
-    history = site.history = site.history or History(state.call.title)
-    graph, types = state.graph, state.signature[1:]
-    blame = history.blame(graph, types, event)
-    is_futile = history.program == event.program
-    history.nodes, history.types, history.program = graph.nodes, types, event.program
-    history.is_rebuilt = blame.why in (Why.REBUILT, Why.FOREIGN)
+def record(site: cache.Site, before: State, after: State, event: Event) -> None:
+    """Notes a trace, with the call as it found it and as it has left it."""
+    history = site.history = site.history or History(before.call.title)
+    blame = history.blame(before.graph, before.signature[1:], event)
+    history.nodes, history.types = after.graph.nodes, after.signature[1:]
     cause = blame.why, blame.what
     if cause in history.traces or len(history.traces) < MAX_REASONS:
         history.traces[cause] += 1
         history.compiles[cause] += event.compiles and not core.is_staging()
     if event.compiles and not (history.has_warned or core.is_tracing()):
         _warn_if_due(site, history, cause, event.jaxpr)
-    return blame.node if is_futile else 0
 
 
 def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jaxpr: Any) -> None:

@@ -1,166 +1,94 @@
-"""The way of a call that no guard has recognised: read it, and trace it if need be."""
+"""The way of a call that no shortcut has served: read it, and trace it if need be.
 
-from collections.abc import Sequence
+What it does follows from the call and the entries in the cache, and from no earlier miss.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
-from jitonce._capture.functions import Function
-from jitonce._capture.graph import Graph
-from jitonce._capture.node import Doubt, Risk
+from jitonce._capture.facts import Reading
 from jitonce._compat import core
-from jitonce._jit import cache, checking, reasons, remembering, scope, tracing
+from jitonce._jit import cache, changes, checking, placement, reasons, remembering, scope, tracing
 from jitonce._jit.cache import Entry, Shortcut, Site
 from jitonce._jit.call import Call, bound_leaves
 from jitonce._jit.compilable import Compilable
 from jitonce._jit.reasons import Why
-from jitonce._jit.state import State, are_same
-from jitonce._jit.variant import Variant, is_host
+from jitonce._jit.state import State
+from jitonce._jit.variant import Variant
 from jitonce._programs.program import Miss
+
+Outcome = tuple[Any, Shortcut | None]  # the result, and the way for the next call
 
 
 def is_worth_retrying(error: Exception) -> bool:
     """Whether the slow path has an answer to what a shortcut raised."""
-    return type(error) is Miss or core.is_device_clash(error) or core.is_nan_found(error)
+    checks = core.is_device_clash, core.is_nan_found, core.is_use_of_deleted
+    return type(error) is Miss or any(check(error) for check in checks)
 
 
-class Resolution:
-    """One call on the slow path. `shortcut` is then the way for the next one, if there is any."""
-
-    def __init__(self, call: Call, site: Site) -> None:
-        self.call, self.site = call, site
-        self.state = State(call, site)
-        self.shortcut: Shortcut | None = None
-
-    def run(self) -> Any:
-        state = self.state
-        if checking.IS_ON:
-            checking.check_guards(state, self.site.shortcuts)
-        entry = self._lookup()
-        if entry is None:
-            return self._trace(None, None)
-        if entry.glimpse is not None and not entry.glimpse.is_unchanged():
-            return self._trace(entry, Why.UNREAD_CHANGED)
-        if not all(token.matches(state.graph.originals[i]) for i, token in entry.targets.items()):
-            entry.forget()
-            entry.targets = {}
-            return self._trace(entry, Why.TARGET)
-        variant = entry.variants.get(state.signature)
-        if variant is None or not variant.accepts(state.leaves):
-            return self._trace(entry, Why.CLEARED if variant is None else Why.PINNED)
-        if checking.IS_ON:
-            checking.check_variant(state, variant)
-        try:
+def resolve(call: Call, site: Site, shortcuts: Iterable[Shortcut]) -> Outcome:
+    # A call that an entry has only lacked a variant for is read as that entry's was.
+    known = next((s for s in shortcuts if s.guard(*call[:3]) is not None), None)
+    state = State(call, Reading() if known is None else known.entry.reading)
+    if checking.IS_ON and known is not None:
+        checking.check_guard(state, known)
+    if (entry := _look_up(state)) is None:
+        return _trace(state, site)
+    if not all(token.matches(state.graph.originals[i]) for i, token in entry.targets.items()):
+        cache.entries.discard(entry.key, entry)
+        return _trace(state, site, Why.TARGET)
+    if (variant := entry.variants.get(state.signature)) is None:
+        return _trace(state, site, Why.CLEARED)
+    if changed := variant.changed_pins(state.leaves):
+        return _trace(state, site, Why.PINNED, state.graph.captured[changed[0]])
+    if checking.IS_ON:
+        checking.check_variant(state, variant)
+    try:
+        with placement.naming_deleted(state.graph):
             outputs = variant.program.run(*variant.inputs(state.leaves))
-        except (Miss, ValueError) as error:
-            if not is_worth_retrying(error):
-                raise
-        else:
-            entry.calls += 1
-            self.shortcut = remembering.shortcut_to(entry, state, self.site)
-            return variant.result(outputs, state.graph)
-        return self._trace(entry, Why.CLEARED)
-
-    def _lookup(self) -> Entry | None:
-        state = self.state
-        shared = None if state.graph.doubts else cache.entries.get(state.key(is_kept=False))
-        if shared is not None and state.signature in shared.variants:
-            return shared
-        return cache.entries.get(state.key(is_kept=True)) or shared
-
-    def _trace(self, entry: Entry | None, why: Why | None) -> Any:
-        site = self.site
-        is_hidden_change = why is Why.UNREAD_CHANGED or (
-            self.state.graph.doubts and site.glimpse and not site.glimpse.is_unchanged()
-        )
-        if is_hidden_change:
-            site.glimpse = None
-            scope.renew()
-        trace = self._traced()
-        cache.count_miss()
-        before = self.state
-        earlier = None if entry is None else entry.variants.get(before.signature)
-        changed = [] if earlier is None else earlier.changed_pins(before.leaves)
-        after = self._as_left_by(trace)
-        state = self.state = after or before
-        compilable = Compilable(self.call, state.graph, trace)
-        doubt = before.doubt or state.doubt or compilable.doubt
-        if after is not before:
-            doubt = doubt or Doubt(Risk.EFFECT, "an object that it changes")
-
-        known = set(map(id, state.leaves))
-        arrays = *compilable.constants, *compilable.embedded
-        strangers = [c for c in arrays if not is_host(c) and id(c) not in known]
-        swapped = _swapped(entry, earlier, changed, strangers)
-        is_wary = strangers or state.graph.risks(Risk.UNREAD, Risk.STATE)
-        variant = Variant(compilable, state.graph, swapped if is_wary else None)
-        compiles = variant.program.is_new
-        with tracing.naming_inputs(state.graph, len(compilable.constants)):
-            outputs = variant.run_traced(state.leaves)
-
-        if entry is not None and why is Why.UNREAD_CHANGED:
-            is_futile = earlier is not None and variant.computes_as(earlier)
-            site.futile_glimpses = site.futile_glimpses + 1 if is_futile else 0
-            entry.forget()
-        if why is Why.PINNED and earlier is not None and earlier.wary_of.issuperset(changed):
-            why = Why.WARY
-        event = reasons.Event(why, changed, doubt, variant.key, compiles, trace.jaxpr)
-        futile = reasons.record(site, before, event)
-        if futile in compilable.called_back and _may_be_written(before.graph, futile):
-            node = before.graph.nodes[futile]
-            edge = id(before.graph.originals[node.parent]), node.label
-            site.reading = site.reading._replace(unread={*site.reading.unread, edge})
-        elif after is not None and not any(isinstance(c, core.Tracer) for c in strangers):
-            entry = remembering.entry_for(state, entry, is_kept=doubt is not None)
-            entry.swapped = swapped
-            self.shortcut = remembering.add(entry, variant, state, site, compilable.held)
-        return variant.result(outputs, before.graph)
-
-    def _traced(self) -> tracing.Trace:
-        try:
-            return tracing.trace(self.call, self.state.graph, self.state.passed)
-        except Exception:
-            if not bound_leaves(self.state.graph):
-                raise
-        # `jax.jit` would have met the numbers in a Partial as they are.
-        site, reading = self.site, self.site.reading
-        site.reading = reading._replace(binds_numbers=False)
-        self.state = State(self.call, site)
-        try:
-            return tracing.trace(self.call, self.state.graph, self.state.passed)
-        except Exception:
-            site.reading = reading
+    except (Miss, ValueError) as error:
+        if not is_worth_retrying(error):
             raise
-
-    def _as_left_by(self, trace: tracing.Trace) -> State | None:
-        """The call after tracing, which the next call will meet. None if the trace won't fit it."""
-        before, site = self.state, self.site
-        graph = before.graph
-        if graph.doubts and not graph.risks(Risk.EFFECT) and site.unchanged == graph.key:
-            return before  # if that is wrong this time, a kept function is traced once more
-        after = State(self.call, site)
-        if after.graph.key == graph.key and are_same(before.leaves, after.leaves):
-            site.unchanged = graph.key
-            return before
-        own = [state.graph.at(state.graph.returnable) for state in (before, after)]
-        fits = all(p < len(own[1]) and own[0][p] is own[1][p] for p in trace.packing.own)
-        return after if fits and are_same(before.passed, after.passed) else None
+    else:
+        entry.calls += 1
+        return variant.result(outputs, state.graph), remembering.shortcut_to(entry, state, site)
+    return _trace(state, site, Why.CLEARED)
 
 
-def _may_be_written(graph: Graph, index: int) -> bool:
-    """Whether a host callback that reaches this node may be what keeps changing it."""
-    writers = (node.assigns for node in graph.nodes if type(node) is Function)
-    return graph.nodes[index].mutable or any(writers)
+def _look_up(state: State) -> Entry | None:
+    shared = None if state.doubt else cache.entries.get(state.key(is_kept=False))
+    if shared is not None and state.signature in shared.variants:
+        return shared
+    return cache.entries.get(state.key(is_kept=True)) or shared
 
 
-def _swapped(
-    entry: Entry | None, earlier: Variant | None, changed: Sequence[int], strangers: Sequence[Any]
-) -> set[int]:
-    """The captured positions whose arrays are known to reach the program as inputs alone.
+def _trace(state: State, site: Site, why: Why | None = None, culprit: int = 0) -> Outcome:
+    before, trace = _traced(state)
+    cache.count_miss()
+    after = changes.as_left(before)
+    if after is not before:
+        scope.note(after.graph, is_own_doing=True)
+    compilable = Compilable(before.call, after.graph, trace)
+    after = changes.without_logs(before, after, compilable.run_later)
+    can_serve_next = changes.fits(trace, before, after)
+    ran = after if can_serve_next else before
+    doubt = before.doubt or after.doubt or compilable.doubt or changes.doubt(before, after)
 
-    An array may also reach it by a way that was not read, or as a `stranger`: a constant that was
-    computed from it. A second trace shows that it does not, if another array has taken its place
-    and no new stranger has come.
-    """
-    held = set(map(id, [*earlier.held, *earlier.embedded])) if earlier is not None else set()
-    if entry is None or not held.issuperset(map(id, strangers)):
-        return set()
-    return entry.swapped.union(changed)
+    variant = Variant(compilable, ran.graph)
+    with tracing.naming_inputs(ran.graph, variant.count), placement.naming_deleted(ran.graph):
+        outputs, compiles = variant.run_traced(ran.leaves)
+    reasons.record(site, before, after, reasons.Event(why, culprit, doubt, compiles, trace.jaxpr))
+    shortcut = None
+    if can_serve_next and not variant.holds_tracer:
+        shortcut = remembering.add(variant, after, site, is_kept=doubt is not None)
+    return variant.result(outputs, before.graph), shortcut
+
+
+def _traced(state: State) -> tuple[State, tracing.Trace]:
+    try:
+        return state, tracing.trace(state.call, state.graph, state.passed)
+    except Exception:
+        if not bound_leaves(state.graph):
+            raise
+    state = State(state.call, state.reading._replace(binds_numbers=False))
+    return state, tracing.trace(state.call, state.graph, state.passed)

@@ -8,7 +8,7 @@ from jitonce._jit.cache import clear_cache
 
 
 def follow(package: str | ModuleType) -> None:
-    """Treats an installed package or module as your own, so that its code is read.
+    """Has the code of a framework, or of a module of the standard library, read like any other.
 
     A function that reaches it then notices a change in its globals, and can skip its trace when
     it is rebuilt. This clears the cache.

@@ -34,8 +34,8 @@ def entered() -> contextlib.AbstractContextManager[Any]:
     return core.private_trace_caches(_current)
 
 
-def note(graph: Graph) -> None:
-    """To be called before the graph's call is traced."""
+def note(graph: Graph, is_own_doing: bool = False) -> None:
+    """To be called before the graph's call is traced, and after it if that has changed anything."""
     nodes, originals = graph.nodes, graph.originals
     digests: dict[int, int] = {}
     has_changed = False
@@ -53,7 +53,7 @@ def note(graph: Graph) -> None:
             reference, earlier = _seen.get(key) or (_watch(originals[index]), digest)
             _seen[key] = reference, digest
             has_changed |= earlier != digest
-    if has_changed:
+    if has_changed and not is_own_doing:
         renew()
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from jitonce._capture.facts import Reading
 from jitonce._capture.graph import Graph
-from jitonce._capture.node import Reading
 from jitonce._jit import results, scope, tracing
 from jitonce._jit.call import Call, bound_leaves, read_call, root_of, slots_of_leaves
 from jitonce._jit.options import Slot, by_position

@@ -1,8 +1,9 @@
 """A call as it reads at one moment, and the keys that follow from that."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from jitonce._capture.facts import Reading
 from jitonce._capture.node import gravest
 from jitonce._jit import cache
 from jitonce._jit.anchors import anchors_of
@@ -11,9 +12,10 @@ from jitonce._programs.tokens import Token
 
 
 class State:
-    def __init__(self, call: Call, site: cache.Site) -> None:
-        self.call = call
-        self.graph = graph = read_call(call, site.reading, site.too_large)
+    def __init__(self, call: Call, reading: Reading) -> None:
+        self.call, self.reading = call, reading
+        self.is_special = reading != Reading()
+        self.graph = graph = read_call(call, reading)
         self.passed = graph.passed_leaves()
         self.leaves = (*graph.at(graph.captured), *self.passed)
         self.doubt = gravest(graph.doubts)
@@ -31,12 +33,6 @@ class State:
         if self._signature is None:
             self._signature = cache.signature_of(self.leaves)
         return self._signature
-
-    @property
-    def layout(self) -> Hashable:
-        """Equal if a variant finds its leaves and objects in the same positions."""
-        graph = self.graph
-        return tuple(map(graph.path, graph.captured + graph.returnable)), len(self.passed)
 
     def key(self, is_kept: bool) -> cache.EntryKey:
         """The key for this very function if `is_kept`, and else for all of equal value."""

@@ -5,34 +5,34 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from jitonce._capture import kinds
-from jitonce._capture.bytecode import Use
-from jitonce._capture.functions import is_dunder
-from jitonce._capture.node import Edge, Facts, Mode, Node, Parts
+from jitonce._capture.facts import Facts
+from jitonce._capture.frameworks import is_framework_function
+from jitonce._capture.names import is_dunder
+from jitonce._capture.node import Edge, Mode, Node, Parts
 from jitonce._capture.objects import Opaque
 from jitonce._capture.source import Source
 from jitonce._compat import core
 from jitonce._jit.jit import Jitted, with_options
 from jitonce._jit.options import Options
-from jitonce._origin import is_installed_constant
 from jitonce._programs.key import constant_token
 
 
 def _own_attributes(jitted: Any) -> list[str]:
-    return [name for name in vars(jitted) if not is_dunder(name) and name != "_fun"]
+    return [name for name in vars(jitted) if not (is_dunder(name) or name in core.JIT_MEMBERS)]
 
 
-class _JittedNode(Node):
+class JittedNode(Node):
     returnable = is_one_object = True
 
     def __init__(self, jitted: Any, mode: Mode, facts: Facts) -> None:
         self.options = jitted._options
-        self._describe(jitted, jitted.__wrapped__, self.options.key, facts)
+        self._describe(jitted, jitted.__wrapped__, self.options.key)
 
-    def _describe(self, jitted: Any, function: Any, options: Hashable, facts: Facts) -> None:
+    def _describe(self, jitted: Any, function: Any, options: Hashable) -> None:
         self.size = len(vars(jitted))
-        self.attributes = [] if facts.reading.is_for_stable else _own_attributes(jitted)
+        self.attributes = _own_attributes(jitted)
         self.token = options, *self.attributes
-        self.edges = [Edge(function, "", use=Use.CALLED)]
+        self.edges = [Edge(function, "")]
         self.edges += [Edge(vars(jitted)[name], f".{name}") for name in self.attributes]
 
     def _attribute_checks(self, name: str, source: Source) -> list[str]:
@@ -61,13 +61,13 @@ def _options_token(jitted: Any) -> Hashable:
     return token
 
 
-class _JaxJitNode(_JittedNode):
+class _JaxJitNode(JittedNode):
     """A `jax.jit`. Its copy is a `jitonce.jit`, since a new `jax.jit` would compile anew."""
 
-    def __init__(self, jitted: Any, facts: Facts) -> None:
+    def __init__(self, jitted: Any) -> None:
         chosen, placement = core.jit_options(jitted)
         self.options, self.uncopyable = Options(chosen), bool(placement)
-        self._describe(jitted, core.jit_function(jitted), _options_token(jitted), facts)
+        self._describe(jitted, core.jit_function(jitted), _options_token(jitted))
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, core.JitFunction)
@@ -76,12 +76,11 @@ class _JaxJitNode(_JittedNode):
 
 
 def _jax_jit_node(jitted: Any, mode: Mode, facts: Facts) -> Node:
-    return (
-        Opaque(jitted, is_known=True)
-        if is_installed_constant(jitted)
-        else _JaxJitNode(jitted, facts)
-    )
+    if not is_framework_function(jitted):
+        return _JaxJitNode(jitted)
+    facts.name(jitted.__name__)
+    return Opaque(jitted, is_known=True)
 
 
-kinds.registered[Jitted] = _JittedNode
+kinds.registered[Jitted] = JittedNode
 kinds.registered[core.JitFunction] = _jax_jit_node

@@ -4,9 +4,10 @@ JAX leaves such an array in the innermost `jit` that met it. Below a primitive t
 operands it has to stay there, and counts in the key by its content.
 """
 
+import itertools
 from typing import Any, NamedTuple
 
-from jitonce._compat import core, jaxprs
+from jitonce._compat import core, jaxprs, primitives
 from jitonce._programs.lifting import NO_EDITS, Edits, Use, lifted
 from jitonce._programs.outline import CAPTURED, Constant, Outline, Purpose, outline_of
 from jitonce._programs.parameters import Deferred, Parameters
@@ -19,6 +20,8 @@ class Fingerprint(NamedTuple):
     key: Key
     deferred: tuple[Deferred, ...]
     arrays: tuple[Any, ...]  # JAX's, which are part of the key
+    objects: tuple[Any, ...]  # JAX's others, such as shardings
+    foreign: tuple[Any, ...]  # the primitives whose lowering may read anything
     equations: int
     constant_bytes: int
 
@@ -107,11 +110,14 @@ class _Sorter:
     def fingerprint(self, outline: Outline, token: Key) -> Fingerprint:
         held = [self._kept, *[found.parameters for found in outline.each()]]
         arrays = [array for found in held for array in found.arrays]
+        used = dict.fromkeys(eqn.primitive for part in outline.each() for eqn in part.eqns)
         others = map(Equal, (*self._kept.objects, *self._kept.foreign))
         return Fingerprint(
             Key(outline.key, token, *others),
             tuple(deferred for found in held for deferred in found.functions),
             tuple(filter(core.is_array, arrays)),
+            tuple(item for found in held for item in found.objects),
+            tuple(itertools.filterfalse(primitives.is_known, used)),
             outline.equations,
             sum(array.size * getattr(array.dtype, "itemsize", 8) for array in arrays),
         )

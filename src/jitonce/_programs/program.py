@@ -1,13 +1,14 @@
 """One compiled program, and the table of them all."""
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import jax
 
-from jitonce._compat import core, jaxprs
+from jitonce._compat import backend, core, jaxprs
 from jitonce._programs.key import Fingerprint
 from jitonce._programs.table import Item, Table
 
@@ -18,6 +19,8 @@ BYTES_PER_EQUATION = 2**14
 programs: Table["Program"] = Table(max_items=256, max_bytes=2**31)
 # Those of `reuse`. Every eager operation lands here, and would push the others out of one table.
 executables: Table[Any] = Table(max_items=512, max_bytes=2**30)
+# The `programs` that differ in their numbers alone.
+number_families: Table[Any] = Table(max_items=256, max_bytes=2**28)
 
 
 class Miss(Exception):
@@ -45,7 +48,7 @@ class Program(Item):
     def __init__(self, name: str, jaxpr: Any, size: Fingerprint, options: dict[str, Any]) -> None:
         self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * size.equations + size.constant_bytes
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
-        self.is_new = True
+        self._is_new = True
         reference = weakref.ref(self)
 
         def evaluate(*inputs: Any) -> Any:
@@ -62,17 +65,26 @@ class Program(Item):
     def run_traced(self, inputs: Sequence[Any]) -> Any:
         """Runs it for a call that has just been traced to this very jaxpr."""
         self.calls += 1
+        with self._traced():
+            return self.run(*inputs)
+
+    def executable(self, inputs: Sequence[Any]) -> Any:
+        with self._traced():
+            return backend.executable_of(self.run, inputs)
+
+    @contextlib.contextmanager
+    def _traced(self) -> Iterator[None]:
         _thread.traced = self
         try:
-            return self.run(*inputs)
+            yield
         finally:
             vars(_thread).pop("traced", None)
 
     def _note_compile(self) -> None:
         # A second time, JAX's caches have been cleared, and everyone has to trace again.
-        if not self.is_new:
+        if not self._is_new:
             self._drop_users()
-        self.is_new = False
+        self._is_new = False
 
     def _drop_users(self) -> None:
         for user in list(self.users):
@@ -84,10 +96,3 @@ class Program(Item):
     def retire(self) -> None:
         super().retire()
         self._drop_users()
-
-
-def program_for(
-    key: Hashable, name: str, jaxpr: Any, size: Fingerprint, options: dict[str, Any]
-) -> Program:
-    """The program under `key`, which is made if there is none. `options` are `jax.jit`'s."""
-    return programs.get(key) or programs.setdefault(key, Program(name, jaxpr, size, options))

@@ -61,11 +61,6 @@ class Table(Generic[T]):
                 self.put(key, item)
             return found or item
 
-    def take(self, key: Hashable) -> T | None:
-        """Removes an item without retiring it."""
-        with self:
-            return self._take(key)
-
     def discard(self, key: Hashable, item: T) -> None:
         """Retires `item` and removes it. This never waits, so a finalizer may call it."""
         item.retire()

@@ -33,7 +33,9 @@ class Settings:
 SOURCES = {
     "cells": "def make(z, b, m): return lambda x: z * m + b\nf = make(a(1), a(2), a(3))",
     "globals": "Z, B, U = a(1), a(2), a(3)\ndef f(x): return Z * x + B + Z",
-    "a global in two functions": "Z, B = a(1), a(2)\ndef g(): return B * Z\ndef f(): return Z * g()",
+    "a global in two functions": (
+        "Z, B = a(1), a(2)\ndef g(): return B * Z\ndef f(): return Z * g()"
+    ),
     "one array in two places": "w = a(1); v = w; l = [w, a(2), w]\ndef f(): return v, l, w",
     "comprehension": "Z, B, M = a(1), a(2), a(3)\ndef f(xs): return [Z * x for x in xs if B], M",
     "generator": "Z, B = a(1), a(2)\ndef f(xs): return sum(Z * x for x in xs) + B",
@@ -117,7 +119,9 @@ SOURCES = {
     "import": "w = a(1)\ndef f():\n import lib\n return lib.GAIN * w",
     "globals()": "Z, B = a(1), a(2)\ndef f(): return globals()['B']",
     "log": "log, w = [a(1)], a(2)\ndef f(): log.append(w)",
-    "log that is read": "log, w = [a(1)], a(2)\ndef g(): return log[0]\ndef f(): log.append(w); g()",
+    "log that is read": (
+        "log, w = [a(1)], a(2)\ndef g(): return log[0]\ndef f(): log.append(w); g()"
+    ),
     "log on an object": (
         "class A:\n def g(s):\n  s.n += 1\n  s.log.append(1)\n  return s.w\n"
         "o = A(); o.n, o.log, o.w = 0, [a(1)], a(2); f = o.g"
@@ -136,7 +140,8 @@ SOURCES = {
     "functools.partial": "f = functools.partial(lambda *_, **k: 0, a(1), 2.0, z=a(3), b=a(4))",
     "Partial": (
         "G = a(9)\n"
-        "f = Partial(lambda *_, **k: G, {'z': 1.0, 'b': [a(2), np.float32(3)]}, z=4, b=np.full((), 5))"
+        "f = Partial(lambda *_, **k: G, {'z': 1.0, 'b': [a(2), np.float32(3)]},"
+        " z=4, b=np.full((), 5))"
     ),
     "captured Partial": "p = Partial(lambda *_: 0, 1.0, a(2)); w = a(3)\ndef f(): return p(w)",
     "bound module": (
@@ -144,7 +149,8 @@ SOURCES = {
         "f = Partial(lambda m: 0, M(a(1), 2.0, np.full((), 3.0)), jitonce.static(a(4)))"
     ),
     "bound object": (
-        "f = Partial(lambda o, p: o.z, *(types.SimpleNamespace(z=a(i), b=a(i + 1)) for i in (1, 3)))"
+        "f = Partial(lambda o, p: o.z,"
+        " *(types.SimpleNamespace(z=a(i), b=a(i + 1)) for i in (1, 3)))"
     ),
     "stable in a stable": (
         "w, v = a(1), a(2); s = stable(Partial(lambda n: w, 3.0))\ndef f(): return v * s()"

@@ -1,25 +1,25 @@
 """What a piece of code does with the variables and attributes that it names.
 
+`layout` goes by this, so its answers are part of a stored format. They decide which arrays are
+leaves and what is a mere counter, and `jit` has no use for them.
+
 The stack is followed through plain loads, attribute reads and calls. Any other instruction counts
-as doing anything at all with everything on the stack. Code is not understood at all if it was
-compiled by a Python that we do not know, or reaches a name by an instruction that we do not know.
+as doing anything at all with everything on the stack.
 """
 
 import dis
 import enum
 import functools
-import inspect
-import itertools
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from jitonce._capture.names import REFLECTION, names_in, nested
+from jitonce._jit.jit import Jitted
 from jitonce._origin import is_installed
-
-IS_KNOWN_PYTHON = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
 
 
 class Use(enum.IntEnum):
@@ -43,16 +43,8 @@ class Usage:
     globals: dict[str, None] = field(default_factory=dict)
     locals: set[str] = field(default_factory=set)
     rebound: set[str] = field(default_factory=set)
-    imports: list[tuple[str, int]] = field(default_factory=list)
     aliases: list[tuple[Symbol, str]] = field(default_factory=list)
     handed: list[tuple[Symbol, str, int]] = field(default_factory=list)  # (what, callee, position)
-    chains: dict[str, set[tuple[str, ...]]] = field(default_factory=dict)  # `np.random.rand`
-    imported_as: set[str] = field(default_factory=set)
-    reflection: str | None = None  # a name such as `__annotations__`, which leads past the graph
-    writes: bool = False  # to an attribute, a global or an enclosing function's variable
-    compares_identity: bool = False
-    reads_placement: bool = False  # of an array, for all that we know
-    is_understood: bool = True
 
     def note(self, symbol: Symbol | None, use: Use) -> None:
         if symbol is not None:
@@ -81,22 +73,11 @@ _LETTERS = [
     (r"POP_JUMP_\w*NONE", "n"),
     (r"COPY|DUP_TOP|DUP_TOP_TWO", "d"),
     (r"SWAP|ROT_TWO|ROT_THREE", "r"),
-    (r"IMPORT_NAME", "m"),
     (r"IMPORT_FROM", "f"),
 ]
 # `n += 1`, `x.n += 1` and `x[0] += 1`
 _COUNTING = re.compile(r"[gv]k\+[sG]|dak\+rA|kdd?ik\+rr?I")
-_PLACEMENT = frozenset({"sharding", "device", "devices", "committed", "is_deleted"})
 _APPENDERS = frozenset({"append", "appendleft", "extend", "add"})
-# Built-ins that reach variables without naming them.
-REFLECTION = frozenset({"globals", "locals", "eval", "exec"})
-_NAMING = frozenset({*dis.hasname, *dis.haslocal, *dis.hasfree})
-_HARMLESS = re.compile(r"(STORE|DELETE)_(NAME|FAST|DEREF|ATTR|GLOBAL)|LOAD_FAST_AND_CLEAR")
-_WRITING = frozenset({"STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL"})
-CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__check_init__"})
-OWN_NAMES = ("__name__", "__qualname__")
-_PAST_THE_GRAPH = frozenset({"mro", "tofile", "f_contiguous", "writeable", "shares_memory"})
-_PLAIN_DUNDERS = CONSTRUCTORS | {"__call__", "__class__", "__dict__", "__setattr__", "__main__"}
 
 Step = tuple[str, Any]
 
@@ -173,20 +154,15 @@ class _Stack:
             if letter in "gv":
                 if letter == "g":
                     usage.globals[value] = None
-                    chain = itertools.takewhile(lambda step: step[0] == "a", steps[index + 1 :])
-                    usage.chains.setdefault(value, set()).add(tuple(name for _, name in chain))
                 self.push(("variable", value))
             elif letter == "k":
                 self.push(None)
             elif letter in "au":
                 for _ in range(3 if letter == "u" else 1):
                     self.pop(Use.SINK if value in _APPENDERS else Use.ATTRIBUTES)
-                usage.reads_placement |= value in _PLACEMENT and steps[index - 1][1] != "jax"
                 self.push(("attribute", value))
             elif letter in "sG":
                 usage.rebound.add(value)
-                if steps[index - 1][0] == "m":
-                    usage.imported_as.add(value)
                 is_local = letter == "s" and value not in self.code.co_freevars
                 if symbol := self.pop(Use.ATTRIBUTES if is_local else Use.WHOLE):
                     usage.aliases.append((symbol, value))
@@ -195,66 +171,33 @@ class _Stack:
                     self.pop(Use.WHOLE)
                 self.call(value, letter == "c" and steps[index - 1][0] != "w")
             elif letter in "bi+=":
-                usage.compares_identity |= letter == "=" and steps[index - 1][0] != "k"
                 for _ in range(2):
                     self.pop(Use.ATTRIBUTES if letter == "=" else Use.WHOLE)
                 self.push(None)
             elif letter == "x":
                 self.pop(Use.SINK)
             elif letter != "w":
-                self.last_use(letter, value, steps[max(index - 2, 0)][1])
+                self.last_use(letter, value)
                 self.flush()
         self.flush()
 
-    def last_use(self, letter: str, value: Any, import_level: Any) -> None:
+    def last_use(self, letter: str, value: Any) -> None:
         if letter in "An":
             self.pop(Use.ATTRIBUTES)
         elif letter == "I":
             self.pop(Use.WHOLE)
             self.pop(Use.SINK)
-        elif letter == "m":
-            self.usage.imports.append((value, import_level))
         elif letter == "f":
             self.usage.note(("attribute", value), Use.WHOLE)
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _note_effects(code: CodeType, outer_variables: tuple[str, ...], usage: Usage) -> None:
-    own = code.co_varnames[:1] if code.co_name in {*CONSTRUCTORS, "setup"} else ()  # Linen's
-    owner = None
-    for instruction in dis.get_instructions(code):
-        name, argument = instruction.opname, instruction.argval
-        if name in _WRITING:
-            usage.writes |= not (name == "STORE_ATTR" and owner in own)
-        elif name in ("STORE_DEREF", "DELETE_DEREF"):
-            usage.writes |= argument in outer_variables
-        elif instruction.opcode in _NAMING and _letter(name) == "?":
-            usage.is_understood &= name.count("_FAST") == 2 or bool(_HARMLESS.fullmatch(name))
-        if name != "EXTENDED_ARG":
-            last = argument[-1] if type(argument) is tuple and argument else argument
-            owner = last if name.startswith("LOAD_") and "CONST" not in name else None
-    if code.co_flags & inspect.CO_OPTIMIZED:  # not the body of a class
-        names = [name for name in code.co_names if name not in OWN_NAMES]
-        for name in (*names, *code.co_consts):
-            if type(name) is str and re.fullmatch(r"__\w+__", name) and name not in _PLAIN_DUNDERS:
-                usage.reflection = name
-        usage.reflection = usage.reflection or min(_PAST_THE_GRAPH & {*code.co_names}, default=None)
 
 
 @functools.lru_cache(maxsize=4096)
 def usage_of(code: CodeType) -> Usage:
     """What `code` and the functions defined inside it name."""
-    usage = Usage(is_understood=IS_KNOWN_PYTHON)
-    for part in _nested(code):
+    usage = Usage()
+    for part in nested(code):
         usage.locals.update(part.co_varnames, part.co_cellvars)
         _Stack(part, usage).run()
-        _note_effects(part, code.co_freevars, usage)
     return usage
 
 
@@ -280,11 +223,19 @@ def parameter_use(function: object, position: int, depth: int = 4) -> Use:
     if not isinstance(function, FunctionType) or is_installed(function.__globals__):
         return Use.WHOLE
     code = function.__code__
-    usage = usage_of(code)
-    if position >= code.co_argcount or REFLECTION & usage.globals.keys() or not usage.is_understood:
+    names = names_in(code)
+    if position >= code.co_argcount or REFLECTION & names.globals.keys() or not names.is_understood:
         return Use.WHOLE
     use = uses_of(function, depth).get(("variable", code.co_varnames[position]), Use.SINK)
     return max(use, Use.ATTRIBUTES)
+
+
+def argument_use(function: Any, position: int) -> Use:
+    """The same, seen through methods and `jitonce.jit`."""
+    while type(function) is MethodType or type(function) is Jitted:
+        position += type(function) is MethodType
+        function = function.__func__ if type(function) is MethodType else function.__wrapped__
+    return parameter_use(function, position)
 
 
 def _resolve(function: FunctionType, name: str, usage: Usage) -> object:

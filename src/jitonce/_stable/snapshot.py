@@ -7,94 +7,34 @@ import inspect
 import sys
 from collections.abc import Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jitonce._capture.bytecode import Use
 from jitonce._capture.classes import Class
 from jitonce._capture.copies import Copy
-from jitonce._capture.data import COUNTERS, Constant, Leaf, Sink
+from jitonce._capture.data import COUNTERS, Skipped
 from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
-from jitonce._capture.guard import Guard, compile_drift_check, compile_guard
+from jitonce._capture.guard import compile_drift_check
 from jitonce._capture.modules import Module
-from jitonce._capture.node import Edge, Node, Parts, Reading, Risk, gravest
-from jitonce._capture.objects import Instance
-from jitonce._capture.reader import read
-from jitonce._capture.source import Source
+from jitonce._capture.node import Node, Risk, gravest
 from jitonce._compat import core
 from jitonce._errors import CaptureError
 from jitonce._jit import cache, scope
 from jitonce._jit.markers import Static
-from jitonce._programs.tokens import Key, Same
+from jitonce._origin import is_our_class
+from jitonce._stable.updates import Updates
+from jitonce._stable.value import Value
 
 
-class _Root(Node):
-    def __init__(self, function: Any) -> None:
-        self.token = "stable"
-        self.edges = [Edge(function, "function", use=Use.CALLED)]
+class Slot(NamedTuple):
+    """Where a leaf stands."""
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
-        return ["function"]
-
-    def make(self, parts: Parts) -> Any:
-        return parts.child(0)
-
-
-class Value:
-    """A callable's graph, with its leaves chosen.
-
-    A *fixed* node cannot be copied, or lies behind one that cannot. No other array can be put
-    there, so its arrays are constants and no leaves.
-    """
-
-    def __init__(self, function: Any, frozen: bool) -> None:
-        self.graph = graph = read(_Root(function), Reading(is_for_stable=True))
-        self.is_frozen, nodes = frozen, graph.nodes
-        # No trace tells us here what a callback reaches, so it counts as reaching everything.
-        logs = any(name.endswith(("callback", "id_tap")) for name in graph.names)
-        live = [i for i, node in enumerate(nodes) if node.mutable and (logs or type(node) is Sink)]
-        live += [i for i, n in enumerate(nodes) if logs and type(n) is Function and n.writes_out]
-        self.uncopyable = {i for i, node in enumerate(nodes) if node.uncopyable}.union(live)
-        for node in nodes:  # a subclass can stand in only for the class of an instance
-            parts = (
-                node.children[: node.class_position] if type(node) is Instance else node.children
-            )
-            self.uncopyable.update(child for child in parts if type(nodes[child]) is Class)
-        self.fixed = graph.below(self.uncopyable)
-        for index, node in enumerate(nodes):
-            if type(node) is Leaf and (frozen or index in self.fixed):
-                constant = nodes[index] = Constant(graph.originals[index])
-                constant.children, constant.parent, constant.label = [], node.parent, node.label
-        self.leaves = [index for index, node in enumerate(nodes) if type(node) is Leaf]
-        self.markers = [i for i, n in enumerate(nodes) if n.is_marker and i not in self.fixed]
-        # Equal stables share their objects, so code that assigns to attributes gets copies.
-        assigns = any(type(node) is Function and node.assigns for node in nodes)
-        written = [i for i, n in enumerate(nodes) if assigns and type(n) is Instance]
-        self.way = graph.above([0, *self.leaves, *self.markers, *set(written) - self.fixed])
-        self.anchors = {i: Same(graph.originals[i]) for i in sorted(self._identical(live))}
-        self.key = Key(*graph.tokens(), *self.anchors.items())
-        # A tracer that is compiled in is good for this call only.
-        self.is_transient = any(
-            type(node) is Constant and isinstance(node.value, core.Tracer) for node in nodes
-        )
-
-    def _identical(self, live: list[int]) -> set[int]:
-        """The nodes for which no other object may stand, however equal."""
-        nodes, reached = self.graph.nodes, self.graph.below(live)
-        found = {index for index in reached if nodes[index].mutable}
-        for index in reached:
-            if type(node := nodes[index]) is Function and node.is_users:
-                cells = zip(node.code.co_freevars, node.children)
-                found.update(child for name, child in cells if name in node.rebound)
-        if self.graph.risks(Risk.STATE):  # JAX would trace another function again
-            found.add(1)
-        return found
-
-    def compile_guard(self) -> Guard:
-        return compile_guard(self.graph, ("function",), self.leaves, self.anchors)
+    path: str
+    takes_any: bool  # It lies in a `Partial`, where numbers and NumPy arrays are leaves too.
+    is_bound: bool  # That is the callable itself.
 
 
 class Snapshot(cache.Guarded):
@@ -108,26 +48,35 @@ class Snapshot(cache.Guarded):
         graph, nodes = value.graph, value.graph.nodes
         self.key, self.is_frozen, self.leaves = value.key, value.is_frozen, value.leaves
         self.size = sum(512 + node.nbytes for node in nodes)
-        self.places = [(graph.path(i), nodes[i].is_captured) for i in value.leaves]  # type: ignore[attr-defined]
+        self.is_partial, self.code_names = value.is_partial, value.names
+        self.slots = [
+            Slot(graph.path(i), not getattr(nodes[i], "is_captured", False), value.is_bound(i))
+            for i in value.leaves
+        ]
+        self.has_switch = _has_switch(function)
+        self._ties = [
+            g for g in graph.aliases if len(g) > 1 and not set(g).isdisjoint(value.leaves)
+        ]
         self.doubt = gravest(graph.doubts)
         self.writes = graph.risks(Risk.EFFECT)
         self.leafless: Any = None
         everything = set(range(len(nodes)))
         self._way, self._uncopyable, self._markers = value.way, value.uncopyable, value.markers
-        self._copyable = {i for i in everything - value.fixed if type(nodes[i]) is not Sink}
+        self._copyable = {i for i in everything - value.fixed if type(nodes[i]) is not Skipped}
         self.is_intact = compile_drift_check(graph, value.fixed)
         self._is_untouched = compile_drift_check(graph, everything - value.way)
         self._counters = [
             (node.parent, node.label.lstrip("."))
             for node in nodes
-            if type(node) is Sink and not node.mutable and node.parent in self._copyable
+            if type(node) is Skipped and not node.mutable and node.parent in self._copyable
         ]
         self._importable = {i for i in value.way if _is_importable(nodes[i], graph.originals[i])}
         held = (everything - value.way) | self._importable | {i for i, _ in self._counters}
         self.graph: Graph = copy.copy(graph)
         self.graph.originals = [v if i in held else None for i, v in enumerate(graph.originals)]
         # JAX may know these objects from a trace that was made when they held something else.
-        is_known = any(type(nodes[i]) is Function and nodes[i].is_users for i in held - {1})  # type: ignore[attr-defined]
+        is_known = any(type(nodes[i]) is Function and nodes[i].is_read for i in held - {1})  # type: ignore[attr-defined]
+        self._updates = Updates(self.graph, self._copyable)
         self.scope: Any = contextlib.nullcontext
         if is_known:
             self.scope = functools.partial(core.private_trace_caches, scope.new_name())
@@ -157,7 +106,7 @@ class Snapshot(cache.Guarded):
         return [
             (graph.path(i), graph.originals[i], graph.holder(i))
             for i, node in enumerate(graph.nodes)
-            if not node.children and i not in self._way and type(node) is not Sink
+            if not node.children and i not in self._way and type(node) is not Skipped
         ]
 
     def copied(self) -> set[int]:
@@ -174,9 +123,27 @@ class Snapshot(cache.Guarded):
         return self._copyable
 
     def copy(self, leaves: Sequence[Any], copied: set[int]) -> Copy:
-        return Copy(self.graph, dict(zip(self.leaves, leaves)), copied)
+        made = Copy(self.graph, dict(zip(self.leaves, leaves)), copied)
+        for first, *others in self._ties:
+            if untied := [other for other in others if made[other] is not made[first]]:
+                raise CaptureError(
+                    f"stable({self.name}) compares objects with `is`, and the leaves "
+                    f"`{self.graph.path(first)}` and `{self.graph.path(untied[0])}` are no longer "
+                    "one array. Pass `frozen=True`, or tell them by something else."
+                )
+        return made
 
     def call(self, made: Copy, args: Any, kwargs: dict[str, Any]) -> Any:
+        before = self._updates.look(made)
+        result = self._counting(made, args, kwargs)
+        if before and (path := next(self._updates.since(before, made), None)) is not None:
+            raise CaptureError(
+                f"stable({self.name}) changes `{path}`, but a stable is read once, so its next "
+                "call would not see that. Pass the state in and return it, or leave out `stable`."
+            )
+        return result
+
+    def _counting(self, made: Copy, args: Any, kwargs: dict[str, Any]) -> Any:
         """Calls a copy, and adds what it has counted to the user's own counters."""
         if not self._counters:
             return made[0](*args, **kwargs)
@@ -197,8 +164,7 @@ class Snapshot(cache.Guarded):
         if copied is self._way:
             copied = copied - self._importable
         blanks = [
-            jax.device_put(np.zeros(())) if is_captured else np.zeros(())
-            for _, is_captured in self.places
+            np.zeros(()) if slot.takes_any else jax.device_put(np.zeros(())) for slot in self.slots
         ]
         given = dict(zip(self.leaves, blanks))
         made = Copy(self.graph, given, copied)
@@ -228,6 +194,20 @@ class _Counter:
             self.home[self.name] = value
         else:
             setattr(self.home, self.name, value)
+
+
+def _has_switch(function: Any) -> bool:
+    """Whether `eqx.nn.inference_mode` would find anything to set in the bare callable."""
+
+    def is_end(part: Any) -> bool:
+        return is_our_class(type(part)) or hasattr(part, "inference")
+
+    try:
+        return any(
+            hasattr(part, "inference") for part in jax.tree_util.tree_leaves(function, is_end)
+        )
+    except CaptureError:  # from a stable inside it
+        return True
 
 
 def _is_importable(node: Node, value: Any) -> bool:

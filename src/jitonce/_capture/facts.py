@@ -1,0 +1,68 @@
+"""How a graph is to be read, and what has been learned of its code while it is."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jitonce._capture.names import traits_of
+
+Place = tuple[str, ...]  # the labels on the way from the root to a node
+Switch = Callable[[], Hashable]  # reads a framework's settings
+
+
+@dataclass(frozen=True)
+class Whole:
+    """All attributes of this object count, whether or not code names them."""
+
+    id: int
+
+
+@dataclass(frozen=True)
+class Handed:
+    """Code gets hold of this class or module itself, and does not only take members from it."""
+
+    id: int
+
+
+class Reading(NamedTuple):
+    """Beyond the limits, things compare by identity."""
+
+    binds_numbers: bool = True  # those that `jitonce.partial` has bound are leaves
+    skipped: frozenset[Place] = frozenset()  # counters and logs
+    given: frozenset[Whole | Handed] = frozenset()
+    is_for_stable: bool = False  # so all that a `Partial` holds is a leaf, wherever it stands
+    max_objects: int = 10_000
+    max_bytes: int = 2**20  # of NumPy's arrays
+
+
+class Facts:
+    """A fact is the name of an attribute that code reads, a `Trait`, a `Whole` or a `Handed`.
+
+    The graph is `outdated` once a fact turns up that a node has asked for in vain.
+    """
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.known: set[Any] = set(reading.given)
+        self._asked: set[Any] = set()
+        self.outdated = False
+        self.switches: dict[Switch, None] = {}
+        self.calls: dict[type, Any] = {}  # a framework's class -> its `__call__`
+        self.instances: dict[type, int] = {}  # a class that compares by value -> the first one's id
+
+    def learn(self, facts: Iterable[Hashable]) -> None:
+        new = set(facts) - self.known
+        self.outdated |= not self._asked.isdisjoint(new)
+        self.known |= new
+
+    def name(self, name: str) -> None:
+        """For a framework's function or class, which code may know by another name."""
+        self.learn([name, *traits_of([name])])
+
+    def among(self, candidates: Iterable[Hashable]) -> set[Any]:
+        asked = set(candidates)
+        self._asked |= asked
+        return asked & self.known
+
+    def has(self, *candidates: Hashable) -> bool:
+        return bool(self.among(candidates))

@@ -1,0 +1,99 @@
+"""Where arrays lie, and where a program will run."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+
+from jitonce._compat import core
+from jitonce._compat.core import ArrayImpl
+
+_PLACING = ("Mesh", "Sharding", "Device")
+
+
+def has_several() -> bool:
+    """Beside an accelerator, there is always the CPU."""
+    return jax.device_count() > 1 or jax.default_backend() != "cpu"
+
+
+def _data(value: Any) -> Any:
+    """The array behind a typed random key, or anything else as it is."""
+    is_key = type(value) is not ArrayImpl and core.is_array(value) and core.has_content(value)
+    return core.key_data(value) if is_key and hasattr(value, "_base_array") else value
+
+
+def home_of(arguments: Sequence[Any]) -> Any:
+    """The sharding of the first argument that is committed, which decides for all. Or None."""
+    for argument in arguments:
+        data = argument if type(argument) is ArrayImpl else _data(argument)
+        if type(data) is ArrayImpl and data._committed:
+            return data.sharding
+    return None
+
+
+def default_device() -> Any:
+    chosen: Any = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen)[0] if chosen is None or type(chosen) is str else chosen
+
+
+def is_at(value: Any, home: Any) -> bool:
+    """Whether a program at `home` takes `value` as it lies, and stays there."""
+    data = value if type(value) is ArrayImpl else _data(value)
+    if type(data) is not ArrayImpl:
+        return True
+    if home is None:
+        return not data._committed or not _may_move(data)
+    sharding: Any = data.sharding
+    return (
+        sharding is home
+        or sharding._device_assignment == home._device_assignment
+        or not _may_move(data)
+    )
+
+
+def _may_move(array: Any) -> bool:
+    """Not if its sharding is part of its type, or some of it lies with other processes."""
+    spec = getattr(getattr(array.aval, "sharding", None), "spec", ())
+    return not any(spec) and array.is_fully_addressable
+
+
+def moved(value: Any, home: Any) -> Any:
+    """A copy on each device of `home`, or without one a copy that is committed to none."""
+    data = _data(value)
+    if data is not value:
+        return jax.random.wrap_key_data(moved(data, home), impl=jax.random.key_impl(value))
+    with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
+        if home is None:
+            copy = jax.device_put(data, default_device())
+            return ArrayImpl(copy.aval, copy.sharding, copy._arrays, False, True)
+        if (mesh := getattr(home, "mesh", None)) is not None:
+            return jax.device_put(
+                data, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+            )
+        first, *others = home._device_assignment
+        return data if others else jax.device_put(data, first)
+
+
+def names_a_place(objects: Iterable[Any]) -> bool:
+    """Whether any of these is a mesh, a sharding or a device. An empty mesh stands for none."""
+    named = (item for item in objects if type(item).__name__.endswith(_PLACING))
+    return any(not getattr(getattr(item, "mesh", item), "empty", False) for item in named)
+
+
+def is_under_mesh() -> bool:
+    lib: Any = sys.modules.get("jax._src.mesh")
+    if lib is None:
+        return False
+    concrete = getattr(lib, "get_concrete_mesh", lambda: None)()
+    return not (lib.thread_resources.env.physical_mesh.empty and getattr(concrete, "empty", True))
+
+
+def is_spread(value: Any) -> bool:
+    return type(data := _data(value)) is ArrayImpl and core.is_spread(data)
+
+
+def device_for(arguments: Sequence[Any]) -> Any:
+    """One of the devices that a program with these arguments runs on."""
+    home = home_of(arguments)
+    return default_device() if home is None else home._device_assignment[0]

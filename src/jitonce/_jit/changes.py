@@ -1,0 +1,92 @@
+"""What a call itself changes in what it captures. The next call meets that, and must not trace.
+
+Counters and logs go on changing, so they are left out of the call's graph. Anything else, such as
+a part that was built on first use, is read as the trace has left it.
+"""
+
+from collections.abc import Iterator, Sequence
+from types import BuiltinMethodType, FunctionType
+from typing import Any
+
+from jitonce._capture.data import COUNTERS, LOGS, Leaf
+from jitonce._capture.facts import Place
+from jitonce._capture.frameworks import is_framework
+from jitonce._capture.functions import Cell, Function
+from jitonce._capture.graph import Graph
+from jitonce._capture.names import names_in
+from jitonce._capture.node import Doubt, Risk
+from jitonce._capture.referents import reached_by
+from jitonce._compat import core
+from jitonce._jit.state import State, are_same
+from jitonce._jit.tracing import Trace
+
+
+def as_left(before: State) -> State:
+    """The call after tracing. That is `before` itself if nothing has changed."""
+    nodes = before.graph.nodes
+    may_change = any(n.mutable or (type(n) is Function and n.names.assigns) for n in nodes)
+    if before.doubt and not may_change:
+        return before
+    after = State(before.call, before.reading)
+    is_same = after.graph.key == before.graph.key and are_same(before.leaves, after.leaves)
+    return before if is_same else after
+
+
+def without_logs(before: State, after: State, run_later: Sequence[Any]) -> State:
+    """`run_later` is all that the host callbacks and derivative rules of the trace hold."""
+    places = set(_written_later(after.graph, run_later))
+    if after is not before:
+        places.update(_counted(before.graph, after.graph))
+    if places <= after.reading.skipped:
+        return after
+    return State(after.call, after.reading._replace(skipped=after.reading.skipped | places))
+
+
+def _counted(before: Graph, after: Graph) -> Iterator[Place]:
+    """The numbers that have changed, and the lists and sets that have, unless they hold arrays."""
+    earlier = {place: before.nodes[index].token for index, place in _candidates(before)}
+    for index, place in _candidates(after):
+        if place in earlier and earlier[place] != after.nodes[index].token:
+            leaves = [i for i in after.below([index]) if type(after.nodes[i]) is Leaf]
+            if all(isinstance(leaf, core.Tracer) for leaf in after.at(leaves)):
+                yield place
+
+
+def _candidates(graph: Graph) -> Iterator[tuple[int, Place]]:
+    """The items of a set or a deque are a node of their own, which is a list."""
+    for index, (node, value) in enumerate(zip(graph.nodes, graph.originals)):
+        if type(value) in (*COUNTERS, list) and not (node.is_tree or type(node) is Leaf):
+            yield index, graph.place(index)
+
+
+def _written_later(graph: Graph, run_later: Sequence[Any]) -> Iterator[Place]:
+    """What a callback or a rule assigns to or adds to, going by the names in its code."""
+    reached = graph.below(reached_by(graph, run_later))
+    items = [*run_later, *graph.at(reached)]
+    code = [
+        f.__code__ for f in items if type(f) is FunctionType and not is_framework(f.__globals__)
+    ]
+    written = {name for part in code for name in names_in(part).written}
+    owners = {id(method.__self__) for method in run_later if type(method) is BuiltinMethodType}
+    for index in reached:
+        value, node = graph.originals[index], graph.nodes[index]
+        is_data = type(value) in LOGS or not (node.children or callable(value))
+        if (
+            is_data
+            and type(node) is not Cell
+            and (graph.name(index) in written or id(value) in owners)
+        ):
+            yield graph.place(index)
+
+
+def fits(trace: Trace, before: State, after: State) -> bool:
+    """Whether the trace finds its arguments, and the objects that it returns, where it did."""
+    if after is before:
+        return True
+    old, new = (state.graph.at(state.graph.returnable) for state in (before, after))
+    is_in_place = all(p < len(new) and old[p] is new[p] for p in trace.packing.own)
+    return is_in_place and are_same(before.passed, after.passed)
+
+
+def doubt(before: State, after: State) -> Doubt | None:
+    return None if after is before else Doubt(Risk.EFFECT, "an object that it changes")

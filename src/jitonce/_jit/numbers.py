@@ -1,0 +1,78 @@
+"""Makes arguments of the numbers that vary between traces, where that changes no bit."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from jitonce._compat import devices
+from jitonce._programs import family as families
+from jitonce._programs.data import MAX_DATA, Kind, data_of
+from jitonce._programs.exact.plan import plan_for
+from jitonce._programs.exact.scope import Setting
+from jitonce._programs.family import Family, Version
+from jitonce._programs.lifting import lifted
+from jitonce._programs.outline import Outline, Purpose, outline_of
+from jitonce._programs.program import Program, number_families
+from jitonce._programs.proof import lifting_failure
+from jitonce._programs.tokens import Equal, Key
+
+_BYTES_PER_EQUATION = 2**10
+
+
+class Request(NamedTuple):
+    jaxpr: Any  # whose captured arrays are inputs already
+    inputs: Sequence[Any]
+    surroundings: Hashable  # all else that its program depends on
+    is_spread: bool
+
+
+def program_for(
+    request: Request,
+    as_traced: Callable[[], Program],
+    make: Callable[[Any, int, Hashable], Program],
+) -> tuple[Program, list[Any]]:
+    """A program, and the numbers that it takes ahead of the inputs.
+
+    `make` gives that of a jaxpr with so many more inputs, and keeps it under a key.
+    """
+    outline = outline_of(request.jaxpr, Purpose.RUN)
+    data = data_of(outline) if outline.data_count <= MAX_DATA else []
+    if not data or any(datum.kind is not Kind.VALUE for datum in data):
+        return as_traced(), []
+    device = devices.device_for(request.inputs)
+    foreign = [Equal(item) for part in outline.each() for item in part.parameters.foreign]
+    key = Key(outline.key, request.surroundings, device, request.is_spread, *foreign)
+    family = number_families.setdefault(key, Family())
+    family.calls += 1
+    family.versions = tuple(v for v in family.versions if not v.ready.is_retired)
+    if (found := family.find(data)) is not None:
+        return found.version.ready, found.arguments
+    if family.versions and not (family.can_lift and _is_exact_on(device)):
+        return as_traced(), []
+    pattern = families.as_made(data)
+    if family.versions:
+        pattern = families.widened(family.versions[-1].pattern, data)
+    setting = Setting(device.platform == "cpu", request.is_spread)
+    plan, edits = plan_for(request.jaxpr, outline, data, families.groups_of(pattern), setting)
+    numbers = plan.arguments_for(data) or []
+    if numbers:
+        jaxpr = lifted(request.jaxpr, outline, edits, [a.aval for a in plan.arguments])
+        program = make(jaxpr, len(numbers), object())
+        if _has_loops(outline) or request.is_spread:
+            first = family.versions[0].ready.executable(request.inputs)
+            if not family.admit(program.executable([*numbers, *request.inputs]), first):
+                return as_traced(), []
+    else:
+        program = as_traced()
+    family.add(Version(pattern, plan, program, 0, _BYTES_PER_EQUATION * outline.equations))
+    number_families.put(key, family)
+    return program, numbers
+
+
+@functools.cache
+def _is_exact_on(device: Any) -> bool:
+    return lifting_failure(device) is None
+
+
+def _has_loops(outline: Outline) -> bool:
+    return any(e.primitive.name in ("scan", "while") for part in outline.each() for e in part.eqns)

@@ -1,0 +1,306 @@
+"""Which arrays of a callable are the leaves of its `stable`, and in what order.
+
+Checkpoints hold the leaves by position, so these rules are a stored format: they must stay as they
+are, whatever else the graph comes to hold. tests/library/released/ has a table of their results.
+
+They go through a part of the graph, depth first. Installed code is left out, and so are the
+attributes of an object that the code can be seen not to use.
+"""
+
+import dataclasses
+import functools
+import inspect
+import types
+import weakref
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from jitonce._capture import classes, data, functions, instances, modules, objects
+from jitonce._capture.facts import Handed, Whole
+from jitonce._capture.graph import Graph, closure
+from jitonce._capture.names import CONSTRUCTORS, is_dunder
+from jitonce._compat import core, libraries
+from jitonce._jit.wrappers import JittedNode
+from jitonce._origin import home_of, is_installed, is_installed_class, is_installed_constant
+from jitonce._stable.dataflow import Symbol, Use, argument_use, usage_of, uses_of
+
+_IMPLICIT = frozenset({"__setattr__", "__setitem__", "__iadd__", "__get__"})
+_CONSTRUCTING = frozenset({"type", "__class__", "replace", "clone"})
+_CLOSED = (*weakref.ProxyTypes, inspect.Signature)
+_SINKS = data.COUNTERS | data.LOGS
+
+
+class _Step(NamedTuple):
+    node: int
+    use: Use = Use.WHOLE
+    variable: Hashable = None
+
+
+def _is_users_class(cls: type) -> bool:
+    return not all(map(is_installed_class, cls.__mro__))
+
+
+class Layout:
+    """If anything is `wanted`, the graph lacks a part that counts here, and must be read again."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._attributes: dict[str, Use] = {}
+        self._uses: dict[Hashable, Use] = {}  # of the nodes and variables that were met again
+        self.names: set[str] = set()
+        self.wanted: set[Whole | Handed] = set()
+        self._is_outdated = True
+        while self._is_outdated:
+            self._is_outdated = self._was_consulted = False
+            self._walk()
+        nodes = graph.nodes
+        self.sinks = self._sinks - self.children.keys()  # counters and logs that are only added to
+        # No trace tells us here what a callback reaches, so it counts as reaching everything.
+        calls_back = any(name.endswith(("callback", "id_tap")) for name in self.names)
+        self.live = self.sinks | {i for i in self.children if calls_back and self._may_change(i)}
+        ends = self.live | {i for i in self.children if nodes[i].uncopyable}
+        ends.update(named_classes(graph, self.children))
+        # No other array can be put behind what cannot be copied, so its arrays are constants.
+        self.fixed = closure(ends, [self.children.get(i, ()) for i in range(len(nodes))])
+        met = (index for index in self.children if type(nodes[index]) is data.Leaf)
+        self.leaves = [index for index in met if index not in self.fixed]
+
+    def above(self, ends: set[int]) -> set[int]:
+        """The nodes that lead to `ends` under these rules, themselves included."""
+        parents: list[list[int]] = [[] for _ in self._graph.nodes]
+        for index, children in self.children.items():
+            for child in children:
+                parents[child].append(index)
+        return closure(ends, parents)
+
+    def _may_change(self, index: int) -> bool:
+        node = self._graph.nodes[index]
+        if type(node) is not functions.Function or is_installed(node.globals):
+            return node.mutable
+        return not usage_of(node.code).rebound.isdisjoint([*node.read, *node.code.co_freevars])
+
+    def _walk(self) -> None:
+        self.children: dict[int, list[int]] = {0: []}  # in the order in which they are met
+        self._sinks: set[int] = set()
+        met: dict[Hashable, Use] = {}
+        stack = [(0, iter([_Step(1, Use.CALLED)]))]
+        while stack:
+            if (step := next(stack[-1][1], None)) is None:
+                stack.pop()
+                continue
+            index, use, variable = step
+            node, value = self._graph.nodes[index], self._graph.originals[index]
+            use = max(use, *[self._uses.get(key, Use.SINK) for key in (index, variable)])
+            if index in met or variable in met:
+                key = index if index in met else variable
+                depends = (functions.Cell, objects.Instance, classes.Class, modules.Module)
+                if use > met[key] and (key is variable or type(node) in depends):
+                    self._uses[key], self._is_outdated = use, True
+            elif type(node) is data.Skipped or (use is Use.SINK and type(value) in _SINKS):
+                self._sinks.add(index)
+                met.update({} if variable is None else {variable: use})
+            else:
+                met[index], self.children[index] = use, []
+                self.children[stack[-1][0]].append(index)
+                stack.append((index, iter(self._steps(index, use))))
+                continue
+            self.children[stack[-1][0]] += [index] * (index in met)
+
+    def _learn(self, uses: Mapping[Symbol, Use]) -> None:
+        for (kind, name), use in uses.items():
+            self.names.add(name)
+            if kind == "attribute" and use > self._attributes.get(name, -1):
+                self._attributes[name] = use
+                self._is_outdated |= self._was_consulted
+
+    def _named(self) -> dict[str, Use]:
+        self._was_consulted = True
+        return self._attributes
+
+    def _steps(self, index: int, use: Use) -> list[_Step]:
+        node, value = self._graph.nodes[index], self._graph.originals[index]
+        children, at_least = node.children, max(use, Use.ATTRIBUTES)
+        if type(node) is functions.Cell:
+            return [_Step(child, use) for child in children]
+        if type(node) is modules.Import:
+            return [_Step(children[0], Use.ATTRIBUTES)]
+        if type(node) is modules.Module:
+            return [] if is_installed(vars(value)) else self._module(node, at_least)
+        if type(node) is classes.Class:
+            return self._class(node, at_least) if _is_users_class(value) else []
+        if type(node) is functions.Method:
+            return [_Step(children[0]), _Step(children[1], argument_use(value.__func__, 0))]
+        if self._is_installed_function(value):
+            return []
+        if type(node) is functions.Function:
+            return self._function(node, value)
+        if isinstance(node, JittedNode):
+            return [_Step(children[0], Use.CALLED)]
+        if type(node) is objects.Instance:
+            is_open = _is_users_class(node.cls) or instances.is_record(value)
+            return self._instance(node, value, at_least) if is_open else []
+        if type(value) is core.PyTreeDef and children:  # its metadata, and not its classes
+            return [_Step(self._graph.nodes[children[0]].children[0])]
+        if type(node) is objects.Opaque and not _is_users_class(node.cls):
+            is_closed = node.cls in _CLOSED or core.pytree_rule(node.cls)
+            children = [] if is_closed else children
+        self.names.update(getattr(node, "code_names", ()))
+        steps = list(map(_Step, children))
+        if data.class_edges(type(value)) and self._graph.at(children[-1:]) == [type(value)]:
+            steps[-1] = _Step(children[-1], Use.MEMBERS)
+        if type(node) is functions.Partial:
+            steps[0] = _Step(children[0], Use.CALLED)
+            for position in range(node.count):
+                steps[1 + position] = _Step(
+                    children[1 + position], argument_use(value.func, position)
+                )
+        elif type(node) is objects.EquinoxModule:
+            fields = objects.module_fields(value, libraries.equinox_fields(node.cls) or {})
+            del steps[len(fields.keys() & node.names) : len(node.names)]
+        return steps
+
+    def _is_installed_function(self, value: Any) -> bool:
+        cls = type(value)
+        is_special = issubclass(cls, (type, functools.partial)) or libraries.equinox_fields(cls)
+        if is_special or not (callable(value) and is_installed_class(cls)):
+            return False
+        if cls.__module__.startswith("jitonce") or not is_installed_constant(value):
+            return False
+        self.names.add(value.__name__)
+        return True
+
+    def _function(self, node: functions.Function, function: Any) -> list[_Step]:
+        is_users, code = not is_installed(node.globals), node.code
+        uses = uses_of(function) if is_users else {}
+        self._learn(uses)
+        named = self._named() if is_users and node.attributes else {}
+
+        def use(name: str) -> Use:
+            if name == "__class__":
+                return Use.ATTRIBUTES
+            return Use.WHOLE if node.reflects else uses.get(("variable", name), Use.WHOLE)
+
+        rest = iter(node.children)
+        steps = [_Step(child, use(name)) for name, child in zip(code.co_freevars, rest)]
+        variables = dict(zip(node.read, rest))
+        order = (
+            node.read if node.reflects else [n for n in usage_of(code).globals if n in variables]
+        )
+        steps += [_Step(variables[n], use(n), (id(node.globals), n)) for n in order if is_users]
+        steps += [_Step(child, named.get(n, Use.WHOLE)) for n, child in zip(node.attributes, rest)]
+        steps += [_Step(child) for _, child in zip(node.defaults, rest)]
+        return steps + [_Step(child) for child in rest if is_users]
+
+    def _entries(self, namespace: Mapping[str, Any], use: Use) -> dict[str, Use]:
+        """Those that code can read which uses their owner thus."""
+        named = self._named()
+        if use is Use.WHOLE or "__dict__" in named:
+            return dict.fromkeys(namespace, Use.WHOLE)
+        return {name: named[name] for name in sorted(named.keys() & namespace.keys())}
+
+    def _among(self, entries: Mapping[Any, Use], children: Mapping[Any, int], owner: Any) -> Any:
+        if not entries.keys() <= children.keys():
+            self.wanted.add(Whole(id(owner)))
+        return {key: _Step(children[key], use) for key, use in entries.items() if key in children}
+
+    def _module(self, node: modules.Module, use: Use) -> list[_Step]:
+        namespace = vars(node.module)
+        if "__getattr__" in namespace:
+            self._learn({("attribute", "__getattr__"): Use.CALLED})
+        entries = self._entries(namespace, use)
+        entries = {n: u for n, u in entries.items() if not is_dunder(n) or n in self._attributes}
+        steps = self._among(entries, dict(zip(node.names, node.children)), node.module)
+        return [step._replace(variable=(id(namespace), name)) for name, step in steps.items()]
+
+    def _instance(self, node: objects.Instance, value: Any, use: Use) -> list[_Step]:
+        if use is Use.CALLED:
+            self._learn({("attribute", "__call__"): Use.CALLED})
+        if use is not Use.WHOLE and not self._keeps_to_named_attributes(node.cls):
+            use = Use.WHOLE
+        self.names.add(node.cls.__name__)
+        present = {name: None for name in node.present if name not in node.carried}
+        children = dict(zip(node.names, node.children))
+        steps = list(self._among(self._entries(present, use), children, value).values())
+        steps += map(_Step, node.children[len(node.names) : node.class_position])
+        is_whole = use is Use.WHOLE or "__dict__" in self._attributes
+        owner = Use.MEMBERS if is_whole else Use.ATTRIBUTES
+        return steps + [_Step(child, owner) for child in node.children[node.class_position :]]
+
+    def _keeps_to_named_attributes(self, cls: type) -> bool:
+        """Whether the methods that can be reached use `self` only to name attributes."""
+        if core.pytree_rule(cls) or hasattr(cls, "__getattr__"):
+            return False
+        bases = [
+            b for b in cls.__mro__ if b not in classes.PASSIVE_BASES and home_of(b) != "argparse"
+        ]
+        if any(is_installed_class(base) or "__getattribute__" in vars(base) for base in bases):
+            return False
+        named, done = self._named(), set[str]()
+        while waiting := (named.keys() | _IMPLICIT) - done:
+            done |= waiting
+            for function in _methods(cls, bases, waiting):
+                if argument_use(function, 0) is Use.WHOLE:
+                    return False
+                if isinstance(function, types.FunctionType):
+                    self._learn(uses_of(function))
+        return "__class__" not in named
+
+    def _class(self, node: classes.Class, use: Use) -> list[_Step]:
+        cls, named = node.cls, self._named()
+        members = {
+            (base, name): member
+            for base in node.bases
+            for name, member in vars(base).items()
+            if not (is_installed_class(base) or classes.is_generated(cls, base, name, member))
+        }
+        if any(
+            isinstance(member, classmethod) and n in named for (_, n), member in members.items()
+        ):
+            use = Use.WHOLE
+        constructs = use >= Use.CALLED or not self.names.isdisjoint(_CONSTRUCTING)
+        entries = {}
+        for base, name in members:
+            if use < Use.MEMBERS:
+                if name in named or name in _IMPLICIT:
+                    entries[base, name] = named.get(name, Use.WHOLE)
+            elif constructs or name in named or name not in CONSTRUCTORS:
+                entries[base, name] = Use.SINK if named.get(name) is Use.SINK else Use.WHOLE
+        if (
+            constructs
+            and (use >= Use.MEMBERS or dataclasses.is_dataclass(cls))
+            and not node.constructs
+        ):
+            self.wanted.add(Handed(id(cls)))
+        steps = list(self._among(entries, dict(zip(node.members, node.children)), cls).values())
+        others = node.children[len(node.members) :]
+        steps += [_Step(child, Use.MEMBERS) for child in others[: len(others) - len(node.makers)]]
+        if constructs and node.factories and (parts := self._graph.nodes[others[-1]].children):
+            steps.append(_Step(parts[0]))
+        return steps
+
+
+def _methods(cls: type, bases: list[type], names: set[str]) -> Iterator[Any]:
+    """The functions that get the instance when one of `names` is looked up on it."""
+    for base in bases:
+        for name in names & vars(base).keys():
+            member = vars(base)[name]
+            if classes.is_generated(cls, base, name, member):
+                continue
+            if isinstance(member, property):
+                yield from filter(None, (member.fget, member.fset))
+            elif isinstance(member, functools.cached_property):
+                yield member.func
+            elif hasattr(type(member), "__get__") and not isinstance(
+                member, (staticmethod, classmethod)
+            ):
+                yield member
+
+
+def named_classes(graph: Graph, children: Mapping[int, list[int]]) -> Iterator[int]:
+    """A subclass can stand in for the class of an instance, and for none of these."""
+    for index, found in children.items():
+        node = graph.nodes[index]
+        own = node.children[node.class_position :] if type(node) is objects.Instance else []
+        for child in found:
+            if type(graph.nodes[child]) is classes.Class and found.count(child) > own.count(child):
+                yield child

@@ -1,0 +1,83 @@
+"""Notices when the call of a stable changes what it captures, which the next call would not see."""
+
+import contextlib
+import functools
+from collections.abc import Collection, Iterator
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from jitonce._capture import classes, containers, data, functions, modules, objects
+from jitonce._capture.copies import Copy
+from jitonce._capture.graph import Graph
+from jitonce._programs.tokens import ATOMS, atom_token
+
+_CONTAINERS = (containers.List, containers.ScalarList, containers.Dict, data.HostArray)
+_NAMESPACES = (functions.Cell, functions.Function, classes.Class, modules.Module)
+
+Contents = dict[Any, Any]
+
+
+class Updates:
+    """Watches the `nodes` that can change, apart from their counters and logs."""
+
+    def __init__(self, graph: Graph, nodes: Collection[int]) -> None:
+        self._graph = graph
+        code = [node.names for node in graph.nodes if type(node) is functions.Function]
+        assigns = any(names.assigns or "__dict__" in names.written for names in code)
+        self._watched = [
+            index
+            for index in sorted(nodes)
+            if isinstance(node := graph.nodes[index], _CONTAINERS)
+            or (isinstance(node, objects.Instance) and (assigns or node.base))
+            or (isinstance(node, _NAMESPACES) and assigns and getattr(node, "is_read", True))
+        ]
+        self._counters = {
+            graph.name(i) for i, n in enumerate(graph.nodes) if type(n) is data.Skipped
+        }
+
+    def look(self, made: Copy) -> list[Contents]:
+        return [self._contents(index, made[index]) for index in self._watched]
+
+    def since(self, before: list[Contents], made: Copy) -> Iterator[str]:
+        """The paths of what has changed."""
+        for index, old, new in zip(self._watched, before, self.look(made)):
+            for key in {**old, **new}:
+                if key not in old or key not in new or not _is_same(old[key], new[key]):
+                    yield self._path(index, key)
+
+    def _path(self, index: int, key: Any) -> str:
+        if type(key) is not str or type(self._graph.nodes[index]) is functions.Cell:
+            return self._graph.path(index)
+        return f"{self._graph.path(index)}.{key}"
+
+    def _contents(self, index: int, value: Any) -> Contents:
+        """Variables and attributes by their names, and items by their positions."""
+        node, found = self._graph.nodes[index], dict[Any, Any]()
+        if type(value) is CellType:
+            with contextlib.suppress(ValueError):
+                found[node.label] = value.cell_contents
+        elif isinstance(node, objects.Instance):
+            lazy = functools.cached_property
+            for name, item in node.attributes(value).items():
+                if not (name in node.carried or isinstance(getattr(node.cls, name, None), lazy)):
+                    found[name] = item
+            found |= _items(node.items(value)) if node.base else {}
+        elif isinstance(node, functions.Function):
+            found = vars(value) | {name: value.__globals__.get(name) for name in node.names.rebound}
+        else:
+            found = dict(vars(value)) if isinstance(node, _NAMESPACES) else _items(value)
+        return {key: item for key, item in found.items() if key not in self._counters}
+
+
+def _items(container: Any) -> Contents:
+    if type(container) is np.ndarray:
+        return {0: container.tobytes()}
+    return dict(
+        enumerate([*container, *container.values()] if type(container) is dict else container)
+    )
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or (type(old) in ATOMS and atom_token(old) == atom_token(new))
