@@ -39,6 +39,7 @@ WITH_METHODS = {
 }
 
 
+@needs_jax("0.4.38")  # before which `lax.cond` holds on to its branches
 @counts_traces
 @pytest.mark.parametrize("run", WITH_METHODS.values(), ids=WITH_METHODS)
 def test_a_bound_method_is_rebuilt_each_time(run):
@@ -64,7 +65,7 @@ def test_an_equal_callable_is_rebuilt(tmp_path):
     ("expression", "traces"),
     [
         ("jnp.tanh(np.sqrt(2.0)) * math.pi", 1),
-        ("jax.grad(jnp.sin)(1.0) + jax.nn.gelu(1.0)", 1),
+        ("jax.grad(jnp.sin)(1.0) + jax.nn.gelu(x)", 1),
         ("optax.cosine_decay_schedule(0.1, 5)(2)", 1),
         ("jax.random.normal(jax.random.PRNGKey(0))", 1),
         ("np.empty(2).size", 3),
@@ -234,3 +235,82 @@ def test_a_rebuilt_equinox_model_is_understood():
         model = eqx.nn.MLP(3, 1, 4, 1, key=jax.random.PRNGKey(seed))
         assert_same(jitonce.jit(lambda x: jnp.tanh(model(x)))(X), jnp.tanh(model(X)))
     assert jitonce.cache_info().misses == 1
+
+
+TRAINER = """
+import dataclasses
+@dataclasses.dataclass
+class Config: act: str = "relu"; gain: float = 2.0
+class Trainer:
+    def __init__(self): self.config, self.history = Config(), []
+    def loss(self, x): return {}
+    def fit(self): self.history.append(len(vars(self)))
+"""
+
+
+@counts_traces
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "getattr(jax.nn, self.config.act)(x) * self.config.gain",
+        "x * dataclasses.asdict(self.config)['gain']",
+        "x * (lambda c: getattr(c, 'GAIN'.lower()))(self.config)",
+    ],
+)
+def test_a_computed_name_concerns_only_the_objects_that_are_handed_on(expression):
+    trainer = script(TRAINER.format(expression)).Trainer()
+    for trainer.config.gain in (2.0, 2.0, 2.0, 3.0):
+        trainer.fit()
+        assert jitonce.jit(trainer.loss)(1.0) == trainer.config.gain
+    assert jitonce.cache_info().misses == 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class A:\n def f(s, x): return x * s.g()\n def g(s): return get(s)",
+        "class A:\n def f(s, x): return x * s.p\n @property\n def p(s): return get(s)",
+        "class A:\n def f(s, x): return x * s[0]\n def __getitem__(s, _): return get(s)",
+        "class A:\n def f(s, x): return x * (lambda: get(s))()",
+        "class A:\n def f(s, x): t = s.me; return x * get(t)",
+        "class A:\n def f(s, x): return x * get(locals()['s'])",
+        "class A:\n def f(s, x): return x * s.g()\n g = lambda *all: get(all[0])",
+        "class B:\n def g(s): return get(s)\nclass A(B):\n def f(s, x): return x * super().g()",
+        "class A:\n def f(s, x): return x * getattr(s, 'G'.lower())()\n def g(s): return s.gain",
+    ],
+)
+def test_every_way_of_handing_an_object_on_is_found(source):
+    module = script(f"def get(o): return getattr(o, 'GAIN'.lower())\n{source}")
+    for gain in (1.0, 2.0):
+        instance = module.A()
+        instance.me, instance.gain = instance, gain
+        assert jitonce.jit(instance.f)(1.0) == gain
+
+
+@counts_traces
+@pytest.mark.parametrize(
+    "callback",
+    [
+        "lambda v: record(log, v)",
+        "lambda v, to=log: to.append(v)",
+        "lambda v: record(series['loss'], v)",
+        "lambda v: store(table, v)",
+        "trainer.note",
+    ],
+)
+def test_a_callback_may_reach_its_log_under_any_name(callback):
+    module = script(f"""
+        log, series, table = [], {{"loss": []}}, {{}}
+        def record(to, v): to.append(v)
+        def store(to, v): to[len(to)] = v
+        class Trainer:
+            def note(self, v): self.keep(v)
+            def keep(self, v): record(self.seen, v)
+        trainer = Trainer(); trainer.seen, trainer.gains = [], [2.0]
+        def f(x): jax.debug.callback({callback}, x); return x * trainer.gains[0]
+    """)
+    kept = jitonce.jit(module.f)
+    for module.trainer.gains[0] in (2.0, 2.0, 2.0, 2.0, 3.0):
+        assert kept(1.0) == module.trainer.gains[0]
+        jax.effects_barrier()
+    assert jitonce.cache_info().misses == 2

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jitonce
+from jitonce._jit import placement
 
 from helpers import array, assert_same, counts_traces, needs_jax
 
@@ -72,3 +73,22 @@ def test_a_captured_array_that_another_function_was_given_is_named():
     w = jax.jit(lambda w: w + 1, donate_argnums=0)(start)
     with pytest.raises(jitonce.CaptureError, match="`start` has been deleted"):
         distance(w)
+
+
+@pytest.mark.parametrize("captured", PLACES)
+def test_control_flow_and_transformations_run_where_jaxs_do(captured):
+    w = PLACES[captured](DATA)
+    for run in (
+        lambda tool: tool.scan(lambda c, _: (c + w, None), DATA, None, length=2)[0],
+        lambda tool: tool.cond(True, lambda: w + 1, lambda: w - 1),
+        lambda tool: jax.vmap(getattr(tool, "jit", jax.jit)(lambda x: x + w))(DATA),
+    ):
+        assert run(jitonce).devices() == run(jax.lax).devices()
+
+
+@counts_traces
+def test_a_copy_is_kept_for_each_place():
+    w, arguments = PLACES["last device"](DATA), [PLACES[p](DATA) for p in ("first device", "split")]
+    jitted = jitonce.jit(lambda x: x + w)
+    copies = [[jitted(x), *map(id, placement._copies_of(w).values())][1:] for x in arguments * 2]
+    assert copies[1] == copies[3] and len(copies[3]) == 2

@@ -194,3 +194,11 @@ def test_arrays_that_are_told_apart_by_identity_cannot_be_traced_leaves():
     )
     with pytest.raises(CaptureError, match="`is`"):
         APPLY(jitonce.stable(total, frozen=False), 1.0)
+
+
+def test_each_object_gets_its_own_counts():
+    module = script("class A:\n def __init__(s): s.calls = 0\n def f(s): s.calls += 1")
+    objects = [module.A(), module.A()]
+    for index in (0, 1, 1):
+        jitonce.stable(objects[index].f)()
+    assert [each.calls for each in objects] == [1, 2]

@@ -88,7 +88,8 @@ class Class(Node):
             or any(isinstance(member, classmethod) and n in named for _, n, member in members)
             or _is_made_by_a_framework(cls)
         )
-        is_whole = is_pytree or not is_plain_class(cls) or facts.has(Trait.REFLECTS)
+        reflects = facts.has(Trait.REFLECTS) and facts.has(Handed(id(cls)))
+        is_whole = is_pytree or not is_plain_class(cls) or reflects
 
         def counts(name: str) -> bool:
             if name in named or (name not in CONSTRUCTORS and facts.has(Whole(id(cls)))):

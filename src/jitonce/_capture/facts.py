@@ -1,10 +1,11 @@
 """How a graph is to be read, and what has been learned of its code while it is."""
 
-from collections.abc import Callable, Hashable, Iterable
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jitonce._capture.names import traits_of
+from jitonce._capture.names import Chain, is_dunder, traits_of
 
 Place = tuple[str, ...]  # the labels on the way from the root to a node
 Switch = Callable[[], Hashable]  # reads a framework's settings
@@ -19,7 +20,7 @@ class Whole:
 
 @dataclass(frozen=True)
 class Handed:
-    """Code gets hold of this class or module itself, and does not only take members from it."""
+    """Code gets hold of this very object, and does not only take named attributes from it."""
 
     id: int
 
@@ -33,6 +34,16 @@ class Reading(NamedTuple):
     is_for_stable: bool = False  # so all that a `Partial` holds is a leaf, wherever it stands
     max_objects: int = 10_000
     max_bytes: int = 2**20  # of NumPy's arrays
+
+
+def _attributes(value: Any) -> Mapping[str, Any]:
+    """Without running any code of the object's."""
+    if issubclass(type(value), type):
+        return vars(value)
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
 
 
 class Facts:
@@ -58,6 +69,15 @@ class Facts:
     def name(self, name: str) -> None:
         """For a framework's function or class, which code may know by another name."""
         self.learn([name, *traits_of([name])])
+
+    def follow(self, value: Any, chains: Iterable[Chain] | None) -> None:
+        """Notes what is handed on if these attributes, or else unknown ones, are taken in a row."""
+        for chain in [()] if chains is None else chains:
+            end = value
+            for name in itertools.takewhile(lambda name: not is_dunder(name), chain):
+                end = _attributes(end).get(name)
+            if end is not None:
+                self.learn([Handed(id(end))])
 
     def among(self, candidates: Iterable[Hashable]) -> set[Any]:
         asked = set(candidates)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from jitonce._capture import purity
 from jitonce._capture.data import class_edges
 from jitonce._capture.facts import Facts
 from jitonce._capture.frameworks import is_framework
-from jitonce._capture.names import REFLECTION, Names, Trait, is_dunder, names_in
+from jitonce._capture.names import REFLECTION, Chain, Names, Trait, chains_of, is_dunder, names_in
 from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk, gravest
 from jitonce._capture.source import Source
 from jitonce._compat import core
@@ -23,7 +23,17 @@ from jitonce._programs.tokens import Key, Same
 _NOTHING = Names()
 
 
-def _contents(cell: CellType) -> list[Any]:
+def taken_from_argument(function: Any, position: int) -> Collection[Chain] | None:
+    """The attributes that a callable takes from an argument. None if that cannot be told."""
+    while hasattr(type(function), "_is_jitted"):
+        function = function.__wrapped__
+    if type(function) is not FunctionType or is_framework(function.__globals__):
+        return None
+    code = function.__code__
+    return chains_of(code, code.co_varnames[position]) if position < code.co_argcount else None
+
+
+def contents(cell: CellType) -> list[Any]:
     try:
         return [cell.cell_contents]
     except ValueError:
@@ -53,13 +63,16 @@ class Cell(Node):
 
     shared = True
 
-    def __init__(self, edge: Edge) -> None:
-        self.edges = [edge._replace(value=value, label="") for value in _contents(edge.value)]
+    def __init__(self, cell: CellType, is_frameworks: bool) -> None:
+        taken = (
+            () if is_frameworks else None
+        )  # A framework answers for what it takes from a module.
+        self.edges = [Edge(value, "", chains=taken, is_handed=False) for value in contents(cell)]
         self.token = CellType, len(self.edges)
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         if not self.children:
-            source.require(f"not {source.call(_contents, name)}")
+            source.require(f"not {source.call(contents, name)}")
         return [f"{name}.cell_contents"]
 
     def make(self, parts: Parts) -> Any:
@@ -103,9 +116,8 @@ class Function(Node):
         self.attribute_count = len(vars(function))
         self.defaults = [n for n in ("__defaults__", "__kwdefaults__") if getattr(function, n)]
         cells = zip(code.co_freevars, function.__closure__ or ())
-        taken = None if self.is_read else ()  # A framework answers for what it takes from a module.
         self.edges = [
-            *(Edge(cell, n, chains=taken, is_handed=n != "__class__") for n, cell in cells),
+            *(self._cell_edge(name, cell) for name, cell in cells),
             *(
                 Edge(namespace[n], n, variable=(id(namespace), n), chains=chains.get(n))
                 for n in self.read
@@ -118,6 +130,12 @@ class Function(Node):
         self.code_key = _key_of(code)
         self.own_names = self.titles[:2] if facts.has(Trait.READS_NAMES) else None
         self.token = self.code_key, self.is_read or Same(namespace), self.own_names, *layout
+
+    def _cell_edge(self, name: str, cell: CellType) -> Edge:
+        if not self.is_read:
+            return Edge(cell, name, Mode.FRAMEWORKS)
+        chains = () if name == "__class__" else chains_of(self.code, name)
+        return Edge(cell, name, chains=chains)
 
     def _imports(self) -> Iterator[Imported]:
         for name, level in self.names.imports:
@@ -199,8 +217,8 @@ class Method(Node):
     returnable = True
 
     def __init__(self, method: MethodType) -> None:
-        self.token = MethodType
-        self.edges = [Edge(method.__func__, ""), Edge(method.__self__, "self")]
+        self.token, taken = MethodType, taken_from_argument(method.__func__, 0)
+        self.edges = [Edge(method.__func__, ""), Edge(method.__self__, "self", chains=taken)]
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require_type(name, MethodType)

@@ -94,7 +94,8 @@ def _is_stateless(value: Any, is_value: bool) -> bool:
             not is_read_class(p) if type(p) is type else _is_stateless(p, False) for p in parts
         )
     if package in ("jax", "jaxlib", "ml_dtypes"):
-        if dataclasses.is_dataclass(cls) and not dataclasses.fields(cls):  # a mere mark
+        is_mark = dataclasses.is_dataclass(cls) and not dataclasses.fields(cls)
+        if is_mark or cls.__name__ == "UnspecifiedValue":
             return True
         is_fixed = is_value or not cls.__dictoffset__ or cls.__name__.endswith("Mesh")
         is_fixed |= issubclass(cls, core.MACHINERY)

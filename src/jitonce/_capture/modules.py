@@ -11,7 +11,6 @@ from jitonce._capture.frameworks import is_framework, is_framework_module, is_re
 from jitonce._capture.names import Chain, Trait, is_dunder
 from jitonce._capture.node import Doubt, Edge, Node, Parts, Risk, gravest
 from jitonce._capture.source import Source
-from jitonce._origin import override_for
 from jitonce._programs.tokens import ATOMS, Same
 
 
@@ -97,7 +96,7 @@ class FrameworkModule(Node):
         if () in chains and id(module) not in self._handed:
             self._handed.add(id(module))
             chains = [*chains, *[(name,) for name in facts.among(dir(module))]]
-            if facts.has(Trait.REFLECTS) and not override_for(home):
+            if facts.has(Trait.REFLECTS) and purity.doubt_about_member(home, "*"):
                 self._doubts.append(Doubt(Risk.UNREAD, f"getattr on {home}"))
         for name in sorted({chain[0] for chain in chains if chain}):
             below = [chain[1:] for chain in chains if chain[:1] == (name,)]

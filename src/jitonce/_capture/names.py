@@ -11,7 +11,7 @@ import inspect
 import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -69,6 +69,7 @@ class Names:
     """The names in a code object and in those nested in it."""
 
     globals: dict[str, set[Chain]] = field(default_factory=dict)
+    variables: dict[str, set[Chain]] = field(default_factory=dict)  # all but the globals
     attributes: set[str] = field(default_factory=set)  # that it reads
     imports: list[tuple[str, int]] = field(default_factory=list)  # each module, and its dots
     traits: set[Trait] = field(default_factory=set)
@@ -88,7 +89,8 @@ class _Step(NamedTuple):
 _KINDS = {
     "": r"NOP|CACHE|EXTENDED_ARG|PRECALL|PUSH_NULL|RESUME|NOT_TAKEN|MAKE_CELL|COPY_FREE_VARS",
     "global": r"LOAD_(GLOBAL|NAME|FROM_DICT_OR_GLOBALS)",
-    "variable": r"LOAD_(FAST\w*|DEREF|CLASSDEREF|FROM_DICT_OR_DEREF|CLOSURE)|STORE_FAST_LOAD_FAST",
+    "variable": r"LOAD_(FAST\w*|DEREF|CLASSDEREF|FROM_DICT_OR_DEREF)|STORE_FAST_LOAD_FAST",
+    "cell": r"LOAD_CLOSURE",
     "constant": r"LOAD_(CONST|SMALL_INT)",
     "attribute": r"LOAD_(ATTR|METHOD|SUPER_ATTR)|IMPORT_FROM",
     "set local": r"(STORE|DELETE)_(NAME|FAST\w*)",
@@ -129,10 +131,16 @@ def _steps(code: CodeType, names: Names) -> Iterator[_Step]:
         names.is_understood &= kind != "?" or instruction.opcode not in _NAMING
         if instruction.is_jump_target:  # so that no chain runs across it
             yield _Step("?", None, line)
-        if kind:  # An instruction that loads two variables counts as the second.
-            yield _Step(
-                kind, value[-1] if type(value) is tuple and kind == "variable" else value, line
+        if kind != "variable":
+            yield from [_Step(kind, value, line)] * bool(kind)
+            continue
+        loaded = value if type(value) is tuple else (value,)
+        for name in loaded[instruction.opname.startswith("STORE") :]:
+            is_cell = "FAST" in instruction.opname and name in (
+                *code.co_cellvars,
+                *code.co_freevars,
             )
+            yield _Step("cell" if is_cell else kind, name, line)
 
 
 def _chain(steps: Sequence[_Step], start: int) -> Chain:
@@ -163,6 +171,8 @@ def _read_loads(steps: Sequence[_Step], names: Names) -> None:
                 names.attributes.add(literal)
                 names.traits.add(Trait.INSPECTS)
             used.add(literal or value)
+        elif kind == "variable":
+            names.variables.setdefault(value, set()).add(_chain(steps, at + 1))
         elif kind == "attribute":
             names.attributes.add(value)
             used.update([] if (before.value, value) == ("jax", "devices") else [value])
@@ -219,3 +229,10 @@ def names_in(code: CodeType) -> Names:
             unread = dunders | _PAST_THE_GRAPH.intersection(part.co_names)
             names.unread = names.unread or min(unread, default=None)
     return names
+
+
+def chains_of(code: CodeType, variable: str) -> Collection[Chain] | None:
+    """All that `code` takes from a variable that is no global. None if that cannot be told."""
+    names = names_in(code)
+    is_known = names.is_understood and REFLECTION.isdisjoint(names.globals)
+    return names.variables.get(variable, ()) if is_known else None

@@ -12,11 +12,12 @@ import numpy as np
 
 from jitonce._caching import by_class
 from jitonce._capture import data
-from jitonce._capture.classes import is_plain_class
+from jitonce._capture.classes import is_generated, is_plain_class
 from jitonce._capture.data import class_edges
 from jitonce._capture.facts import Facts, Handed, Whole
 from jitonce._capture.frameworks import is_read_class
-from jitonce._capture.names import Trait, is_dunder
+from jitonce._capture.functions import taken_from_argument
+from jitonce._capture.names import CONSTRUCTORS, Trait, is_dunder
 from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
 from jitonce._capture.source import Source
 from jitonce._compat import core, libraries
@@ -31,6 +32,10 @@ ignored_fields: dict[str, frozenset[str]] = {
 
 # The built-in containers that an `Instance` may extend.
 BASES = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
+
+_NAMESPACES = (type, types.ModuleType)
+_UNBOUND = (staticmethod, classmethod)
+_MAKING = CONSTRUCTORS | {"__repr__", "__getstate__", "__setstate__", "__reduce__"}
 
 # What the frameworks may read of an object that has one of these attributes.
 _PROTOCOLS = {
@@ -108,7 +113,8 @@ class Instance(Node):
         self.is_whole = (
             not is_plain_class(cls)
             or core.pytree_rule(cls) is not None
-            or facts.has(Whole(id(value)), Trait.REFLECTS)
+            or facts.has(Whole(id(value)))
+            or (facts.has(Trait.REFLECTS) and self._is_handed(value, facts))
             or _may_be_compared(value, facts)
         )
         named = present if self.is_whole else sorted(facts.among(present))
@@ -119,10 +125,31 @@ class Instance(Node):
             self.doubt = Doubt(Risk.STATE, f"the text of a {cls.__name__}")
         self.maxlen = value.maxlen if self.base is collections.deque else None
         self.token = cls, self.names, self.maxlen, self.sentinel, self.doubt
-        self.edges = [Edge(present[name], f".{name}") for name in self.names]
+        self.edges = [
+            Edge(item, f".{name}", is_handed=self.is_whole or issubclass(type(item), _NAMESPACES))
+            for name, item in zip(self.names, map(present.get, self.names))
+        ]
         self.edges += [Edge(self.items(value), "")] if self.base else []
         self.class_position = len(self.edges)
         self.edges += class_edges(cls)
+
+    def _is_handed(self, value: Any, facts: Facts) -> bool:
+        """Whether code that computes names can get hold of it, and so reach any method too."""
+        for base in filter(is_read_class, self.cls.__mro__):
+            named = facts.among(vars(base))
+            for name, member in vars(base).items():
+                is_reached = name in named or (is_dunder(name) and name not in _MAKING)
+                if (
+                    is_reached
+                    and hasattr(type(member), "__get__")
+                    and not isinstance(member, _UNBOUND)
+                ):
+                    function = getattr(member, "fget", None) or getattr(member, "func", member)
+                    if not is_generated(self.cls, base, name, member):
+                        facts.follow(value, taken_from_argument(function, 0))
+        if is_handed := bool(self.slots) or facts.has(Handed(id(value))):
+            facts.learn([Whole(id(self.cls))])
+        return is_handed
 
     def attributes(self, value: Any) -> dict[str, Any]:
         found = dict(attributes_of(value)) if self.cls.__dictoffset__ else {}

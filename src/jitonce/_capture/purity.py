@@ -106,11 +106,17 @@ def _code_of(value: Any) -> Iterator[CodeType]:
 
 @functools.cache
 def _listed_code(module: str) -> set[CodeType]:
-    """All the code of the listed things that a framework's module defines."""
+    """The code of the listed things that a module defines, and of the helpers that it names."""
     namespace = vars(sys.modules[module]) if module in sys.modules else {}
     listed = [namespace[n] for n in namespace.keys() & _listed() if _is_listed(namespace[n], n)]
-    parts = [part for v in listed for part in (v.__mro__ if isinstance(v, type) else [v])]
-    return {code for part in parts for code in _code_of(part)}
+    waiting = [part for v in listed for part in (v.__mro__ if isinstance(v, type) else [v])]
+    found: set[CodeType] = set()
+    while waiting:
+        new = set(_code_of(waiting.pop())) - found
+        found |= new
+        named = (namespace.get(name) for code in new for name in code.co_names)
+        waiting += [f for f in named if callable(f) and getattr(f, "__module__", "") == module]
+    return found
 
 
 def _doubt_about_function(value: Any) -> Doubt | None:
@@ -123,6 +129,8 @@ def _doubt_about_function(value: Any) -> Doubt | None:
         if not is_framework_function(value):
             return None if code in _listed_code(home) else _doubt(f"{home}.{code.co_name}")
         home = value.__module__
+        if name.startswith("_") and code in _listed_code(home):
+            return None
     return _doubt(f"{home or 'numpy'}.{name}")
 
 

@@ -1,15 +1,16 @@
 """Walks everything that a call can reach into a graph of nodes."""
 
 from collections.abc import Hashable, Iterator
-from types import ModuleType
+from types import CellType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from jitonce._capture import data, kinds, objects, purity
-from jitonce._capture.facts import Facts, Handed, Reading
+from jitonce._capture import data, functions, kinds, objects, purity
+from jitonce._capture.facts import Facts, Reading
 from jitonce._capture.frameworks import is_framework_module
 from jitonce._capture.graph import Graph, path_of, place_of
+from jitonce._capture.names import Trait
 from jitonce._capture.node import Edge, Node
 from jitonce._errors import CaptureError
 
@@ -30,17 +31,6 @@ def read(root: Node, reading: Reading) -> Graph:
         facts.outdated, root.edges = False, edges
         walks.append(_Walk(root, facts, too_large))
     return Graph(walks[-1].nodes, walks[-1].originals, walks[-1].order, facts)
-
-
-def _handed(edge: Edge) -> Iterator[Handed]:
-    """The classes and modules that code gets hold of by way of a class or a module."""
-    for chain in edge.chains or [()] * edge.is_handed:
-        value = edge.value
-        for name in chain:
-            is_namespace = issubclass(type(value), (type, ModuleType))
-            value = vars(value).get(name) if is_namespace else None
-        if issubclass(type(value), (type, ModuleType)):
-            yield Handed(id(value))
 
 
 class _Walk:
@@ -67,10 +57,10 @@ class _Walk:
     def visit(self, edge: Edge, parent: int, depth: int) -> int:
         value, index = edge.value, len(self.nodes)
         names = [] if edge.variable is None else [edge.variable]
-        if issubclass(type(value), (type, ModuleType)):
-            if is_framework_module(value):  # what is taken from it differs between functions
-                return self.add(kinds.node_for(edge, self.facts, depth), edge, parent, 0)
-            self.facts.learn(_handed(edge))
+        if is_framework_module(value):  # what is taken from it differs between functions
+            return self.add(kinds.node_for(edge, self.facts, depth), edge, parent, 0)
+        if edge.is_handed:
+            self.follow(edge)
         if names and edge.variable in self.seen:
             return self.seen[edge.variable]
         node: Node | None
@@ -91,6 +81,13 @@ class _Walk:
             self.count += not edge.mode.is_passed and not self.nodes[parent].is_tree
         self.seen.update(dict.fromkeys(names + [id(value)] * node.shared, index))
         return self.add(node, edge, parent, 0 if node.shared else depth + 1)
+
+    def follow(self, edge: Edge) -> None:
+        """Whether an instance is handed on matters only to code that computes names."""
+        values = functions.contents(edge.value) if type(edge.value) is CellType else [edge.value]
+        for value in values:
+            if issubclass(type(value), (type, ModuleType)) or Trait.REFLECTS in self.facts.known:
+                self.facts.follow(value, edge.chains)
 
     def is_skipped(self, edge: Edge, parent: int) -> bool:
         return (

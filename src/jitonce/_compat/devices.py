@@ -26,7 +26,7 @@ def _data(value: Any) -> Any:
 def home_of(arguments: Sequence[Any]) -> Any:
     """The sharding of the first argument that is committed, which decides for all. Or None."""
     for argument in arguments:
-        data = argument if type(argument) is ArrayImpl else _data(argument)
+        data = argument if type(argument) is ArrayImpl else _data(core.under_tracers(argument))
         if type(data) is ArrayImpl and data._committed:
             return data.sharding
     return None
@@ -58,21 +58,23 @@ def _may_move(array: Any) -> bool:
     return not any(spec) and array.is_fully_addressable
 
 
+def place_of(home: Any) -> tuple[Any, ...]:
+    return (default_device(),) if home is None else tuple(home._device_assignment)
+
+
 def moved(value: Any, home: Any) -> Any:
-    """A copy on each device of `home`, or without one a copy that is committed to none."""
+    """A copy on each device of `home`. On a single device it is not committed."""
     data = _data(value)
     if data is not value:
         return jax.random.wrap_key_data(moved(data, home), impl=jax.random.key_impl(value))
     with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
-        if home is None:
-            copy = jax.device_put(data, default_device())
+        first, *others = place_of(home)
+        if not others:
+            copy = jax.device_put(data, first)
             return ArrayImpl(copy.aval, copy.sharding, copy._arrays, False, True)
-        if (mesh := getattr(home, "mesh", None)) is not None:
-            return jax.device_put(
-                data, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
-            )
-        first, *others = home._device_assignment
-        return data if others else jax.device_put(data, first)
+        if (mesh := getattr(home, "mesh", None)) is None:
+            return data
+        return jax.device_put(data, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
 
 def names_a_place(objects: Iterable[Any]) -> bool:
@@ -95,5 +97,4 @@ def is_spread(value: Any) -> bool:
 
 def device_for(arguments: Sequence[Any]) -> Any:
     """One of the devices that a program with these arguments runs on."""
-    home = home_of(arguments)
-    return default_device() if home is None else home._device_assignment[0]
+    return place_of(home_of(arguments))[0]

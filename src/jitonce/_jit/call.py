@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._capture import classes, containers, data
+from jitonce._capture import classes, containers, data, functions
 from jitonce._capture.copies import Copy
 from jitonce._capture.facts import Reading
 from jitonce._capture.graph import Graph
@@ -71,7 +71,8 @@ class Root(Node):
         for position, value in enumerate(args):
             label = names[position] if position < len(names) else f"args[{position}]"
             mode = Mode.CAPTURED if position in options.bodies else self._mode(position)
-            self.edges.append(Edge(value, label, mode))
+            taken = functions.taken_from_argument(function, position)
+            self.edges.append(Edge(value, label, mode, chains=taken))
         self.edges += [Edge(kwargs[name], name, self._mode(name)) for name in self.keywords]
 
     def _mode(self, slot: Slot) -> Mode:

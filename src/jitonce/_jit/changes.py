@@ -8,13 +8,15 @@ from collections.abc import Iterator, Sequence
 from types import BuiltinMethodType, FunctionType
 from typing import Any
 
+from jitonce._capture.classes import Class
 from jitonce._capture.data import COUNTERS, LOGS, Leaf
 from jitonce._capture.facts import Place
 from jitonce._capture.frameworks import is_framework
 from jitonce._capture.functions import Cell, Function
 from jitonce._capture.graph import Graph
-from jitonce._capture.names import names_in
+from jitonce._capture.names import is_dunder, names_in
 from jitonce._capture.node import Doubt, Risk
+from jitonce._capture.objects import Instance
 from jitonce._capture.referents import reached_by
 from jitonce._compat import core
 from jitonce._jit.state import State, are_same
@@ -60,23 +62,44 @@ def _candidates(graph: Graph) -> Iterator[tuple[int, Place]]:
 
 
 def _written_later(graph: Graph, run_later: Sequence[Any]) -> Iterator[Place]:
-    """What a callback or a rule assigns to or adds to, going by the names in its code."""
-    reached = graph.below(reached_by(graph, run_later))
-    items = [*run_later, *graph.at(reached)]
-    code = [
-        f.__code__ for f in items if type(f) is FunctionType and not is_framework(f.__globals__)
-    ]
-    written = {name for part in code for name in names_in(part).written}
+    """What a callback or a rule may assign to or add to, going by the names in its code."""
+    reached, named = graph.below(reached_by(graph, run_later)), set[str]()
+    written: set[str] = set()
+    indices: list[int] = []
+    size = -1
+    while size < len(indices):
+        size = len(indices)
+        for function in (*run_later, *graph.at(indices)):
+            if type(function) is FunctionType and not is_framework(function.__globals__):
+                named |= (
+                    names_in(function.__code__).attributes | names_in(function.__code__).written
+                )
+                written |= names_in(function.__code__).written
+        indices = [index for index in reached if _is_named(graph, index, reached, named)]
     owners = {id(method.__self__) for method in run_later if type(method) is BuiltinMethodType}
-    for index in reached:
-        value, node = graph.originals[index], graph.nodes[index]
-        is_data = type(value) in LOGS or not (node.children or callable(value))
+    for index, value in zip(indices, graph.at(indices)):
+        node = graph.nodes[index]
+        # A log may reach the line that adds to it under any name. A dict that is one starts empty.
+        may_be_log = type(value) in LOGS and not (isinstance(value, dict) and value)
+        is_data = type(value) in LOGS or not (
+            node.children or callable(value) or type(node) is Cell
+        )
         if (
-            is_data
-            and type(node) is not Cell
-            and (graph.name(index) in written or id(value) in owners)
+            (may_be_log and written)
+            or id(value) in owners
+            or (is_data and graph.name(index) in written)
         ):
             yield graph.place(index)
+
+
+def _is_named(graph: Graph, index: int, reached: set[int], named: set[str]) -> bool:
+    """Whether the way down to a node leads through none but `named` attributes."""
+    while (node := graph.nodes[index]).parent in reached:
+        is_attribute = type(graph.nodes[node.parent]) in (Instance, Class) and node.label[:1] == "."
+        if is_attribute and node.label[1:] not in named and not is_dunder(node.label[1:]):
+            return False
+        index = node.parent
+    return True
 
 
 def fits(trace: Trace, before: State, after: State) -> bool:

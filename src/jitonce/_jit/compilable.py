@@ -14,7 +14,7 @@ from jitonce._compat import backend, core, devices, jaxprs
 from jitonce._jit import numbers, tracing
 from jitonce._jit.call import Call, root_of, slots_of_leaves
 from jitonce._jit.options import for_each_leaf
-from jitonce._jit.placement import Placer
+from jitonce._jit.placement import Placer, Placing
 from jitonce._programs.callbacks import callback_token
 from jitonce._programs.key import constant_token, lift_arrays
 from jitonce._programs.parameters import Role
@@ -69,16 +69,16 @@ class Compilable:
         )
         named = [*found.objects, *jax.tree_util.tree_leaves(list(self._options.values()))]
         self._places_itself = (
-            self.is_nested
-            or "backend" in self._options
-            or devices.names_a_place(named)
-            or devices.is_under_mesh()
+            "backend" in self._options or devices.names_a_place(named) or devices.is_under_mesh()
         )
+        self._placing = Placing.ITSELF if self._places_itself else Placing.ARGUMENTS
+        if call.options.bodies or core.is_staging():
+            self._placing = Placing.ALL_INPUTS
 
     def placer(self, count: int) -> Placer:
         """For a program that takes `count` constants."""
         donated = _after(count, self._options).get("donate_argnums", ())
-        return Placer(count, donated, self._places_itself)
+        return Placer(count, donated, self._placing)
 
     def program(self, inputs: Sequence[Any]) -> tuple[Program, list[Any]]:
         """The program for these inputs, and the numbers that it takes ahead of them."""

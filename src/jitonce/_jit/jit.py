@@ -39,7 +39,7 @@ class Jitted(Generic[P, R]):
 
     # In slots, so that `functools.wraps` does not copy them.
     __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_hint", "_options", "_shortcuts")
-    _is_jitted = True  # for `cache`, which cannot import this class
+    _is_jitted = True  # for the modules that cannot import this class
 
     def __init__(self, function: Callable[P, R], options: Options, hint: Hashable) -> None:
         self.__wrapped__ = function

@@ -136,10 +136,11 @@ class Snapshot(cache.Guarded):
     def call(self, made: Copy, args: Any, kwargs: dict[str, Any]) -> Any:
         before = self._updates.look(made)
         result = self._counting(made, args, kwargs)
-        if before and (path := next(self._updates.since(before, made), None)) is not None:
+        if self._updates and (path := next(self._updates.since(before, made), None)) is not None:
             raise CaptureError(
                 f"stable({self.name}) changes `{path}`, but a stable is read once, so its next "
-                "call would not see that. Pass the state in and return it, or leave out `stable`."
+                "call would not see that. Pass state in and return it, and fill a cache before "
+                "making the stable. `jitonce.jit` has no such limit."
             )
         return result
 

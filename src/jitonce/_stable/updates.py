@@ -6,14 +6,12 @@ from collections.abc import Collection, Iterator
 from types import CellType
 from typing import Any
 
-import numpy as np
-
 from jitonce._capture import classes, containers, data, functions, modules, objects
 from jitonce._capture.copies import Copy
 from jitonce._capture.graph import Graph
 from jitonce._programs.tokens import ATOMS, atom_token
 
-_CONTAINERS = (containers.List, containers.ScalarList, containers.Dict, data.HostArray)
+_CONTAINERS = (containers.List, containers.ScalarList, containers.Dict)
 _NAMESPACES = (functions.Cell, functions.Function, classes.Class, modules.Module)
 
 Contents = dict[Any, Any]
@@ -33,15 +31,22 @@ class Updates:
             or (isinstance(node, objects.Instance) and (assigns or node.base))
             or (isinstance(node, _NAMESPACES) and assigns and getattr(node, "is_read", True))
         ]
+        self._arrays = {i: n.content for i in nodes if type(n := graph.nodes[i]) is data.HostArray}
         self._counters = {
             graph.name(i) for i, n in enumerate(graph.nodes) if type(n) is data.Skipped
         }
+
+    def __bool__(self) -> bool:
+        return bool(self._watched or self._arrays)
 
     def look(self, made: Copy) -> list[Contents]:
         return [self._contents(index, made[index]) for index in self._watched]
 
     def since(self, before: list[Contents], made: Copy) -> Iterator[str]:
         """The paths of what has changed."""
+        for index, content in self._arrays.items():
+            if made[index].tobytes() != content:
+                yield self._graph.path(index)
         for index, old, new in zip(self._watched, before, self.look(made)):
             for key in {**old, **new}:
                 if key not in old or key not in new or not _is_same(old[key], new[key]):
@@ -72,8 +77,6 @@ class Updates:
 
 
 def _items(container: Any) -> Contents:
-    if type(container) is np.ndarray:
-        return {0: container.tobytes()}
     return dict(
         enumerate([*container, *container.values()] if type(container) is dict else container)
     )

@@ -101,6 +101,9 @@ class Value:
             if type(node := nodes[index]) is Function:
                 cells = zip(node.code.co_freevars, node.children)
                 found.update(child for name, child in cells if name in node.names.rebound)
+        for node in nodes:  # Each counter's holder gets its own counts.
+            is_global = type(nodes[node.parent]) is Function and node.label[:1] != "."
+            found.update([node.parent] if type(node) is Skipped and not is_global else [])
         # Code that is not copied meets these arrays as they are, whatever becomes of the leaves.
         uncopied = {i for i, node in enumerate(nodes) if type(node) is not Skipped} - self.way
         found |= graph.below(uncopied).intersection(self.leaves)
