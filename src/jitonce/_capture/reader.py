@@ -62,7 +62,7 @@ class _Walk:
         if edge.is_handed:
             self.follow(edge)
         if names and edge.variable in self.seen:
-            return self.seen[edge.variable]
+            return self.seen.get(id(value), self.seen[edge.variable])
         node: Node | None
         if self.is_skipped(edge, parent):
             node = data.Skipped(value)
