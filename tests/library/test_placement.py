@@ -1,5 +1,9 @@
 """A captured array behaves as the constant that it is under `jax.jit`."""
 
+import functools
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,3 +96,13 @@ def test_a_copy_is_kept_for_each_place():
     jitted = jitonce.jit(lambda x: x + w)
     copies = [[jitted(x), *map(id, placement._copies_of(w).values())][1:] for x in arguments * 2]
     assert copies[1] == copies[3] and len(copies[3]) == 2
+
+
+def test_a_copy_does_not_keep_its_array_alive():
+    for place in ("first device", "last device"):
+        w = PLACES[place](DATA)
+        jitonce.jit(functools.partial(jnp.add, w))(DATA)
+        reference = weakref.ref(w)
+        del w
+        gc.collect()
+        assert reference() is None

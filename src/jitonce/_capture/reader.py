@@ -66,6 +66,7 @@ class _Walk:
         node: Node | None
         if self.is_skipped(edge, parent):
             node = data.Skipped(value)
+            names += [id(value)] * node.mutable
         elif node := kinds.leaf_for(edge, self.reading):
             self.count += node.is_captured
         elif edge.mode.is_passed and kinds.is_container(value):

@@ -1,6 +1,7 @@
 """Makes arguments of the numbers that vary between traces, where that changes no bit."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -44,14 +45,15 @@ def program_for(
     key = Key(outline.key, request.surroundings, device, request.is_spread, *foreign)
     family = number_families.setdefault(key, Family())
     family.calls += 1
-    family.versions = tuple(v for v in family.versions if not v.ready.is_retired)
-    if (found := family.find(data)) is not None:
-        return found.version.ready, found.arguments
-    if family.versions and not (family.can_lift and _is_exact_on(device)):
+    alive = {id(v): p for v in family.versions if (p := v.ready()) and not p.is_retired}
+    versions = family.versions = tuple(v for v in family.versions if id(v) in alive)
+    if (found := family.find(data)) is not None and id(found.version) in alive:
+        return alive[id(found.version)], found.arguments
+    if versions and not (family.can_lift and _is_exact_on(device)):
         return as_traced(), []
     pattern = families.as_made(data)
-    if family.versions:
-        pattern = families.widened(family.versions[-1].pattern, data)
+    if versions:
+        pattern = families.widened(versions[-1].pattern, data)
     setting = Setting(device.platform == "cpu", request.is_spread)
     plan, edits = plan_for(request.jaxpr, outline, data, families.groups_of(pattern), setting)
     numbers = plan.arguments_for(data) or []
@@ -59,12 +61,13 @@ def program_for(
         jaxpr = lifted(request.jaxpr, outline, edits, [a.aval for a in plan.arguments])
         program = make(jaxpr, len(numbers), object())
         if _has_loops(outline) or request.is_spread:
-            first = family.versions[0].ready.executable(request.inputs)
+            first = alive[id(versions[0])].executable(request.inputs)
             if not family.admit(program.executable([*numbers, *request.inputs]), first):
                 return as_traced(), []
     else:
         program = as_traced()
-    family.add(Version(pattern, plan, program, 0, _BYTES_PER_EQUATION * outline.equations))
+    size = _BYTES_PER_EQUATION * outline.equations
+    family.add(Version(pattern, plan, weakref.ref(program), 0, size))  # which its own table bounds
     number_families.put(key, family)
     return program, numbers
 
