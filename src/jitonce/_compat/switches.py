@@ -15,7 +15,10 @@ _RANDOM = [
     for name in ("default_prng_impl", "legacy_prng_key", "use_high_dynamic_range_gumbel")
     if hasattr(type(vars(config).get(name)), "value")
 ]
-_NEVER_DRAWING = ("jax.numpy", "jax.lax", "jax.tree", "jax.api", "jax.traceback_util", "jaxlib")
+_NEVER_DRAWING = (
+    *("jax.numpy", "jax.lax", "jax.nn.functions", "jax.tree", "jax.api", "jax.traceback_util"),
+    *("jax.util", "jax.flatten_util", "jax.core", "jaxlib", "jitonce"),
+)
 
 
 def random_numbers() -> Hashable:
@@ -41,7 +44,9 @@ def read_by(module: str) -> tuple[Callable[[], Hashable], ...]:
     root = module.partition(".")[0]
     if root == "numpy":
         return (numpy_errors,)
-    is_plain = module == "jax" or module.replace("._src.", ".").startswith(_NEVER_DRAWING)
+    is_plain = module in ("jax", "jax.nn") or module.replace("._src.", ".").startswith(
+        _NEVER_DRAWING
+    )
     if is_plain or root in sys.stdlib_module_names:
         return ()
     own = {"chex": [chex_asserts], "flax": [flax_state]}

@@ -31,15 +31,15 @@ def bucket(n: Any, *, growth: float = 2.0, minimum: int = 1, axis: int = 0) -> i
     """
     if not 1 < growth < math.inf:
         raise ValueError(f"growth must be a finite number greater than 1, but is {growth!r}")
-    if _integer(minimum, "minimum") < 1:
+    if (size := _integer(minimum, "minimum")) < 1:
         raise ValueError(f"minimum must be at least 1, but is {minimum!r}")
     is_number = isinstance(n, (int, float, np.number)) or getattr(n, "shape", None) == ()
     length = _integer(n, "n") if is_number else _length(n, axis)
     if length < 0:
         raise ValueError(f"a length cannot be negative, but n is {length}")
-    size = operator.index(minimum)
     while size < length:
-        size = max(size + 1, int(size * growth))
+        grown = int(size * growth)
+        size = grown if grown > size else size + 1
     return size
 
 

@@ -53,6 +53,7 @@ class Snapshot(cache.Guarded):
             Slot(graph.path(i), not getattr(nodes[i], "is_captured", False), value.is_bound(i))
             for i in value.leaves
         ]
+        self.is_all_bound = all(slot.is_bound for slot in self.slots)
         self.has_switch = _has_switch(function)
         self._ties = [
             g for g in graph.aliases if len(g) > 1 and not set(g).isdisjoint(value.leaves)

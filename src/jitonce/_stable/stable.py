@@ -181,7 +181,9 @@ def _read(function: Any, frozen: bool, is_partial: bool) -> tuple[Snapshot, Sequ
         snapshot = _intern(value, function, cache.site_for(hint))
         leaves = value.graph.at(value.leaves)
     snapshot.calls += 1
-    return snapshot, [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in leaves]
+    if np.ndarray in map(type, leaves):
+        leaves = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in leaves]
+    return snapshot, leaves
 
 
 def _intern(value: Value, function: Any, site: cache.Site) -> Snapshot:
@@ -215,7 +217,8 @@ def partial(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Stable[..., R
     if not callable(fn):
         raise TypeError(f"jitonce.partial needs a callable, but got {fn!r}")
     snapshot, leaves = _read(jax.tree_util.Partial(fn, *args, **kwargs), False, is_partial=True)
-    return _unflatten(snapshot, leaves, _first_unasked(snapshot.slots, leaves))
+    unasked = None if snapshot.is_all_bound else _first_unasked(snapshot.slots, leaves)
+    return _unflatten(snapshot, leaves, unasked)
 
 
 class _StableNode(Node):
