@@ -314,3 +314,19 @@ def test_a_callback_may_reach_its_log_under_any_name(callback):
         assert kept(1.0) == module.trainer.gains[0]
         jax.effects_barrier()
     assert jitonce.cache_info().misses == 2
+
+
+@counts_traces
+def test_a_derivative_rule_may_count_its_calls():
+    calls = 0
+
+    def backward(_, g):
+        nonlocal calls
+        calls += 1
+        return (3 * g,)
+
+    f = jax.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), backward)
+    jitted = jitonce.jit(f)
+    assert [jax.grad(jitted)(1.0) for _ in range(3)] == [3] * 3
+    assert jitonce.cache_info().misses == 1

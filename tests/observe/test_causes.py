@@ -187,7 +187,7 @@ def static_field_deep_in_a_module():
 @recompiles("static_value", "function.<scale>")
 def number_captured_under_jitonce():
     for scale in range(5):
-        jitonce.jit(lambda x: scale * x)(X)  # here
+        jitonce.jit(lambda x: x ** (scale + 0.5))(X)  # here
 
 
 @recompiles("static_identity", "settings", shows=("Settings", "equal-looking"))

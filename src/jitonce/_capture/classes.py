@@ -3,9 +3,10 @@
 import abc
 import dataclasses
 import enum
+import functools
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jitonce._caching import by_class
@@ -61,6 +62,28 @@ def is_plain_class(cls: type) -> bool:
         or any(map(is_framework_class, bases))
         or any(vars(base).keys() & {"__getattr__", "__getattribute__"} for base in bases)
     )
+
+
+def reached_methods(cls: type, facts: Facts) -> Iterator[Any]:
+    """The functions that get an instance because code names them, or because they are special."""
+    for base in filter(is_read_class, cls.__mro__):
+        named = facts.among(vars(base))
+        for name, member in vars(base).items():
+            is_special = is_dunder(name) and name not in _COPYING and name != "__repr__"
+            if (name in named or is_special) and not is_generated(cls, base, name, member):
+                yield from functions_in(member)
+
+
+def functions_in(member: Any) -> list[Any]:
+    """Those that get the instance when `member` is looked up on it."""
+    if isinstance(member, property):
+        return [function for function in (member.fget, member.fset) if function]
+    if isinstance(member, functools.cached_property):
+        return [member.func]
+    is_bound = hasattr(type(member), "__get__") and not isinstance(
+        member, (staticmethod, classmethod)
+    )
+    return [member] if is_bound else []
 
 
 class Class(Node):

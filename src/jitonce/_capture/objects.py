@@ -12,12 +12,12 @@ import numpy as np
 
 from jitonce._caching import by_class
 from jitonce._capture import data
-from jitonce._capture.classes import is_generated, is_plain_class
+from jitonce._capture.classes import is_plain_class, reached_methods
 from jitonce._capture.data import class_edges
 from jitonce._capture.facts import Facts, Handed, Whole
 from jitonce._capture.frameworks import is_read_class
 from jitonce._capture.functions import taken_from_argument
-from jitonce._capture.names import CONSTRUCTORS, Trait, is_dunder
+from jitonce._capture.names import Trait, is_dunder
 from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
 from jitonce._capture.source import Source
 from jitonce._compat import core, libraries
@@ -34,8 +34,6 @@ ignored_fields: dict[str, frozenset[str]] = {
 BASES = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 
 _NAMESPACES = (type, types.ModuleType)
-_UNBOUND = (staticmethod, classmethod)
-_MAKING = CONSTRUCTORS | {"__repr__", "__getstate__", "__setstate__", "__reduce__"}
 
 # What the frameworks may read of an object that has one of these attributes.
 _PROTOCOLS = {
@@ -135,18 +133,8 @@ class Instance(Node):
 
     def _is_handed(self, value: Any, facts: Facts) -> bool:
         """Whether code that computes names can get hold of it, and so reach any method too."""
-        for base in filter(is_read_class, self.cls.__mro__):
-            named = facts.among(vars(base))
-            for name, member in vars(base).items():
-                is_reached = name in named or (is_dunder(name) and name not in _MAKING)
-                if (
-                    is_reached
-                    and hasattr(type(member), "__get__")
-                    and not isinstance(member, _UNBOUND)
-                ):
-                    function = getattr(member, "fget", None) or getattr(member, "func", member)
-                    if not is_generated(self.cls, base, name, member):
-                        facts.follow(value, taken_from_argument(function, 0))
+        for method in reached_methods(self.cls, facts):
+            facts.follow(value, taken_from_argument(method, 0))
         if is_handed := bool(self.slots) or facts.has(Handed(id(value))):
             facts.learn([Whole(id(self.cls))])
         return is_handed

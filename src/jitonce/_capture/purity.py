@@ -31,6 +31,7 @@ _RISKS = {
     "numpy.random numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile",
 }
 _BUILT_IN = [value for value in vars(types).values() if isinstance(value, type)]
+_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType)
 _PATH_METHODS = frozenset(dir(pathlib.Path)) - frozenset(dir(pathlib.PurePath))
 
 
@@ -136,30 +137,35 @@ def _doubt_about_function(value: Any) -> Doubt | None:
 
 def doubt_about(value: Any, facts: Facts) -> Doubt | None:
     """What is not known of the frameworks' code that `value` is, or is an instance of."""
-    cls = value if issubclass(type(value), type) else type(value)
-    if issubclass(type(value), ModuleType):  # only its members count
+    cls = type(value)
+    if issubclass(cls, ModuleType):  # only its members count
         return None
-    if cls is FunctionType is not value and not is_framework(value.__globals__):
-        return None
-    if cls is not value and (cls is FunctionType or is_framework_function(value)):
+    if cls is FunctionType:
+        return _doubt_about_function(value) if is_framework(value.__globals__) else None
+    if issubclass(cls, type):
+        cls = value
+    elif is_framework_function(value) or _is_native_function(value):
         return _doubt_about_function(value)
-    if cls is BuiltinFunctionType is not value and type(value.__self__) is ModuleType:
-        return _doubt_about_function(value)
+    elif cls in _DESCRIPTORS:  # such as `str.upper`
+        cls = value.__objclass__
     if issubclass(cls, pathlib.Path) and facts.has(*_PATH_METHODS):
         return Doubt(Risk.STATE, "pathlib")
-    owner = value.__objclass__ if cls.__name__.endswith("_descriptor") and cls is not value else cls
-    return _doubt_about_class(owner)
+    return _doubt_about_class(cls)
+
+
+def _is_native_function(value: Any) -> bool:
+    return type(value) is BuiltinFunctionType and type(value.__self__) is ModuleType
 
 
 def note(value: Any, facts: Facts) -> None:
     """Notes what else the frameworks' code in `value` may depend on."""
-    cls = value if issubclass(type(value), type) else type(value)
-    if cls is FunctionType is not value:
+    is_class = issubclass(type(value), type)
+    if type(value) is FunctionType:
         homes = [value.__globals__["__name__"]] if is_framework(value.__globals__) else []
-    elif cls is not value and is_framework_function(value):
+    elif not is_class and is_framework_function(value):
         homes = [getattr(value, "__module__", None) or "numpy"]
     else:
-        homes = _homes(cls)
+        homes = _homes(cls := value if is_class else type(value))
         # A framework's classes are not read, but tests and tools do patch their `__call__`.
         if type(method := vars(cls).get("__call__")) is FunctionType and is_framework_class(cls):
             facts.calls[cls] = method

@@ -25,6 +25,11 @@ _OPERATIONS = (
     "jax._src.ops",
 )
 _SOLVERS = ("jax._src.scipy", "jax._src.lax.control_flow.solves", "jax.experimental.ode")
+_AS_TRACED = {
+    ("jitonce._compat.lowering", "compile"): "jaxpr",
+    ("jitonce._programs.program", "run_traced"): "as_traced",
+    ("jitonce._programs.program", "executable"): "as_traced",
+}
 _LOWERING = {
     **dict.fromkeys(("_cached_lowering_to_hlo", "lower_parallel_callable"), "closed_jaxpr"),
     "_resolve_and_lower": "jaxpr",
@@ -93,8 +98,9 @@ def lowered_jaxpr(frame: FrameType) -> Any:
     name = _LOWERING.get(frame.f_code.co_name)
     if name is not None and module_of(frame).startswith("jax."):
         return frame.f_locals.get(name)
-    is_ours = module_of(frame) == "jitonce._compat.lowering" and frame.f_code.co_name == "compile"
-    return frame.f_locals["self"].jaxpr if is_ours else None  # before its data became arguments
+    # Ours give it as it was before its data became arguments.
+    name = _AS_TRACED.get((module_of(frame), frame.f_code.co_name))
+    return name and getattr(frame.f_locals["self"], name)
 
 
 def called_jaxpr(frame: FrameType) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 from jitonce._capture.classes import Class
 from jitonce._capture.data import COUNTERS, LOGS, Leaf
 from jitonce._capture.facts import Place
-from jitonce._capture.frameworks import is_framework
+from jitonce._capture.frameworks import is_framework, is_read_class
 from jitonce._capture.functions import Cell, Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.names import is_dunder, names_in
@@ -63,39 +63,37 @@ def _candidates(graph: Graph) -> Iterator[tuple[int, Place]]:
 
 def _written_later(graph: Graph, run_later: Sequence[Any]) -> Iterator[Place]:
     """What a callback or a rule may assign to or add to, going by the names in its code."""
-    reached, named = graph.below(reached_by(graph, run_later)), set[str]()
-    written: set[str] = set()
-    indices: list[int] = []
-    size = -1
-    while size < len(indices):
-        size = len(indices)
-        for function in (*run_later, *graph.at(indices)):
-            if type(function) is FunctionType and not is_framework(function.__globals__):
-                named |= (
-                    names_in(function.__code__).attributes | names_in(function.__code__).written
-                )
-                written |= names_in(function.__code__).written
-        indices = [index for index in reached if _is_named(graph, index, reached, named)]
+    indices, written = _reach_of(graph, run_later)
     owners = {id(method.__self__) for method in run_later if type(method) is BuiltinMethodType}
     for index, value in zip(indices, graph.at(indices)):
-        node = graph.nodes[index]
+        node, is_container = graph.nodes[index], type(value) in LOGS
+        is_data = is_container or not (node.children or callable(value) or type(node) is Cell)
+        is_written = id(value) in owners or (is_data and graph.name(index) in written)
         # A log may reach the line that adds to it under any name. A dict that is one starts empty.
-        may_be_log = type(value) in LOGS and not (isinstance(value, dict) and value)
-        is_data = type(value) in LOGS or not (
-            node.children or callable(value) or type(node) is Cell
-        )
-        if (
-            (may_be_log and written)
-            or id(value) in owners
-            or (is_data and graph.name(index) in written)
-        ):
+        may_be_log = is_container and not (isinstance(value, dict) and value)
+        if is_written or (may_be_log and written):
             yield graph.place(index)
 
 
+def _reach_of(graph: Graph, run_later: Sequence[Any]) -> tuple[list[int], set[str]]:
+    """The nodes that this code leads to by the names in it, and the names that it writes to."""
+    reached, indices = graph.below(reached_by(graph, run_later)), list[int]()
+    while True:
+        functions = [f for f in (*run_later, *graph.at(indices)) if type(f) is FunctionType]
+        code = [names_in(f.__code__) for f in functions if not is_framework(f.__globals__)]
+        written = {name for names in code for name in names.written}
+        named = written.union(*[names.attributes for names in code])
+        earlier, indices = indices, [i for i in reached if _is_named(graph, i, reached, named)]
+        if indices == earlier:
+            return indices, written
+
+
 def _is_named(graph: Graph, index: int, reached: set[int], named: set[str]) -> bool:
-    """Whether the way down to a node leads through none but `named` attributes."""
+    """Whether the way down to a node leads through no attribute that is not `named`."""
     while (node := graph.nodes[index]).parent in reached:
-        is_attribute = type(graph.nodes[node.parent]) in (Instance, Class) and node.label[:1] == "."
+        holder = graph.nodes[node.parent]
+        is_read = isinstance(holder, (Instance, Class)) and is_read_class(holder.cls)
+        is_attribute = is_read and node.label[:1] == "."
         if is_attribute and node.label[1:] not in named and not is_dunder(node.label[1:]):
             return False
         index = node.parent

@@ -60,6 +60,7 @@ def program_for(
     if numbers:
         jaxpr = lifted(request.jaxpr, outline, edits, [a.aval for a in plan.arguments])
         program = make(jaxpr, len(numbers), object())
+        program.as_traced = request.jaxpr
         if _has_loops(outline) or request.is_spread:
             first = alive[id(versions[0])].executable(request.inputs)
             if not family.admit(program.executable([*numbers, *request.inputs]), first):

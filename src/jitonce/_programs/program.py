@@ -49,6 +49,7 @@ class Program(Item):
         self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * size.equations + size.constant_bytes
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
         self._is_new = True
+        self.as_traced: Any = None  # for a watch, if it takes numbers that were constants there
         reference = weakref.ref(self)
 
         def evaluate(*inputs: Any) -> Any:

@@ -283,17 +283,8 @@ def _methods(cls: type, bases: list[type], names: set[str]) -> Iterator[Any]:
     """The functions that get the instance when one of `names` is looked up on it."""
     for base in bases:
         for name in names & vars(base).keys():
-            member = vars(base)[name]
-            if classes.is_generated(cls, base, name, member):
-                continue
-            if isinstance(member, property):
-                yield from filter(None, (member.fget, member.fset))
-            elif isinstance(member, functools.cached_property):
-                yield member.func
-            elif hasattr(type(member), "__get__") and not isinstance(
-                member, (staticmethod, classmethod)
-            ):
-                yield member
+            if not classes.is_generated(cls, base, name, vars(base)[name]):
+                yield from classes.functions_in(vars(base)[name])
 
 
 def named_classes(graph: Graph, children: Mapping[int, list[int]]) -> Iterator[int]:
