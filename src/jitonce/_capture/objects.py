@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import inspect
 import reprlib
 import sys
 import types
@@ -201,10 +202,20 @@ class Instance(Node):
         return f"a {self.cls.__name__} with {reprlib.repr(self.names)}"
 
 
+def dict_slot(cls: type) -> Any:
+    """The descriptor behind the instance dict, which no `__getattribute__` stands before."""
+    slots = (vars(base).get("__dict__") for base in cls.__mro__)
+    return next(
+        slot
+        for slot in slots
+        if inspect.isgetsetdescriptor(slot) or inspect.ismemberdescriptor(slot)
+    )
+
+
 def dict_expression(cls: type, name: str, source: Source) -> str:
     """The fastest expression for the instance dict of the variable `name`."""
     if isinstance(cls.__getattribute__, types.FunctionType):
-        return source.call(object.__getattribute__, name, "'__dict__'")
+        return source.call(dict_slot(cls).__get__, name)
     return f"{name}.__dict__"
 
 

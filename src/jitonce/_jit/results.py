@@ -12,7 +12,7 @@ import jax
 
 from jitonce._capture import kinds
 from jitonce._capture.node import Mode
-from jitonce._capture.objects import make_module, module_fields
+from jitonce._capture.objects import dict_slot, module_fields
 from jitonce._capture.referents import holds_tracer
 from jitonce._capture.source import Source, as_tuple
 from jitonce._compat import core, libraries
@@ -115,7 +115,12 @@ class _Packer:
                 f"{name!r}: {self.visit(item, Mode.CAPTURED if fields.get(name, True) else inner)}"
                 for name, item in module_fields(value, fields).items()
             ]
-            return source.call(make_module, source.constant(cls), "{" + ", ".join(items) + "}")
+            # As `make_module` does, without a Python call for each of a model's many layers.
+            module = source.let(source.call(object.__new__, source.constant(cls)))
+            source.lines.append(
+                source.call(dict_slot(cls).__set__, module, f"{{{', '.join(items)}}}")
+            )
+            return module
         children, metadata = rule[0](value)
         parts = as_tuple([self.visit(child, mode) for child in children])
         if isinstance(value, jax.tree_util.Partial):
