@@ -23,7 +23,7 @@ _CASES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "a reduction": lambda x, c, w: ((x * c).sum(), ((x - w) ** 2).sum()),
     "a vector and a matrix": lambda x, c, w: x @ jnp.asarray(np.outer(w, w[:8])),
     "a matrix and a vector": lambda x, c, w: jnp.asarray(np.outer(w, w[:8])).T @ x,
-    "two matrices": lambda x, c, w: jnp.outer(x[:4], jnp.sin(x)) @ np.sin(9 * np.outer(w, w)),
+    "two matrices": lambda x, c, w: jnp.sin(x).reshape(2, 8) @ np.sin(9 * np.outer(w[:8], w)),
     "a loop": lambda x, c, w: lax.scan(lambda y, row: (y / c + row, y), x, w)[1],
     "a branch": lambda x, c, w: lax.cond(x[0] > 0, lambda: x * c, lambda: x + w),
     "a random draw": lambda x, c, w: x + jax.random.normal(jax.random.key(int(c * 1000))),
