@@ -86,3 +86,12 @@ def test_a_program_with_a_number_as_its_argument_can_still_be_differentiated():
         jitted = jitonce.jit(lambda x: jnp.sin(rate * x))
         jitted(1.0)
         assert jax.grad(jitted)(1.0) == jax.grad(jax.jit(lambda x: jnp.sin(rate * x)))(1.0)
+
+
+def test_a_program_that_cannot_be_planned_runs_as_traced(monkeypatch):
+    def fail(*args):
+        raise NotImplementedError
+
+    monkeypatch.setattr("jitonce._programs.family.plan_for", fail)
+    for c in (0.13, 0.27, 0.31):
+        assert jitonce.jit(Partial(jnp.multiply, c))(X).tolist() == jnp.multiply(c, X).tolist()

@@ -16,7 +16,7 @@ import pytest
 
 import jitonce
 from jitonce import _origin, cli
-from jitonce._capture import purity
+from jitonce._caching import forget_classes
 from jitonce._compat import backend
 
 ROOT = Path(__file__).parents[2]
@@ -36,7 +36,7 @@ def test_a_function_has_an_example_that_runs(name, monkeypatch, request):
         pytest.skip("reuse does not know this JAX")
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(_origin, "overrides", {})  # which `follow` and `trust` write to
-    request.addfinalizer(purity.forget)
+    request.addfinalizer(forget_classes)
     names = {"__name__": "example", "jax": jax, "jnp": jnp, "np": np, "jitonce": jitonce}
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
     assert any(f"jitonce.{name}(" in line.source for line in example.examples)

@@ -64,9 +64,8 @@ class Cell(Node):
     shared = True
 
     def __init__(self, cell: CellType, is_frameworks: bool) -> None:
-        taken = (
-            () if is_frameworks else None
-        )  # A framework answers for what it takes from a module.
+        # A framework answers for what it takes from a module.
+        taken = () if is_frameworks else None
         self.edges = [Edge(value, "", chains=taken, is_handed=False) for value in contents(cell)]
         self.token = CellType, len(self.edges)
 
@@ -133,7 +132,7 @@ class Function(Node):
 
     def _cell_edge(self, name: str, cell: CellType) -> Edge:
         if not self.is_read:
-            return Edge(cell, name, Mode.FRAMEWORKS)
+            return Edge(cell, name, is_frameworks=True)
         chains = () if name == "__class__" else chains_of(self.code, name)
         return Edge(cell, name, chains=chains)
 

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CellType
 from typing import Any
 
@@ -116,25 +116,29 @@ class Graph:
 
     def below(self, roots: Iterable[int]) -> set[int]:
         """The nodes that `roots` lead to, themselves included."""
-        return closure(roots, [node.children for node in self.nodes])
+        return closure(roots, lambda index: self.nodes[index].children)
 
     def above(self, ends: Iterable[int]) -> set[int]:
         """The nodes that lead to `ends`, themselves included."""
-        parents: list[list[int]] = [[] for _ in self.nodes]
-        for index, node in enumerate(self.nodes):
-            for child in node.children:
-                parents[child].append(index)
-        return closure(ends, parents)
+        return ancestors(ends, dict(enumerate(node.children for node in self.nodes)))
 
     def risks(self, *risks: Risk) -> bool:
         return any(doubt.risk in risks for doubt in self.doubts)
 
 
-def closure(starts: Iterable[int], neighbours: Sequence[Sequence[int]]) -> set[int]:
+def ancestors(ends: Iterable[int], children: Mapping[int, Iterable[int]]) -> set[int]:
+    parents = collections.defaultdict(list)
+    for parent, found in children.items():
+        for child in found:
+            parents[child].append(parent)
+    return closure(ends, parents.__getitem__)
+
+
+def closure(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
     found = set(starts)
     waiting = list(found)
     while waiting:
-        new = set(neighbours[waiting.pop()]) - found
+        new = set(neighbours(waiting.pop())) - found
         found |= new
         waiting += new
     return found

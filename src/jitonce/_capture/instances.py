@@ -94,12 +94,7 @@ def _is_stateless(value: Any, is_value: bool) -> bool:
             not is_read_class(p) if type(p) is type else _is_stateless(p, False) for p in parts
         )
     if package in ("jax", "jaxlib", "ml_dtypes"):
-        is_mark = dataclasses.is_dataclass(cls) and not dataclasses.fields(cls)
-        if is_mark or cls.__name__ == "UnspecifiedValue":
-            return True
-        is_fixed = is_value or not cls.__dictoffset__ or cls.__name__.endswith("Mesh")
-        is_fixed |= issubclass(cls, core.MACHINERY)
-        return is_fixed and not core.pytree_rule(cls) and not core.is_function(value)
+        return core.is_immutable(value, is_value)
     return cls is object or issubclass(cls, _STATELESS)
 
 

@@ -89,7 +89,7 @@ def node_for(edge: Edge, facts: Facts, depth: int) -> Node:
     if cls in ATOMS or cls in core.JAXPR_TYPES or core.is_array_type(cls):
         return data.Constant(value)
     if cls is types.CellType:
-        return functions.Cell(value, mode is Mode.FRAMEWORKS)
+        return functions.Cell(value, edge.is_frameworks)
     if is_framework_module(value):
         return modules.FrameworkModule(value, edge.chains, facts)
     if cls is functions.Imported:

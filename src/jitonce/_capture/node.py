@@ -15,7 +15,6 @@ class Mode(enum.Enum):
     MODULE = "inside a passed Equinox module"  # JAX arrays and NumPy arrays
     CAPTURED = "captured"  # JAX arrays
     BOUND = "bound by a captured `jitonce.partial`"  # as passed, where tracers can be put there
-    FRAMEWORKS = "a variable of a framework's closure"  # as captured
     STATIC = "marked static"  # as captured, but an array in this very place is no leaf
 
     @property
@@ -53,6 +52,7 @@ class Edge(NamedTuple):
     variable: Hashable = None  # edges that read the same global lead to the same node
     chains: Collection[Chain] | None = None  # all attributes taken from it, if known
     is_handed: bool = True  # False if other edges say what code takes from it
+    is_frameworks: bool = False  # It leads to a variable of a framework's closure.
 
 
 class Parts(NamedTuple):

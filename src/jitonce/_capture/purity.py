@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from jitonce import _origin
-from jitonce._caching import by_class, forget_classes
+from jitonce._caching import by_class
 from jitonce._capture.facts import Facts
 from jitonce._capture.frameworks import is_framework, is_framework_class, is_framework_function
 from jitonce._capture.names import Trait, nested
@@ -182,8 +182,3 @@ def note_module(name: str, facts: Facts) -> None:
 @by_class
 def _homes(cls: type) -> list[str]:
     return list(dict.fromkeys(map(home_of, filter(is_framework_class, cls.__mro__))))
-
-
-def forget() -> None:
-    """To be called when `follow` or `trust` has changed whose code is read."""
-    forget_classes()

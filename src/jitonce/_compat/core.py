@@ -1,6 +1,7 @@
 """Arrays, pytrees, traces and jitted functions, across JAX releases."""
 
 import contextlib
+import dataclasses
 import functools
 import types
 import weakref
@@ -275,6 +276,17 @@ def leads_back_to_trace(value: Any) -> bool:
 def is_function(value: object) -> bool:
     """Whether a parameter of an equation is code. A mesh can be called too, but is not."""
     return (callable(value) and "Mesh" not in type(value).__name__) or is_wrapped_function(value)
+
+
+def is_immutable(value: object, compares_by_value: bool) -> bool:
+    """Whether an instance of one of JAX's classes neither changes nor holds anything that may."""
+    cls = type(value)
+    is_mark = dataclasses.is_dataclass(cls) and not dataclasses.fields(cls)
+    if is_mark or cls.__name__ == "UnspecifiedValue":
+        return True
+    is_fixed = compares_by_value or not cls.__dictoffset__ or cls.__name__.endswith("Mesh")
+    is_fixed |= issubclass(cls, MACHINERY)
+    return is_fixed and not pytree_rule(cls) and not is_function(value)
 
 
 def is_tracing() -> bool:

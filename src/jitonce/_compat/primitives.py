@@ -13,6 +13,7 @@ _TRUSTED = ("jax._src.", "equinox.")
 _RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
 
 
+@functools.lru_cache(maxsize=2048)
 def _is_defined_in(primitive: Any, packages: tuple[str, ...]) -> bool:
     modules = list(sys.modules.items())
     homes = [vars(m) for name, m in modules if f"{name}.".startswith(packages) and m]
@@ -22,19 +23,15 @@ def _is_defined_in(primitive: Any, packages: tuple[str, ...]) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=1024)
 def is_trusted(primitive: Any) -> bool:
     """Whether JAX or Equinox defines the primitive."""
     return _is_defined_in(primitive, _TRUSTED)
 
 
-_is_in = functools.lru_cache(maxsize=1024)(_is_defined_in)
-
-
 def is_known(primitive: Any) -> bool:
     """Whether `jit` takes its lowering to keep no state, as the user may have said with `trust`."""
     vouched = [f"{name}." for name, is_vouched in _origin.overrides.items() if is_vouched]
-    return is_trusted(primitive) or _is_in(primitive, ("jax.", "lineax.", *vouched))
+    return is_trusted(primitive) or _is_defined_in(primitive, ("jax.", "lineax.", *vouched))
 
 
 def has_rules(primitive: Any) -> bool:

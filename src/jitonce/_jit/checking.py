@@ -1,12 +1,14 @@
 """`JITONCE_CHECK=1`: every call is read and traced, and a shortcut that disagrees is an error."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from jitonce._compat import core
 from jitonce._errors import CaptureError
 from jitonce._jit import tracing
 from jitonce._jit.cache import Shortcut
+from jitonce._jit.call import Call
 from jitonce._jit.compilable import Compilable
 from jitonce._jit.state import State, are_same
 from jitonce._jit.variant import Variant
@@ -14,12 +16,14 @@ from jitonce._jit.variant import Variant
 IS_ON = os.environ.get("JITONCE_CHECK", "0") not in ("", "0")
 
 
-def check_guard(state: State, shortcut: Shortcut) -> None:
-    """A guard that passes must stand for the graph that has been read."""
-    if shortcut.entry.key.graph != state.graph.key:
-        raise _disagreement(state, "it no longer reads as it did")
-    if (found := shortcut.guard(*state.call[:3])) and not are_same(found[0], state.leaves):
-        raise _disagreement(state, "it has other leaves than its guard finds")
+def check_guards(call: Call, shortcuts: Iterable[Shortcut]) -> None:
+    """Each guard that passes must stand for the graph that is read."""
+    for shortcut in shortcuts:
+        state = State(call, shortcut.entry.reading)
+        if shortcut.entry.key.graph != state.graph.key:
+            raise _disagreement(state, "it no longer reads as it did")
+        if (found := shortcut.guard(*call[:3])) and not are_same(found[0], state.leaves):
+            raise _disagreement(state, "it has other leaves than its guard finds")
 
 
 def check_variant(state: State, variant: Variant) -> None:

@@ -1,23 +1,22 @@
 """Makes arguments of the numbers that vary between traces, where that changes no bit."""
 
 import functools
+import logging
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat import devices
-from jitonce._programs import family as families
 from jitonce._programs.data import MAX_DATA, Kind, data_of
-from jitonce._programs.exact.plan import plan_for
 from jitonce._programs.exact.scope import Setting
-from jitonce._programs.family import Family, Version
-from jitonce._programs.lifting import lifted
+from jitonce._programs.family import Family, Version, rewrite
 from jitonce._programs.outline import Outline, Purpose, outline_of
 from jitonce._programs.program import Program, number_families
 from jitonce._programs.proof import lifting_failure
 from jitonce._programs.tokens import Equal, Key
 
 _BYTES_PER_EQUATION = 2**10
+_log = logging.getLogger("jitonce.jit")
 
 
 class Request(NamedTuple):
@@ -51,14 +50,15 @@ def program_for(
         return alive[id(found.version)], found.arguments
     if versions and not (family.can_lift and _is_exact_on(device)):
         return as_traced(), []
-    pattern = families.as_made(data)
-    if versions:
-        pattern = families.widened(versions[-1].pattern, data)
+    pattern = family.next_pattern(data)
     setting = Setting(device.platform == "cpu", request.is_spread)
-    plan, edits = plan_for(request.jaxpr, outline, data, families.groups_of(pattern), setting)
-    numbers = plan.arguments_for(data) or []
+    try:
+        plan, jaxpr, numbers = rewrite(request.jaxpr, outline, data, pattern, setting)
+    except Exception:  # If the fault is the program's own, JAX raises it as it compiles.
+        _log.debug("a program is compiled as it is, after this error", exc_info=True)
+        family.can_lift = False
+        return as_traced(), []
     if numbers:
-        jaxpr = lifted(request.jaxpr, outline, edits, [a.aval for a in plan.arguments])
         program = make(jaxpr, len(numbers), object())
         program.as_traced = request.jaxpr
         if _has_loops(outline) or request.is_spread:

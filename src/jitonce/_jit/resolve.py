@@ -28,10 +28,11 @@ def is_worth_retrying(error: Exception) -> bool:
 
 def resolve(call: Call, site: Site, shortcuts: Iterable[Shortcut]) -> Outcome:
     # A call that an entry has only lacked a variant for is read as that entry's was.
-    known = next((s for s in shortcuts if s.guard(*call[:3]) is not None), None)
+    passing = (shortcut for shortcut in shortcuts if shortcut.guard(*call[:3]) is not None)
+    known = next(passing, None)
     state = State(call, Reading() if known is None else known.entry.reading)
     if checking.IS_ON and known is not None:
-        checking.check_guard(state, known)
+        checking.check_guards(call, [known, *passing])
     if (entry := _look_up(state)) is None:
         return _trace(state, site)
     if not all(token.matches(state.graph.originals[i]) for i, token in entry.targets.items()):

@@ -3,7 +3,8 @@
 from types import ModuleType
 
 from jitonce import _origin
-from jitonce._capture import objects, purity
+from jitonce._caching import forget_classes
+from jitonce._capture import objects
 from jitonce._jit.cache import clear_cache
 
 
@@ -75,5 +76,5 @@ def _set_installed(package: str | ModuleType, installed: bool) -> None:
     if not isinstance(name, str):
         raise TypeError(f"expected a module or its name, but got {package!r}")
     _origin.overrides[name] = installed
-    purity.forget()
+    forget_classes()  # whose code is read has changed
     clear_cache()

@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import backend
 from jitonce._programs.data import Checksum, Datum, Kind
-from jitonce._programs.exact.plan import Declined, Plan
+from jitonce._programs.exact.plan import Declined, Plan, plan_for
+from jitonce._programs.exact.scope import Setting
+from jitonce._programs.lifting import lifted
+from jitonce._programs.outline import Outline
 from jitonce._programs.table import Item
 
 MAX_VERSIONS = 8
@@ -22,13 +25,19 @@ Pattern = tuple[Checksum | int, ...]
 class Version(NamedTuple):
     pattern: Pattern
     plan: Plan
-    ready: Any  # what runs it. None for an opaque program, which has to be lowered every time
+    ready: Any  # the table's owner runs it by this. None if it has to be lowered every time
     seconds: float  # that lowering and compiling it took
     size: int
 
 
 class Match(NamedTuple):
     version: Version
+    arguments: list[Any]
+
+
+class Rewrite(NamedTuple):
+    plan: Plan
+    jaxpr: Any  # which takes the arguments ahead of its own inputs
     arguments: list[Any]
 
 
@@ -45,6 +54,10 @@ class Family(Item):
             if arguments is not None:
                 return Match(version, arguments)
         return None
+
+    def next_pattern(self, data: Sequence[Datum]) -> Pattern:
+        """That of the version to add for data which none fits."""
+        return widened(self.versions[-1].pattern, data) if self.versions else as_made(data)
 
     def admit(self, executable: Any, first: Any) -> bool:
         """Whether XLA has made the same choices as for the `first` version. If not, lifting ends.
@@ -95,8 +108,17 @@ def widened(pattern: Pattern, data: Sequence[Datum]) -> Pattern:
     )
 
 
-def groups_of(pattern: Pattern) -> list[int | None]:
-    return [entry if isinstance(entry, int) else None for entry in pattern]
+def rewrite(
+    jaxpr: Any, outline: Outline, data: Sequence[Datum], pattern: Pattern, setting: Setting
+) -> Rewrite:
+    """Makes arguments of the data that vary in `pattern`, as far as that is exact."""
+    groups = [entry if isinstance(entry, int) else None for entry in pattern]
+    plan, edits = plan_for(jaxpr, outline, data, groups, setting)
+    arguments = plan.arguments_for(data)
+    assert arguments is not None, "a plan serves the data that it was made for"
+    if arguments:
+        jaxpr = lifted(jaxpr, outline, edits, [argument.aval for argument in plan.arguments])
+    return Rewrite(plan, jaxpr, arguments)
 
 
 def _fits(pattern: Pattern, data: Sequence[Datum]) -> bool:

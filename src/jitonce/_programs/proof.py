@@ -10,9 +10,7 @@ import jax
 from jitonce._compat import backend, jaxprs
 from jitonce._programs import family, sample
 from jitonce._programs.data import data_of
-from jitonce._programs.exact.plan import plan_for
 from jitonce._programs.exact.scope import Setting
-from jitonce._programs.lifting import lifted
 from jitonce._programs.outline import Purpose, outline_of
 
 
@@ -60,13 +58,10 @@ class RulesProof(Proof):
         earlier, jaxpr = (jax.make_jaxpr(sample.program(seed))(sample.X) for seed in (0, 1))
         outline = outline_of(jaxpr, Purpose.LOWER)
         first, data = data_of(outline_of(earlier, Purpose.LOWER)), data_of(outline)
-        groups = family.groups_of(family.widened(family.as_made(first), data))
+        pattern = family.widened(family.as_made(first), data)
         setting = Setting(self.device.platform == "cpu", is_spread=False)
-        plan, edits = plan_for(jaxpr, outline, data, groups, setting)
-        function = jaxprs.as_function(
-            lifted(jaxpr, outline, edits, [a.aval for a in plan.arguments])
-        )
-        results = jax.jit(function)(*plan.arguments_for(data) or (), sample.X)
+        _, jaxpr, arguments = family.rewrite(jaxpr, outline, data, pattern, setting)
+        results = jax.jit(jaxprs.as_function(jaxpr))(*arguments, sample.X)
         if wrong := sample.differences(results, seed=1):
             return f"an argument in place of a constant changed {', '.join(wrong)}"
         return None

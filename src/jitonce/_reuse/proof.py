@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jitonce._programs.data import Datum
-from jitonce._programs.family import Pattern
+from jitonce._programs.family import Family, Pattern
 from jitonce._programs.proof import Proof
 from jitonce._programs.table import Table
 from jitonce._reuse.sharing import Sharer
@@ -17,7 +17,7 @@ from jitonce._reuse.tally import Tally
 class _LiftingAll(Sharer):
     """Takes all data to vary at first sight, so that the proof takes one compile."""
 
-    def first_pattern(self, data: Sequence[Datum]) -> Pattern:
+    def next_pattern(self, family: Family, data: Sequence[Datum]) -> Pattern:
         return tuple(range(len(data)))
 
 

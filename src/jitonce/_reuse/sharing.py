@@ -16,14 +16,12 @@ from jitonce._compat import lowering
 from jitonce._compat.lowering import Call, Ready
 from jitonce._compat.primitives import LoweringRules
 from jitonce._origin import distance_to_user
-from jitonce._programs import family as families
 from jitonce._programs.content import content_of
 from jitonce._programs.data import Datum
 from jitonce._programs.exact.host import Values
-from jitonce._programs.exact.plan import Plan, plan_for
+from jitonce._programs.exact.plan import Plan
 from jitonce._programs.exact.scope import Setting
-from jitonce._programs.family import Family, Match, Pattern, Version
-from jitonce._programs.lifting import lifted
+from jitonce._programs.family import Family, Match, Pattern, Version, rewrite
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._programs.table import Table
 from jitonce._reuse.keying import Keyed, keyed
@@ -49,9 +47,9 @@ class Sharer:
                 call.memo.ready = self._prepare(call)
         return call.memo.ready
 
-    def first_pattern(self, data: Sequence[Datum]) -> Pattern:
-        """Which data count as varying in the first program of a family: none but the hoisted."""
-        return families.as_made(data)
+    def next_pattern(self, family: Family, data: Sequence[Datum]) -> Pattern:
+        """Which data count as varying in the version that is compiled next."""
+        return family.next_pattern(data)
 
     def _prepare(self, call: Call) -> Ready:
         family, occasion, has_failed = None, Occasion(), False
@@ -91,23 +89,13 @@ class Sharer:
         if not family.can_lift:
             return None
         start, data = time.perf_counter(), program.data
-        if found is not None:
-            pattern = found.version.pattern
-        elif family.versions:
-            pattern = families.widened(family.versions[-1].pattern, data)
-        else:
-            pattern = self.first_pattern(data)
+        pattern = self.next_pattern(family, data) if found is None else found.version.pattern
         setting = Setting(call.device.platform == "cpu", len(call.devices) > 1)
-        groups = families.groups_of(pattern)
-        plan, edits = plan_for(call.jaxpr, program.outline, data, groups, setting)
+        plan, jaxpr, arguments = rewrite(call.jaxpr, program.outline, data, pattern, setting)
         if found is None:
-            if plan.arguments and call.was_lowered():
+            if arguments and call.was_lowered():
                 return None  # Whoever has compiled ahead of time expects no compile now.
             occasion = _explained(occasion, family, plan, data)
-        arguments, jaxpr = plan.arguments_for(data), call.jaxpr
-        assert arguments is not None
-        if arguments:
-            jaxpr = lifted(jaxpr, program.outline, edits, [a.aval for a in plan.arguments])
         with self.modules.expecting(Lookup.CODE if program.is_opaque else Lookup.NONE, occasion):
             ready = call.compile(jaxpr, arguments)
         first = family.versions[0].ready if family.versions and plan.lifts() else None

@@ -61,17 +61,9 @@ class Layout:
         ends = self.live | {i for i in self.children if nodes[i].uncopyable}
         ends.update(named_classes(graph, self.children))
         # No other array can be put behind what cannot be copied, so its arrays are constants.
-        self.fixed = closure(ends, [self.children.get(i, ()) for i in range(len(nodes))])
+        self.fixed = closure(ends, lambda index: self.children.get(index, ()))
         met = (index for index in self.children if type(nodes[index]) is data.Leaf)
         self.leaves = [index for index in met if index not in self.fixed]
-
-    def above(self, ends: set[int]) -> set[int]:
-        """The nodes that lead to `ends` under these rules, themselves included."""
-        parents: list[list[int]] = [[] for _ in self._graph.nodes]
-        for index, children in self.children.items():
-            for child in children:
-                parents[child].append(index)
-        return closure(ends, parents)
 
     def _may_change(self, index: int) -> bool:
         node = self._graph.nodes[index]

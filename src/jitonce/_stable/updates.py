@@ -1,6 +1,5 @@
 """Notices when the call of a stable changes what it captures, which the next call would not see."""
 
-import contextlib
 import functools
 from collections.abc import Collection, Iterator
 from types import CellType
@@ -61,8 +60,7 @@ class Updates:
         """Variables and attributes by their names, and items by their positions."""
         node, found = self._graph.nodes[index], dict[Any, Any]()
         if type(value) is CellType:
-            with contextlib.suppress(ValueError):
-                found[node.label] = value.cell_contents
+            found = dict(zip([node.label], functions.contents(value)))
         elif isinstance(node, objects.Instance):
             lazy = functools.cached_property
             for name, item in node.attributes(value).items():

@@ -8,7 +8,7 @@ import jax
 from jitonce._capture.data import Constant, Leaf, Skipped
 from jitonce._capture.facts import Reading, Whole
 from jitonce._capture.functions import Function, Partial
-from jitonce._capture.graph import Graph
+from jitonce._capture.graph import Graph, ancestors
 from jitonce._capture.guard import Guard, compile_guard
 from jitonce._capture.node import Edge, Node, Parts, Risk
 from jitonce._capture.objects import Instance, Large
@@ -58,7 +58,8 @@ class Value:
     """A call meets copies of the nodes on the `way`, and the very objects of those `fixed`."""
 
     def __init__(self, function: Any, frozen: bool, is_partial: bool) -> None:
-        self.graph, layout = graph, _ = _read(function)
+        graph, layout = _read(function)
+        self.graph = graph
         self.is_frozen, self.is_partial, self.names = frozen, is_partial, layout.names
         nodes = graph.nodes
         self.leaves = [] if frozen else layout.leaves
@@ -79,7 +80,7 @@ class Value:
         # Equal stables share their objects, so code that assigns to attributes gets copies.
         assigns = any(type(node) is Function and node.names.assigns for node in nodes)
         written = [index for index in free if assigns and type(nodes[index]) is Instance]
-        self.way = layout.above({0, *self.leaves, *self.markers, *written})
+        self.way = ancestors({0, *self.leaves, *self.markers, *written}, layout.children)
         everywhere = {index: node.children for index, node in enumerate(nodes)}
         self.uncopyable = {i for i, node in enumerate(nodes) if node.uncopyable} | layout.live
         self.uncopyable.update(named_classes(graph, everywhere))
