@@ -7,7 +7,7 @@ import reprlib
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -202,20 +202,28 @@ class Instance(Node):
         return f"a {self.cls.__name__} with {reprlib.repr(self.names)}"
 
 
-def dict_slot(cls: type) -> Any:
-    """The descriptor behind the instance dict, which no `__getattribute__` stands before."""
-    slots = (vars(base).get("__dict__") for base in cls.__mro__)
-    return next(
+class DictSlot(NamedTuple):
+    """Reads and replaces the instance dict, past any `__getattribute__` or `__setattr__`."""
+
+    get: Callable[[Any], dict[str, Any]]
+    set: Callable[[Any, dict[str, Any]], None]
+
+
+@by_class
+def dict_slot(cls: type) -> DictSlot:
+    slots: Any = (vars(base).get("__dict__") for base in cls.__mro__)
+    slot: Any = next(
         slot
         for slot in slots
         if inspect.isgetsetdescriptor(slot) or inspect.ismemberdescriptor(slot)
     )
+    return DictSlot(slot.__get__, slot.__set__)
 
 
 def dict_expression(cls: type, name: str, source: Source) -> str:
     """The fastest expression for the instance dict of the variable `name`."""
     if isinstance(cls.__getattribute__, types.FunctionType):
-        return source.call(dict_slot(cls).__get__, name)
+        return source.call(dict_slot(cls).get, name)
     return f"{name}.__dict__"
 
 
@@ -223,13 +231,6 @@ def module_fields(module: Any, fields: dict[str, bool]) -> dict[str, Any]:
     """What flattening an Equinox module keeps: its fields, and the names of what it wraps."""
     found = attributes_of(module)
     return {name: found[name] for name in [*fields, *filter(is_dunder, found)] if name in found}
-
-
-def make_module(cls: type, fields: dict[str, Any]) -> Any:
-    """An Equinox module with these fields, made as its own unflattening would."""
-    module: Any = object.__new__(cls)
-    object.__setattr__(module, "__dict__", fields)
-    return module
 
 
 class EquinoxModule(Node):
@@ -257,7 +258,9 @@ class EquinoxModule(Node):
         return [*(f"{found}[{field!r}]" for field in self.names), source.constant(self.cls)]
 
     def make(self, parts: Parts) -> Any:
-        return make_module(self.cls, dict(zip(self.names, self.copies(parts))))
+        module = object.__new__(self.cls)  # as its own unflattening does
+        dict_slot(self.cls).set(module, dict(zip(self.names, self.copies(parts))))
+        return module
 
     def describe(self) -> str:
         return f"a {self.cls.__name__}"

@@ -208,7 +208,7 @@ def hint_for(function: Any) -> int:
             inner = function.__func__
         elif issubclass(cls, functools.partial):
             inner = function.func
-        elif hasattr(cls, "_is_jitted"):
+        elif "_is_jitted" in cls.__dict__:  # `hasattr` takes five times as long to fail
             inner = function.__wrapped__
         elif (inner := getattr(function, "__dict__", {}).get("__wrapped__")) is None:
             break

@@ -1,5 +1,6 @@
 """`bucket` and `pad`: turning many shapes into few."""
 
+import functools
 import math
 import operator
 from typing import Any, TypeVar
@@ -37,6 +38,11 @@ def bucket(n: Any, *, growth: float = 2.0, minimum: int = 1, axis: int = 0) -> i
     length = _integer(n, "n") if is_number else _length(n, axis)
     if length < 0:
         raise ValueError(f"a length cannot be negative, but n is {length}")
+    return _first_size_from(length, float(growth), size)
+
+
+@functools.lru_cache(maxsize=4096)
+def _first_size_from(length: int, growth: float, size: int) -> int:
     while size < length:
         grown = int(size * growth)
         size = grown if grown > size else size + 1

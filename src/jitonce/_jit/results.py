@@ -115,11 +115,9 @@ class _Packer:
                 f"{name!r}: {self.visit(item, Mode.CAPTURED if fields.get(name, True) else inner)}"
                 for name, item in module_fields(value, fields).items()
             ]
-            # As `make_module` does, without a Python call for each of a model's many layers.
+            # Written out, to spare a Python call for each of a model's many layers.
             module = source.let(source.call(object.__new__, source.constant(cls)))
-            source.lines.append(
-                source.call(dict_slot(cls).__set__, module, f"{{{', '.join(items)}}}")
-            )
+            source.lines.append(source.call(dict_slot(cls).set, module, f"{{{', '.join(items)}}}"))
             return module
         children, metadata = rule[0](value)
         parts = as_tuple([self.visit(child, mode) for child in children])
