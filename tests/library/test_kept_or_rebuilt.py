@@ -330,3 +330,25 @@ def test_a_derivative_rule_may_count_its_calls():
     jitted = jitonce.jit(f)
     assert [jax.grad(jitted)(1.0) for _ in range(3)] == [3] * 3
     assert jitonce.cache_info().misses == 1
+
+
+def test_a_protocol_looks_at_attributes_that_no_code_names():
+    module = script("""
+        import types, typing
+        @typing.runtime_checkable
+        class HasBias(typing.Protocol):
+            bias: float
+        def build(layer): return lambda x: x + isinstance(layer, HasBias)
+        layers = [types.SimpleNamespace(), types.SimpleNamespace(bias=1)]
+    """)
+    assert [jitonce.jit(module.build(layer))(0) for layer in module.layers] == [0, 1]
+
+
+def test_numpy_calls_a_method_by_another_name():
+    module = script("""
+        class Bound:
+            def __init__(self, top): self.top = top
+            def max(self, **options): return self.top
+        def build(bound): return lambda x: x + np.amax(bound)
+    """)
+    assert [jitonce.jit(module.build(module.Bound(top)))(0) for top in (1, 2)] == [1, 2]

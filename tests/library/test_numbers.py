@@ -95,3 +95,28 @@ def test_a_program_that_cannot_be_planned_runs_as_traced(monkeypatch):
     monkeypatch.setattr("jitonce._programs.family.plan_for", fail)
     for c in (0.13, 0.27, 0.31):
         assert jitonce.jit(Partial(jnp.multiply, c))(X).tolist() == jnp.multiply(c, X).tolist()
+
+
+def _matches(n):
+    match n:
+        case int():
+            return 1.0
+    return 0.0
+
+
+_by_type = functools.singledispatch(lambda n: 0.0)
+_by_type.register(int, lambda n: 1.0)
+
+
+@pytest.mark.parametrize(
+    ("function", "number"),
+    [
+        (lambda flag: float(flag is False), False),
+        (lambda i: {"layer1": 1.0}.get(f"layer{i}", 0.0), 1),
+        (lambda i: float(str(i) == "1"), 1),
+        (_matches, 1),
+        (lambda n: _by_type(n), 1),
+    ],
+)
+def test_a_bound_number_stays_static_where_code_could_tell(function, number):
+    assert jitonce.jit(jitonce.partial(function, number))() == 1

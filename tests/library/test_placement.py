@@ -106,3 +106,27 @@ def test_a_copy_does_not_keep_its_array_alive():
         del w
         gc.collect()
         assert reference() is None
+
+
+@pytest.mark.parametrize("axes", [(), ("d",)])
+def test_a_sharded_capture_does_not_shard_the_result(axes):
+    table, w = on_mesh(DATA, "d"), on_mesh(DATA, *axes)
+    result = jitonce.jit(lambda w: w - table, donate_argnums=0)(w)
+    assert result.sharding.is_equivalent_to(on_mesh(DATA, *axes).sharding, 1)
+    assert w.is_deleted()
+
+
+def frozen_shift(w):
+    return jitonce.stable(lambda x: x + w, frozen=True)
+
+
+def test_a_frozen_stable_runs_where_its_own_array_lies():
+    for device in jax.devices():
+        assert frozen_shift(jax.device_put(DATA, device))(1.0).devices() == {device}
+
+
+def test_a_frozen_stable_outlives_the_array_of_an_equal_one():
+    for _ in range(3):
+        w = array(1, 2)
+        assert frozen_shift(w)(1.0).tolist() == [2, 3]
+        w.delete()

@@ -4,6 +4,7 @@ import collections
 import copy
 import datetime
 import enum
+import functools
 import pickle
 
 import equinox as eqx
@@ -202,3 +203,92 @@ def test_each_object_gets_its_own_counts():
     for index in (0, 1, 1):
         jitonce.stable(objects[index].f)()
     assert [each.calls for each in objects] == [1, 2]
+
+
+@jax.tree_util.register_pytree_node_class
+class Doubling:
+    def __init__(self, n):
+        self.n = n
+
+    def double(self):
+        self.n *= 2
+
+    def tree_flatten(self):
+        return [self.n], None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+@pytest.mark.parametrize(
+    ("change", "make"),
+    [
+        (lambda log: log.append(1), list),
+        (lambda seen: seen.update(n=2), lambda: {"n": 1}),
+        (lambda seen: seen.pop(0), lambda: {0: 1}),
+        (lambda buffer: buffer.fill(3), lambda: np.zeros(2)),
+        (lambda state: state.double(), lambda: Doubling(1)),
+    ],
+)
+def test_a_call_that_changes_what_it_binds_is_refused(change, make):
+    with pytest.raises(CaptureError, match=r"changes `function.args\[0\]"):
+        jitonce.partial(change, make())()
+
+
+@pytest.mark.parametrize(
+    "make", [dict, collections.OrderedDict, lambda items: collections.defaultdict(int, items)]
+)
+@pytest.mark.parametrize("keys", ["ab", (1, 2)])
+def test_a_bound_dict_keeps_its_order_and_its_leaves_stay_sorted(make, keys):
+    horner = lambda digits, x: functools.reduce(lambda a, b: 10 * a + b, digits.values(), x)
+    for order in (1, -1):
+        digits = make([*zip(keys, (1, 2))][::order])
+        bound = jitonce.partial(horner, digits)
+        assert bound(0) == jitonce.jit(bound)(0) == APPLY(bound, 0) == horner(digits, 0)
+        assert tree_leaves(bound) == tree_leaves(digits)
+
+
+@pytest.mark.parametrize("jit", [jax.jit, jitonce.jit])
+def test_a_new_partial_of_what_is_not_understood_is_traced_again(jit, tmp_path):
+    read, path = (lambda path, x: x * np.load(path)), str(tmp_path / "gain.npy")
+    kept = []
+    for gain in (1.0, 2.0):
+        np.save(path, gain)
+        kept.append(jitonce.partial(read, path))
+        assert jit(kept[-1])(1.0) == gain
+
+
+def test_a_frozen_numpy_array_counts_by_its_content():
+    gains = np.ones(1, np.float32)
+    for gains[0] in (1, 2):
+        assert APPLY(jitonce.stable(Partial(jnp.multiply, gains), frozen=True), 1.0) == gains
+
+
+def test_a_numpy_array_in_a_captured_partial_needs_a_choice():
+    bound = Partial(lambda counts: counts[counts > 0], np.arange(3))
+    with pytest.raises(CaptureError, match=r"`bound.args\[0\]`"):
+        jitonce.stable(lambda: bound())
+
+
+def test_the_state_of_flax_nnx_is_not_lost():
+    nnx = pytest.importorskip("flax.nnx")
+    rngs, norm = nnx.Rngs(0), nnx.BatchNorm(3, rngs=nnx.Rngs(0))
+    with pytest.raises(CaptureError, match="changes `rngs"):
+        jitonce.stable(lambda: rngs())()
+    with pytest.raises(CaptureError, match="changes `function"):
+        jitonce.partial(lambda layer: layer(X[None]), norm)()
+
+
+def test_a_layer_of_flax_nnx_must_be_switched_first():
+    layer = pytest.importorskip("flax.nnx").Dropout(0.5)
+    with pytest.raises(CaptureError, match=r"`layer`.*`eval\(\)`"):
+        jitonce.stable(lambda x: layer(x))
+    layer.eval()
+    assert_same(jitonce.stable(lambda x: layer(x))(X), X)
+
+
+def test_a_pure_function_is_known_under_another_frameworks_name():
+    nnx = pytest.importorskip("flax.nnx")
+    build = lambda: jitonce.stable(lambda x: nnx.gelu(x))
+    assert build() == build()

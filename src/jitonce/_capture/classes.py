@@ -135,6 +135,8 @@ class Class(Node):
             *class_edges(type(cls)),
             *(Edge(makers, ".<constructors>") for makers in self.makers),
         ]
+        if vars(cls).get("_is_runtime_protocol"):  # `isinstance` looks for names that no code has
+            self.doubt = Doubt(Risk.UNREAD, f"the protocol {cls.__name__}")
         self.uncopyable = (
             type(cls) not in (type, abc.ABCMeta)
             or is_pytree

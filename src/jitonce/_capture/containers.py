@@ -86,19 +86,26 @@ class ScalarList(Scalars):
 
 
 class PassedDict(Node):
-    """A dict with string keys in an argument. As under `jax.jit`, its order does not count."""
+    """A dict with string keys in an argument. As under `jax.jit`, its leaves are sorted by key.
 
-    def __init__(self, value: dict[str, Any], mode: Mode) -> None:
+    So is its copy, unless it `keeps_order`.
+    """
+
+    def __init__(self, value: dict[str, Any], mode: Mode, keeps_order: bool) -> None:
         self.keys = tuple(sorted(value))
-        self.token = "passed", self.keys
+        self.order = tuple(value) if keeps_order else None
+        self.token = "passed", self.keys, self.order
         self.edges = [Edge(value[key], f"[{key!r}]", mode) for key in self.keys]
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require(f"type({name}) is dict and len({name}) == {len(self.keys)}")
+        if self.order:
+            source.require(f"tuple({name}) == {source.constant(self.order)}")
         return [f"{name}[{key!r}]" for key in self.keys]
 
     def make(self, parts: Parts) -> Any:
-        return dict(zip(self.keys, self.copies(parts)))
+        items = dict(zip(self.keys, self.copies(parts)))
+        return {key: items[key] for key in self.order or self.keys}
 
     def describe(self) -> str:
         return f"a dict with keys {reprlib.repr(self.keys)}"
@@ -158,6 +165,22 @@ class Composite(Node):
 
     def make(self, parts: Parts) -> Any:
         return self.join(*self.copies(parts))
+
+
+def keeping_order(rule: tuple[Any, Any]) -> tuple[Any, Any]:
+    """A dict's flatten and unflatten functions, changed to bring its keys back in their order."""
+
+    def flatten(value: dict[Any, Any]) -> tuple[Any, Any]:
+        children, metadata = rule[0](value)
+        return children, (metadata, tuple(value))
+
+    def unflatten(metadata: Any, children: Any) -> Any:
+        made = rule[1](metadata[0], children)
+        for key in metadata[1]:
+            made[key] = made.pop(key)
+        return made
+
+    return flatten, unflatten
 
 
 class Pytree(Node):

@@ -82,12 +82,21 @@ def _bulk_flattener(structure: Any) -> Callable[[Any], Any]:
     return flatten
 
 
+def _placed_token(value: Any) -> Any:
+    """One array stands for another only if it lies in the same place."""
+    token = constant_token(value)
+    return (token, core.placement(value)) if core.is_array(value) else token
+
+
 class Constant(Node):
     """Something immutable, which serves as its own copy."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self.token = constant_token(value)
+        self.token = _placed_token(value)
+
+    def is_deleted(self) -> bool:
+        return core.is_deleted(self.value)
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         value, cls = source.constant(self.value), type(self.value)
@@ -98,8 +107,10 @@ class Constant(Node):
                 f"{name} is {value} or type({name}) is {cls.__name__} and {name} == {value}"
             )
         else:
-            token = source.call(atom_token if cls in ATOMS else constant_token, name)
+            token = source.call(atom_token if cls in ATOMS else _placed_token, name)
             source.require(f"{name} is {value} or {token} == {source.constant(self.token)}")
+        if core.is_array(self.value):
+            source.require(f"not {source.call(self.is_deleted)}")
         return ()
 
     def make(self, parts: Parts) -> Any:

@@ -9,6 +9,8 @@ from jitonce._capture.names import Chain, is_dunder, traits_of
 
 Place = tuple[str, ...]  # the labels on the way from the root to a node
 Switch = Callable[[], Hashable]  # reads a framework's settings
+# NumPy's functions that call a method of another name on their argument.
+_METHODS: dict[Hashable, str] = {"amax": "max", "amin": "min", "around": "round"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Facts:
         self.instances: dict[type, int] = {}  # a class that compares by value -> the first one's id
 
     def learn(self, facts: Iterable[Hashable]) -> None:
-        new = set(facts) - self.known
+        new = {*facts}
+        new = (new | {_METHODS[name] for name in _METHODS.keys() & new}) - self.known
         self.outdated |= not self._asked.isdisjoint(new)
         self.known |= new
 

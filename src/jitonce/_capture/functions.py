@@ -99,6 +99,7 @@ class Function(Node):
         )
         # `singledispatch` remembers the functions that it finds, in a cache that no copy owns.
         self.uncopyable = namespace is vars(functools)
+        facts.learn([Trait.INSPECTS] if self.uncopyable else [])
         self.names = names = names_in(code) if self.is_read else _NOTHING
         facts.learn([*names.attributes, *names.traits])
         self.read = [name for name in names.globals if name in namespace]

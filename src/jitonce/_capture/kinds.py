@@ -1,5 +1,6 @@
 """Chooses the kind of node for an object."""
 
+import collections
 import enum
 import functools
 import operator
@@ -107,8 +108,9 @@ def node_for(edge: Edge, facts: Facts, depth: int) -> Node:
         facts.name(cls.__name__)
     node = None
     if mode.is_passed:
-        is_argument = depth <= 1 and mode is Mode.PASSED and not facts.reading.is_for_stable
-        node = (is_argument and _bulk(value)) or _passed_container(value, mode)
+        is_bound = facts.reading.is_for_stable
+        is_argument = depth <= 1 and mode is Mode.PASSED and not is_bound
+        node = (is_argument and _bulk(value)) or _passed_container(value, mode, is_bound)
     return node or _container(value) or _code(value, facts) or instances.node_for(value, facts)
 
 
@@ -128,13 +130,16 @@ def _bulk(value: Any) -> Node | None:
     return data.Bulk(leaves, structure, named_tuples) if is_plain else None
 
 
-def _passed_container(value: Any, mode: Mode) -> Node | None:
+def _passed_container(value: Any, mode: Mode, is_bound: bool) -> Node | None:
+    """JAX sorts a dict that is passed. One that `is_bound` reaches its function as it is."""
     cls = type(value)
     if cls is tuple or cls is list:
         return containers.Tuple(value, mode)
     if cls is dict and all(type(key) is str for key in value):
-        return containers.PassedDict(value, mode)
+        return containers.PassedDict(value, mode, keeps_order=is_bound)
     if rule := core.pytree_rule(cls):
+        if is_bound and cls in (dict, collections.defaultdict):
+            rule = containers.keeping_order(rule)
         return containers.Pytree(value, mode, rule)
     return containers.Tuple(value, mode) if core.is_named_tuple(value) else None
 

@@ -124,9 +124,8 @@ class FrameworkModule(Node):
         purity.note(value, facts)
         purity.note_module(home, facts)
         is_class = issubclass(type(value), type)
-        return purity.doubt_about_member(home, name) or (
-            purity.doubt_about(value, facts) if is_class else None
-        )
+        doubt = None if purity.is_listed(value, name) else purity.doubt_about_member(home, name)
+        return doubt or (purity.doubt_about(value, facts) if is_class else None)
 
     def guard(self, name: str, source: Source) -> Sequence[str]:
         source.require(f"{name} is {source.constant(self.module)}")

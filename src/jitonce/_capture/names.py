@@ -179,7 +179,9 @@ def _read_loads(steps: Sequence[_Step], names: Names) -> None:
         elif kind == "import":
             names.imports.append((value, steps[at - 2].value))
         elif kind == "match":
-            names.traits.add(Trait.REFLECTS)
+            names.traits |= {Trait.REFLECTS, Trait.INSPECTS}
+        elif kind == "is" and before.kind == "constant" and before.value is not None:
+            names.traits.add(Trait.INSPECTS)  # as `flag is False` does
         elif kind in ("is", "compare") and before.kind != "constant":
             if value not in ("<", "<=", ">", ">="):
                 names.traits.add(Trait.IDENTIFIES if kind == "is" else Trait.COMPARES)

@@ -54,6 +54,7 @@ def class_name(cls: type) -> str:
     return f"{home_of(cls)}.{cls.__qualname__}"
 
 
+@by_class
 def _slots(cls: type) -> dict[str, Any]:
     return {
         name: member
@@ -62,6 +63,15 @@ def _slots(cls: type) -> dict[str, Any]:
         for name, member in vars(base).items()
         if isinstance(member, types.MemberDescriptorType)
     }
+
+
+def all_attributes(value: Any) -> dict[str, Any]:
+    """Those in the instance dict, and those in slots."""
+    found = dict(attributes_of(value)) if type(value).__dictoffset__ else {}
+    for name, slot in _slots(type(value)).items():
+        with contextlib.suppress(AttributeError):
+            found[name] = slot.__get__(value)
+    return found
 
 
 @by_class
@@ -102,7 +112,7 @@ class Instance(Node):
         self.slots = _slots(cls)
         # A copy with a `__del__` would clean up after the original.
         self.uncopyable = hasattr(cls, "__del__") or libraries.is_own_tag(cls)
-        present = self.attributes(value)
+        present = all_attributes(value)
         ignored = {n for base in cls.__mro__ for n in ignored_fields.get(class_name(base), ())}
         self.carried = {name: present[name] for name in ignored & present.keys()}
         self.sentinel = id(value) if id(value) in _sentinels(cls) else None
@@ -140,13 +150,6 @@ class Instance(Node):
             facts.learn([Whole(id(self.cls))])
         return is_handed
 
-    def attributes(self, value: Any) -> dict[str, Any]:
-        found = dict(attributes_of(value)) if self.cls.__dictoffset__ else {}
-        for name, slot in self.slots.items():
-            with contextlib.suppress(AttributeError):
-                found[name] = slot.__get__(value)
-        return found
-
     def items(self, value: Any) -> Any:
         base: Any = self.base
         return dict(base.items(value)) if issubclass(base, dict) else list(base.__iter__(value))
@@ -158,7 +161,7 @@ class Instance(Node):
         elif sentinels := _sentinels(self.cls):
             source.require(f"id({name}) not in {source.constant(sentinels)}")
         if self.slots or not self.cls.__dictoffset__:
-            found = source.let(source.call(self.attributes, name))
+            found = source.let(source.call(all_attributes, name))
         else:
             found = source.let(dict_expression(self.cls, name, source))
         if self.is_whole:

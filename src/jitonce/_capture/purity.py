@@ -46,7 +46,7 @@ def _listed() -> dict[str, list[str]]:
     return dict(found)
 
 
-def _is_listed(value: Any, name: Any) -> bool:
+def is_listed(value: Any, name: Any) -> bool:
     modules = map(sys.modules.get, _listed().get(name, ()))
     return any(module is not None and vars(module).get(name) is value for module in modules)
 
@@ -78,7 +78,7 @@ def doubt_about_builtin(name: str) -> Doubt | None:
 def _is_made_by_listed(cls: type) -> bool:
     maker, is_local, _ = cls.__qualname__.partition(".<locals>")
     home = vars(sys.modules.get(home_of(cls), types))
-    return bool(is_local) and is_framework_class(cls) and _is_listed(home.get(maker), maker)
+    return bool(is_local) and is_framework_class(cls) and is_listed(home.get(maker), maker)
 
 
 @by_class
@@ -90,7 +90,7 @@ def _doubt_about_class(cls: type) -> Doubt | None:
     for base in (*cls.__mro__, *type(cls).__mro__):
         if base not in vouched and is_framework_class(base):
             name = f"{home_of(base)}.{base.__name__}"
-            if not _is_listed(base, base.__name__.rpartition(".")[2]) and (doubt := _doubt(name)):
+            if not is_listed(base, base.__name__.rpartition(".")[2]) and (doubt := _doubt(name)):
                 return doubt
             vouched.update(base.__mro__, type(base).__mro__)
     return None
@@ -109,7 +109,7 @@ def _code_of(value: Any) -> Iterator[CodeType]:
 def _listed_code(module: str) -> set[CodeType]:
     """The code of the listed things that a module defines, and of the helpers that it names."""
     namespace = vars(sys.modules[module]) if module in sys.modules else {}
-    listed = [namespace[n] for n in namespace.keys() & _listed() if _is_listed(namespace[n], n)]
+    listed = [namespace[n] for n in namespace.keys() & _listed() if is_listed(namespace[n], n)]
     waiting = [part for v in listed for part in (v.__mro__ if isinstance(v, type) else [v])]
     found: set[CodeType] = set()
     while waiting:
@@ -122,7 +122,7 @@ def _listed_code(module: str) -> set[CodeType]:
 
 def _doubt_about_function(value: Any) -> Doubt | None:
     name, home = value.__name__, getattr(value, "__module__", None)
-    if _is_listed(value, name):
+    if is_listed(value, name):
         return None
     if type(value) is FunctionType:
         home, code = value.__globals__["__name__"], value.__code__

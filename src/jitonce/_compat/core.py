@@ -63,6 +63,12 @@ def has_content(array: object) -> bool:
     return not isinstance(array, (Tracer, *_REFERENCES))
 
 
+def is_deleted(value: Any) -> bool:
+    """Whether `value` is a JAX array that has been deleted or donated."""
+    is_concrete = is_array(value) and has_content(value) and hasattr(value, "is_deleted")
+    return is_concrete and value.is_deleted()
+
+
 def to_host(array: Any) -> np.ndarray:
     """The content of an array, typed random keys included."""
     if not isinstance(array.dtype, np.dtype) and str(array.dtype).startswith("key<"):
@@ -245,6 +251,11 @@ def item_labels(items: Any) -> Iterator[str]:
 def is_wrapped_function(value: object) -> bool:
     """Whether `value` is JAX's own wrapper around a function, as `jax.pmap` holds one."""
     return type(value).__name__ == "WrappedFun" and hasattr(value, "f")
+
+
+def is_partial_shim(value: object) -> bool:
+    """Whether `value` is what a `Partial` puts around a function that is a partial itself."""
+    return type(value).__name__ == "_HashableCallableShim" and hasattr(value, "func")
 
 
 def parts_of_own_partial(value: Any) -> tuple[Any, ...] | None:

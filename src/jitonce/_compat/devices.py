@@ -38,18 +38,15 @@ def default_device() -> Any:
 
 
 def is_at(value: Any, home: Any) -> bool:
-    """Whether a program at `home` takes `value` as it lies, and stays there."""
+    """Whether a program at `home` takes `value` as it lies, and shards nothing after it."""
     data = value if type(value) is ArrayImpl else _data(value)
     if type(data) is not ArrayImpl:
         return True
     if home is None:
         return not data._committed or not _may_move(data)
     sharding: Any = data.sharding
-    return (
-        sharding is home
-        or sharding._device_assignment == home._device_assignment
-        or not _may_move(data)
-    )
+    is_there = sharding is home or sharding._device_assignment == home._device_assignment
+    return (is_there and data.is_fully_replicated) or not _may_move(data)
 
 
 def _may_move(array: Any) -> bool:

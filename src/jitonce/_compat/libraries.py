@@ -46,6 +46,12 @@ def is_nnx_object(cls: type) -> bool:
     return any(home_of(base).startswith("flax.nnx") for base in cls.__mro__)
 
 
+def is_nnx_in_training(value: Any) -> bool:
+    """Whether `value` is a layer of Flax NNX that `eval()` would switch."""
+    found = getattr(value, "__dict__", {}) if is_nnx_object(type(value)) else {}
+    return found.get("deterministic") is False or found.get("use_running_average") is False
+
+
 def is_layer(cls: type) -> bool:
     return equinox_fields(cls) is not None or is_flax_class(cls)
 

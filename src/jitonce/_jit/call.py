@@ -114,7 +114,7 @@ def _can_trace(graph: Graph, bound: list[int]) -> bool:
     is_direct = not any(
         node.shared and not isinstance(node, (containers.Tuple, containers.Dict)) for node in way
     )
-    can_tell = {Trait.IDENTIFIES, Trait.INSPECTS} & graph.facts.known
+    can_tell = {Trait.IDENTIFIES, Trait.INSPECTS, Trait.FORMATS} & graph.facts.known
     return (is_direct or not graph.doubts) and not can_tell
 
 

@@ -66,9 +66,9 @@ def _has_spare(array: Any) -> bool:
 
 def _moved(array: Any, home: Any) -> Any:
     copies, place = _copies_of(array), devices.place_of(home)
-    if place not in copies:
-        copies[place] = devices.moved(array, home)
-    return copies[place]
+    if place not in copies and (copy := devices.moved(array, home)) is not array:
+        copies[place] = copy
+    return copies.get(place, array)
 
 
 def _copies_of(array: Any) -> dict[Hashable, Any]:
@@ -85,7 +85,7 @@ def naming_deleted(graph: Graph) -> Iterator[None]:
     except (RuntimeError, ValueError) as error:
         for index in graph.captured if core.is_use_of_deleted(error) else ():
             array = graph.originals[index]
-            if core.has_content(array) and array.is_deleted() and not _has_spare(array):
+            if core.is_deleted(array) and not _has_spare(array):
                 raise CaptureError(
                     f"the captured array `{graph.path(index)}` has been deleted, or donated to "
                     "another function. Capture a copy of it, made with `jnp.copy`."

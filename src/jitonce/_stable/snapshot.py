@@ -14,13 +14,14 @@ import numpy as np
 
 from jitonce._capture.classes import Class
 from jitonce._capture.copies import Copy
-from jitonce._capture.data import COUNTERS, Skipped
+from jitonce._capture.data import COUNTERS, Constant, Skipped
 from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.guard import compile_drift_check
 from jitonce._capture.modules import Module
 from jitonce._capture.node import Node, Risk, gravest
 from jitonce._compat import core
+from jitonce._compat.libraries import is_nnx_in_training
 from jitonce._errors import CaptureError
 from jitonce._jit import cache, scope
 from jitonce._jit.markers import Static
@@ -54,7 +55,11 @@ class Snapshot(cache.Guarded):
             for i in value.leaves
         ]
         self.is_all_bound = all(slot.is_bound for slot in self.slots)
-        self.has_switch = _has_switch(function)
+        self.has_switch, self.is_singular = _has_switch(function), value.is_singular
+        self.training = next(
+            (graph.path(i) for i, part in enumerate(graph.originals) if is_nnx_in_training(part)),
+            None,
+        )
         self._ties = [
             g for g in graph.aliases if len(g) > 1 and not set(g).isdisjoint(value.leaves)
         ]
@@ -81,7 +86,9 @@ class Snapshot(cache.Guarded):
         self.scope: Any = contextlib.nullcontext
         if is_known:
             self.scope = functools.partial(core.private_trace_caches, scope.new_name())
-        named = getattr(function, "func", function)
+        named = function
+        while isinstance(named, functools.partial) or core.is_partial_shim(named):
+            named = named.func
         self.name = getattr(named, "__name__", type(named).__name__)
         self.doc = getattr(named, "__doc__", None)
         try:
@@ -109,6 +116,9 @@ class Snapshot(cache.Guarded):
             for i, node in enumerate(graph.nodes)
             if not node.children and i not in self._way and type(node) is not Skipped
         ]
+
+    def has_lost_arrays(self) -> bool:
+        return any(type(node) is Constant and node.is_deleted() for node in self.graph.nodes)
 
     def copied(self) -> set[int]:
         """The nodes that a call has to copy."""

@@ -50,8 +50,9 @@ class Stable(Generic[P, R]):
         return hash(self._snapshot)
 
     def __eq__(self, other: object) -> bool:
-        return (
+        return other is self or (
             type(other) is Stable
+            and not self._snapshot.is_singular
             and self._snapshot == other._snapshot
             and all(map(same_content, self._leaves, other._leaves))
         )
@@ -96,7 +97,7 @@ def _flatten(value: Stable[..., Any]) -> tuple[Sequence[Any], Snapshot]:
 
 
 def _unflatten(snapshot: Snapshot, leaves: Sequence[Any], unasked: str | None = None) -> Any:
-    if leaves:
+    if leaves or snapshot.is_singular:
         return Stable(snapshot, leaves, unasked)
     # JAX holds functions weakly, so it must be given the one object that the cache keeps alive.
     if snapshot.leafless is None:
@@ -151,6 +152,11 @@ def stable(fn: Callable[P, R], *, frozen: bool | None = None) -> Stable[P, R]:
         snapshot, leaves = fn._snapshot, fn._leaves
     else:
         snapshot, leaves = _read(fn, bool(frozen), is_partial=False)
+    if snapshot.training is not None:
+        raise CaptureError(
+            f"stable({snapshot.name}) holds `{snapshot.training}`, a Flax NNX layer in training, "
+            "which `eval()` could not switch in there. Call `eval()` first, or pass the layer in."
+        )
     if frozen is None and (path := _first_unasked(snapshot.slots, leaves)) is not None:
         raise CaptureError(
             f"stable({snapshot.name}) captures `{path}`. Pass `frozen=True` to keep it constant, "
@@ -160,9 +166,9 @@ def stable(fn: Callable[P, R], *, frozen: bool | None = None) -> Stable[P, R]:
 
 
 def _first_unasked(slots: Sequence[Slot], leaves: Sequence[Any]) -> str | None:
-    """A captured leaf that would be trained, or a number that would lose Python's arithmetic."""
+    """A captured leaf that would be trained, or would lose Python's or NumPy's arithmetic."""
     for slot, leaf in zip(slots, leaves):
-        if not slot.is_bound and (type(leaf) in kinds.NUMBERS or core.is_inexact(leaf)):
+        if not slot.is_bound and (not core.is_array(leaf) or core.is_inexact(leaf)):
             return slot.path
     return None
 
@@ -190,7 +196,7 @@ def _intern(value: Value, function: Any, site: cache.Site) -> Snapshot:
     if value.is_transient:
         return Snapshot(value, function)
     snapshot = cache.snapshots.get(value.key)
-    if snapshot is None or not snapshot.is_intact():
+    if snapshot is None or not snapshot.is_intact() or snapshot.has_lost_arrays():
         cache.snapshots.put(value.key, snapshot := Snapshot(value, function))
     shortcut = snapshot.shortcut_for((function,), value.compile_guard)
     site.shortcuts = cache.with_shortcut(site.shortcuts, shortcut)

@@ -1,16 +1,21 @@
 """Notices when the call of a stable changes what it captures, which the next call would not see."""
 
 import functools
+import zlib
 from collections.abc import Collection, Iterator
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from jitonce._capture import classes, containers, data, functions, modules, objects
 from jitonce._capture.copies import Copy
 from jitonce._capture.graph import Graph
+from jitonce._capture.node import Node
+from jitonce._compat import libraries
 from jitonce._programs.tokens import ATOMS, atom_token
 
-_CONTAINERS = (containers.List, containers.ScalarList, containers.Dict)
+_CONTAINERS = (containers.ScalarList, containers.Dict, containers.PassedDict)
 _NAMESPACES = (functions.Cell, functions.Function, classes.Class, modules.Module)
 
 Contents = dict[Any, Any]
@@ -23,13 +28,7 @@ class Updates:
         self._graph = graph
         code = [node.names for node in graph.nodes if type(node) is functions.Function]
         assigns = any(names.assigns or "__dict__" in names.written for names in code)
-        self._watched = [
-            index
-            for index in sorted(nodes)
-            if isinstance(node := graph.nodes[index], _CONTAINERS)
-            or (isinstance(node, objects.Instance) and (assigns or node.base))
-            or (isinstance(node, _NAMESPACES) and assigns and getattr(node, "is_read", True))
-        ]
+        self._watched = [i for i in sorted(nodes) if _may_change(graph.nodes[i], assigns)]
         self._arrays = {i: n.content for i in nodes if type(n := graph.nodes[i]) is data.HostArray}
         self._counters = {
             graph.name(i) for i, n in enumerate(graph.nodes) if type(n) is data.Skipped
@@ -59,14 +58,15 @@ class Updates:
     def _contents(self, index: int, value: Any) -> Contents:
         """Variables and attributes by their names, and items by their positions."""
         node, found = self._graph.nodes[index], dict[Any, Any]()
-        if type(value) is CellType:
+        if type(node) is data.Leaf:
+            found = {None: zlib.crc32(value.tobytes())} if type(value) is np.ndarray else {}
+        elif type(value) is CellType:
             found = dict(zip([node.label], functions.contents(value)))
         elif isinstance(node, objects.Instance):
-            lazy = functools.cached_property
-            for name, item in node.attributes(value).items():
-                if not (name in node.carried or isinstance(getattr(node.cls, name, None), lazy)):
-                    found[name] = item
+            found = _attributes(value, node.carried)
             found |= _items(node.items(value)) if node.base else {}
+        elif type(node) is containers.Pytree and not isinstance(value, dict):
+            found = _attributes(value, ())
         elif isinstance(node, functions.Function):
             found = vars(value) | {name: value.__globals__.get(name) for name in node.names.rebound}
         else:
@@ -74,9 +74,31 @@ class Updates:
         return {key: item for key, item in found.items() if key not in self._counters}
 
 
+def _may_change(node: Node, assigns: bool) -> bool:
+    """`assigns` says whether any code that is read sets an attribute or an outer variable."""
+    if isinstance(node, (objects.Instance, containers.Pytree)):
+        return assigns or issubclass(node.cls, objects.BASES) or libraries.is_nnx_object(node.cls)
+    if isinstance(node, _NAMESPACES):
+        return assigns and getattr(node, "is_read", True)
+    if type(node) is data.Leaf:  # which may be NumPy's
+        return not node.is_captured
+    return isinstance(node, _CONTAINERS) or (
+        isinstance(node, containers.Tuple) and node.cls is list
+    )
+
+
+def _attributes(value: Any, ignored: Collection[str]) -> Contents:
+    return {
+        name: item
+        for name, item in objects.all_attributes(value).items()
+        if name not in ignored
+        and not isinstance(getattr(type(value), name, None), functools.cached_property)
+    }
+
+
 def _items(container: Any) -> Contents:
     return dict(
-        enumerate([*container, *container.values()] if type(container) is dict else container)
+        enumerate([*container, *container.values()] if isinstance(container, dict) else container)
     )
 
 

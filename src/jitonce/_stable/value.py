@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
-from jitonce._capture.data import Constant, Leaf, Skipped
+from jitonce._capture.data import Constant, HostArray, Leaf, Skipped
 from jitonce._capture.facts import Reading, Whole
 from jitonce._capture.functions import Function, Partial
 from jitonce._capture.graph import Graph, ancestors
@@ -71,7 +72,8 @@ class Value:
                     "argument; if it never changes, see jitonce.ignore_fields and jitonce.trust."
                 )
         for index in {i for i, node in enumerate(nodes) if type(node) is Leaf} - {*self.leaves}:
-            node, constant = nodes[index], Constant(graph.originals[index])
+            node, leaf = nodes[index], graph.originals[index]
+            constant = HostArray(leaf) if type(leaf) is np.ndarray else Constant(leaf)
             constant.children, constant.parent, constant.label = [], node.parent, node.label
             nodes[index] = constant
 
@@ -85,6 +87,9 @@ class Value:
         self.uncopyable = {i for i, node in enumerate(nodes) if node.uncopyable} | layout.live
         self.uncopyable.update(named_classes(graph, everywhere))
         self.fixed = graph.below(self.uncopyable) - self.way
+        self.is_unsure = graph.risks(Risk.STATE, Risk.UNREAD)
+        # JAX knows a passed `Partial` by its function, and one that it calls by identity.
+        self.is_singular = self.is_unsure and self._is_pytree_partial()
         identical = self._identical(layout.live)
         self.anchors = {index: Same(graph.originals[index]) for index in sorted(identical)}
         self.key = Key(graph.key, is_partial, *self.anchors.items())
@@ -108,8 +113,8 @@ class Value:
         # Code that is not copied meets these arrays as they are, whatever becomes of the leaves.
         uncopied = {i for i, node in enumerate(nodes) if type(node) is not Skipped} - self.way
         found |= graph.below(uncopied).intersection(self.leaves)
-        if graph.risks(Risk.STATE, Risk.UNREAD):  # JAX would trace another function again
-            found.add(nodes[1].children[0] if self._is_pytree_partial() else 1)
+        if self.is_unsure:  # JAX would trace another function again
+            found.add(nodes[1].children[0] if self.is_singular else 1)
         return found
 
     def _is_pytree_partial(self) -> bool:
