@@ -411,7 +411,7 @@ def test_every_number_of_turns(against_plain, loop):
     x, w = inputs(np.float32)[0], constants(0, 1, np.float32, (N,))[0]
 
     def step(turns):
-        looped = loop(lambda y, c: y * jnp.tanh(c), turns)
+        looped = loop(lambda y, c: y * c, turns)
         return jax.jit(lambda x: looped(x * 0.3, jnp.asarray(w)) * 0.7 + x)(x)
 
     assert against_plain(step, (5, 4, 3, 2, 1, 0)) == [1, 1, 0, 0, 1, 1]
@@ -426,3 +426,15 @@ def test_constants_that_do_not_vary_are_folded_as_before(against_plain):
         return jax.jit(lambda x: (inner(x, w), eqx.filter_jit(inner)(x, w)))(x)
 
     assert against_plain(step, (0.3, 0.7, 0.9)) == [1, 1, 0]
+
+
+def test_a_wide_number_that_fits_the_type_that_its_result_is_cast_to(against_plain):
+    x = inputs(np.float32)[0]
+
+    def step(c):
+        return jax.jit(lambda x, y: ((x * c).astype(x.dtype) + y, (x * y + c).astype(x.dtype) + y))(
+            x, -x[::-1]
+        )
+
+    with enable_x64(True):
+        against_plain(step, np.array([0.1, 0.3, 0.75, 1.5]))

@@ -219,3 +219,10 @@ def test_a_condition_that_never_changes_is_not_named():
         for w in DATA:
             jax.jit(lambda x: jnp.where(jnp.isfinite(w).all(), w @ x[:16], 0))(X)
     assert (reusing.shared, "Declined" in str(reusing)) == (1, False)
+
+
+def test_the_summary_has_the_digits_that_differ():
+    with jitonce.reuse() as reusing:
+        for p in (1.0000001, 1.0000002, 1.0000005):
+            jax.jit(lambda x: x**p)(X)
+    assert "1.0000002, 1.0000005 in `pow`" in str(reusing)

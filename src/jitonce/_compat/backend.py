@@ -63,11 +63,6 @@ def results_of(executable: Any) -> Any:
     return list(executable._out_shardings), list(executable._xla_out_layouts), is_committed
 
 
-def small_loops(executable: Any) -> int:
-    """How many loops XLA has compiled whole for the CPU, as it does those that read few bytes."""
-    return (executable.as_text() or "").count("xla_cpu_small_call")
-
-
 def executable_of(jitted: Any, inputs: Sequence[Any]) -> Any:
     """That which a call of a `jax.jit` would run. JAX keeps it for the call."""
     return jitted.lower(*inputs).compile()._executable

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import devices
 from jitonce._programs.data import MAX_DATA, Kind, data_of
-from jitonce._programs.exact.scope import Setting
 from jitonce._programs.family import Family, Version, rewrite
 from jitonce._programs.outline import Outline, Purpose, outline_of
 from jitonce._programs.program import Program, number_families
@@ -51,7 +50,7 @@ def program_for(
     if versions and not (family.can_lift and _is_exact_on(device)):
         return as_traced(), []
     pattern = family.next_pattern(data)
-    setting = Setting(device.platform == "cpu", request.is_spread)
+    setting = family.setting(device, request.is_spread)
     try:
         plan, jaxpr, numbers = rewrite(request.jaxpr, outline, data, pattern, setting)
     except Exception:  # If the fault is the program's own, JAX raises it as it compiles.
@@ -62,8 +61,9 @@ def program_for(
         program = make(jaxpr, len(numbers), object())
         program.as_traced = request.jaxpr
         if _has_loops(outline) or request.is_spread:
-            first = alive[id(versions[0])].executable(request.inputs)
-            if not family.admit(program.executable([*numbers, *request.inputs]), first):
+            if not family.has_lifted():
+                family.learn_from(alive[id(versions[0])].executable(request.inputs))
+            if not family.admit(program.executable([*numbers, *request.inputs]), plan):
                 return as_traced(), []
     else:
         program = as_traced()

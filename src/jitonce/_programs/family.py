@@ -8,7 +8,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._compat import backend
+from jitonce._compat import backend, hlo
 from jitonce._programs.data import Checksum, Datum, Kind
 from jitonce._programs.exact.plan import Declined, Plan, plan_for
 from jitonce._programs.exact.scope import Setting
@@ -46,6 +46,9 @@ class Family(Item):
         self.versions: tuple[Version, ...] = ()  # replaced whole: a race costs just a compile
         self.can_lift = True
         self._results: Any = None
+        self._loops: hlo.Loops | None = None
+        self._small_sizes: frozenset[int] = frozenset()
+        self._has_hoisted = False
 
     def find(self, data: Sequence[Datum]) -> Match | None:
         """The earliest version that fits, which has the most compiled in."""
@@ -59,18 +62,37 @@ class Family(Item):
         """That of the version to add for data which none fits."""
         return widened(self.versions[-1].pattern, data) if self.versions else as_made(data)
 
-    def admit(self, executable: Any, first: Any) -> bool:
-        """Whether XLA has made the same choices as for the `first` version. If not, lifting ends.
+    def setting(self, device: Any, is_spread: bool) -> Setting:
+        """For the next plan, with what earlier executables have shown of their loops."""
+        return Setting(device.platform == "cpu", is_spread, self._small_sizes, self._has_hoisted)
+
+    def learn_from(self, first: Any) -> None:
+        """Notes XLA's choices for the executable of the first version, before any is lifted."""
+        if self._loops is None:
+            self._results, self._loops = backend.results_of(first), hlo.loops_of(first)
+            self._small_sizes |= self._loops.small_sizes
+
+    def admit(self, executable: Any, plan: Plan) -> bool:
+        """Whether XLA has made the choices that `plan` relies on.
 
         With more inputs it may shard the results in another way, or find a loop no longer small,
-        which changes the loop's speed and what is fused in it.
+        which changes the loop's speed and what is fused in it. Then lifting ends. After any other
+        surprise, the next plan declines more.
         """
         if self._results is None:
-            self._results = backend.results_of(first or executable)
+            self._results = backend.results_of(executable)
         self.can_lift &= backend.results_of(executable) == self._results
-        if first is not None and (before := backend.small_loops(first)):
-            self.can_lift &= backend.small_loops(executable) >= before
-        return self.can_lift
+        if not plan.lifts():
+            return self.can_lift
+        first, loops = self._loops, hlo.loops_of(executable)
+        self.can_lift &= first is None or loops.small >= first.small
+        has_hoisted = plan.risks_hoisting and (first is None or loops.hoists_more_than(first))
+        # The first program may have lacked such an array, if all its elements were equal.
+        new_sizes = loops.small_sizes - self._small_sizes
+        is_overlooked = any(argument.aval.size in new_sizes for argument in plan.arguments)
+        self._small_sizes |= new_sizes
+        self._has_hoisted |= has_hoisted
+        return self.can_lift and not (has_hoisted or is_overlooked)
 
     def add(self, version: Version) -> None:
         versions = (*self.versions, version)

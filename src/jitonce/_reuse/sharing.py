@@ -20,7 +20,6 @@ from jitonce._programs.content import content_of
 from jitonce._programs.data import Datum
 from jitonce._programs.exact.host import Values
 from jitonce._programs.exact.plan import Plan
-from jitonce._programs.exact.scope import Setting
 from jitonce._programs.family import Family, Match, Pattern, Version, rewrite
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._programs.table import Table
@@ -90,7 +89,9 @@ class Sharer:
             return None
         start, data = time.perf_counter(), program.data
         pattern = self.next_pattern(family, data) if found is None else found.version.pattern
-        setting = Setting(call.device.platform == "cpu", len(call.devices) > 1)
+        if family.versions and (first := family.versions[0].ready) is not None:
+            family.learn_from(first.executable)
+        setting = family.setting(call.device, is_spread=len(call.devices) > 1)
         plan, jaxpr, arguments = rewrite(call.jaxpr, program.outline, data, pattern, setting)
         if found is None:
             if arguments and call.was_lowered():
@@ -98,8 +99,7 @@ class Sharer:
             occasion = _explained(occasion, family, plan, data)
         with self.modules.expecting(Lookup.CODE if program.is_opaque else Lookup.NONE, occasion):
             ready = call.compile(jaxpr, arguments)
-        first = family.versions[0].ready if family.versions and plan.lifts() else None
-        if not family.admit(ready.executable, first and first.executable):
+        if found is None and not family.admit(ready.executable, plan):
             return None
         if found is None and not family.is_retired:
             kept = None if program.is_opaque or ready.leading else ready
@@ -118,9 +118,14 @@ class Sharer:
 
 def _explained(occasion: Occasion, family: Family, plan: Plan, data: Sequence[Datum]) -> Occasion:
     values = Values(data)
-    declined = [(d.refusal, str(content_of(values[d.node]))) for d in family.to_blame(plan)]
+    declined = [(d.refusal, _text(values[d.node])) for d in family.to_blame(plan)]
     is_first_lift = plan.lifts() and not family.has_lifted()
     return occasion._replace(is_first_lift=is_first_lift, declined=declined)
+
+
+def _text(value: Any) -> str:
+    """A number has all the digits that tell it from its neighbours."""
+    return str(content_of(value) if value.ndim else value[()])
 
 
 def _key_size(program: Keyed) -> int:

@@ -153,6 +153,9 @@ def quotient(step: Step) -> Forms:
             step.decline(Reason.MERGED, held)
             return join(forms, ANYTHING if divisor.may_be(Form.QUOTIENT, *STATIC) else {})
         is_sure = divisor.node is not None and divisor.folded is Folded.LATER
+        # An array that a loop computes may be moved out of it, and is then no constant in there.
+        if divisor.node is not None and divisor.node.datum is None and step.setting.is_in_loop:
+            is_sure &= not step.value(1).ndim
         is_plain = step.result.dtype in (np.float32, np.float64) and not divisor.may_be(Form.POWER)
         step.divides_by_constant = is_sure and is_plain and not step.is_static()
     is_folded = step.is_static() and not divisor.may_be(Form.POWER)
@@ -223,7 +226,15 @@ def comparison(step: Step) -> Forms:
 
 
 def conversion(step: Step) -> Forms:
-    """A truth value becomes a select of 0 and 1."""
+    """A truth value becomes a select of 0 and 1.
+
+    LLVM does an operation in a narrower type if its result is cast to that and its number fits.
+    """
+    before, after = step.avals[0].dtype, step.result.dtype
+    if before.kind == after.kind == "f" and after.itemsize < before.itemsize:
+        near = step.nodes(Form.SHIFTED, Form.SCALED, Form.QUOTIENT, Form.PARTLY)
+        if numbers := near & step.nodes(Form.DOWNSTREAM):
+            step.decline(Reason.MERGED, numbers)
     is_select = step.avals[0].dtype == bool and step.result.dtype != bool
     return join(passed_on(step), {Form.PARTLY: NONE} if is_select else {})
 

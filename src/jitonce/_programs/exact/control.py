@@ -11,6 +11,7 @@ from jitonce._programs.exact.forms import NONE, STATIC, Folded, Form, Forms, Val
 from jitonce._programs.exact.host import Node, Values
 from jitonce._programs.exact.scope import Application, Scope
 from jitonce._programs.exact.step import Reason, Step
+from jitonce._programs.lifting import Path
 
 _ALL_SPECIAL = (0, 1, 2)  # for a constant that goes on to operations that are not known here
 _ON_CONSTANTS = (Reason.BRANCH, Reason.FOLDED, Reason.UNKNOWN)
@@ -69,6 +70,8 @@ def _scan(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> l
         return results[:carried]
 
     final = _loop(interpreter, here, range(constants, constants + carried), turn, is_unrolled)
+    states = dict(enumerate(final, constants))
+    _keep_work_inside(findings, here, bodies, states)
     return [*final, *stacked]
 
 
@@ -114,7 +117,33 @@ def _while(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> 
                 findings.decline(result.nodes(*STATIC), Reason.MERGED, here.site)
         return results
 
-    return _loop(interpreter, here, range(start, len(here.operands)), turn, is_unrolled)
+    final = _loop(interpreter, here, range(start, len(here.operands)), turn, is_unrolled)
+    _keep_work_inside(interpreter.findings, here, bodies, dict(enumerate(final, start)))
+    return final
+
+
+def _keep_work_inside(
+    findings: Findings, here: Application, bodies: list[Scope], states: dict[int, Value]
+) -> None:
+    """XLA moves work on constants out of a loop only if that also takes a variable that it keeps.
+
+    An argument would be such a variable, and the work would then be folded and fused otherwise.
+    Most such loops turn out not to be affected, so data are declined once that has been seen.
+    `states` has the last value of each operand that is carried.
+    """
+
+    def is_inside(path: Path) -> bool:
+        return any(path[: len(body.path)] == body.path for body in bodies)
+
+    kept = [operand for position, operand in enumerate(here.operands) if position not in states]
+    if not (any(map(is_inside, findings.constant_work)) and all(o.may_be(*STATIC) for o in kept)):
+        return
+    if here.scope.setting.has_hoisted:
+        inner = [entry.node for (path, _), entry in findings.entries.items() if is_inside(path)]
+        outer = [value.nodes(*STATIC) for value in (*kept, *states.values())]
+        findings.decline(NONE.union(inner, *outer), Reason.HOISTED, here.site)
+    else:
+        findings.risks_hoisting = True
 
 
 def _may_end_at_once(

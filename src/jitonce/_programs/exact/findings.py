@@ -52,6 +52,8 @@ class Findings:
         self.entries: dict[tuple[Path, Place], Entry] = {}  # of the constants that vary
         self.demands: dict[Node, Demands] = {}  # on any constant that XLA looks at
         self.declined: dict[Node, tuple[Reason, Site]] = {}
+        self.constant_work: set[Path] = set()  # the jaxprs in loops that work on constants alone
+        self.risks_hoisting = False  # An argument may make XLA move such work out of its loop.
         self._values = values
         # By label, the numbers that are computed straight from varying ones, and their users.
         self._scalars: dict[int, dict[Node, Site]] = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from jitonce._compat import core, jaxprs
 from jitonce._programs.data import Kind
-from jitonce._programs.exact import control, host
+from jitonce._programs.exact import control, host, small_loops
 from jitonce._programs.exact.findings import Findings
 from jitonce._programs.exact.forms import NONE, STATIC, Folded, Form, Forms, Value, join
 from jitonce._programs.exact.host import Compute, Node, Unfoldable, Values
@@ -75,6 +75,9 @@ class _Interpreter:
         for body in bodies:
             inside = self._sources[body.offset : body.offset + body.outline.data_count]
             self.findings.decline(frozenset(inside), Reason.UNKNOWN, here.site)
+        is_work = step.setting.is_in_loop and step.is_static() and not rule.only_reshapes
+        if is_work and (rule.is_kernel or step.reads_array()):
+            self.findings.constant_work.add(here.scope.path)
         forms = rule.forms(step)
         return self._folded(step, rule, forms, here.site) or self._computed(here, step, rule, forms)
 
@@ -149,6 +152,8 @@ class _Interpreter:
             forms = join(forms, {Form.DOWNSTREAM: step.nodes(Form.DOWNSTREAM)})
         if not (rule.is_kernel or rule.only_reshapes):
             forms = join(forms, range_of(step))
+        if step.setting.is_in_loop:
+            forms = small_loops.as_numbers(step, rule, forms)
         is_opaque = rule.is_kernel and rule.special is None
         if (step.is_static() and not is_opaque) or step.has_empty_array():
             forms = _left_to_xla(step, rule, forms)

@@ -1,5 +1,7 @@
 """How a program's varying data become arguments, and which later data the same way serves."""
 
+import dataclasses
+import math
 import zlib
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +16,7 @@ from jitonce._programs.exact.forms import NONE
 from jitonce._programs.exact.host import Node, Unfoldable, Values
 from jitonce._programs.exact.interpreter import findings_in
 from jitonce._programs.exact.scope import Scope, Setting, Site
-from jitonce._programs.exact.step import Demands, Operation, Reason, is_extreme
+from jitonce._programs.exact.step import Demands, Reason, is_extreme
 from jitonce._programs.lifting import Edits, Path, Use, edits_from
 from jitonce._programs.outline import Outline, Place
 
@@ -40,6 +42,7 @@ class Plan(NamedTuple):
     arguments: Sequence[Argument]
     declined: Sequence[Declined]
     compiled_in: frozenset[Hashable]  # the `_marks` of the other constants
+    risks_hoisting: bool  # so it is exact only if XLA moves no more work out of loops than before
 
     def arguments_for(self, data: Sequence[Datum]) -> list[Any] | None:
         """None if plain JAX would compile these data to other code."""
@@ -91,7 +94,8 @@ def plan_for(
         Declined(node, values.datum(node).checksum(), Refusal.at(*why))
         for node, why in draft.refusals.items()
     ]
-    return Plan(draft.arguments, declined, compiled_in), edits_from(draft.uses)
+    plan = Plan(draft.arguments, declined, compiled_in, findings.risks_hoisting)
+    return plan, edits_from(draft.uses)
 
 
 def _refusals(findings: Findings, values: Values) -> dict[Node, tuple[Reason, Site]]:
@@ -142,16 +146,18 @@ class _Draft:
         argument.demands.add(demands.get(node, Demands()))
         # A rule names a divisor where it means the factor that takes its place.
         if node.compute is host.reciprocal and (on_divisor := demands.get(node.operands[0])):
-            argument.demands.add(Demands(set(), on_divisor.special, on_divisor.is_positive))
+            argument.demands.add(dataclasses.replace(on_divisor, operations=set(), limit=math.inf))
 
     def compiled_in(self) -> frozenset[Hashable]:
         """The marks of the constants that an argument could come to equal."""
         shapes = {self._values[argument.nodes[0]].shape for argument in self.arguments}
+        shapes |= {() for argument in self.arguments if argument.demands.is_by_element}
         return frozenset(
             mark
             for node, demands in self._findings.demands.items()
-            if not self._is_free(node) and self._values[node].shape in shapes
-            for mark in _marks(self._values[node], demands.operations)
+            if not self._is_free(node)
+            and (self._values[node].shape in shapes or demands.is_by_element)
+            for mark in _marks(self._values[node], demands)
         )
 
     def replace_sources(self, sources: Sequence[Node], outline: Outline) -> None:
@@ -198,12 +204,16 @@ def _misfits(
             value = values[argument.nodes[0]]
             if _is_special(value, argument.demands):
                 yield argument, Reason.SPECIAL
-            for mark in _marks(value, argument.demands.operations):
+            for mark in _marks(value, argument.demands):
                 if mark in compiled_in or seen.setdefault(mark, argument) is not argument:
                     yield argument, Reason.REPEATED
 
 
 def _is_special(value: np.ndarray, demands: Demands) -> bool:
+    if value.ndim and demands.is_by_element:
+        has_twins = len(np.unique(abs(value))) < value.size
+        if has_twins or any(_is_special(np.asarray(number), demands) for number in value.flat):
+            return True
     if value.ndim:
         return host.is_uniform(value) or host.counts_up(value)
     number = value.item()
@@ -215,11 +225,13 @@ def _is_special(value: np.ndarray, demands: Demands) -> bool:
     )
 
 
-def _marks(value: np.ndarray, operations: Collection[Operation]) -> list[Hashable]:
+def _marks(value: np.ndarray, demands: Demands) -> list[Hashable]:
     """Two uses of constants that XLA or LLVM could merge have a mark in common."""
     whole = (
         zlib.crc32(np.ascontiguousarray(value).view(np.uint8).data)
         if value.ndim
         else abs(value.item())
     )
-    return [(operation, value.dtype, value.shape, whole) for operation in operations]
+    parts: list[Hashable] = [(value.shape, whole)]
+    parts += [((), abs(n.item())) for n in value.flat] if demands.is_by_element else []
+    return [(operation, value.dtype, part) for operation in demands.operations for part in parts]

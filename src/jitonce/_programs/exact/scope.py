@@ -15,6 +15,9 @@ class Setting(NamedTuple):
 
     is_cpu: bool
     is_spread: bool  # over several devices
+    small_sizes: frozenset[int] = frozenset()  # of the arrays in loops that XLA compiles whole
+    has_hoisted: bool = False  # Arguments have made XLA move work out of a loop.
+    is_in_loop: bool = False
     is_in_branch: bool = False  # of a `cond`, which XLA makes a select if all in it is cheap
 
 
@@ -39,7 +42,9 @@ class Scope(NamedTuple):
         for number, (at, jaxpr, outline, _) in enumerate(self.outline.inner):
             eqn, path = self.outline.eqns[at], (*self.path, number)
             is_own = self.is_jaxs_own or (eqn.primitive.name == "jit" and jaxprs.is_jaxs_own(jaxpr))
-            body = Scope(jaxpr, outline, self.setting, path, offset, self.site_of(eqn), is_own)
+            is_in_loop = self.setting.is_in_loop or eqn.primitive.name in ("scan", "while")
+            setting = self.setting._replace(is_in_loop=is_in_loop)
+            body = Scope(jaxpr, outline, setting, path, offset, self.site_of(eqn), is_own)
             found.setdefault(at, []).append(body)
             offset += outline.data_count
         return found

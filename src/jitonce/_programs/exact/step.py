@@ -34,6 +34,7 @@ class Reason(enum.Enum):
     REPEATED = "it equals another constant, and XLA may merge the two"
     BRANCH = "it decides which work is done"
     TURNS = "it decides how often a loop runs"
+    HOISTED = "as an argument, it would make XLA move other work out of a loop"
     TYPE = "XLA computes with a complex number or a 16-bit float in steps that it may merge"
     FASTER = "XLA has faster code for a constant exponent or divisor"
     DEVICES = "XLA divides a constant among devices in its own way"
@@ -51,11 +52,13 @@ class Demands:
     special: set[float] = dataclasses.field(default_factory=set)  # magnitudes that it must not have
     is_positive: bool = False
     limit: float = math.inf  # that its magnitude must stay below
+    is_by_element: bool = False  # Each element of an array must meet these, and be unique.
 
     def add(self, more: "Demands") -> None:
         self.operations |= more.operations
         self.special |= more.special
         self.is_positive |= more.is_positive
+        self.is_by_element |= more.is_by_element
         self.limit = min(self.limit, more.limit)
 
 
@@ -73,7 +76,7 @@ class Step:
 
     def __init__(self, here: Application, values: Values) -> None:
         self.eqn, self.params, self.operands = here.eqn, here.eqn.params, here.operands
-        self.setting, self._values = here.scope.setting, values
+        self.setting, self.values = here.scope.setting, values
         self.avals = [atom.aval for atom in self.eqn.invars]
         self.result: Any = self.eqn.outvars[0].aval if self.eqn.outvars else None  # the first
         self.declined: list[tuple[Reason, Nodes]] = []
@@ -98,7 +101,7 @@ class Step:
     def value(self, position: int) -> Any:
         """An operand's, as the host has it, or else None."""
         node = self.operands[position].node
-        return None if node is None else self._values[node]
+        return None if node is None else self.values[node]
 
     def is_float(self) -> bool:
         return self.avals[0].dtype.kind not in "biu"
@@ -122,6 +125,14 @@ class Step:
 
     def is_static(self) -> bool:
         return all(operand.may_be(*STATIC) for operand in self.operands)
+
+    def reads_array(self) -> bool:
+        """Whether any operand is more than a number or a broadcast of one."""
+        values = map(self.value, range(len(self.avals)))
+        return any(
+            math.prod(getattr(aval, "shape", ())) > 1 and (value is None or value.ndim)
+            for aval, value in zip(self.avals, values)
+        )
 
     def is_varied(self, position: int) -> bool:
         """Whether an operand is sure to be an array of constants that are not all one number."""

@@ -1,0 +1,58 @@
+"""Constant arrays in a loop that XLA compiles whole, as it does on the CPU if a turn is small.
+
+Elsewhere a kernel is handed such an array. Here LLVM sees it, and writes out the work on a short
+one, so each element is a number to it.
+"""
+
+import numpy as np
+
+from jitonce._programs.exact.forms import NONE, STATIC, Form, Forms, Value, join
+from jitonce._programs.exact.host import Node
+from jitonce._programs.exact.rules import Rule
+from jitonce._programs.exact.step import Demands, Reason, Step, passed_on
+
+_SEEN = (Form.CONSTANT, Form.PARTLY)
+_RANGED = (Form.POSITIVE, Form.BOUNDED)
+_SPECIAL = (0, 1, 2)
+# These only move the elements of their first operand, or take those that the program picks.
+_MOVING = ("dynamic_slice", "gather", "slice", "transpose", "rev", "concatenate", "stack")
+
+
+def as_numbers(step: Step, rule: Rule, forms: Forms) -> Forms:
+    """Adds the rules for numbers to the `forms` that the equation's own rule has found."""
+    name = step.eqn.primitive.name
+    if rule.only_reshapes or (rule.is_kernel and name != "dot_general"):
+        return forms
+    operands = step.operands[name in _MOVING :]
+    candidates = NONE.union(*[_constants(operand) for operand in operands])
+    seen = frozenset(node for node in candidates if _is_seen(step, node))
+    floats = frozenset(node for node in seen if step.values[node].dtype.kind == "f")
+    if seen:
+        step.decline(Reason.BRANCH, seen - floats)
+        step.demand(floats, Demands(special=set(_SPECIAL), is_by_element=True))
+    if rule.is_kernel or not seen:
+        return forms
+    varying = frozenset(node for node in floats if node.sources)
+    others = Value(join(*[o.forms for o in step.operands if seen.isdisjoint(o.nodes(*STATIC))]))
+    if others.may_be(Form.PARTLY) and step.may_be(*STATIC):
+        step.decline(Reason.MERGED, varying | others.nodes(Form.PARTLY))
+    found = {Form.DOWNSTREAM: varying}
+    if Form.PRODUCT in forms:  # Any element may be negative, and a sum of them all is reordered.
+        found |= {Form.PRODUCT: varying, Form.NEGATED: NONE}
+    if others.may_be(*_RANGED, Form.INDEXED):
+        if name in ("add", "add_any", "sub", "mul", "div"):
+            found[Form.BOUNDED] = varying | others.nodes(*_RANGED)
+        else:
+            step.decline(Reason.BRANCH, varying | others.nodes(*_RANGED, *STATIC))
+    # An element that is compiled in may make the operation vanish.
+    may_vanish = any(np.isin(abs(step.values[node]), _SPECIAL).any() for node in floats)
+    return join(forms, found, Value(passed_on(step)).without(*STATIC) if may_vanish else {})
+
+
+def _constants(operand: Value) -> frozenset[Node]:
+    return operand.nodes(*_SEEN) | ({operand.node} if operand.node else NONE)
+
+
+def _is_seen(step: Step, node: Node) -> bool:
+    value = step.values[node]
+    return value.size > 1 and value.size in step.setting.small_sizes
