@@ -78,6 +78,14 @@ def test_work_on_other_constants_stays_in_the_loop(against_plain, work, values):
     against_plain(looped(lambda s, y, c: jnp.sin(work(s) - c)), values)
 
 
+def test_rows_that_a_scan_does_not_read_are_no_variable_of_it(against_plain):
+    def step(c):
+        turn = lambda s, _: (WORK["on an iota"](s) * (c - s), None)
+        return jax.jit(lambda s: lax.scan(turn, s, jnp.stack([s, -s, s]))[0])(W)
+
+    against_plain(step, np.float32(ORDINARY))
+
+
 def test_the_summary_says_why_a_loop_keeps_its_constants():
     step = looped(lambda s, y, c: jnp.sin(WORK["on an iota"](s)) - c)
     with jitonce.reuse() as reusing:

@@ -70,8 +70,7 @@ def _scan(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> l
         return results[:carried]
 
     final = _loop(interpreter, here, range(constants, constants + carried), turn, is_unrolled)
-    states = dict(enumerate(final, constants))
-    _keep_work_inside(findings, here, bodies, states)
+    _keep_work_inside(findings, here, bodies)
     return [*final, *stacked]
 
 
@@ -118,29 +117,25 @@ def _while(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> 
         return results
 
     final = _loop(interpreter, here, range(start, len(here.operands)), turn, is_unrolled)
-    _keep_work_inside(interpreter.findings, here, bodies, dict(enumerate(final, start)))
+    _keep_work_inside(interpreter.findings, here, bodies)
     return final
 
 
-def _keep_work_inside(
-    findings: Findings, here: Application, bodies: list[Scope], states: dict[int, Value]
-) -> None:
-    """XLA moves work on constants out of a loop only if that also takes a variable that it keeps.
+def _keep_work_inside(findings: Findings, here: Application, bodies: list[Scope]) -> None:
+    """XLA moves work on constants out of a loop only if that also keeps a variable unchanged.
 
-    An argument would be such a variable, and the work would then be folded and fused otherwise.
-    Most such loops turn out not to be affected, so data are declined once that has been seen.
-    `states` has the last value of each operand that is carried.
+    An argument may be the first such variable, and the work is then folded and fused otherwise.
+    Only the executable shows that, so data are declined once it has been seen.
     """
 
     def is_inside(path: Path) -> bool:
         return any(path[: len(body.path)] == body.path for body in bodies)
 
-    kept = [operand for position, operand in enumerate(here.operands) if position not in states]
-    if not (any(map(is_inside, findings.constant_work)) and all(o.may_be(*STATIC) for o in kept)):
+    if not any(map(is_inside, findings.constant_work)):
         return
     if here.scope.setting.has_hoisted:
         inner = [entry.node for (path, _), entry in findings.entries.items() if is_inside(path)]
-        outer = [value.nodes(*STATIC) for value in (*kept, *states.values())]
+        outer = [operand.nodes(*STATIC) for operand in here.operands]
         findings.decline(NONE.union(inner, *outer), Reason.HOISTED, here.site)
     else:
         findings.risks_hoisting = True
