@@ -41,6 +41,13 @@ def test_the_elements_of_an_array_in_a_small_loop(against_plain, body, first, la
     against_plain(looped(body), np.float32([first, *ORDINARY[1:], last]))
 
 
+@pytest.mark.parametrize("size", [24, 28, 32])
+def test_an_array_that_is_written_out_only_as_a_constant(against_plain, size):
+    arrays = np.random.default_rng(1).uniform(0.2, 1.4, (2, size)).astype(np.float32)
+    against_plain(looped(lambda s, y, c: s * c + jnp.tanh(s), size), arrays)
+    against_plain(looped(lambda s, y, c: s * s - (c + jnp.tanh(s)), size), arrays)
+
+
 def test_a_mask_in_a_small_loop(against_plain):
     masks = np.array([[1, 0, 0, 1], [0, 1, 1, 1], [1, 1, 0, 0]], bool)
     against_plain(looped(lambda s, y, c: jnp.where(c, s * y, y) - y), masks)

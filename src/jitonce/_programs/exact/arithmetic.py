@@ -154,7 +154,7 @@ def quotient(step: Step) -> Forms:
             return join(forms, ANYTHING if divisor.may_be(Form.QUOTIENT, *STATIC) else {})
         is_sure = divisor.node is not None and divisor.folded is Folded.LATER
         # An array that a loop computes may be moved out of it, and is then no constant in there.
-        if divisor.node is not None and divisor.node.datum is None and step.setting.is_in_loop:
+        if divisor.node is not None and divisor.node.datum is None and step.setting.loop:
             is_sure &= not step.value(1).ndim
         is_plain = step.result.dtype in (np.float32, np.float64) and not divisor.may_be(Form.POWER)
         step.divides_by_constant = is_sure and is_plain and not step.is_static()

@@ -75,7 +75,7 @@ class _Interpreter:
         for body in bodies:
             inside = self._sources[body.offset : body.offset + body.outline.data_count]
             self.findings.decline(frozenset(inside), Reason.UNKNOWN, here.site)
-        is_work = step.setting.is_in_loop and step.is_static() and not rule.only_reshapes
+        is_work = step.setting.loop and step.is_static() and not rule.only_reshapes
         if is_work and (rule.is_kernel or step.reads_array()):
             self.findings.constant_work.add(here.scope.path)
         forms = rule.forms(step)
@@ -152,7 +152,7 @@ class _Interpreter:
             forms = join(forms, {Form.DOWNSTREAM: step.nodes(Form.DOWNSTREAM)})
         if not (rule.is_kernel or rule.only_reshapes):
             forms = join(forms, range_of(step))
-        if step.setting.is_in_loop:
+        if step.setting.loop:
             forms = small_loops.as_numbers(step, rule, forms)
         is_opaque = rule.is_kernel and rule.special is None
         if (step.is_static() and not is_opaque) or step.has_empty_array():

@@ -17,7 +17,7 @@ class Setting(NamedTuple):
     is_spread: bool  # over several devices
     small_sizes: frozenset[int] = frozenset()  # of the arrays in loops that XLA compiles whole
     has_hoisted: bool = False  # Arguments have made XLA move work out of a loop.
-    is_in_loop: bool = False
+    loop: Outline | None = None  # the body of the innermost one around it
     is_in_branch: bool = False  # of a `cond`, which XLA makes a select if all in it is cheap
 
 
@@ -42,8 +42,8 @@ class Scope(NamedTuple):
         for number, (at, jaxpr, outline, _) in enumerate(self.outline.inner):
             eqn, path = self.outline.eqns[at], (*self.path, number)
             is_own = self.is_jaxs_own or (eqn.primitive.name == "jit" and jaxprs.is_jaxs_own(jaxpr))
-            is_in_loop = self.setting.is_in_loop or eqn.primitive.name in ("scan", "while")
-            setting = self.setting._replace(is_in_loop=is_in_loop)
+            is_loop = eqn.primitive.name in ("scan", "while")
+            setting = self.setting._replace(loop=outline) if is_loop else self.setting
             body = Scope(jaxpr, outline, setting, path, offset, self.site_of(eqn), is_own)
             found.setdefault(at, []).append(body)
             offset += outline.data_count

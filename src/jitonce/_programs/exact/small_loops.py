@@ -6,9 +6,10 @@ one, so each element is a number to it.
 
 import numpy as np
 
+from jitonce._compat import jaxprs
 from jitonce._programs.exact.forms import NONE, STATIC, Form, Forms, Value, join
 from jitonce._programs.exact.host import Node
-from jitonce._programs.exact.rules import Rule
+from jitonce._programs.exact.rules import ALIASES, RULES, Rule
 from jitonce._programs.exact.step import Demands, Reason, Step, passed_on
 
 _SEEN = (Form.CONSTANT, Form.PARTLY)
@@ -16,6 +17,10 @@ _RANGED = (Form.POSITIVE, Form.BOUNDED)
 _SPECIAL = (0, 1, 2)
 # These only move the elements of their first operand, or take those that the program picks.
 _MOVING = ("dynamic_slice", "gather", "slice", "transpose", "rev", "concatenate", "stack")
+_FUNCTIONS = "tanh logistic erf exp expm1 log log1p sin cos pow rsqrt"
+_PLAIN = {*RULES, *ALIASES, *jaxprs.BODIES}.difference(_FUNCTIONS.split())
+_SURELY_WRITTEN_OUT = 128  # instructions, which is half of where LLVM was seen to stop
+_OVERHEAD = 7  # instructions for each element, besides its arithmetic
 
 
 def as_numbers(step: Step, rule: Rule, forms: Forms) -> Forms:
@@ -33,6 +38,8 @@ def as_numbers(step: Step, rule: Rule, forms: Forms) -> Forms:
     if rule.is_kernel or not seen:
         return forms
     varying = frozenset(node for node in floats if node.sources)
+    if _may_unroll_otherwise(step):
+        step.decline(Reason.FUSED, varying)
     others = Value(join(*[o.forms for o in step.operands if seen.isdisjoint(o.nodes(*STATIC))]))
     if others.may_be(Form.PARTLY) and step.may_be(*STATIC):
         step.decline(Reason.MERGED, varying | others.nodes(Form.PARTLY))
@@ -47,6 +54,17 @@ def as_numbers(step: Step, rule: Rule, forms: Forms) -> Forms:
     # An element that is compiled in may make the operation vanish.
     may_vanish = any(np.isin(abs(step.values[node]), _SPECIAL).any() for node in floats)
     return join(forms, found, Value(passed_on(step)).without(*STATIC) if may_vanish else {})
+
+
+def _may_unroll_otherwise(step: Step) -> bool:
+    """LLVM writes out a little more work for a constant array than for an argument.
+
+    Around a function such as `tanh`, what it has written out is then fused in another way.
+    """
+    loop, size = step.setting.loop, getattr(step.result, "size", 1)
+    assert loop is not None
+    is_plain = all(eqn.primitive.name in _PLAIN for part in loop.each() for eqn in part.eqns)
+    return not is_plain and size * (loop.equations + _OVERHEAD) > _SURELY_WRITTEN_OUT
 
 
 def _constants(operand: Value) -> frozenset[Node]:
