@@ -4,6 +4,7 @@ It plants each change in a small package, in a repository of its own, and prints
 """
 
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -81,6 +82,20 @@ TRIALS = [
         *(5, "first_step_s", "slower", {"programs": 6}, {"programs": 5}, STRICT_AND_LONG),
     ),
 ]
+BUSY_TRIALS = [
+    Trial("identical sides", 20, "warm_step_s", "same", {}),
+    Trial("steady step 2x", 10, "warm_step_s", "slower", {"calls": 20}),
+    Trial("compile time 2x", 10, "compile_s", "slower", {"programs": 4}),
+]
+FITFUL = """
+import random, time, numpy
+data = numpy.random.rand(2_000_000)
+while True:
+    for _ in range(random.randrange(20)):
+        numpy.sort(data)
+    time.sleep(random.random() / 2)
+"""
+LOADS = "while True: pass", FITFUL
 
 
 def commit(folder: Path, changes: dict[str, Any]) -> None:
@@ -112,6 +127,8 @@ def line(trial: Trial) -> str:
     if not trial.b:
         alarms = sum(any(r["verdict"] == "slower" for r in rows.values()) for rows in found)
         said += f"; any key slower in {alarms}"
+        timings = [row["verdict"] for rows in found for row in rows.values() if row["samples"]]
+        said += f"; {timings.count('undecided')} of {len(timings)} timings undecided"
     ratios = [ratio for rows in found if (ratio := rows[trial.key]["ratio"])]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}" if ratios else "-"
     took = f"{statistics.median(seconds):.0f} s, {max(seconds):.0f} s"
@@ -120,25 +137,23 @@ def line(trial: Trial) -> str:
 
 @contextlib.contextmanager
 def busy_cores() -> Iterator[None]:
-    """Leaves one core to this process, and keeps each of the others spinning."""
-    *others, own = sorted(os.sched_getaffinity(0))
-    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in others]
-    for spinner, core in zip(spinners, others):
-        os.sched_setaffinity(spinner.pid, [core])
-    os.sched_setaffinity(0, [own])
-    try:
+    """Gives each core a process that spins, and one that sorts a large array by fits and starts."""
+    with contextlib.ExitStack() as stack:
+        for core, code in itertools.product(os.sched_getaffinity(0), LOADS):
+            load = stack.enter_context(subprocess.Popen([sys.executable, "-c", code]))
+            stack.callback(load.kill)
+            os.sched_setaffinity(load.pid, [core])
         yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
 
 
 @click.command(help=__doc__)
-@click.option("--busy", is_flag=True, help="Keep the other cores busy.")
+@click.option(
+    "--busy", is_flag=True, help="Run the trials for a machine with other work on every core."
+)
 def main(busy: bool) -> None:
     click.echo("| trial | found | B / A | median and longest time |\n| --- | --- | ---: | ---: |")
     with busy_cores() if busy else contextlib.nullcontext():
-        for trial in TRIALS:
+        for trial in BUSY_TRIALS if busy else TRIALS:
             click.echo(line(trial))
 
 

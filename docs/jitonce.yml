@@ -1,33 +1,47 @@
-# Copy this to .github/workflows/, and set the repository variable JITONCE to what pip should install:
-# git+ and the address of a clone of jitonce. Your workloads go in workloads/.
+# Copy this to .github/workflows/. Your benchmarks go in workloads/, with a requirements.txt that
+# names jitonce (as git+ and the address of a clone) and whatever else they need.
 name: jitonce
 
 on:
   pull_request:
+    types: [opened, synchronize, reopened, edited] # an edit of the description can accept a change
   schedule:
     - cron: "0 5 * * 1"
 
 permissions:
   contents: read
 
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
 jobs:
   compare:
     runs-on: ubuntu-latest
-    env:
-      JITONCE: ${{ vars.JITONCE }}
-      BASE: ${{ github.event.pull_request.base.sha }}
     steps:
       - uses: actions/checkout@v7
         with:
-          fetch-depth: 0
+          fetch-depth: 2 # the merge commit and its parents
       - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
-      - run: pip install --editable . "${JITONCE:?set the repository variable JITONCE}"
-      - name: This pull request against its base
+      - run: pip install --editable . --requirement workloads/requirements.txt
+
+      # Each line "jitonce-accept: NAME[:KEY]" of the description marks a change as intended.
+      - name: This pull request against the branch that it goes into
         if: github.event_name == 'pull_request'
-        run: jitonce compare "$BASE" . workloads/ --format markdown >> "$GITHUB_STEP_SUMMARY"
-      # Side A has the JAX that your project installs. Pin it, or both sides will have the newest.
-      - name: The newest JAX against yours
+        env:
+          DESCRIPTION: ${{ github.event.pull_request.body }}
+        run: |
+          mapfile -t accepted < <(tr -d '\r`' <<<"$DESCRIPTION" |
+            sed -nE 's/^ *jitonce-accept: *(.*[^ ]) *$/--accept=\1/p')
+          jitonce compare HEAD^1 . workloads/ "${accepted[@]}" \
+            --format markdown --output "$GITHUB_STEP_SUMMARY"
+
+      - name: The newest JAX against yours, or against the one before it
         if: github.event_name == 'schedule'
-        run: jitonce compare . jax==latest workloads/ --with . --format markdown >> "$GITHUB_STEP_SUMMARY"
+        run: |
+          outdated=$(pip list --outdated)
+          if grep -q '^jax ' <<<"$outdated"; then base=.; else base=jax==previous; fi
+          jitonce compare "$base" jax==latest workloads/ --with . \
+            --format markdown --output "$GITHUB_STEP_SUMMARY"

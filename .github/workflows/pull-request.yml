@@ -30,9 +30,7 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: make gate BASE="$BASE"
-        env:
-          BASE: ${{ github.event.pull_request.base.sha }}
+      - run: make gate BASE=HEAD^1
 
   base-against-head:
     runs-on: ubuntu-latest
@@ -45,8 +43,6 @@ jobs:
         with:
           python-version: "3.11"
       # Fails if anything is slower, or gives other outputs.
-      - run: make compare BASE="$BASE" SUMMARY="$RUNNER_TEMP/summary.md"
-        env:
-          BASE: ${{ github.event.pull_request.base.sha }}
+      - run: make compare BASE=HEAD^1 SUMMARY="$RUNNER_TEMP/summary.md"
       - if: ${{ !cancelled() }}
         run: cat "$RUNNER_TEMP/summary.md" >> "$GITHUB_STEP_SUMMARY"

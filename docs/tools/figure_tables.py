@@ -229,7 +229,7 @@ def bisections() -> list[str]:
         return f"| `{command}` | {'; '.join(map(step, found['steps'])) or 'no step'} |"
 
     def step(found: dict[str, object]) -> str:
-        row = Comparison(**{key: found[key] for key in Comparison.__dataclass_fields__})
+        row = Comparison(**{k: found[k] for k in Comparison.__dataclass_fields__.keys() & found})
         change = factor(row.interval) if row.interval else f"{row.a}, then {row.b}"
         return f"{found['before']} to {found['after']}: {change}"
 

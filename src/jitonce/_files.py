@@ -1,12 +1,13 @@
 """Reading and writing the user's files, with errors that name them."""
 
 import codecs
+import contextlib
 import itertools
 import json
 import os
 import shutil
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,21 @@ def read_json(path: Path) -> Any:
         raise InputError(
             f"{path}: truncated, or not JSON (line {error.lineno}: {error.msg})"
         ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path}: is nested too deeply, or holds too long a number") from None
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Makes other processes wait, so that a file can be read, changed and written as one step."""
+    import fcntl  # Windows has none, and may still read reports
+
+    folder = os.open(path.resolve().parent, os.O_RDONLY)  # the file itself is replaced
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
 def check_writable(path: Path) -> None:

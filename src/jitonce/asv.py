@@ -54,6 +54,8 @@ def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None
     project = _Project(namespace, pins)
     for path in paths:
         for found in catalogue.at(project.call.root / path):
+            if found.test is not None:
+                raise InputError(f"{found.path}: asv tracks workloads and scenarios, not tests")
             for size in found.sizes:
                 name = re.sub(r"\W", "_", found.name) + ("" if size == "small" else f"_{size}")
                 _add_class(namespace, name, _scenario_members(found, size, project))

@@ -1,9 +1,13 @@
+import json
+import sys
 import textwrap
 
 import pytest
 
 from jitonce.harness import scenario
 from jitonce.harness.runner import Harness
+
+from helpers import cli
 
 PRELUDE = "import os, signal, time\nimport jax, jax.numpy as jnp, numpy as np\n"
 
@@ -33,3 +37,18 @@ def measure(harness, write):
     return lambda *args, repeat=1, **kwargs: harness.measure(
         scenario.load(write(*args, **kwargs)).as_written(), repeat=repeat
     )
+
+
+@pytest.fixture
+def compare(tmp_path):
+    """Gives the finished process, with its rows by key. It samples only what seems changed."""
+
+    def compare(*arguments, **options):
+        out = tmp_path / "out.json"
+        done = cli("compare", *arguments, "--budget", 0, "--json", out, **options)
+        done.document = json.loads(out.read_text(), parse_constant=sys.exit) if out.exists() else {}
+        done.rows = {row["key"]: row for row in done.document.get("comparisons", ())}
+        done.verdicts = {key: row["verdict"] for key, row in done.rows.items()}
+        return done
+
+    return compare

@@ -1,6 +1,5 @@
 """`jitonce compare` in a user's repository. Planted waits stand in for slow code."""
 
-import json
 import os
 import signal
 import subprocess
@@ -12,8 +11,6 @@ import psutil
 import pytest
 
 from jitonce.harness.probe.imports import Tree
-
-from helpers import cli
 
 WORKLOAD = """\
 import numpy as np
@@ -29,21 +26,6 @@ PLAIN = "import jax\nstep = jax.jit(lambda x: x * 2)\n"
 OTHER = PLAIN.replace("2", "3")
 
 
-@pytest.fixture
-def compare(tmp_path):
-    """Gives the finished process, with its rows by key. It samples only what seems changed."""
-
-    def compare(*arguments, **options):
-        out = tmp_path / "out.json"
-        done = cli("compare", *arguments, "--budget", 0, "--json", out, **options)
-        done.document = json.loads(out.read_text(), parse_constant=sys.exit) if out.exists() else {}
-        done.rows = {row["key"]: row for row in done.document.get("comparisons", ())}
-        done.verdicts = {key: row["verdict"] for key, row in done.rows.items()}
-        return done
-
-    return compare
-
-
 def test_identical_revisions(repository, compare, tmp_path):
     repository.commit({"mine.py": PLAIN, "bench/double.py": WORKLOAD.format(top="")})
     repository.git("tag", "v1")
@@ -52,7 +34,7 @@ def test_identical_revisions(repository, compare, tmp_path):
     assert done.document["format"] == 1
     assert set(done.rows) == {
         *("first_step_s", "compile_s", "step_s", "warm_step_s"),
-        *("recompiles", "retraces", "equations", "outputs"),
+        *("recompiles", "retraces", "equations", "operations", "outputs"),
     }
     wanted = {"scenario": "double", "variant": "workload", "size": "small", "key": "equations"}
     wanted |= {"a": 1, "b": 1, "ratio": 1, "low": None, "high": None, "verdict": "same"}

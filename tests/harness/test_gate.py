@@ -1,7 +1,10 @@
 """`jitonce check`, on results that are planted."""
 
+import csv
 import dataclasses
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from click.testing import CliRunner
@@ -144,12 +147,12 @@ def test_a_missing_table_is_a_wrong_call(check, tmp_path):
     assert check("--expected", str(tmp_path / "absent.csv"), "--update").exit_code == 0
 
 
-@pytest.mark.parametrize("key", ["retraces", "equations"])
+@pytest.mark.parametrize("key", ["retraces", "equations", "operations"])
 def test_counts_that_belong_to_one_release(check, key):
     done = check(fixed={key: 7})
     assert (done.exit_code, "are not judged" in done.output) == (0, True)  # the table has none yet
     check("--update", fixed={key: 7})
-    assert "1 for retraces and equations" in check(fixed={key: 7}).output
+    assert "1 for retraces and sizes" in check(fixed={key: 7}).output
     for other in (6, 14):
         done = check(fixed={key: other})
         assert done.exit_code == 1
@@ -222,3 +225,34 @@ def test_measuring_a_users_file_from_first_update_to_regression(write, tmp_path)
     done = cli("check", path)
     assert done.returncode == 1
     assert f"jitonce check {path} --update" in done.stdout
+
+
+def test_updates_at_once_keep_each_others_rows(tmp_path):
+    def update(name):
+        with expected.counts(tmp_path / "t.csv").editing() as table:
+            time.sleep(0.02)
+            table.set((name, "small", "workload", "recompiles"), "1.0", 0)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(update, "abcd"))
+    assert sorted(row[0] for row in expected.counts(tmp_path / "t.csv").cells) == list("abcd")
+
+
+def test_an_update_keeps_rows_that_were_written_while_it_measured(check, tmp_path, monkeypatch):
+    def meanwhile(*arguments):
+        (tmp_path / "expected_counts.csv").write_text(TABLE + "other,small,workload,1,\n")
+
+    monkeypatch.setattr(gate, "judge_counts", meanwhile)
+    check("--update")
+    assert "other" in (tmp_path / "expected_counts.csv").read_text()
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", "'=a", "a;=1+1", "'a"])
+def test_a_name_never_becomes_a_formula(tmp_path, name):
+    row = name, "small", "workload", "recompiles"
+    with expected.counts(tmp_path / "t.csv").editing() as table:
+        table.set(row, "1.0", 0)
+    assert list(expected.counts(tmp_path / "t.csv").cells) == [row]
+    for delimiter in ",;":
+        lines = csv.reader((tmp_path / "t.csv").read_text().splitlines(), delimiter=delimiter)
+        assert not any(cell.startswith(tuple("=+-@")) for line in lines for cell in line)

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from jitonce._compat import backend
 from jitonce.cli import main
 from jitonce.harness import asv_notes, processes, scenario, stored
-from jitonce.harness.probe import environment, measure
+from jitonce.harness.probe import environment, startup
 from jitonce.harness.records import METHOD, Result, Run
 from jitonce.observe.recorder import Recorder
 
@@ -32,13 +32,13 @@ def test_asking_for_a_gpu_where_there_is_none_shows_what_jax_said(tmp_path, monk
 
 def test_processes_keep_the_cpu_for_callbacks_and_share_the_card(tmp_path, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
-    found = processes.variables("gpu", tmp_path)
+    found = processes.variables("gpu", tmp_path, {})
     assert (found["JAX_PLATFORMS"], found["XLA_PYTHON_CLIENT_PREALLOCATE"]) == ("cuda,cpu", "false")
 
 
 def test_the_programs_that_load_the_libraries_compile():
     with Recorder() as recorder:
-        measure.start_device_libraries()
+        startup.start_device_libraries()
     assert recorder.take().compiles == 3
 
 

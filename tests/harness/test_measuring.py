@@ -266,3 +266,9 @@ def test_the_process_that_asks_never_imports_jax(write):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()[-1]) == (0, "False")
+
+
+@pytest.mark.parametrize("is_seeded", [False, True])
+def test_a_mismatch_for_want_of_a_seed_says_so(measure, is_seeded):
+    _, fixed = measure("lambda i: 0" if is_seeded else "lambda i: os.getpid()", "lambda i: 1")
+    assert (fixed.status, "seed its inputs" in fixed.reason) == ("mismatch", not is_seeded)

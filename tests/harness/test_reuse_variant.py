@@ -88,7 +88,7 @@ def test_compare_takes_it_on_request_and_only_where_both_sides_have_it(repositor
     for library in (WITHOUT, WRONG):
         repository.commit({"src/jitonce/__init__.py": library})
     assert compare("HEAD") == (0, set(), set())
-    assert compare("HEAD", "--reuse") == (1, {"reuse"}, set())
+    assert compare("HEAD", "--reuse") == (2, set(), {"reuse"})  # it fails on both sides
     assert compare("HEAD~", "--reuse") == (0, set(), {"reuse"})
 
 

@@ -2,12 +2,14 @@
 
 import itertools
 import os
+import types
 
 import psutil
 import pytest
 
 from jitonce.harness import scenario
 from jitonce.harness.comparing import Judge
+from jitonce.harness.probe import clock
 from jitonce.harness.runner import Harness
 from jitonce.report import tables
 
@@ -143,3 +145,16 @@ def test_a_hang_on_one_core_spares_the_other(compare_on_two_cores, harness, monk
     outputs, _ = compare_on_two_cores("lambda i: i", "lambda i: time.sleep(60)")
     assert outputs["naive"].verdict == "same"
     assert outputs["fixed"].note == "failed on both sides: timed out after 3 s"
+
+
+@pytest.mark.parametrize(
+    ("ran", "waited", "own"), [(10, 0, 10), (4, 6, 4), (4, 9, 4), (1, 2, 8), (1, 0, 10)]
+)
+def test_waits_for_the_core_are_taken_off_a_step_and_sleep_is_not(monkeypatch, ran, waited, own):
+    readings = {"perf_counter": iter([0, 10]).__next__, "process_time": iter([0, ran]).__next__}
+    monkeypatch.setattr(clock, "time", types.SimpleNamespace(**readings))
+    monkeypatch.setattr(os.path, "exists", lambda path: True)
+    monkeypatch.setattr(clock.Clock, "_waited", lambda self: waited)
+    timer = clock.Clock(discount=True)
+    timer.start()
+    assert timer.stop() == (own, own / 10)

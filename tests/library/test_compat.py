@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jitonce._compat import array_reads, backend, core, frames, jaxprs, libraries
+from jitonce._compat import array_reads, backend, core, frames, jaxprs, libraries, modules
 from jitonce._compat.events import Event, Stage
 from jitonce._programs.key import lift_arrays
 from jitonce._programs.parameters import Role
@@ -129,6 +129,11 @@ def test_what_the_watch_reads():
 
 
 def test_the_size_of_lowered_programs():
-    with jaxprs.lowered() as programs:
-        jax.jit(lambda x: jax.lax.sin(jax.lax.cos(x)))(1.0)
-    assert list(map(jaxprs.size, programs)) == [2]
+    inner = jax.jit(lambda x: jax.lax.sin(jax.lax.cos(x)))
+    with modules.lowered() as programs:
+        jax.jit(lambda x: inner(x))(np.float32(1))
+    (program,) = programs
+    assert (jaxprs.size(program.jaxpr), modules.size(program.module)) == (3, 3)
+    stacks = dict(modules.operations(program.module))
+    assert stacks.keys() == {"call", "sine", "cosine"}
+    assert stacks["sine"][0] == (__file__, inner.__wrapped__.__code__.co_firstlineno)

@@ -9,7 +9,7 @@ import pytest
 import jitonce
 from jitonce._compat.frames import CAN_EXPLAIN
 from jitonce.harness import catalogue, expected
-from jitonce.harness.probe.measure import check_needs
+from jitonce.harness.probe.startup import check_needs
 from jitonce.observe.diagnosis.repairs import Repair
 
 from helpers import JAX

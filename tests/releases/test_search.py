@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jitonce.harness.releases.index import Unavailable
-from jitonce.harness.upgrades.search import Change, Exact, Search, Timing
+from jitonce.harness.upgrades.search import Change, Exact, Factor, Search
 from jitonce.harness.verdicts import Comparison
 
-TIMING = Timing(1.15)
+TIMING = Factor(1.15)
 
 
 class Made:

@@ -14,7 +14,7 @@ from jitonce.harness.records import COUNTS, SAMPLED, Lesson, Result
 
 from helpers import cli
 
-STORED = {*COUNTS, *SAMPLED} - {"lower_s", "peak_device_bytes"}  # by JAX 0.4.3 on a CPU
+STORED = {*COUNTS, *SAMPLED} - {"lower_s", "peak_device_bytes", "operations"}  # by the samples
 SAMPLES = Path(__file__).parent / "samples"
 FORMATS = ["terminal", "markdown", "html"]
 
@@ -139,6 +139,7 @@ def test_text_stays_text_on_a_page(hostile, report, form):
     ("damage", "message"),
     [
         (lambda text: text[:200], "truncated"),
+        (lambda text: "[" * 200_000 + "]" * 200_000, "nested too deeply"),
         (lambda text: "[1, 2]", "not a result file"),
         (lambda text: "\udcff\x00", "not a text file"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2"),

@@ -1,6 +1,5 @@
 """The structure of jaxprs."""
 
-import contextlib
 import inspect
 import os
 import sys
@@ -305,27 +304,6 @@ def size(jaxpr: Any, known: dict[int, int] | None = None) -> int:
         nested = [inner for eqn in jaxpr.eqns for inner in inner_jaxprs(eqn)]
         known[id(jaxpr)] = len(jaxpr.eqns) + sum(size(inner, known) for inner in nested)
     return known[id(jaxpr)]
-
-
-@contextlib.contextmanager
-def lowered() -> Iterator[list[Any] | None]:
-    """Collects the jaxpr of each program that is lowered. None on a JAX that hides them."""
-    homes = map(sys.modules.get, ("jax._src.interpreters.mlir", "jax.interpreters.mlir"))
-    mlir: Any = next((home for home in homes if hasattr(home, "lower_jaxpr_to_module")), None)
-    if mlir is None:
-        yield None
-        return
-    found, lower = [], mlir.lower_jaxpr_to_module
-
-    def noting(module_name: str, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
-        found.append(jaxpr)
-        return lower(module_name, jaxpr, *args, **kwargs)
-
-    mlir.lower_jaxpr_to_module = noting
-    try:
-        yield found
-    finally:
-        mlir.lower_jaxpr_to_module = lower
 
 
 def inner_jaxprs(eqn: Any) -> Iterator[Any]:

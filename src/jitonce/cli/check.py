@@ -11,7 +11,8 @@ import click
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.cli import measuring, showing
-from jitonce.harness import catalogue, expected, gate, sides, stored
+from jitonce.harness import catalogue, expected, gate, git, sides, stored
+from jitonce.harness.collecting import collected
 from jitonce.harness.records import Run
 from jitonce.harness.runner import Harness
 from jitonce.harness.scenario import Scenario
@@ -71,9 +72,9 @@ def command(
 ) -> None:
     """Check counts of recompiles against a stored table, for CI.
 
-    Recompiles, retraces and equations must match exactly, in both directions. Timings are shown
-    but not judged: `jitonce compare` does that. With no NAME or --kind it checks every pitfall,
-    and also the library's cost per call. Exits with 1 if anything is not as expected.
+    Recompiles, retraces, equations and operations must match exactly, in both directions. Timings
+    are shown but not judged: `jitonce compare` does that. With no NAME or --kind it checks every
+    pitfall, and also the library's cost per call. Exits with 1 if anything is not as expected.
 
     \b
       jitonce check train_step.py --update
@@ -91,7 +92,7 @@ def command(
     if table is not None and not (update or table.exists() or expected.beside(table).exists()):
         raise InputError(f"{table}: no such file. Check the path, or add --update to create it.")
     scenarios = [] if dispatch_only else catalogue.select(names, kinds, size)
-    groups = _tables_for(scenarios, table)
+    groups = _tables_for(scenarios, table)  # now, in case one is damaged
     baselines = expected.ratios(catalogue.folder("benchmarks") / DISPATCH_FILE)
     with_dispatch = is_whole and not counts_only
     if update:
@@ -100,14 +101,19 @@ def command(
         gate.update_dispatch(_dispatch_at(base, timeout), baselines)  # and it is never saved
     if results:
         runs = stored.latest(stored.load(results, showing.warn))
+        if any(scenario.test is not None for scenario in scenarios):
+            with Harness(timeout=timeout, side=sides.checkout()) as harness:
+                scenarios = collected(scenarios, harness)
     else:
         store = _files.Store(out, showing.warn)
-        with Harness(device, timeout) as harness:
+        with Harness(device, timeout, side=sides.checkout()) as harness:
+            scenarios = collected(scenarios, harness)
             timed = with_dispatch and device == "cpu"
             warm = not counts_only or out is not None
             runs = [measuring.measure(harness, scenarios, size, 1, timed, store, warm)]
         terminal.show(tables.summary(runs[0], with_variants=False))
-    passed = True
+        terminal.show(measuring.source_of(harness, scenarios))
+    groups, passed = _tables_for(scenarios, table), True
     for run in runs:
         # The baselines are the CPU's.
         timing = baselines if with_dispatch and stored.device_of(run) == "cpu" else None
@@ -124,7 +130,10 @@ def _dispatch_at(revision: str, timeout: float) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
         side = sides.revision(revision, Path(scratch).resolve() / "base")
         if side is None or not side.has_module("jitonce"):
-            raise InputError(f"--base {revision}: not a revision of jitonce's own repository")
+            absent = "" if side else git.why_absent(Path.cwd())
+            raise InputError(
+                f"--base {revision}: not a revision of jitonce's own repository{absent}"
+            )
         with Harness(timeout=timeout, side=side) as harness:
             return measuring.measure(
                 harness, [], "small", 1, True, _files.Store(None, showing.warn)
@@ -186,15 +195,14 @@ def _judge(
 
 def _update(run: Run, groups: Groups, is_whole: bool, timing: expected.Expected | None) -> None:
     for shared, group in groups:
-        table = expected.of_device(shared, stored.device_of(run))
-        for row in _orphans(table) if is_whole else ():
-            del table.cells[row]
-        gate.update_counts(run, group, table)
-        table.save()
+        with expected.of_device(shared, stored.device_of(run)).editing() as table:
+            for row in _orphans(table) if is_whole else ():
+                del table.cells[row]
+            gate.update_counts(run, group, table)
         click.echo(f"Wrote {table.path}")
     if timing is not None:
-        gate.update_dispatch(run, timing)
-        timing.save()
+        with timing.editing() as table:
+            gate.update_dispatch(run, table)
         click.echo(f"Wrote {timing.path}")
 
 
@@ -227,10 +235,12 @@ def _said(run: Run, verdict: gate.Verdict, updated: bool) -> list[Block]:
     if verdict.passes:
         said = f"{verdict.held} counts are as expected"
         if verdict.held_by_release:
-            said += f" for recompiles, and {verdict.held_by_release} for retraces and equations"
+            said += f" for recompiles, and {verdict.held_by_release} for retraces and sizes"
         return [*blocks, Paragraph(f"PASS on JAX {run.jax}: {said}.", "good")]
     blocks.append(Paragraph(f"FAIL on JAX {run.jax}.", "failed"))
     if verdict.problems:
         return [*blocks, Paragraph("A failed or missing result cannot be accepted with --update.")]
+    if verdict.resized:
+        blocks.append(Paragraph("`jitonce compare REVISION . FILE` shows which lines did that."))
     again = shlex.join(["jitonce", *sys.argv[1:], "--update"])
     return [*blocks, Paragraph(f"If that is intended, run: {again}")]

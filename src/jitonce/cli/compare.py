@@ -10,12 +10,14 @@ from pathlib import Path
 import click
 
 from jitonce import _files
-from jitonce._errors import InputError
 from jitonce.cli import measuring, showing
-from jitonce.harness import catalogue, sides
+from jitonce.harness import catalogue, ruling, sides
 from jitonce.harness.bench import Bench
+from jitonce.harness.collecting import collected
 from jitonce.harness.comparing import DEFAULT_BUDGET, Judge
 from jitonce.report import comparison, terminal
+
+_ONLY_STATES = "--jax sets the release of both sides, so each must be a revision or `.`"
 
 
 @click.command("compare")
@@ -25,7 +27,16 @@ from jitonce.report import comparison, terminal
 @measuring.kind_option
 @measuring.size_option
 @measuring.device_option
+@measuring.release_option
 @measuring.with_option
+@click.option(
+    "--accept",
+    "intended",
+    multiple=True,
+    metavar="NAME[:KEY]",
+    help="This scenario's change, or that of one of its figures, is intended: show it, and do not "
+    "fail. May be repeated.",
+)
 @click.option(
     "--reuse",
     "with_reuse",
@@ -46,7 +57,9 @@ def command(
     kinds: tuple[str, ...],
     size: str,
     device: str,
+    release: str | None,
     extras: tuple[str, ...],
+    intended: tuple[str, ...],
     with_reuse: bool,
     threshold: float,
     budget: float | None,
@@ -61,15 +74,19 @@ def command(
     A side is a git revision of the repository that you are in, `.` for its working tree, a release
     of JAX, or the path of an interpreter. Both run the same scenario files, in turns: those that
     you name, or else all the pitfalls of the catalogue. Exits with 1 if anything is `slower` or
-    `differs`.
+    `differs`, and was not accepted.
 
     \b
       jitonce compare main . workloads/
+      jitonce compare main . tests/test_speed.py --accept test_fit:operations
       jitonce compare jax==0.6.2 jax==latest train_step.py
       jitonce compare old/bin/python new/bin/python train_step.py
     """
-    if extras and not (sides.is_release(a) or sides.is_release(b)):
-        raise click.UsageError("--with needs a side such as jax==0.9.2 to install into")
+    has_release = sides.is_release(a) or sides.is_release(b)
+    if extras and not (release or has_release):
+        raise click.UsageError("--with needs --jax, or a side such as jax==0.9.2, to install into")
+    if release and has_release:
+        raise click.UsageError(_ONLY_STATES)
     form = showing.chosen_format(form, output, out)
     scenarios = [s if with_reuse else s.as_written() for s in catalogue.select(names, kinds, size)]
     store = _files.Store(out, showing.warn)
@@ -78,6 +95,11 @@ def command(
         releases = stack.enter_context(measuring.supplier(device, extras, scenarios))
         first = sides.parse(a, scratch / "a", releases)
         second = sides.parse(b, scratch / "b", releases)
+        if release:
+            if first.is_interpreter or second.is_interpreter:
+                raise click.UsageError(_ONLY_STATES)
+            environment = releases.get(release)
+            first, second = sides.under(first, environment), sides.under(second, environment)
         if not names:
             showing.progress(
                 f"No file is named, so this compares {len(scenarios)} of the built-in scenarios, "
@@ -87,11 +109,14 @@ def command(
         # Only A may be older than a scenario. On B, a name that the library lacks is a finding.
         before = stack.enter_context(Bench(device, timeout, first.is_revision, first))
         after = stack.enter_context(Bench(device, timeout, False, second))
+        scenarios = collected(scenarios, after, before)
+        accepted = [ruling.acceptance(text, scenarios) for text in intended]
         judge = Judge(before, after, scenarios, size, threshold)
         for scenario in measuring.with_progress(scenarios):
             rows = judge.compare(scenario, DEFAULT_BUDGET[size] if budget is None else budget)
-            tally = Counter(row.verdict for row in rows).items()
+            tally = Counter("failed" if row.by_side else row.verdict for row in rows).items()
             click.echo(", ".join(f"{n} {verdict}" for verdict, n in tally) or "skipped", err=True)
+            ruling.rule(judge.outcome, accepted)
             store.keep(judge.outcome.to_json())
     outcome = judge.outcome
     store.finish(outcome.to_json(), bool(outcome.comparisons), outcome.has_failures)
@@ -99,6 +124,6 @@ def command(
     showing.show(blocks, form, output)
     if output is not None:
         terminal.show(blocks)
-    if not outcome.comparisons:
-        raise InputError("every scenario was skipped, so nothing was compared")
-    sys.exit(int(any(row.is_finding for row in outcome.comparisons)))
+    if any(row.is_finding for row in outcome.comparisons):
+        sys.exit(1)
+    ruling.check_usable(outcome)

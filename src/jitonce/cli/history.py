@@ -10,10 +10,12 @@ from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue
+from jitonce.harness.collecting import collected
 from jitonce.harness.records import WORKLOAD
 from jitonce.harness.releases import index
 from jitonce.harness.upgrades import history
 from jitonce.harness.upgrades.pairs import Pairs
+from jitonce.harness.upgrades.points import Releases
 from jitonce.harness.verdicts import DEFAULT_THRESHOLD
 from jitonce.report import terminal, timeline
 
@@ -68,7 +70,9 @@ def command(
     with ExitStack() as stack:
         supplier = stack.enter_context(measuring.supplier(device, extras, scenarios))
         base, others = _releases(supplier.releases, lists, reference)
-        pairs = stack.enter_context(Pairs(supplier, device, size, DEFAULT_THRESHOLD, timeout))
+        points = Releases(supplier)
+        pairs = stack.enter_context(Pairs(points, device, size, DEFAULT_THRESHOLD, timeout))
+        scenarios = collected(scenarios, pairs.bench(base))
         found = history.History(base)
         for position, release in enumerate(others, 1):
             try:

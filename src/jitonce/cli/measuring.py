@@ -9,13 +9,14 @@ import click
 
 from jitonce import _files
 from jitonce.cli import showing
-from jitonce.harness import sides
+from jitonce.harness import catalogue, sides, stored
 from jitonce.harness.bench import DEFAULT_TIMEOUT
 from jitonce.harness.records import SIZES, Run
 from jitonce.harness.releases.cache import Supplier
 from jitonce.harness.runner import Harness
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.verdicts import DEFAULT_THRESHOLD
+from jitonce.report.document import Block, Paragraph
 
 
 class FiniteRange(click.FloatRange):
@@ -68,12 +69,18 @@ with_option = click.option(
     metavar="PACKAGE",
     help="Also install this beside each release of JAX: a requirement or a path. May be repeated.",
 )
+release_option = click.option(
+    "--jax",
+    "release",
+    metavar="RELEASE",
+    help="Measure on this release, such as 0.9.2 or `latest`, in an environment of its own.",
+)
 threshold_option = click.option(
     "--threshold",
     type=FiniteRange(min=1, min_open=True),
     default=DEFAULT_THRESHOLD,
     show_default=True,
-    help="The factor beyond which a timing has changed.",
+    help="The factor beyond which a timing, or the size of a program, has changed.",
 )
 
 
@@ -90,6 +97,20 @@ def budget_option(defaults: dict[str, float]) -> Any:
 def supplier(device: str, extras: Sequence[str], scenarios: Sequence[Scenario]) -> Supplier:
     needs = [(scenario.path, module) for scenario in scenarios for module in scenario.needs]
     return sides.supplier(device, extras, needs, showing.progress)
+
+
+def source_of(harness: Harness, scenarios: Sequence[Scenario]) -> list[Block]:
+    """Where the code came from that the user's own files have measured."""
+    side, packages = harness.side, ", ".join(sorted(harness.packages))
+    if {scenario.path for scenario in scenarios} <= set(catalogue.built_in_files().values()):
+        return []
+    if side.folder is None:
+        return [Paragraph("This folder is in no project, so packages came as they are installed.")]
+    where = f"the checkout {side.folder}"
+    where += f" at {stored.short(side.commit)}" if side.commit else ""
+    if packages:
+        return [Paragraph(f"Imported from {where}: {packages}.")]
+    return [Paragraph(f"No package was imported from {where}.")]
 
 
 def with_progress(scenarios: Sequence[Scenario]) -> Iterator[Scenario]:

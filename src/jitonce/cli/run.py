@@ -8,6 +8,7 @@ import click
 from jitonce import _files
 from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue, sides
+from jitonce.harness.collecting import collected
 from jitonce.harness.runner import Harness
 from jitonce.report import tables, terminal
 from jitonce.report.document import Paragraph
@@ -18,12 +19,7 @@ from jitonce.report.document import Paragraph
 @measuring.kind_option
 @measuring.size_option
 @measuring.device_option
-@click.option(
-    "--jax",
-    "release",
-    metavar="RELEASE",
-    help="Measure on this release, such as 0.9.2 or `latest`, in an environment of its own.",
-)
+@measuring.release_option
 @measuring.with_option
 @measuring.json_option
 @click.option(
@@ -51,8 +47,9 @@ def command(
 ) -> None:
     """Measure what pitfalls cost, beside their fixes.
 
-    A NAME is one from `jitonce list`, or a scenario or workload of your own. With none, it
-    measures every pitfall. Exits with 1 if a variant fails, or its outputs differ from naive's.
+    A NAME is one from `jitonce list`, or a scenario, workload or pytest-benchmark test of your
+    own. With none, it measures every pitfall. Exits with 1 if a variant fails, or its outputs
+    differ from naive's.
 
     \b
       jitonce run lambda_in_loop
@@ -63,10 +60,12 @@ def command(
     scenarios = [] if dispatch and not (names or kinds) else catalogue.select(names, kinds, size)
     store, repeat = _files.Store(out, showing.warn), repeat or (3 if names else 1)
     with measuring.supplier(device, extras, scenarios) as releases:
-        side = None if release is None else sides.of_release(releases.get(release))
+        side = sides.checkout() if release is None else sides.of_release(releases.get(release))
         with Harness(device, timeout, side=side) as harness:
+            scenarios = collected(scenarios, harness)
             run = measuring.measure(harness, scenarios, size, repeat, dispatch, store)
     blocks = tables.summary(run, with_variants=0 < len(scenarios) <= 3)
+    blocks += measuring.source_of(harness, scenarios)
     if any(result.status == "ok" for result in run.results):
         blocks.append(tables.legend([run]))
         if repeat == 1:

@@ -59,7 +59,7 @@ def _judged(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple
 
 
 def has_worsened(found: Sequence[tuple[Run, Run, Outcome]], by_any_key: bool) -> bool:
-    """Recompiles and failures always count, and time, retraces and equations only on request.
+    """Recompiles and failures always count, and time, retraces and sizes only on request.
 
     Raises InputError rather than pass on nothing.
     """

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import os
 import random
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from typing import Any, TypeVar
 import psutil
 
 from jitonce._errors import InputError
-from jitonce.harness import git, outputs
+from jitonce.harness import git, outputs, suites
 from jitonce.harness.processes import Answer, Child, Worker
 from jitonce.harness.records import METHOD
 from jitonce.harness.releases.index import Unavailable
+from jitonce.harness.scenario import Scenario, Variables
 from jitonce.harness.sides import IF_MISSING, Side
 
 DEFAULT_TIMEOUT = 300.0
@@ -42,7 +44,8 @@ class Bench:
         self.device, self.timeout, self.any_commit = device, timeout, any_commit
         self.side = side or Side()
         self._can_pin = device == "cpu" and hasattr(os, "sched_getaffinity")
-        self._workers: dict[bool, Worker] = {}  # by whether its children are pinned
+        # By whether its children are pinned, and the variables that it was started with.
+        self._workers: dict[tuple[bool, Variables], Worker] = {}
 
     def __enter__(self: _Self) -> _Self:
         if not hasattr(os, "fork"):
@@ -68,17 +71,27 @@ class Bench:
         idlest, *others = sorted(os.sched_getaffinity(0), key=lambda c: (busy[c], random.random()))
         return [idlest, *(core for core in others if busy[core] < _IDLE_PERCENT)]
 
+    def locate(self, scenario: Scenario) -> dict[str, Any]:
+        """The part of a job that says what to import on this side, and how."""
+        job = {"path": str(scenario.path), "test": scenario.test, "variables": scenario.variables}
+        if scenario.test is None:
+            is_first = self.side.is_interpreter and scenario.lies_among_packages
+            return {**job, "installed_first": is_first}
+        path, suite = suites.place(scenario.path, self.side)
+        job |= {"path": str(path), "device": self.device}
+        return {**job, "suite": list(map(str, suite)), "installed_first": self.side.is_interpreter}
+
     def start(self, job: dict[str, Any], timeout: float | None = None) -> Child:
-        is_pinned = job["core"] is not None
-        worker = self._workers.get(is_pinned)
+        key = job["core"] is not None, job.get("variables", ())
+        worker = self._workers.get(key)
         if worker is None or worker.process.poll() is not None:
             if worker is not None:
                 worker.close()
             try:
-                worker = Worker(self.side, self.device, job["core"], self._scratch)
+                worker = Worker(self.side, self.device, job["core"], self._scratch, dict(key[1]))
             except OSError as error:
                 raise InputError(f"{self.side.python}: {error.strerror}") from None
-            self._workers[is_pinned] = worker
+            self._workers[key] = worker
         own = {"any_commit": self.any_commit, "if_missing": self.side.release and IF_MISSING}
         return Child(worker, {**job, **own}, timeout or self.timeout)
 
@@ -108,7 +121,8 @@ class Bench:
             cause = self._why_not_started(found.get("reason"), printed)
             if release:
                 raise Unavailable(release.jax, f"does not start: {cause}")
-            where = "" if self.side == Side() else f" in {self.side.name}"
+            is_ours = self.side.python == sys.executable and not self.side.is_revision
+            where = "" if is_ours else f" in {self.side.name}"
             raise InputError(f"JAX does not start{where}: {cause}")
         if release and found["jax"] != release.jax:
             raise InputError(f"{self.side.name} imports JAX {found['jax']}: check PYTHONPATH")

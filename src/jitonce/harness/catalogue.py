@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jitonce._errors import InputError
-from jitonce.harness.scenario import Scenario, load, with_helpers
+from jitonce.harness import suites
+from jitonce.harness.scenario import Scenario, has_variants, load, parse, with_helpers
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _FOLDERS = ("scenarios", "workloads")
@@ -33,9 +34,12 @@ def files_in(directory: Path) -> list[Path]:
 def at(path: Path) -> list[Scenario]:
     """The scenario in a file, or those in a folder, where their helpers may lie as well."""
     if not path.is_dir():
-        return [load(path)]
+        return [suites.load(path) if suites.holds_tests(path) else load(path)]
+    tests = suites.under(path)
     found, refused = [], {}
     for file in files_in(path):
+        if tests and not has_variants(parse(file)[1]):
+            continue
         try:
             found.append(load(file))
         except InputError as error:
@@ -44,9 +48,9 @@ def at(path: Path) -> list[Scenario]:
     for file, refusal in refused.items():
         if file not in helpers:
             raise InputError(f"{refusal} (a file whose name starts with _ is passed over)")
-    if not found:
-        raise InputError(f"{path}: holds no scenario files")
-    return found
+    if not (found or tests):
+        raise InputError(f"{path}: holds no scenario files, and no test that takes `benchmark`")
+    return found + tests
 
 
 def built_in() -> list[Scenario]:
@@ -70,10 +74,10 @@ def select(
 
     One that was asked for by name stays in even if it lacks `size`, to be reported as skipped.
     """
-    found = list({s.path: s for name in names for s in _find(name)}.values())
+    found = list({(s.path, s.test): s for name in names for s in _find(name)}.values())
     found = found or built_in() + (workloads() if kinds else [])
     by_name: dict[str, Path] = {}
-    for scenario in found:
+    for scenario in (s for s in found if s.test is None):  # tests get their names later
         if by_name.setdefault(scenario.name, scenario.path) != scenario.path:
             raise InputError(f"{by_name[scenario.name]} and {scenario.path} have the same name")
     known = sorted({scenario.lesson.kind for scenario in found})
@@ -88,6 +92,9 @@ def select(
 
 def _find(name: str) -> list[Scenario]:
     """A pitfall's name wins over a folder's, and a folder's over a workload's."""
+    file, _, test = name.partition("::")
+    if test and file.endswith(".py"):
+        return [suites.load(Path(file), test)]
     files, is_folder = built_in_files(), Path(name).is_dir()
     if name in files and not (is_folder and files[name].parent == folder("workloads").resolve()):
         return at(files[name])

@@ -5,11 +5,19 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jitonce.harness import ratios, turns, verdicts
+from jitonce.harness import origins, outputs, ratios, turns, verdicts
 from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
 from jitonce.harness.scenario import Scenario
-from jitonce.harness.verdicts import COUNTED, MINIMUM_PAIRS, TIMED, Comparison, Outcome, Skip
+from jitonce.harness.verdicts import (
+    COUNTED,
+    MINIMUM_PAIRS,
+    PROGRAM_SIZES,
+    TIMED,
+    Comparison,
+    Outcome,
+    Skip,
+)
 
 DEFAULT_BUDGET = {"small": 25.0, "large": 120.0}
 
@@ -90,9 +98,12 @@ class Judge:
         """The ways in which the two sides may have run the same code after all."""
         sides = [bench.side for bench in self.benches]
         has_own = any(imports["packages"] for imports in self._imports)
-        are_states = all(side.repository and not side.release for side in sides)
+        are_states = all(side.repository for side in sides) and sides[0].python == sides[1].python
         if self.outcome.has_timings and not has_own and are_states:
             yield "These files import nothing from the repository, so both sides ran the same code."
+        a, b = ((side["jax"], side["commit"]) for side in self.outcome.sides)
+        if a == b and any(side.release for side in sides) and sides[0].folder == sides[1].folder:
+            yield f"Both sides have JAX {a[0]} and the same code."
         for side, imports in zip(sides, self._imports):
             if names := side.differing(imports["borrowed"]):
                 listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
@@ -127,7 +138,10 @@ class _Variant:
             self._give_up(f"has no {size} size", {})
         if self.skip or (wanted := self._wanted(has_time)) is None:
             return False
-        entrants = [turns.Entrant(bench, self._name, **wanted) for bench in self._judge.benches]
+        entrants = [
+            turns.Entrant(bench, self._name, is_compared=True, **wanted)
+            for bench in self._judge.benches
+        ]
         answers = yield from turns.one_round(self._scenario, size, entrants, core, len(self.rounds))
         self.seconds = time.monotonic() - start
         if not self._are_sound(answers):
@@ -145,12 +159,19 @@ class _Variant:
                 found = verdicts.of_timings(pairs, self._judge.threshold, self._judge.rows)
                 if found.get("verdict") == "same":
                     self.rows[position] = self._row(row.key, **{**found, "samples": row.samples})
+        self._explain([row for row in self.rows if _shows_another_program(row)])
         return self.rows
+
+    def _explain(self, rows: list[Comparison]) -> None:
+        if rows and all("origins" in answer for answer in self.rounds[0]):
+            changed = origins.differences(*(answer["origins"] for answer in self.rounds[0]))
+            for row in rows:
+                row.origins = changed
 
     def _wanted(self, has_time: bool) -> dict[str, Any] | None:
         """All of it at first, and afterwards only what is still in doubt."""
         if not self.rounds:
-            return {"imports": True}
+            return {"imports": True, "origins": True}
         doubts = [row for row in self.rows if row.needs_samples]
         if not has_time:
             may_confirm = len(self.rounds) < _ROUNDS_TO_CONFIRM
@@ -201,9 +222,7 @@ class _Variant:
             if path not in self._unsteady:
                 return self._row("outputs", verdict="differs", note=difference)
         for difference in self._unsteady.values():
-            return self._row(
-                "outputs", note=f"two runs of A differ, so seed its inputs: {difference}"
-            )
+            return self._row("outputs", note=f"{outputs.unseeded('A')}: {difference}")
         return self._row("outputs", verdict="same")
 
     def _judged(self) -> Iterator[Comparison]:
@@ -212,7 +231,11 @@ class _Variant:
         whole = [pair for pair in self.rounds if pair[0]["steps"] == self.rounds[0][0]["steps"]]
         for key in judge.counted:
             if pairs := _pairs(whole, key):
-                yield self._row(key, **verdicts.of_counts(*zip(*pairs)))
+                of_a, of_b = zip(*pairs)
+                if key in PROGRAM_SIZES:
+                    yield self._row(key, **verdicts.of_sizes(of_a, of_b, judge.threshold))
+                else:
+                    yield self._row(key, **verdicts.of_counts(of_a, of_b))
         for key in judge.timed:
             if pairs := _pairs(self.rounds, key):
                 yield self._row(key, **verdicts.of_timings(pairs, judge.threshold, judge.rows))
@@ -223,6 +246,12 @@ class _Variant:
 
     def _row(self, key: str, **fields: Any) -> Comparison:
         return Comparison(self._scenario.name, self._name, self._judge.size, key, **fields)
+
+
+def _shows_another_program(row: Comparison) -> bool:
+    return (
+        row.a != row.b if row.key in PROGRAM_SIZES else row.key == "compile_s" and row.has_changed
+    )
 
 
 def _pairs(rounds: list[list[Answer]], key: str) -> list[ratios.Pair]:

@@ -1,9 +1,10 @@
 """The committed tables of what is expected: CSV, with one column for each JAX release."""
 
+import contextlib
 import copy
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from jitonce.harness.verdicts import COUNTED
 SKIP = "skip"
 _KEYWORDS = ("size", "count")  # the columns in which case means nothing
 _DELIMITERS = ",;\t|"
+# A spreadsheet takes such a cell for a formula, unless it starts with an apostrophe.
+_FORMULA = re.compile(r"'*[-=+@]")
 
 Row = tuple[str, ...]
 
@@ -29,7 +32,7 @@ class Expected:
     def __init__(
         self, path: Path, keys: Row, parse: Callable[[str], Any], choices: Row = ()
     ) -> None:
-        self.path, self.keys, self._choices = path, keys, choices
+        self.path, self.keys, self._parse, self._choices = path, keys, parse, choices
         self.cells: dict[Row, dict[str, Any]] = {}
         self._title: list[str] = []  # the lines above the header, which saving keeps
         self._delimiter = ","
@@ -41,7 +44,8 @@ class Expected:
 
     def _cells(self, line: str, delimiter: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        return [cell.strip() for cell in cells]
+        stripped = map(str.strip, cells)
+        return [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in stripped]
 
     def _find_header(self, lines: list[str]) -> list[str]:
         """Takes the first line that has our keys, and the delimiter that makes it so."""
@@ -98,6 +102,14 @@ class Expected:
     def set(self, row: Row, release: str, value: Any) -> None:
         self.cells.setdefault(row, {})[release] = value
 
+    @contextlib.contextmanager
+    def editing(self) -> Iterator["Expected"]:
+        """The table as its file has it now, which is saved afterwards. Other runs wait."""
+        with _files.locked(self.path):
+            current = Expected(self.path, self.keys, self._parse, self._choices)
+            yield current
+            current.save()
+
     def save(self) -> None:
         releases = sorted(
             {r for entries in self.cells.values() for r in entries}, key=release_order
@@ -118,7 +130,8 @@ class Expected:
         return (self._choices.index(row[-1]), *row[:-2]) if self._choices else row[:-1]
 
     def _quoted(self, cell: str) -> str:
-        is_plain = self._delimiter not in cell and '"' not in cell
+        cell = f"'{cell}" if _FORMULA.match(cell) else cell
+        is_plain = set(cell).isdisjoint(f'{_DELIMITERS}"')  # a spreadsheet may split at any
         return cell if is_plain else '"' + cell.replace('"', '""') + '"'
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from jitonce.harness.expected import SKIP, Expected
 from jitonce.harness.records import DISPATCH_CASES, REUSE, Result, Run
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.verdicts import PROGRAM_SIZES
 
 # How far above its baseline a dispatch ratio may lie. docs/results.md has the noise behind these.
 OVERALL_LIMIT = 1.3
@@ -16,6 +17,7 @@ CASE_LIMIT = 1.7
 _BY_RELEASE = {
     "retraces": ("it traces less often", "it traces more often"),
     "equations": ("its programs have shrunk", "its programs have grown"),
+    "operations": ("its lowered programs have shrunk", "its lowered programs have grown"),
 }
 
 
@@ -27,8 +29,9 @@ class Verdict:
     differences: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     held: int = 0  # counts of recompiles
-    held_by_release: int = 0  # counts of retraces and equations
+    held_by_release: int = 0  # counts of retraces and sizes
     unjudged: set[str] = field(default_factory=set)  # those of them that some result or row lacks
+    resized: bool = False  # whether some program has another size
     has_unrecorded_reuse: bool = False  # whether some `reuse` ran that the table has no count for
     stand_ins: set[str] = field(default_factory=set)  # earlier releases whose entries were used
 
@@ -156,6 +159,7 @@ def _judge_by_release(result: Result, table: Expected, release: str, verdict: Ve
             verdict.held_by_release += 1
         else:
             story = _BY_RELEASE[key][found > expected]
+            verdict.resized |= key in PROGRAM_SIZES
             verdict.differences.append(
                 f"{_name(result.cell)}: expected {expected} {key}, found {found}: {story}"
             )

@@ -36,6 +36,38 @@ def resolve(folder: Path, revision: str) -> str | None:
     return _git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
 
+def why_absent(folder: Path) -> str:
+    """The end of a message about a commit that was not found."""
+    if _git(folder, "rev-parse", "--is-shallow-repository") != "true":
+        return ""
+    return (
+        ". This is a shallow clone, which may lack it: run `git fetch --unshallow`, or give "
+        "actions/checkout `fetch-depth: 0`"
+    )
+
+
+def merge_base(folder: Path, a: str, b: str) -> str | None:
+    return _git(folder, "merge-base", a, b)
+
+
+def parents(folder: Path, commit: str) -> list[str]:
+    return (_git(folder, "rev-parse", f"{commit}^@") or "").split()
+
+
+def subject(folder: Path, commit: str) -> str:
+    return _git(folder, "show", "--no-patch", "--no-show-signature", "--format=%s", commit) or ""
+
+
+def line_of_descent(folder: Path, ancestor: str, commit: str) -> list[str]:
+    """Both, and the commits between, each a parent of the next: its first, wherever one will do."""
+    listed = _git(folder, "rev-list", "--parents", "--ancestry-path", f"{ancestor}..{commit}") or ""
+    between = {child: others for child, *others in map(str.split, listed.splitlines())}
+    line = [commit]
+    while line[-1] != ancestor:
+        line.append(next(p for p in between[line[-1]] if p in between or p == ancestor))
+    return line[::-1]
+
+
 def files(repository: Path) -> list[str]:
     """Those of the working tree, tracked or not, that git does not ignore."""
     return _paths(repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard")

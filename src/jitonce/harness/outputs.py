@@ -53,6 +53,10 @@ def differences(reference: Path, candidate: Path, tolerance: float, whose: str) 
     return found
 
 
+def unseeded(whose: str) -> str:
+    return f"two runs of {whose} differ, so seed its inputs"
+
+
 def all_nan(stored: Path) -> str | None:
     """The first output that holds nothing but NaN, with which anything that overflows agrees."""
     for step, output in enumerate(_stored(stored)):

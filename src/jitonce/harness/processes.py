@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +29,10 @@ _UNSET = (
 Answer = dict[str, Any]
 
 
-def variables(device: str, scratch: Path) -> dict[str, str]:
+def variables(device: str, scratch: Path, wanted: Mapping[str, str]) -> dict[str, str]:
     """The environment variables of a process that is to run JAX on `device`."""
-    found = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
+    given = {**os.environ, **wanted}
+    found = {name: value for name, value in given.items() if not name.startswith(_UNSET)}
     found["JAX_PLATFORMS"] = "cuda,cpu" if device == "gpu" else "cpu"  # callbacks need the CPU
     found["CUDA_CACHE_DISABLE"] = "1"  # the driver has a disk cache of its own
     found["TMPDIR"] = str(scratch)  # children end without cleaning up
@@ -44,7 +45,9 @@ def variables(device: str, scratch: Path) -> dict[str, str]:
 class Worker:
     """A process that has imported one side's JAX, and forks a child for each job."""
 
-    def __init__(self, side: Side, device: str, core: int | None, scratch: Path) -> None:
+    def __init__(
+        self, side: Side, device: str, core: int | None, scratch: Path, wanted: Mapping[str, str]
+    ) -> None:
         self.scratch = Path(tempfile.mkdtemp(dir=scratch))
         self._control, theirs = socket.socketpair()
         tree = {"repository": side.repository, "folder": side.folder, "roots": side.roots}
@@ -56,7 +59,7 @@ class Worker:
                 stdout=log,
                 stderr=log,
                 pass_fds=[theirs.fileno()],
-                env=variables(device, self.scratch),
+                env=variables(device, self.scratch, wanted),
                 start_new_session=True,  # it ends when its socket does, with its children
             )
 

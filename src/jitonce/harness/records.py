@@ -20,7 +20,7 @@ MAIN_VARIANTS = ("naive", "manual", "fixed")
 WORKLOAD = "workload"
 REUSE = "reuse"  # naive, with `jitonce.reuse()` on
 STATUSES = ("ok", "skipped", "failed", "mismatch")
-COUNTS = ("recompiles", "retraces", "equations", "steps", "setup_compiles")
+COUNTS = ("recompiles", "retraces", "equations", "operations", "steps", "setup_compiles")
 TIMINGS = (
     *("first_step_s", "trace_s", "lower_s", "compile_s"),
     *("recompile_s", "step_s", "warm_step_s"),
@@ -67,6 +67,7 @@ class Result:
     pinned: bool | None = None
     stack: str | None = None  # where it raised, crashed or hung
     peak_device_bytes: float | None = None
+    operations: int | None = None
 
     @property
     def cell(self) -> tuple[str, str, str]:

@@ -14,6 +14,7 @@ class Harness(Bench):
     """A bench that yields the records of a run."""
 
     _why_no_reuse: str | None = None  # once one process has found it, none need try again
+    packages: frozenset[str] = frozenset()  # that scenarios have imported from the side's folder
 
     def new_run(self) -> Run:
         return Run(self.environment)
@@ -61,7 +62,12 @@ class Harness(Bench):
             samples[REUSE] = [{"status": "skipped", "reason": self._why_no_reuse}]
         for number in range(repeat):
             entrants = [
-                turns.Entrant(self, variant, warm=warm and (not taken or bool(taken[0]["bursts"])))
+                turns.Entrant(
+                    self,
+                    variant,
+                    warm=warm and (not taken or bool(taken[0]["bursts"])),
+                    imports=not taken,
+                )
                 for variant, taken in samples.items()
                 if not taken or taken[-1]["status"] == "ok"
             ]
@@ -70,12 +76,26 @@ class Harness(Bench):
                 samples[entrant.variant].append(answer)
                 if answer.get("has_no_reuse"):
                     self._why_no_reuse = answer["reason"]
+                if answer.get("imports"):
+                    self.packages |= set(answer["imports"]["packages"])
                 if answer is not samples[leader][0]:
-                    self._hold_against(samples[leader][0], leader, answer, entrant.variant)
+                    if scenario.test is None:  # a test has its own assertions, and needs no seed
+                        self._hold_against(samples[leader][0], leader, answer)
                     answer["outputs"].unlink(missing_ok=True)
-        samples[leader][0]["outputs"].unlink(missing_ok=True)
+        last = [taken[-1] for taken in samples.values()]
+        differing, first = [answer for answer in last if answer.get("differs")], samples[leader][0]
+        if differing and (last[0].get("differs") or self._is_unseeded(scenario, size, core, first)):
+            for answer in differing:
+                answer["reason"] = f"{outputs.unseeded(leader)}: {answer['reason']}"
+        first["outputs"].unlink(missing_ok=True)
 
-    def _hold_against(self, reference: Answer, leader: str, answer: Answer, variant: str) -> None:
+    def _is_unseeded(self, scenario: Scenario, size: str, core: int | None, first: Answer) -> bool:
+        """Whether another run of the leading variant differs from its `first`."""
+        entrant = turns.Entrant(self, scenario.variants[0], warm=False)
+        ((again,),) = turns.play([turns.one_round(scenario, size, [entrant], core, 0)])
+        return again["status"] == "ok" and bool(self.differences(first, again, entrant.variant))
+
+    def _hold_against(self, reference: Answer, leader: str, answer: Answer) -> None:
         if answer["status"] != "ok":
             return
         if reference["status"] != "ok":
@@ -85,8 +105,7 @@ class Harness(Bench):
             reason = f"{where} is all NaN in {leader}, so nothing can agree with it"
             answer.update(status="mismatch", reason=reason)
         elif differences := self.differences(reference, answer, leader):
-            advice = f"two runs of {leader} differ, so seed its inputs: " * (variant == leader)
-            answer.update(status="mismatch", reason=advice + next(iter(differences.values())))
+            answer.update(status="mismatch", reason=next(iter(differences.values())), differs=True)
 
 
 def _summary(answers: list[Answer]) -> dict[str, Any]:

@@ -31,6 +31,8 @@ _CONSTANTS: dict[str, Any] = {
 # These may be computed, so the measuring process reads them. The values stand for their types.
 _SETTINGS = {"STEPS": 1, "TOLERANCE": 1.0}
 
+Variables = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -45,10 +47,14 @@ class Scenario:
     devices: int
     cause: str
     gains_reuse: bool  # whether `reuse` is ours, and no function of the file
+    # Of a pytest-benchmark test: its name in its file, and what its imports set for JAX.
+    # Until `collecting` has listed the tests, the name only narrows them down, and may be "".
+    test: str | None = None
+    variables: Variables = ()
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        return f"{self.path.stem}::{self.test}" if self.test else self.path.stem
 
     def is_reuse(self, variant: str) -> bool:
         """Whether a variant is naive with `jitonce.reuse()` on."""
@@ -73,9 +79,9 @@ class Scenario:
 
     def version_under(self, method: int) -> str:
         digest = hashlib.sha256(f"method {method}".encode())
-        is_alone = method > 1 and self.lies_among_packages
+        is_alone = method > 1 and (self.lies_among_packages or self.test is not None)
         for path in [self.path] if is_alone else with_helpers(self.path):
-            text, tree = _parse(path)
+            text, tree = parse(path)
             start = tree.body[0].end_lineno if ast.get_docstring(tree) else 0
             digest.update("\n".join(text.splitlines()[start:]).encode())
         return digest.hexdigest()[:12]
@@ -83,7 +89,7 @@ class Scenario:
 
 def load(path: Path) -> Scenario:
     """Reads a scenario file. Raises InputError, naming the file, if it is not one."""
-    text, tree = _parse(path)
+    text, tree = parse(path)
     bound = dict(_bindings(tree.body))
     constants = {name: _constant(path, name, bound.get(name)) for name in _CONSTANTS}
     is_workload = WORKLOAD in bound and not bound.keys() & {"naive", "fixed"}
@@ -117,9 +123,21 @@ def load(path: Path) -> Scenario:
     )
 
 
+def has_variants(tree: ast.Module) -> bool:
+    """Whether a file is meant as a scenario or a workload. A fixture may have such a name too."""
+    return any(
+        name in ("naive", "fixed", WORKLOAD) and not _is_fixture(statement)
+        for name, statement in _bindings(tree.body)
+    )
+
+
+def _is_fixture(statement: ast.stmt) -> bool:
+    return any("fixture" in ast.unparse(node) for node in getattr(statement, "decorator_list", ()))
+
+
 def needs_of(path: Path) -> tuple[str, ...]:
     """The `NEEDS` of any Python file."""
-    return _constant(path, "NEEDS", dict(_bindings(_parse(path)[1].body)).get("NEEDS"))
+    return _constant(path, "NEEDS", dict(_bindings(parse(path)[1].body)).get("NEEDS"))
 
 
 def _refuse_ignored(
@@ -157,7 +175,7 @@ def _could_be(node: ast.expr | None, like: Any) -> bool:
     return isinstance(node, (ast.Tuple, ast.List)) and isinstance(like, tuple)
 
 
-def _parse(path: Path) -> tuple[str, ast.Module]:
+def parse(path: Path) -> tuple[str, ast.Module]:
     try:
         text = _files.read_source(path)
         return text, ast.parse(text, str(path))
@@ -212,7 +230,7 @@ def _with_helpers(path: Path, root: Path, met: set[Path]) -> Iterator[Path]:
         return
     met.add(path)
     yield path
-    for node in ast.walk(_parse(path)[1]):
+    for node in ast.walk(parse(path)[1]):
         base, names = root, []
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]

@@ -54,8 +54,15 @@ class Side:
 
 def working_tree(name: str = ".") -> Side:
     root = git.root_of(Path.cwd()) or Path.cwd().resolve()
-    roots = _roots(git.files(root))
-    return Side(name, repository=root, folder=root, roots=roots, commit=git.commit_in(root))
+    sources = (path for folder in _SOURCE_FOLDERS[:-1] for path in root.glob(f"{folder}/*"))
+    files = git.files(root) or [str(path.relative_to(root)) for path in sources]
+    return Side(name, repository=root, folder=root, roots=_roots(files), commit=git.commit_in(root))
+
+
+def checkout() -> Side:
+    """The working tree of the project that we are in, or else this environment as it is."""
+    is_project = git.root_of(Path.cwd()) or any(map(os.path.exists, PROJECT_FILES))
+    return working_tree() if is_project else Side()
 
 
 def supplier(
@@ -83,8 +90,11 @@ def is_release(text: str) -> bool:
 
 
 def of_release(environment: Environment) -> Side:
-    """The working tree under another JAX. In JAX's own repository, the release still wins."""
-    tree = working_tree(f"jax=={environment.jax}")
+    return under(working_tree(f"jax=={environment.jax}"), environment)
+
+
+def under(tree: Side, environment: Environment) -> Side:
+    """A state of the repository under another JAX. In JAX's own, the release still wins."""
     roots = tuple(root for root in tree.roots if not _has(Path(tree.folder or "", root), "jax"))
     python = str(environment.python)
     return dataclasses.replace(tree, python=python, roots=roots, release=environment)
@@ -94,10 +104,14 @@ def revision(text: str, folder: Path) -> Side | None:
     """A revision of the repository that we are in, with its files written to `folder`."""
     repository = git.root_of(Path.cwd())
     if repository and (commit := git.resolve(repository, text)):
-        git.export(repository, commit, folder)
-        roots = _roots(str(file.relative_to(folder)) for file in folder.rglob("*"))
-        return Side(text, repository=repository, folder=folder, roots=roots, commit=commit)
+        return at(repository, commit, folder, text)
     return None
+
+
+def at(repository: Path, commit: str, folder: Path, name: str) -> Side:
+    git.export(repository, commit, folder)
+    roots = _roots(str(file.relative_to(folder)) for file in folder.rglob("*"))
+    return Side(name, repository=repository, folder=folder, roots=roots, commit=commit)
 
 
 def parse(text: str, folder: Path, releases: Supplier) -> Side:
@@ -117,7 +131,7 @@ def parse(text: str, folder: Path, releases: Supplier) -> Side:
     kind = f"a revision of {repository}" if repository else "a revision (no git repository here)"
     raise InputError(
         f"side {text!r} is not {kind}, an interpreter, a release such as jax==0.9.2, or `.` for "
-        "the working tree"
+        f"the working tree{git.why_absent(repository) if repository else ''}"
     )
 
 

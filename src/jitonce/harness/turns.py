@@ -29,6 +29,8 @@ class Entrant:
     steps: int | None = None  # the most later steps
     warm: bool = True
     imports: bool = False  # whether to list the repository's files that it uses
+    origins: bool = False  # whether to list the lines that its operations come from
+    is_compared: bool = False  # with another side, and so with no timing that was taken elsewhere
 
 
 def play(lanes: Sequence[Lane[_Found]]) -> list[_Found]:
@@ -59,21 +61,15 @@ def one_round(
     scenario: Scenario, size: str, entrants: Sequence[Entrant], core: int | None, number: int
 ) -> Lane[list[Answer]]:
     """One sample of each entrant, each from a fresh process. Odd rounds go in reverse order."""
-    job: dict[str, Any] = {
-        "task": "measure",
-        "path": str(scenario.path),
-        "size": size,
-        "core": core,
-    }
+    job: dict[str, Any] = {"task": "measure", "size": size, "core": core}
     job |= {"needs": scenario.needs, "min_jax": scenario.min_jax, "devices": scenario.devices}
     with contextlib.ExitStack() as stack:
         children: list[Child] = []
-        for e in entrants:
-            own = {"variant": e.variant, "steps": e.steps, "warm": e.warm, "imports": e.imports}
-            if scenario.is_reuse(e.variant):
+        for entrant in entrants:
+            own = {name: value for name, value in vars(entrant).items() if name != "bench"}
+            if scenario.is_reuse(entrant.variant):
                 own |= {"variant": "naive", "reuse": True}
-            own["installed_first"] = e.bench.side.is_interpreter and scenario.lies_among_packages
-            children.append(e.bench.start({**job, **own}))
+            children.append(entrant.bench.start({**job, **own, **entrant.bench.locate(scenario)}))
             stack.callback(children[-1].close)
         order = children[:: -1 if number % 2 else 1]
         for phase in _PHASES:

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from jitonce.harness import ratios
+from jitonce.harness.origins import Origin
 from jitonce.harness.ratios import Pair, Ratio
 
 FORMAT = 1
 DEFAULT_THRESHOLD = 1.15
 TIMED = ("first_step_s", "compile_s", "step_s", "warm_step_s")
-COUNTED = ("recompiles", "retraces", "equations")
+PROGRAM_SIZES = ("equations", "operations")
+COUNTED = ("recompiles", "retraces", *PROGRAM_SIZES)
+KEYS = (*TIMED, *COUNTED, "outputs")
 MINIMUM_PAIRS = 3
 
 # The chance of calling any of a comparison's rows changed when none is. They share it.
@@ -40,10 +43,20 @@ class Comparison:
     note: str | None = None
     stack: str | None = None
     by_side: dict[str, str] = field(default_factory=dict)  # why "A" or "B" failed
+    origins: list[Origin] | None = None  # of the operations that came and went, if that is known
+    accepted: bool = False
+
+    @property
+    def is_worse(self) -> bool:
+        return self.verdict in ("slower", "differs")
 
     @property
     def is_finding(self) -> bool:
-        return self.verdict in ("slower", "differs")
+        return self.is_worse and not self.accepted
+
+    @property
+    def has_changed(self) -> bool:
+        return self.verdict not in ("same", "undecided")
 
     @property
     def needs_samples(self) -> bool:
@@ -69,7 +82,9 @@ class Skip:
     variant: str
     size: str
     reason: str
-    by_side: dict[str, str] = field(default_factory=dict)  # why "A" or "B" skipped it
+    by_side: dict[str, str] = field(default_factory=dict)  # why "A" or "B" skipped it, or failed
+    has_failed: bool = False
+    stack: str | None = None
 
 
 @dataclass
@@ -90,7 +105,8 @@ class Outcome:
     def has_failures(self) -> bool:
         """Whether a side gave no figures for some variant."""
         variants = {(row.scenario, row.variant) for row in self.comparisons}
-        return variants != {(r.scenario, r.variant) for r in self.comparisons if r.key != "outputs"}
+        measured = {(r.scenario, r.variant) for r in self.comparisons if r.key != "outputs"}
+        return variants != measured or any(skip.has_failed for skip in self.skipped)
 
     def obstacles(self) -> Iterator[tuple[str, str, str, str]]:
         """Each scenario without figures: its name, the side, "fails" or "skips", and why."""
@@ -104,7 +120,7 @@ class Outcome:
 
 
 def counted_keys(jax_of_a: Any, jax_of_b: Any) -> tuple[str, ...]:
-    """Traces and equations mean another thing in each release of JAX."""
+    """Traces and sizes mean another thing in each release of JAX."""
     return COUNTED if jax_of_a == jax_of_b else ("recompiles",)
 
 
@@ -116,6 +132,13 @@ def of_counts(a: Sequence[float], b: Sequence[float]) -> dict[str, Any]:
     if min(b) > max(a) or max(b) < min(a):
         return {**found, "verdict": "slower" if b[0] > a[0] else "faster"}
     return {**found, "note": "it varies between processes, so make the scenario deterministic"}
+
+
+def of_sizes(a: Sequence[float], b: Sequence[float], threshold: float) -> dict[str, Any]:
+    """The same for sizes of programs, which most honest changes move a little."""
+    found = of_counts(a, b)
+    is_near = max(b) <= min(a) * threshold and max(a) <= min(b) * threshold
+    return {**found, "verdict": "same", "note": None} if is_near else found
 
 
 def of_timings(pairs: Sequence[Pair], threshold: float, rows: int) -> dict[str, Any]:

@@ -1,17 +1,20 @@
 """The report on a bisection: the answer, and the evidence that a bug report needs."""
 
 import platform
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from jitonce import _files
+from jitonce.harness import git
 from jitonce.harness.records import WORKLOAD
-from jitonce.harness.upgrades.finding import Finding, link
+from jitonce.harness.upgrades.finding import Finding
+from jitonce.harness.upgrades.points import Commits, Points
 from jitonce.harness.upgrades.search import Change
 from jitonce.harness.upgrades.trials import STATUS
 from jitonce.harness.verdicts import COUNTED, TIMED, Comparison
-from jitonce.report import tables
+from jitonce.report import operations, tables
 from jitonce.report.document import Block, Bullets, Cell, Details, Listing, Paragraph, Table, Tone
 from jitonce.report.figures import KEY_NAMES, factor, seconds
 
@@ -19,7 +22,7 @@ _MOST_LINES = 200  # of a file that is quoted
 
 
 def measured(change: Change) -> str:
-    """What was found between two releases, in a few words."""
+    """What was found between two releases or commits, in a few words."""
     row = change.row
     if row.key == STATUS:
         said = " ".join(f"({why})" for why in dict.fromkeys(row.by_side.values()) if why)
@@ -36,8 +39,8 @@ def measured(change: Change) -> str:
     return words.get(row.verdict, "outputs that cannot be compared")
 
 
-def span(change: Change) -> str:
-    return f"{change.before} to {change.after}"
+def span(change: Change, points: Points) -> str:
+    return f"{points.name(change.before)} to {points.name(change.after)}"
 
 
 def subject(row: Comparison) -> str:
@@ -46,21 +49,27 @@ def subject(row: Comparison) -> str:
 
 
 def answer(finding: Finding) -> list[Block]:
-    search, whole = finding.search, finding.search.whole
-    culprit = search.culprit
-    named = [culprit] if culprit else search.lasting
-    points = [point for step in named for point in _step(finding, step)]
-    points += [f"Also {span(step)}: {measured(step)}" for step in search.steps if step not in named]
-    if whole is not culprit:
-        points.append(f"From end to end, {span(whole)}: {measured(whole)}")
+    whole, points, named = finding.search.whole, finding.points, finding.named
+    said = [line for step in named for line in _step(finding, step)]
+    others = [step for step in finding.steps if step not in named]
+    said += [f"Also {span(step, points)}: {measured(step)}" for step in others]
+    if whole is not finding.culprit:
+        said.append(f"From end to end, {span(whole, points)}: {measured(whole)}")
     if whole.row.verdict == "undecided" and whole.row.note:
-        points.append(f"Undecided: {whole.row.note}")
-    points += [
+        said.append(f"Undecided: {whole.row.note}")
+    said += [
         f"The ends also differ in `{_options(row)}`: {measured(replace(whole, row=row))}"
         for row in finding.other_keys
     ]
-    points += [f"Skipped: {release} {why}" for release, why in finding.skipped.items()]
-    return [_verdict(finding), Bullets(points)]
+    said += [f"Skipped: {points.name(point)} {why}" for point, why in finding.skipped.items()]
+    blocks: list[Block] = [_verdict(finding), Bullets(said)]
+    if isinstance(points, Commits) and finding.ends:
+        blocks += [Paragraph(text, "bad") for text in finding.ends.cautions]
+    for step in named:
+        if step.row.origins is not None:
+            sides = points.name(step.before), points.name(step.after)
+            blocks += operations.changes(span(step, points), step.row.origins, sides)
+    return blocks
 
 
 def _options(row: Comparison) -> str:
@@ -68,8 +77,8 @@ def _options(row: Comparison) -> str:
 
 
 def _verdict(finding: Finding) -> Paragraph:
-    search, whole = finding.search, finding.search.whole
-    name, ends = subject(whole.row), f"between JAX {whole.before} and {whole.after}"
+    whole, points = finding.search.whole, finding.points
+    name, ends = subject(whole.row), f"between {points.both(whole.before, whole.after)}"
     if finding.shape == "none":
         clear = "clear " * (whole.row.verdict == "undecided")
         what = f" in `{whole.row.key}`" * bool(finding.other_keys)
@@ -77,37 +86,52 @@ def _verdict(finding: Finding) -> Paragraph:
     tone: Tone = "failed" if finding.is_regression else "good"
     word = "REGRESSION" if finding.is_regression else "REPAIR"
     word = "CHANGE" if whole.row.key == "outputs" and not whole.row.by_side else word
-    if step := search.culprit:
-        said = f"{word}: {name} changed between JAX {step.before} and {step.after}."
+    step, one = finding.culprit, f"no one {points.noun}"
+    if step and isinstance(points, Commits) and points.are_neighbours(step.before, step.after):
+        said = f"{word}: {name} changed with commit {points.name(step.after)}."
+    elif step:
+        said = f"{word}: {name} changed between {points.both(step.before, step.after)}."
     elif finding.shape == "steps":
-        said = f"{word} IN {len(search.lasting)} STEPS: no one release changed {name} {ends}."
+        said = f"{word} IN {len(finding.named)} STEPS: {one} changed {name} {ends}."
     else:
-        said = f"GRADUAL {word}: {name} changed {ends}, and no one release accounts for it."
+        said = f"GRADUAL {word}: {name} changed {ends}, and {one} accounts for it."
     return Paragraph(said, tone)
 
 
 def _step(finding: Finding, step: Change) -> Iterator[str]:
-    yield f"{span(step)}: {measured(step)}"
-    yield f"What changed in JAX: {link(step)}"
+    points = finding.points
+    yield f"{span(step, points)}: {measured(step)}"
+    if isinstance(points, Commits):
+        yield f"{step.after}: {git.subject(points.repository, step.after)}"
+        if not points.are_neighbours(step.before, step.after):
+            yield "The commits between these two were skipped, so one of them may be the cause"
+        elif len(git.parents(points.repository, step.after)) > 1:
+            yield "It is a merge, and the commits of its branch that could be run do not show that"
+    else:
+        yield f"What changed in JAX: {finding.link(step)}"
     if others := finding.also_changed(step):
         listed = ", ".join(f"{name} {old} to {new}" for name, (old, new) in others.items())
         yield f"Also new with {step.after}: {listed}"
 
 
 def evidence(finding: Finding, command: str, files: Sequence[Path]) -> list[Block]:
-    search = finding.search
+    search, points = finding.search, finding.points
     table = Table(["from", "to", "found"], labels=3)
-    for ends in sorted(search.measured, key=lambda ends: [*map(search.releases.index, ends)]):
-        table.rows.append([*map(Cell, ends), Cell(measured(search.measured[ends]))])
-    pythons = sorted({found.python_version for found in finding.environments.values()})
-    about = [f"{platform.system()} {platform.machine()}, Python {' and '.join(pythons)}"]
+    order = defaultdict(lambda: len(search.points), {p: i for i, p in enumerate(search.points)})
+    for ends in sorted(search.measured, key=lambda ends: [order[point] for point in ends]):
+        names = map(points.name, ends)
+        table.rows.append([*map(Cell, names), Cell(measured(search.measured[ends]))])
+    about = [f"{platform.system()} {platform.machine()}"]
+    if pythons := sorted({found.python_version for found in finding.environments.values()}):
+        about[0] += f", Python {' and '.join(pythons)}"
     if finding.ends:
         sides = finding.ends.sides
         placed = tables.placement((s.get("pinned"), s.get("cores_used", ())) for s in sides)
-        about = [*about, *map(tables.hardware, sides), placed]
-    later = ", ".join(sorted(r for r, found in finding.environments.items() if not found.is_dated))
-    but = f", except where `--with` needed later ones: on {later}" * bool(later)
-    about.append(f"Each release has the packages of its date{but}.")
+        about = [*about, *dict.fromkeys(map(tables.hardware, sides)), placed]
+    if finding.environments:
+        later = [release for release, found in finding.environments.items() if not found.is_dated]
+        but = f", except where `--with` needed later ones: on {', '.join(sorted(later))}"
+        about.append(f"Each release has the packages of its date{but if later else ''}.")
     blocks: list[Block] = [table, Bullets(about), Listing([command])]
     for file in files:
         if len(lines := _files.read_source(file).splitlines()) <= _MOST_LINES:

@@ -1,19 +1,26 @@
 """The report on a comparison: the verdict, then what changed, then the rest, folded."""
 
 import math
+import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jitonce.harness import stored
 from jitonce.harness.records import Run
-from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome
-from jitonce.report import tables
+from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome, Skip
+from jitonce.report import operations, tables
 from jitonce.report.cautions import cautions
-from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Paragraph, Table
+from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Paragraph, Table, Tone
 from jitonce.report.figures import KEY_NAMES, NONE, factor, ratio_cell, seconds
 
 _CHANGES = ("differs", "slower", "faster")
+_HEADLINES: dict[str, Tone] = {
+    "differs": "failed",
+    "slower": "failed",
+    "accepted": "plain",
+    "faster": "good",
+}
 _UNDECIDED_SHOWN = 8
 
 
@@ -26,6 +33,12 @@ def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
     blocks += [Bullets([f"undecided: {sentence(row)}" for row in shown])] * bool(shown)
     blocks += _folded(rest, "more figures are undecided", show_all)
     blocks += _folded(_rows(outcome, "same"), "figures are the same", show_all)
+    explained = {_name(row) for row in outcome.comparisons if row.has_changed and row.origins}
+    if minor := list(_operations(r for r in _rows(outcome, "same") if _name(r) not in explained)):
+        blocks.append(Details("Changes of size within the threshold", minor, show_all, True))
+    if findings := [row for row in outcome.comparisons if row.is_finding and not row.by_side]:
+        words = dict.fromkeys(f"--accept {shlex.quote(f'{r.scenario}:{r.key}')}" for r in findings)
+        blocks.append(Paragraph(f"If that is intended, add: `{' '.join(words)}`"))
     about = [
         f"{letter}: {side['name']}{_state(side)}, {tables.hardware(side)}"
         for letter, side in zip("AB", outcome.sides)
@@ -33,7 +46,7 @@ def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
     placed = tables.placement((s.get("pinned"), s.get("cores_used", ())) for s in outcome.sides)
     about.append(f"{placed} Ratios are B / A, and the threshold is {outcome.threshold:g}.".strip())
     if a["jax"] != b["jax"]:
-        about.append("Retraces and equations are not compared between releases of JAX.")
+        about.append("Retraces and sizes are not compared between releases of JAX.")
     return [*blocks, Bullets(about)]
 
 
@@ -71,17 +84,19 @@ def _rows(outcome: Outcome, verdict: str) -> list[Comparison]:
 
 
 def _verdict(outcome: Outcome, a: str, b: str) -> Block:
-    counts: Counter[str] = Counter(row.verdict for row in outcome.comparisons)
+    counts: Counter[str] = Counter(
+        "accepted" if row.accepted else row.verdict for row in outcome.comparisons
+    )
     if not counts:
         return Paragraph("NOTHING COMPARED: no variant ran on both sides.", "failed")
     words = {"undecided": "within noise"} if outcome.threshold is None else {}
-    kinds = (*_CHANGES, "undecided", "same")
+    kinds = (*_HEADLINES, "undecided", "same")
     tally = [f"{counts[kind]} {words.get(kind, kind)}" for kind in kinds if counts[kind]]
     tally += [f"{len(outcome.skipped)} variants not compared"] * bool(outcome.skipped)
     tally += ["no timing compared"] * (not outcome.has_timings)
     said = f"B ({b}) against A ({a}): {', '.join(tally)}."
-    if worst := next((kind for kind in _CHANGES if counts[kind]), None):
-        return Paragraph(f"{worst.upper()}: {said}", "good" if worst == "faster" else "failed")
+    if worst := next((kind for kind in _HEADLINES if counts[kind]), None):
+        return Paragraph(f"{worst.upper()}: {said}", _HEADLINES[worst])
     if counts["undecided"] or outcome.skipped or not outcome.has_timings:
         return Paragraph(f"NO CHANGE FOUND: {said}", "plain")
     return Paragraph(f"SAME: {said}", "good")
@@ -90,7 +105,9 @@ def _verdict(outcome: Outcome, a: str, b: str) -> Block:
 def _findings(outcome: Outcome) -> Iterator[Block]:
     changed = [row for kind in _CHANGES for row in _rows(outcome, kind)]
     if changed:
-        yield Bullets([f"{row.verdict}: {sentence(row)}" for row in changed])
+        marks = (f"{row.verdict}, accepted" if row.accepted else row.verdict for row in changed)
+        yield Bullets([f"{mark}: {sentence(row)}" for mark, row in zip(marks, changed)])
+    yield from _operations(changed)
     yield from tables.stacks((_name(row), row.stack) for row in changed)
     yield from (Paragraph(text, "bad") for text in outcome.cautions)
     skipped: dict[str, list[str]] = {}
@@ -98,9 +115,17 @@ def _findings(outcome: Outcome) -> Iterator[Block]:
         skipped.setdefault(skip.reason, []).append(tables.title_of(skip.scenario, skip.size))
     said = [f"not compared: {', '.join(dict.fromkeys(v))}: {why}" for why, v in skipped.items()]
     yield from [Bullets(said)] * bool(said)
+    yield from tables.stacks((_name(skip), skip.stack) for skip in outcome.skipped)
 
 
-def _name(row: Comparison) -> str:
+def _operations(rows: Iterable[Comparison]) -> Iterator[Block]:
+    """Once for each variant."""
+    by_variant = {_name(row): row.origins for row in rows if row.origins is not None}
+    for name, origins in by_variant.items():
+        yield from operations.changes(name, origins, ("A", "B"))
+
+
+def _name(row: Comparison | Skip) -> str:
     return f"{tables.title_of(row.scenario, row.size)} {row.variant}"
 
 

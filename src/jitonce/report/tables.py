@@ -12,6 +12,7 @@ Variants = dict[str, Result]
 
 LEADING = (*MAIN_VARIANTS, WORKLOAD, REUSE)
 _FIGURES = ("recompiles", "compile time", "steady step", "mean step", "speed-up")
+_COUNTS = ("equations", "operations", "retraces")
 _OF_A_CARD = {"cuda": "CUDA", "driver": "driver"}
 # The disk cache is the other remedy that needs no edit, so it stands beside reuse.
 _ORDER = {variant: position for position, variant in enumerate((*LEADING, "disk_cache"))}
@@ -94,13 +95,13 @@ def _leads(run: Run, result: Result) -> bool:
 
 def stages(variants: Variants) -> Table:
     """The figures of one scenario that the headline leaves out."""
-    header = ["first step", "trace", "lower", "equations", "retraces", "time lost", "growth"]
+    header = ["first step", "trace", "lower", *_COUNTS, "time lost", "growth"]
     has_peak = any(r.peak_device_bytes for r in variants.values())
     table = Table(["variant", *header, *["device memory"] * has_peak])
     for name, r in variants.items():
         if r.status == "ok":
             first = [seconds(value) for value in (r.first_step_s, r.trace_s, r.lower_s)]
-            counts = ["-" if count is None else str(count) for count in (r.equations, r.retraces)]
+            counts = ["-" if getattr(r, key) is None else str(getattr(r, key)) for key in _COUNTS]
             later = [seconds(r.recompile_s), memory(r.growth_bytes)]
             later += [memory(r.peak_device_bytes)] * has_peak
             table.rows.append([*map(Cell, (name, *first, *counts, *later))])

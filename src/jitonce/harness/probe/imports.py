@@ -7,6 +7,8 @@ A search path is not enough. An editable install, `PYTHONPATH` and a scenario's 
 import importlib.machinery
 import os
 import sys
+import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +25,31 @@ class Tree:
     ) -> None:
         self.repository, self.folder, self.roots = repository, folder, roots
         self._beside: str | None = None
+        self._suite: Sequence[str] = ()
 
     def install(self) -> None:
-        # After the standard library, and before an installed copy of the package.
-        installed = (i for i, folder in enumerate(sys.path) if _holds_packages(folder))
-        position = next(installed, len(sys.path))
-        sys.path[position:position] = [os.path.join(self.folder or "", r) for r in self.roots]
+        if self.roots:  # after the standard library, and before any other copy of the package
+            standard = [folder for folder in sys.path if _is_standard(folder)]
+            own = [os.path.join(self.folder or "", root) for root in self.roots]
+            sys.path[:] = dict.fromkeys([*standard, *own, *sys.path])
         if self.folder != self.repository:
             sys.meta_path.insert(0, self)
+            self._spare_working_tree()
+
+    def _spare_working_tree(self) -> None:
+        """The scenario files lie there, and importing them would leave bytecode."""
+        write = importlib.machinery.SourceFileLoader.set_data
+
+        def set_data(loader: Any, path: str, *arguments: Any, **options: Any) -> None:
+            if is_installed_file(path) or _within(path, self.repository) is None:
+                write(loader, path, *arguments, **options)
+
+        setattr(importlib.machinery.SourceFileLoader, "set_data", set_data)  # noqa: B010
+
+    def add_tests(self, suite: Sequence[str]) -> None:
+        """These files and folders are the same on every side. pytest puts them on the path."""
+        self._suite = suite
+        importlib.invalidate_caches()  # they were linked into a revision after this process began
 
     def add_scenario(self, path: Path, installed_first: bool) -> None:
         """The modules beside a scenario belong to it, unless they are the repository's packages."""
@@ -74,6 +93,7 @@ class Tree:
                 not isinstance(file, str)
                 or is_installed_file(file)
                 or top in ("scenario", "__main__")
+                or any(_within(file, shared) for shared in self._suite)
             ):
                 continue
             near = _within(file, self._beside) or ""
@@ -87,9 +107,16 @@ class Tree:
                 found["hidden"].add(top)
         return {kind: sorted(names) for kind, names in found.items()}
 
+    def shown(self, file: str) -> str:
+        """A file's name without what differs between sides: their folder, or their environment."""
+        if "-packages/" in file:
+            return file.rpartition("-packages/")[2]
+        return _within(file, self.folder) or _within(file, self.repository or os.getcwd()) or file
 
-def _holds_packages(path: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+
+def _is_standard(folder: str) -> bool:
+    library = Path(sysconfig.get_path("stdlib"))
+    return library == Path(folder) or Path(folder).name == "lib-dynload"
 
 
 def _within(path: str, folder: str | None) -> str | None:

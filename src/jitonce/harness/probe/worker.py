@@ -16,70 +16,84 @@ import socket
 import sys
 import traceback
 import unittest
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
+
+import numpy as np
 
 from jitonce._compat import backend
-from jitonce.harness.probe import environment, measure
+from jitonce.harness.probe import environment, pytest_file, scenario_file, startup
 from jitonce.harness.probe.imports import Tree
+from jitonce.harness.probe.measure import Job, Measurement, Turn, Unusable
+from jitonce.observe.recorder import Recorder
 
-Job = dict[str, Any]
+_NOT_THE_USERS = (os.path.dirname(__file__), "<frozen importlib", "/_pytest/", "/pluggy/")
 
 
-def _perform(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
+def _perform(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
     placed = environment.pin(job.get("core"))
     if job.get("devices", 1) > 1:
         flag = f"--xla_force_host_platform_device_count={job['devices']}"
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flag}"
-    measure.start_backend()
-    if job["task"] == "describe":
-        yield environment.describe()
-    elif job["task"] == "dispatch":
-        yield {"dispatch": importlib.import_module("jitonce.harness.dispatch").measure()}
+    if job.get("test") is None:
+        startup.start_backend()
     else:
-        if job.get("reuse"):
-            measure.turn_on_reuse()
-        measure.check_needs(job["needs"], job["min_jax"], job["devices"])
+        tree.add_tests(job["suite"])
+    if job["task"] == "describe":
+        return environment.describe()
+    if job["task"] == "dispatch":
+        return {"dispatch": importlib.import_module("jitonce.harness.dispatch").measure()}
+    if job["task"] == "collect":
+        return pytest_file.collect(job)
+    return {**_measure({**job, **placed}, tree, lambda turn: pause({**turn, **placed})), **placed}
+
+
+def _measure(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
+    if job["is_compared"]:
+        # A fork inherits this state. Without a seed, each side would agree with itself alone.
+        np.random.seed()
+    if job.get("reuse"):
+        startup.turn_on_reuse()
+    if job["test"] is None:
+        startup.check_needs(job["needs"], job["min_jax"], job["devices"])
         tree.add_scenario(Path(job["path"]), job["installed_first"])
-        for found in measure.turns(job):
-            if job["imports"] and "next" not in found:
-                found["imports"] = tree.imported()
-            yield {**found, **placed}
+    with Recorder() as recorder, open(job["outputs"], "wb") as file:
+        measurement = Measurement(job, pause, recorder, file, tree.shown)
+        (scenario_file if job["test"] is None else pytest_file).measure(job, measurement)
+    return {**measurement.found, "imports": tree.imported() if job["imports"] else None}
 
 
-def _answers(job: Job, tree: Tree) -> Iterator[dict[str, Any]]:
+def _last_answer(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
     try:
-        for found in _perform(job, tree):
-            yield {"status": "ok", **found}
+        return {"status": "ok", **_perform(job, tree, pause)}
     except unittest.SkipTest as skip:
         reason = str(skip) or "the scenario skipped itself"
-        has_no_reuse = isinstance(skip, measure.NoReuse)
-        yield {"status": "skipped", "reason": reason, "has_no_reuse": has_no_reuse}
+        has_no_reuse = isinstance(skip, startup.NoReuse)
+        return {"status": "skipped", "reason": reason, "has_no_reuse": has_no_reuse}
     except BaseException as error:
         lacks_name = isinstance(error, (AttributeError, ImportError)) and (
             "module 'jitonce' has no" in str(error) or "from 'jitonce'" in str(error)
         )
         if lacks_name and job.get("any_commit"):
-            yield {"status": "skipped", "reason": f"this commit's library is too old: {error}"}
-        else:
-            reason = _explain(error, job.get("path"))
-            if isinstance(error, ModuleNotFoundError) and job["if_missing"]:
-                reason += f" {job['if_missing']}"
-            yield {"status": "failed", "reason": reason, "stack": _stack(error)}
+            return {"status": "skipped", "reason": f"this commit's library is too old: {error}"}
+        reason = _explain(error, job.get("path"))
+        if isinstance(error, ModuleNotFoundError) and job["if_missing"]:
+            reason += f" {job['if_missing']}"
+        return {"status": "failed", "reason": reason, "stack": _stack(error)}
 
 
 def _explain(error: BaseException, path: str | None) -> str:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
     where = "" if path is None else Path(path).name + (f", line {lines[-1]}: " if lines else ": ")
-    kind = "" if isinstance(error, measure.Unusable) else f"{type(error).__name__}: "
+    kind = "" if isinstance(error, Unusable) else f"{type(error).__name__}: "
     return f"{where}{kind}{str(error).strip()[:1000]}".rstrip(": ")
 
 
 def _stack(error: BaseException) -> str | None:
-    """The traceback, from the first frame that is not the harness's."""
-    ours, rest = (os.path.dirname(__file__), "<frozen importlib"), error.__traceback__
-    while rest is not None and rest.tb_frame.f_code.co_filename.startswith(ours):
+    """The traceback, from the first frame that is neither the harness's nor pytest's."""
+    rest = error.__traceback__
+    while rest and any(part in rest.tb_frame.f_code.co_filename for part in _NOT_THE_USERS):
         rest = rest.tb_next
     return rest and "".join(traceback.format_exception(type(error), error, rest))
 
@@ -97,9 +111,14 @@ def _be_child(descriptor: int, tree: Tree) -> NoReturn:
         stack = os.open(job["stack"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         faulthandler.enable(stack)
         faulthandler.register(signal.SIGUSR1, stack, chain=True)  # which then ends the process
-        answers = _answers(job, tree)
-        while requests.readline():
-            channel.sendall(json.dumps(next(answers)).encode() + b"\n")
+
+        def pause(answer: Turn) -> None:
+            channel.sendall(json.dumps(answer).encode() + b"\n")
+            if not requests.readline():
+                os._exit(0)
+
+        if requests.readline():
+            pause(_last_answer(job, tree, pause))
     finally:
         os._exit(0)
 

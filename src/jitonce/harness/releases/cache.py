@@ -89,7 +89,8 @@ class Supplier(contextlib.ExitStack):
     def get(self, text: str) -> Environment:
         """One that is cached needs neither uv nor the network."""
         name = index.name_of(text)
-        name = index.find(name, self.releases).name if name == index.LATEST else name
+        if name in (index.LATEST, index.PREVIOUS):
+            name = index.find(name, self.releases).name
         asked = [self._device, *self._required, *self._needs, *map(_content, self._required)]
         folder = home() / f"jax-{name}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:10]}"
         self.enter_context(_lock(folder, "use", is_shared=True))

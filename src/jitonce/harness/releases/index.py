@@ -14,15 +14,15 @@ from packaging.version import InvalidVersion, Version
 
 from jitonce._errors import InputError
 
-LATEST = "latest"
+LATEST, PREVIOUS = "latest", "previous"
 _OLDEST_PYTHON = 10  # that the measuring code runs on
 
 
 class Unavailable(InputError):
-    """One release cannot be installed or run, though others may."""
+    """One release, or commit, cannot be installed or run, though others may."""
 
-    def __init__(self, release: str, reason: str) -> None:
-        super().__init__(f"JAX {release} {reason}")
+    def __init__(self, release: str, reason: str, title: str | None = None) -> None:
+        super().__init__(f"{title or f'JAX {release}'} {reason}")
         self.release, self.reason = release, reason
 
 
@@ -52,7 +52,7 @@ class Release:
 def name_of(text: str) -> str:
     """A release as JAX writes it: `v0.9` and `jax==0.9` are 0.9.0."""
     bare = re.sub(r"^jax\s*==\s*", "", text.strip(), flags=re.IGNORECASE)
-    if bare == LATEST:
+    if bare in (LATEST, PREVIOUS):
         return bare
     try:
         version = Version(bare)
@@ -65,6 +65,9 @@ def find(text: str, known: list[Release]) -> Release:
     name = name_of(text)
     if name == LATEST:
         return next(release for release in reversed(known) if not release.is_yanked)
+    if name == PREVIOUS:
+        earlier = known[: known.index(find(LATEST, known))]
+        return next(release for release in reversed(earlier) if not release.obstacle)
     position = bisect.bisect_left(known, Version(name), key=lambda release: release.version)
     if position < len(known) and known[position].version == Version(name):
         return known[position]

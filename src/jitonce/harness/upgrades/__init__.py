@@ -1,5 +1,5 @@
-"""What changes from one release of JAX to another.
+"""What changes from one release of JAX, or one commit, to another.
 
-`pairs` compares two releases in turns. `search` bisects with one of the `trials`, and `history`
-sets many releases against one.
+`pairs` compares two `points` in turns. `search` bisects with one of the `trials`, `merges` goes on
+into merged branches, and `history` sets many releases against one.
 """

@@ -6,31 +6,44 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitonce.harness.releases import pins
-from jitonce.harness.releases.cache import Environment, Supplier
+from jitonce.harness.releases.cache import Environment
+from jitonce.harness.upgrades.points import Points, Releases
 from jitonce.harness.upgrades.search import Change, Search, Shape
 from jitonce.harness.verdicts import Comparison, Outcome
 
 FORMAT = 1
 
 
-def link(change: Change) -> str:
-    return f"https://github.com/jax-ml/jax/compare/jax-v{change.before}...jax-v{change.after}"
-
-
 @dataclass
 class Finding:
     search: Search
+    points: Points
     environments: dict[str, Environment]  # of the releases that were compared
     ends: Outcome | None  # every key between the two ends; none for a script
 
     @classmethod
-    def of(cls, search: Search, supplier: Supplier, ends: Outcome | None) -> "Finding":
+    def of(cls, search: Search, points: Points, ends: Outcome | None) -> "Finding":
+        if not isinstance(points, Releases):
+            return cls(search, points, {}, ends)
         used = {release for span in search.measured for release in span}
-        return cls(search, {release: supplier.get(release) for release in used}, ends)
+        return cls(search, points, {r: points.supplier.get(r) for r in used}, ends)
 
     @property
     def shape(self) -> Shape:
-        return self.search.shape
+        return _innermost(self.search).shape
+
+    @property
+    def culprit(self) -> Change | None:
+        return _innermost(self.search).culprit
+
+    @property
+    def named(self) -> list[Change]:
+        """The steps that make the answer."""
+        return [self.culprit] if self.culprit else _steps(self.search, only_lasting=True)
+
+    @property
+    def steps(self) -> list[Change]:
+        return _steps(self.search, only_lasting=False)
 
     @property
     def is_regression(self) -> bool:
@@ -39,7 +52,7 @@ class Finding:
     @property
     def skipped(self) -> dict[str, str]:
         found = self.search.skipped
-        return {release: found[release] for release in self.search.releases if release in found}
+        return {point: found[point] for point in (*self.search.points, *found) if point in found}
 
     @property
     def other_keys(self) -> list[Comparison]:
@@ -48,18 +61,24 @@ class Finding:
         return [
             row
             for row in (self.ends.comparisons if self.ends else ())
-            if row.verdict not in ("same", "undecided")
-            and (row.variant, row.key) != (chosen.variant, chosen.key)
+            if row.has_changed and (row.variant, row.key) != (chosen.variant, chosen.key)
         ]
+
+    def link(self, change: Change) -> str | None:
+        if not isinstance(self.points, Releases):
+            return None
+        return f"https://github.com/jax-ml/jax/compare/jax-v{change.before}...jax-v{change.after}"
 
     def also_changed(self, change: Change) -> dict[str, tuple[str, str]]:
         """What else has another version on the two sides of a step, and so may be its cause."""
+        if not self.environments:
+            return {}
         old, new = (_versions(self.environments[r]) for r in (change.before, change.after))
         both = (name for name in old if name in new and name not in ("jax", "jaxlib"))
         return {name: (old[name], new[name]) for name in both if old[name] != new[name]}
 
     def to_json(self) -> str:
-        search, culprit = self.search, self.search.culprit
+        search, culprit = self.search, self.culprit
         document = {
             "format": FORMAT,
             "before": culprit and culprit.before,
@@ -70,13 +89,28 @@ class Finding:
             "is_regression": self.is_regression,
             "reasons": self.skipped,
             "steps": [
-                {**_flat(step), "link": link(step), "also_changed": self.also_changed(step)}
-                for step in search.steps
+                {**_flat(step), "link": self.link(step), "also_changed": self.also_changed(step)}
+                for step in self.steps
             ],
             "measured": list(map(_flat, search.measured.values())),
             "ends": self.ends and dataclasses.asdict(self.ends),
         }
         return json.dumps(document, indent=1) + "\n"
+
+
+def _innermost(search: Search) -> Search:
+    """That of the branch which a merge has brought the whole change from, or else this one."""
+    inner = search.culprit and search.branches.get((search.culprit.before, search.culprit.after))
+    return _innermost(inner) if inner else search
+
+
+def _steps(search: Search, only_lasting: bool) -> list[Change]:
+    """With those inside a merged branch in place of its merge."""
+    found = []
+    for step in search.lasting if only_lasting else search.steps:
+        inner = search.branches.get((step.before, step.after))
+        found += (inner and _steps(inner, only_lasting)) or [step]
+    return found
 
 
 def _flat(change: Change) -> dict[str, Any]:

@@ -1,35 +1,39 @@
-"""Compares any two releases in turns."""
+"""Compares any two releases, or commits, in turns."""
 
 import contextlib
 from collections.abc import Sequence
 
-from jitonce.harness import sides
+from jitonce._errors import InputError
 from jitonce.harness.bench import Bench
 from jitonce.harness.comparing import Judge
-from jitonce.harness.releases.cache import Supplier
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.upgrades.points import Commits, Points
 
 
 class Pairs(contextlib.ExitStack):
-    """Only the two releases that are being compared have processes alive."""
+    """Only the two that are being compared have processes alive."""
 
     def __init__(
-        self, supplier: Supplier, device: str, size: str, threshold: float, timeout: float
+        self, points: Points, device: str, size: str, threshold: float, timeout: float
     ) -> None:
         super().__init__()
-        self.supplier, self.size, self.threshold = supplier, size, threshold
+        self.points, self.size, self.threshold = points, size, threshold
         self._device, self._timeout = device, timeout
         self._benches: dict[str, Bench] = {}
 
     def judge(self, a: str, b: str, scenarios: Sequence[Scenario], keys: Sequence[str]) -> Judge:
-        """Raises `Unavailable` for a release that cannot be installed or started."""
-        for release in self._benches.keys() - {a, b}:
-            self._benches[release].rest()
-        return Judge(self._bench(a), self._bench(b), scenarios, self.size, self.threshold, keys)
+        for point in self._benches.keys() - {a, b}:
+            self._benches[point].rest()
+        return Judge(self.bench(a), self.bench(b), scenarios, self.size, self.threshold, keys)
 
-    def _bench(self, release: str) -> Bench:
-        if release not in self._benches:
-            side = sides.of_release(self.supplier.get(release))
-            bench = Bench(self._device, self._timeout, side=side)
-            self._benches[release] = self.enter_context(bench)
-        return self._benches[release]
+    def bench(self, point: str) -> Bench:
+        """Raises `Unavailable` for one that cannot be installed, checked out or started."""
+        if point not in self._benches:
+            try:
+                bench = Bench(self._device, self._timeout, side=self.points.side(point))
+                self._benches[point] = self.enter_context(bench)
+            except InputError as error:
+                if isinstance(self.points, Commits):
+                    raise self.points.unavailable(point, f"cannot be run: {error}") from None
+                raise
+        return self._benches[point]

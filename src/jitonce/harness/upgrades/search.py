@@ -1,7 +1,7 @@
-"""Finds the neighbouring releases between which something changes.
+"""Finds the neighbouring releases, or commits, between which something changes.
 
 A history need not be one step. So the search goes on until the steps that it has found add up to
-the change between the ends, and it blames one release only if that alone accounts for the change.
+the change between the ends, and it blames one point only if that alone accounts for the change.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from jitonce.harness.releases.index import Release, Unavailable
+from jitonce.harness.releases.index import Unavailable
 from jitonce.harness.verdicts import Comparison
 
 _MOST_STEPS = 5  # more than these are no use to a reader, and each takes time
@@ -22,7 +22,7 @@ Span = tuple[str, str]
 
 @dataclass
 class Change:
-    """From one release to a later one. `size` is positive for the worse, and 0 for no change."""
+    """From one point to a later one. `size` is positive for the worse, and 0 for no change."""
 
     before: str
     after: str
@@ -35,6 +35,10 @@ class Change:
         """By how much `size` may be off."""
         interval = self.row.interval
         return math.log(interval.high / interval.low) / 2 if interval else 0
+
+    def accounts_for(self, other: "Change") -> bool:
+        """Whether this goes the same way, and is the main part of it."""
+        return self.row.has_changed and self.size / other.size >= _MAIN_PART
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class Exact:
 
 
 @dataclass(frozen=True)
-class Timing:
-    """The scale of timings, whose sizes are logarithms of ratios."""
+class Factor:
+    """The scale of timings and of programs' sizes, whose changes are logarithms of ratios."""
 
     threshold: float
     adds_up = True
@@ -68,30 +72,26 @@ class Timing:
 class Trial(Protocol):
     """What is being bisected."""
 
-    scale: Exact | Timing
+    scale: Exact | Factor
 
     def compare(self, before: str, after: str) -> Change:
-        """Raises `Unavailable` for a release on which it cannot be tried."""
+        """Raises `Unavailable` for a point at which it cannot be tried."""
 
 
 @dataclass
 class Search:
     trial: Trial
-    releases: Sequence[str]  # in order, with both ends
+    points: Sequence[str]  # in order, with both ends
     whole: Change
-    skipped: dict[str, str] = field(default_factory=dict)  # release -> why
+    skipped: dict[str, str] = field(default_factory=dict)  # point -> why
     steps: list[Change] = field(default_factory=list)  # between neighbours, in either direction
     measured: dict[Span, Change] = field(default_factory=dict)
-    _levels: dict[str, float] = field(default_factory=dict)  # the change since the first release
+    branches: dict[Span, "Search"] = field(default_factory=dict)  # of the steps that are merges
+    _levels: dict[str, float] = field(default_factory=dict)  # the change since the first point
     _total: float = 0  # the magnitude that the steps have to account for
 
-    @classmethod
-    def over(cls, releases: Sequence[Release], trial: Trial, whole: Change) -> "Search":
-        skipped = {release.name: release.obstacle for release in releases if release.obstacle}
-        return cls(trial, [release.name for release in releases], whole, skipped)
-
     def run(self) -> Iterator[Change | Unavailable]:
-        """Yields each comparison and each release that has to be skipped, as they come."""
+        """Yields each comparison and each point that has to be skipped, as they come."""
         ends = self.whole.before, self.whole.after
         self.measured[ends] = self.whole
         while self._has_changed:
@@ -112,7 +112,7 @@ class Search:
             rest = self.whole.size - sum(step.size for step in self.steps) if scale.adds_up else 1
             direction = math.copysign(1, rest)
             span = max(spans, key=lambda span: direction * spans[span])
-            # Beneath this, the rest of the change is spread over too many releases.
+            # Beneath this, the rest of the change is spread over too many points.
             floor = max(scale.least, abs(rest) / _MOST_STEPS)
             if abs(rest) <= self._slack(self.steps) or direction * spans[span] < floor:
                 return
@@ -123,7 +123,7 @@ class Search:
             step = yield from self._measure(*span)
             if step.is_certain and abs(step.size) >= scale.least:
                 self.steps.append(step)
-                self.steps.sort(key=lambda step: self.releases.index(step.before))
+                self.steps.sort(key=lambda step: self.points.index(step.before))
 
     def _check_the_rest(self, ends: Span) -> Iterator[Change]:
         """What the steps leave over may be only the noise of the ends, so it is measured itself."""
@@ -137,8 +137,8 @@ class Search:
         self._total = min(self._total, total * math.copysign(1, self.whole.size))
 
     def _middle(self, span: Span) -> str | None:
-        first, last = map(self.releases.index, span)
-        inner = [r for r in self.releases[first + 1 : last] if r not in self.skipped]
+        first, last = map(self.points.index, span)
+        inner = [r for r in self.points[first + 1 : last] if r not in self.skipped]
         inner = [r for r in inner if (span[0], r) in self.measured] or inner
         return inner[len(inner) // 2] if inner else None
 
@@ -160,18 +160,18 @@ class Search:
 
     @property
     def _has_changed(self) -> bool:
-        return self.whole.row.verdict not in ("same", "undecided")
+        return self.whole.row.has_changed
 
     def _slack(self, steps: Sequence[Change]) -> float:
         noise = math.hypot(*(change.error for change in (self.whole, *steps)))
         return max(self.trial.scale.slack(self.whole.size), min(noise, abs(self.whole.size) / 3))
 
     def _left_of(self, step: Change) -> float:
-        """How much of a step, in the direction of the whole, no later release has undone."""
+        """How much of a step, in the direction of the whole, no later point has undone."""
         if not self.trial.scale.adds_up:
             return step.size
-        sign, later = math.copysign(1, self.whole.size), self.releases.index(step.after)
-        levels = [sign * self._levels[r] for r in self.releases[later:] if r in self._levels]
+        sign, later = math.copysign(1, self.whole.size), self.points.index(step.after)
+        levels = [sign * self._levels[r] for r in self.points[later:] if r in self._levels]
         undone = levels[0] - min(levels)
         return sign * step.size - (undone if undone >= self.trial.scale.least else 0)
 

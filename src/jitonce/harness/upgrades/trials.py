@@ -12,15 +12,14 @@ from pathlib import Path
 
 import jitonce
 from jitonce._errors import InputError
-from jitonce.harness import processes, sides
-from jitonce.harness.releases.cache import Supplier
+from jitonce.harness import processes, sides, verdicts
 from jitonce.harness.releases.index import Unavailable
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.upgrades.pairs import Pairs
-from jitonce.harness.upgrades.search import Change, Exact, Timing
-from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome
+from jitonce.harness.upgrades.points import Commits, Points, Releases
+from jitonce.harness.upgrades.search import Change, Exact, Factor
+from jitonce.harness.verdicts import KEYS, PROGRAM_SIZES, TIMED, Comparison, Outcome
 
-KEYS = (*TIMED, *COUNTED, "outputs")
 STATUS = "status"
 SKIP_STATUS = 125  # as for `git bisect run`
 
@@ -30,13 +29,13 @@ def _exception_in(text: str) -> str | None:
     return found[0] if found else None
 
 
-def _refuse_other_failures(change: Change, whole: Change) -> Change:
-    """A release that breaks for another reason says nothing of the failure that is sought."""
+def _refuse_other_failures(change: Change, whole: Change, points: Points) -> Change:
+    """A point that breaks for another reason says nothing of the failure that is sought."""
     (sought,) = whole.row.by_side.values()
     for side, why in change.row.by_side.items():
         if _exception_in(why) != _exception_in(sought):
-            release = change.before if side == "A" else change.after
-            raise Unavailable(release, f"fails in another way: {why}")
+            point = change.before if side == "A" else change.after
+            raise points.unavailable(point, f"fails in another way: {why}")
     return change
 
 
@@ -52,23 +51,32 @@ class Figure:
         ends: tuple[str, str],
     ) -> None:
         self._pairs, self._scenario, self._budget = pairs, scenario, budget
-        self.ends = self._outcome(*ends, (*TIMED, "recompiles", key or "outputs"))
+        self._points, self._is_of_commits = pairs.points, isinstance(pairs.points, Commits)
+        keys = KEYS if self._is_of_commits else (*TIMED, "recompiles", key or "outputs")
+        self.ends = self._outcome(*ends, keys)
         row = self._chosen(key, *ends)
         self._scenario = dataclasses.replace(scenario, variants=(row.variant,))
         self._key, self._is_failure = row.key, bool(row.by_side)
-        adds_up = row.key != "outputs" or self._is_failure
-        self.scale: Exact | Timing = Timing(pairs.threshold) if row.key in TIMED else Exact(adds_up)
+        self.scale: Exact | Factor = Exact(row.key != "outputs" or self._is_failure)
+        # A size that has changed little is followed exactly, but only if it was asked for.
+        if row.key in TIMED or (row.key in PROGRAM_SIZES and (row.has_changed or key is None)):
+            self.scale = Factor(pairs.threshold)
         self.whole = self._change(row, *ends)
 
     def compare(self, before: str, after: str) -> Change:
-        outcome = self._outcome(before, after, (self._key,))
+        # What came and went is known only where a size is judged.
+        sizes = PROGRAM_SIZES if self._is_of_commits and self._key != "outputs" else ()
+        outcome = self._outcome(before, after, (self._key, *sizes))
         rows = {row.key: row for row in outcome.comparisons}
         if self._key not in rows or (rows["outputs"].by_side and not self._is_failure):
             raise self._refusal(outcome, self._key, before, after)
         if self._key in TIMED and not (rows[self._key].a and rows[self._key].b):
-            raise Unavailable(after if rows[self._key].a else before, f"has no {self._key}")
-        change = self._change(rows[self._key], before, after)
-        return _refuse_other_failures(change, self.whole) if self._is_failure else change
+            point = after if rows[self._key].a else before
+            raise self._points.unavailable(point, f"has no {self._key}")
+        change = self._change(_with_origins(rows[self._key], outcome), before, after)
+        if self._is_failure:
+            return _refuse_other_failures(change, self.whole, self._points)
+        return change
 
     def _outcome(self, before: str, after: str, keys: tuple[str, ...]) -> Outcome:
         judge = self._pairs.judge(before, after, [self._scenario], keys)
@@ -76,26 +84,37 @@ class Figure:
         return judge.outcome
 
     def _chosen(self, key: str | None, before: str, after: str) -> Comparison:
-        """Other answers come before more compiles, and those before the largest change in time."""
+        """Other answers come first, then more compiles or traces, then the largest factor.
+
+        Of commits the user has said which is bad, so what has got worse comes before all that.
+        """
         rows = [row for row in self.ends.comparisons if key in (None, row.key)]
-        rows = [row for row in rows if len(row.by_side) < 2]  # which fails on both
+        unusable = {"A"} if self._is_of_commits else {"A", "B"}
+        rows = [row for row in rows if not unusable <= row.by_side.keys()]
         rows = [row for row in rows if row.key not in TIMED or None not in (row.a, row.b)]
         if not rows:
             raise self._refusal(self.ends, key or "outputs", before, after)
-        changed = [row for row in rows if row.verdict not in ("same", "undecided")]
+        changed = [row for row in rows if row.has_changed]
         steady = {row.variant for row in changed if row.key == "warm_step_s"}
         changed = [row for row in changed if row.key != "step_s" or row.variant not in steady]
         if not changed:
             return next((row for row in rows if row.verdict == "undecided"), rows[0])
-        return max(changed, key=lambda r: (r.key == "outputs", r.key in COUNTED, abs(_size(r))))
+
+        def rank(row: Comparison) -> tuple[float, ...]:
+            is_exact = row.key in ("recompiles", "retraces")
+            kinds = (row.key == kind for kind in ("outputs", "recompiles", "retraces"))
+            return self._is_of_commits and row.is_worse, *kinds, abs(_size(row, is_exact))
+
+        return _with_origins(max(changed, key=rank), self.ends)
 
     def _refusal(self, outcome: Outcome, key: str, before: str, after: str) -> InputError:
         name = self._scenario.name
         for _, side, verb, why in outcome.obstacles():
-            return Unavailable(before if side == "A" else after, f"{verb} {name}: {why}")
+            point = before if side == "A" else after
+            return self._points.unavailable(point, f"{verb} {name}: {why}")
         return InputError(
-            f"{name} has no {key} on both JAX {before} and {after}. A step that always compiles "
-            "has no steady time: try --key step_s or --key recompiles."
+            f"{name} has no {key} on both {self._points.both(before, after)}. A step that always "
+            "compiles has no steady time: try --key step_s or --key recompiles."
         )
 
     def _change(self, row: Comparison, before: str, after: str) -> Change:
@@ -103,27 +122,38 @@ class Figure:
             size = ("B" in row.by_side) - ("A" in row.by_side)
             row = dataclasses.replace(row, verdict="differs" if size else "same")
             return Change(before, after, row, size)
+        is_exact = isinstance(self.scale, Exact)
+        if is_exact and row.key in PROGRAM_SIZES and row.a is not None and row.b is not None:
+            row = dataclasses.replace(row, **verdicts.of_counts([row.a], [row.b]))
         is_certain = row.verdict != "undecided" or bool(row.interval and row.interval.excludes_one)
-        return Change(before, after, row, _size(row), is_certain)
+        return Change(before, after, row, _size(row, is_exact), is_certain)
 
 
-def _size(row: Comparison) -> float:
+def _with_origins(row: Comparison, outcome: Outcome) -> Comparison:
+    """With the operations that came and went in its variant, whichever key has shown them."""
+    others = (other.origins for other in outcome.comparisons if other.variant == row.variant)
+    return dataclasses.replace(row, origins=next(filter(None, others), row.origins))
+
+
+def _size(row: Comparison, is_exact: bool) -> float:
     if row.a is None or row.b is None:
         return row.verdict == "differs"
-    if row.key in COUNTED:
+    if is_exact:
         return row.b - row.a
+    if row.key in PROGRAM_SIZES:
+        return math.log(max(row.b, 0.5) / max(row.a, 0.5))  # a step may lower nothing
     return math.log(row.b / row.a) if row.a and row.b else (row.b > 0) - (row.a > 0)
 
 
 class Script:
     """A script passes if it exits with 0. It runs once on each release, in the current folder."""
 
-    scale: Exact | Timing = Exact()
+    scale: Exact | Factor = Exact()
 
     def __init__(
-        self, supplier: Supplier, path: Path, device: str, timeout: float, ends: tuple[str, str]
+        self, points: Releases, path: Path, device: str, timeout: float, ends: tuple[str, str]
     ) -> None:
-        self._supplier, self._path, self._device, self._timeout = supplier, path, device, timeout
+        self._points, self._path, self._device, self._timeout = points, path, device, timeout
         self._ran: dict[str, tuple[int, str]] = {}
         self.whole = self._change(*ends)
         if len(failures := self.whole.row.by_side) == 2:
@@ -134,7 +164,7 @@ class Script:
             )
 
     def compare(self, before: str, after: str) -> Change:
-        return _refuse_other_failures(self._change(before, after), self.whole)
+        return _refuse_other_failures(self._change(before, after), self.whole, self._points)
 
     def _change(self, before: str, after: str) -> Change:
         ran = {side: self._status(release) for side, release in zip("AB", (before, after))}
@@ -147,7 +177,7 @@ class Script:
 
     def _status(self, release: str) -> tuple[int, str]:
         if release not in self._ran:
-            environment = self._supplier.get(release)
+            environment = self._points.supplier.get(release)
             if environment.left_out:
                 raise Unavailable(release, f"has no {environment.left_out[0]} of its date")
             self._ran[release] = self._run(sides.of_release(environment))
@@ -184,7 +214,7 @@ class Script:
 
     def _variables(self, side: sides.Side, scratch: Path) -> dict[str, str]:
         """It can import what a scenario can: the working tree's packages, and jitonce."""
-        found = processes.variables(self._device, scratch)
+        found = processes.variables(self._device, scratch, {})
         (scratch / "jitonce").symlink_to(Path(jitonce.__file__).parent)
         folders = [*(Path(side.folder or "", root) for root in side.roots), scratch]
         found["PYTHONPATH"] = os.pathsep.join(map(str, folders))

@@ -1,0 +1,33 @@
+"""Which line each operation of the lowered programs comes from."""
+
+import linecache
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from jitonce._compat import modules
+from jitonce._origin import is_users_file
+from jitonce.harness.origins import Origin
+
+
+def of(programs: Iterable[modules.Lowered], shown: Callable[[str], str]) -> list[Origin]:
+    """`shown` gives a file's name as it is the same on every side."""
+    counts = Counter(
+        (operation, _blamed(stack))
+        for program in programs
+        for operation, stack in modules.operations(program.module)
+    )
+    return [
+        Origin(
+            operation=operation,
+            file=file and shown(file),
+            line=line,
+            code=linecache.getline(file, line).strip(),
+            count=count,
+        )
+        for (operation, (file, line)), count in counts.items()
+    ]
+
+
+def _blamed(stack: list[modules.Frame]) -> modules.Frame:
+    """The innermost frame that the user can edit, or else the innermost."""
+    return next((frame for frame in stack if is_users_file(frame[0])), [*stack, ("", 0)][0])

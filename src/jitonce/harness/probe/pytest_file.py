@@ -1,0 +1,184 @@
+"""Lists and measures the tests that take pytest-benchmark's fixture. pytest itself runs them."""
+
+import importlib.util
+import os
+import sys
+import tempfile
+import unittest
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jitonce.harness.probe import startup
+from jitonce.harness.probe.measure import DEFAULT_STEPS, Job, Measurement, Unusable, Work
+
+# The project's `addopts` are for its test runs: they may skip benchmarks, trace or start workers.
+_OPTIONS = (
+    *("--override-ini=addopts=", "--capture=no", "--assert=plain", "--benchmark-quiet", "--quiet"),
+    *(f"-pno:{plugin}" for plugin in ("faulthandler", "timeout", "warnings", "jitonce")),
+)
+
+
+def collect(job: Job) -> dict[str, Any]:
+    """The names of a file's benchmarks, and the settings that its imports make for JAX."""
+    before = dict(os.environ)
+    tests = _Session(None).run(job, "--collect-only").tests
+    settings = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(("JAX_", "XLA_")) and value != before.get(name)
+    }
+    return {"tests": tests, "variables": settings}
+
+
+def measure(job: Job, measurement: Measurement) -> None:
+    _check_installed()
+    from pytest_benchmark.fixture import BenchmarkFixture
+
+    def run(fixture: Any, calls: _Calls, steps: int) -> Any:
+        if fixture._mode:
+            raise Unusable("a test can call `benchmark` only once")
+        fixture._mode = "jitonce"
+        _start_cold(job["device"])
+        measurement.take(Work(calls.step, steps, prepare=calls.prepare, is_test=True))
+        calls.finish()
+        fixture._make_stats(1).update(measurement.found.get("step_s", 1e-9))  # a test may read it
+        return calls.result
+
+    def plain(fixture: Any, function_to_benchmark: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return run(fixture, _Calls(function_to_benchmark, args, kwargs), DEFAULT_STEPS)
+
+    def pedantic(
+        fixture: Any,
+        target: Any,
+        args: Any = (),
+        kwargs: dict[str, Any] | None = None,
+        setup: Any = None,
+        teardown: Any = None,
+        rounds: int = 1,
+        warmup_rounds: int = 0,
+        iterations: int = 1,
+    ) -> Any:
+        calls = _Calls(target, args, kwargs or {}, setup, teardown)
+        return run(fixture, calls, min(rounds * iterations, DEFAULT_STEPS))
+
+    setattr(BenchmarkFixture, "__call__", plain)  # noqa: B010 (a type checker refuses the plain way)
+    setattr(BenchmarkFixture, "pedantic", pedantic)  # noqa: B010
+    if not _Session(job["test"]).run(job).tests:
+        raise Unusable(f"it has no test {job['test']}")
+    if not measurement.found:
+        raise unittest.SkipTest("the test never calls `benchmark`")
+
+
+def _check_installed() -> None:
+    if importlib.util.find_spec("pytest_benchmark") is None:
+        raise Unusable("it needs pytest-benchmark, which is not installed")
+
+
+def _start_cold(device: str) -> None:
+    """A test as a rule calls its function once beforehand, which would hide the compile.
+
+    The backend starts no sooner, since a conftest.py may still configure it.
+    """
+    startup.start_backend()
+    if (jax.default_backend() == "cpu") != (device == "cpu"):
+        raise Unusable(f"the test has set JAX to the {jax.default_backend()}, not the {device}")
+    getattr(jax, "clear_caches", lambda: None)()  # which the oldest releases lack
+
+
+class _Calls:
+    """The calls of a benchmark's function, each between its `setup` and its `teardown`."""
+
+    def __init__(
+        self,
+        target: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        setup: Callable[[], Any] | None = None,
+        teardown: Callable[..., Any] | None = None,
+    ) -> None:
+        self._target, self._args, self._kwargs = target, args, kwargs
+        self._setup, self._teardown, self._is_open = setup, teardown, False
+        self.result: Any = None
+
+    def prepare(self) -> None:
+        self.finish()
+        if self._setup:
+            made = jax.block_until_ready(self._setup())
+            self._args, self._kwargs = made or (self._args, self._kwargs)
+        self._is_open = True
+
+    def step(self, i: int) -> Any:
+        self.result = self._target(*self._args, **self._kwargs)
+        return self.result
+
+    def finish(self) -> None:
+        if self._is_open and self._teardown:
+            self._teardown(*self._args, **self._kwargs)
+        self._is_open = False
+
+
+class _Session:
+    """A plugin for one run of pytest on one file. It keeps the `chosen` test, or all benchmarks."""
+
+    def __init__(self, chosen: str | None) -> None:
+        self._chosen = chosen
+        self.tests: list[str] = []
+        self._error: BaseException | None = None
+        self._skip: str | None = None
+
+    def run(self, job: Job, *options: str) -> "_Session":
+        """Raises what the file or its test has raised."""
+        _check_installed()
+        import pytest
+
+        scratch = tempfile.mkdtemp()
+        mode = "append" if job["installed_first"] else "prepend"
+        stores = f"--override-ini=cache_dir={scratch}", f"--benchmark-storage={scratch}"
+        status = pytest.main(
+            [job["path"], *_OPTIONS, *stores, f"--import-mode={mode}", *options], [self]
+        )
+        if self._skip is not None:
+            raise unittest.SkipTest(self._skip)
+        if self._error is not None:
+            raise self._error
+        if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            raise Unusable(f"pytest cannot load it: {_complaint(Path(job['log']))}")
+        return self
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        wanted = (item for item in items if "benchmark" in getattr(item, "fixturenames", ()))
+        items[:] = [item for item in wanted if self._chosen in (None, _name(item))]
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        self.tests = list(map(_name, session.items))
+
+    def pytest_runtest_makereport(self, call: Any) -> None:
+        if call.excinfo is not None:
+            self._error = self._error or call.excinfo.value
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if hasattr(report, "wasxfail") and report.skipped:
+            self._skip = f"it is expected to fail: {report.wasxfail}".rstrip(": ")
+        elif report.skipped:
+            self._skip = report.longrepr[2].removeprefix("Skipped: ")
+
+    pytest_collectreport = pytest_runtest_logreport
+
+
+def _name(item: Any) -> str:
+    return item.nodeid.partition("::")[2]
+
+
+def _complaint(log: Path) -> str:
+    """pytest only prints what keeps it from collecting: the exception, or else an error."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
+    marked = [line for line in lines if line.startswith("E ")]
+    errors = [line for line in lines if line.startswith("ERROR")]
+    return (
+        (marked[-1:] or errors or lines[-1:] or ["it says nothing"])[0].removeprefix("E ").strip()
+    )

@@ -1,0 +1,31 @@
+"""Shows which operations came and went, and the lines that they come from."""
+
+from collections.abc import Iterable, Iterator
+
+from jitonce.harness.origins import Origin
+from jitonce.report.document import Block, Cell, Paragraph, Table
+
+_SHOWN = 8
+
+
+def changes(subject: str, origins: list[Origin], sides: tuple[str, str]) -> Iterator[Block]:
+    """What came stands at the second side's line, and what went at the first's."""
+    if not origins:
+        yield Paragraph(f"{subject}: both sides lower as many operations of each kind.")
+        return
+    came = _sum(origin for origin in origins if origin["count"] > 0)
+    went = came - _sum(origins)
+    yield Paragraph(f"{subject}: operations that came (+{came:,}) and went (-{went:,}):")
+    table = Table(["change", "operation", "from", "code"], labels=4)
+    for origin in origins[:_SHOWN]:
+        count, file = origin["count"], origin["file"]
+        where = f"{file}:{origin['line']} in {sides[count > 0]}" if file else "no line"
+        table.rows.append([*map(Cell, (f"{count:+,}", origin["operation"], where, origin["code"]))])
+    if rest := origins[_SHOWN:]:
+        cells = f"{_sum(rest):+,}", f"{len(rest)} more, which --json has", "", ""
+        table.rows.append([*map(Cell, cells)])
+    yield table
+
+
+def _sum(origins: Iterable[Origin]) -> int:
+    return sum(origin["count"] for origin in origins)
