@@ -133,7 +133,7 @@ def test_the_size_of_lowered_programs():
     with modules.lowered() as programs:
         jax.jit(lambda x: inner(x))(np.float32(1))
     (program,) = programs
-    assert (jaxprs.size(program.jaxpr), modules.size(program.module)) == (3, 3)
+    assert (jaxprs.size(program.jaxpr), modules.size(program.module)) == (3, 8)
     stacks = dict(modules.operations(program.module))
-    assert stacks.keys() == {"call", "sine", "cosine"}
+    assert stacks.keys() == {"func", "call", "sine", "cosine", "return"}
     assert stacks["sine"][0] == (__file__, inner.__wrapped__.__code__.co_firstlineno)

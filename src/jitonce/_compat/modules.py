@@ -40,8 +40,8 @@ def lowered() -> Iterator[list[Lowered] | None]:
 
 
 def size(module: Any) -> int:
-    """The number of operations in its functions. One that is called twice counts once."""
-    return sum(1 for function in _children(module.operation) for _ in _within(function))
+    """The number of its operations. A function that is called twice counts once."""
+    return sum(1 for _ in _walk(module.operation))
 
 
 def operations(module: Any) -> Iterator[tuple[str, list[Frame]]]:
@@ -52,7 +52,7 @@ def operations(module: Any) -> Iterator[tuple[str, list[Frame]]]:
     callers: dict[str, list[Frame]] = {}
     for function in _children(module.operation):
         outer = callers.get(str(function.attributes["sym_name"]).strip('"'), [])
-        for operation in _within(function):
+        for operation in _walk(function):
             located = _FRAME.findall(str(operation.location))
             stack = [(_unescaped(file), int(line)) for file, line in located] + outer
             if operation.name == "func.call":
@@ -66,11 +66,10 @@ def _children(operation: Any) -> Iterator[Any]:
             yield from (inner.operation for inner in block.operations)
 
 
-def _within(operation: Any) -> Iterator[Any]:
+def _walk(operation: Any) -> Iterator[Any]:
+    yield operation
     for inner in _children(operation):
-        if not inner.name.endswith(".return"):
-            yield inner
-        yield from _within(inner)
+        yield from _walk(inner)
 
 
 def _unescaped(text: str) -> str:

@@ -101,9 +101,10 @@ def supplier(device: str, extras: Sequence[str], scenarios: Sequence[Scenario]) 
 
 def source_of(harness: Harness, scenarios: Sequence[Scenario]) -> list[Block]:
     """Where the code came from that the user's own files have measured."""
-    side, packages = harness.side, ", ".join(sorted(harness.packages))
-    if {scenario.path for scenario in scenarios} <= set(catalogue.built_in_files().values()):
+    files = {scenario.path for scenario in scenarios}
+    if harness.packages is None or files <= set(catalogue.built_in_files().values()):
         return []
+    side, packages = harness.side, ", ".join(sorted(harness.packages))
     if side.folder is None:
         return [Paragraph("This folder is in no project, so packages came as they are installed.")]
     where = f"the checkout {side.folder}"

@@ -14,7 +14,7 @@ class Harness(Bench):
     """A bench that yields the records of a run."""
 
     _why_no_reuse: str | None = None  # once one process has found it, none need try again
-    packages: frozenset[str] = frozenset()  # that scenarios have imported from the side's folder
+    packages: set[str] | None = None  # imported from the side's folder, once a scenario has run
 
     def new_run(self) -> Run:
         return Run(self.environment)
@@ -77,7 +77,7 @@ class Harness(Bench):
                 if answer.get("has_no_reuse"):
                     self._why_no_reuse = answer["reason"]
                 if answer.get("imports"):
-                    self.packages |= set(answer["imports"]["packages"])
+                    self.packages = {*(self.packages or ()), *answer["imports"]["packages"]}
                 if answer is not samples[leader][0]:
                     if scenario.test is None:  # a test has its own assertions, and needs no seed
                         self._hold_against(samples[leader][0], leader, answer)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import sys
 import tempfile
 import unittest
@@ -173,12 +174,13 @@ def _name(item: Any) -> str:
 
 
 def _complaint(log: Path) -> str:
-    """pytest only prints what keeps it from collecting: the exception, or else an error."""
+    """pytest only prints what keeps it from collecting: an exception and its line, or an error."""
     sys.stdout.flush()
     sys.stderr.flush()
-    lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
-    marked = [line for line in lines if line.startswith("E ")]
-    errors = [line for line in lines if line.startswith("ERROR")]
-    return (
-        (marked[-1:] or errors or lines[-1:] or ["it says nothing"])[0].removeprefix("E ").strip()
-    )
+    text = log.read_text(errors="replace")
+    if raised := re.findall(r"^E +(.+)", text, re.MULTILINE):
+        places = re.findall(
+            r'^(?:E +File ")?(.+?)(?:", line |:)(\d+)(?:: in |$)', text, re.MULTILINE
+        )
+        return raised[-1] + "".join(f" ({file}:{line})" for file, line in places[-1:])
+    return " ".join(text.split())[-500:]
