@@ -33,8 +33,8 @@ jobs:
         env:
           DESCRIPTION: ${{ github.event.pull_request.body }}
         run: |
-          mapfile -t accepted < <(tr -d '\r`' <<<"$DESCRIPTION" |
-            sed -nE 's/^ *jitonce-accept: *(.*[^ ]) *$/--accept=\1/p')
+          mapfile -t accepted < <(perl -0ne 's/<!--.*?-->|[\r`]//gs;
+            print "--accept=$_\n" for /^[-* ]*jitonce-accept: *(.*\S)/gm' <<<"$DESCRIPTION")
           jitonce compare HEAD^1 . workloads/ "${accepted[@]}" \
             --format markdown --output "$GITHUB_STEP_SUMMARY"
 

@@ -46,7 +46,7 @@ def read_json(path: Path) -> Any:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Makes other processes wait, so that a file can be read, changed and written as one step."""
+    """So that a file is read, changed and written as one step. The lock is that of its folder."""
     import fcntl  # Windows has none, and may still read reports
 
     folder = os.open(path.resolve().parent, os.O_RDONLY)  # the file itself is replaced

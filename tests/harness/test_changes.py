@@ -202,7 +202,7 @@ def test_the_workflow_lets_a_pull_request_accept_its_change(repository, tmp_path
     repository.git("merge", "--no-ff", "request", "-m", "Merge")
     (tmp_path / "jitonce").write_text(f'#!/bin/sh\n{sys.executable} -m jitonce "$@" --budget 0')
     (tmp_path / "jitonce").chmod(0o755)
-    description = "Why: $(touch ran)\r\n\r\njitonce-accept: `w` \r\n"
+    description = "Why: $(touch ran)\r\n<!--\njitonce-accept: NAME\n-->\n- jitonce-accept: `w` \r\n"
     done = workflow_step("pull_request", tmp_path, DESCRIPTION=description)
     assert (done.returncode, done.stdout[:8]) == (0, "ACCEPTED"), done.stderr
     assert "slower, accepted: w workload" in done.stdout

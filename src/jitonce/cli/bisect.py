@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import shlex
 import sys
 import tempfile
@@ -160,7 +161,7 @@ def _repository() -> Path:
 
 def _only(scenarios: Sequence[Scenario], name: str) -> Scenario:
     if len(scenarios) > 1:
-        each = (f"{s.path.name}::{s.test}" if s.test else s.path.name for s in scenarios)
+        each = (os.path.relpath(s.path) + (f"::{s.test}" if s.test else "") for s in scenarios)
         raise InputError(
             f"{name} holds {len(scenarios)} scenarios: bisect one at a time. They are "
             + ", ".join(each)

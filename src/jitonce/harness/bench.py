@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import psutil
 
 from jitonce._errors import InputError
-from jitonce.harness import git, outputs, suites
+from jitonce.harness import git, outputs, overlay
 from jitonce.harness.processes import Answer, Child, Worker
 from jitonce.harness.records import METHOD
 from jitonce.harness.releases.index import Unavailable
-from jitonce.harness.scenario import Scenario, Variables
+from jitonce.harness.scenario import Scenario
 from jitonce.harness.sides import IF_MISSING, Side
 
 DEFAULT_TIMEOUT = 300.0
@@ -45,7 +45,9 @@ class Bench:
         self.side = side or Side()
         self._can_pin = device == "cpu" and hasattr(os, "sched_getaffinity")
         # By whether its children are pinned, and the variables that it was started with.
-        self._workers: dict[tuple[bool, Variables], Worker] = {}
+        self._workers: dict[tuple[bool, tuple[tuple[str, str], ...]], Worker] = {}
+        self._listings: dict[Path, Answer] = {}
+        self.counting_calls: set[str] = set()  # tests that bear no more calls than they ask for
 
     def __enter__(self: _Self) -> _Self:
         if not hasattr(os, "fork"):
@@ -71,15 +73,26 @@ class Bench:
         idlest, *others = sorted(os.sched_getaffinity(0), key=lambda c: (busy[c], random.random()))
         return [idlest, *(core for core in others if busy[core] < _IDLE_PERCENT)]
 
-    def locate(self, scenario: Scenario) -> dict[str, Any]:
-        """The part of a job that says what to import on this side, and how."""
-        job = {"path": str(scenario.path), "test": scenario.test, "variables": scenario.variables}
+    def provide(self, scenario: Scenario) -> dict[str, Any]:
+        """Makes a scenario ready on this side. Returns what a job needs in order to run it."""
         if scenario.test is None:
             is_first = self.side.is_interpreter and scenario.lies_among_packages
-            return {**job, "installed_first": is_first}
-        path, suite = suites.place(scenario.path, self.side)
-        job |= {"path": str(path), "device": self.device}
-        return {**job, "suite": list(map(str, suite)), "installed_first": self.side.is_interpreter}
+            return {"path": str(scenario.path), "test": None, "installed_first": is_first}
+        variables = tuple(self.listing(scenario.path).get("variables", {}).items())
+        own = {"variables": variables, "counts_calls": scenario.name in self.counting_calls}
+        return {**self._provide_tests(scenario.path), "test": scenario.test, **own}
+
+    def listing(self, path: Path) -> Answer:
+        """The `tests` in a file, and the `variables` that importing it sets on this side."""
+        if path not in self._listings:
+            job = {"task": "collect", "core": self.choose_cores("small")[0], "test": ""}
+            self._listings[path] = self.ask({**job, **self._provide_tests(path)}, self.timeout)
+        return self._listings[path]
+
+    def _provide_tests(self, path: Path) -> dict[str, Any]:
+        own, shared = overlay.place(path, self.side)
+        job = {"path": str(own), "suite": list(map(str, shared)), "device": self.device}
+        return {**job, "installed_first": self.side.is_interpreter}
 
     def start(self, job: dict[str, Any], timeout: float | None = None) -> Child:
         key = job["core"] is not None, job.get("variables", ())

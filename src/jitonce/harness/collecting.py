@@ -37,18 +37,17 @@ def is_meant(word: str, name: str) -> bool:
 
 
 def _tests(file: Scenario, benches: Sequence[Bench]) -> list[Scenario]:
+    listings = []
     for bench in benches:
-        job = {"task": "collect", "core": bench.choose_cores("small")[0], **bench.locate(file)}
-        answer = bench.ask(job, bench.timeout)
-        if answer["status"] == "skipped":  # and so it will be when it is measured
-            return [file]
-        if answer["status"] == "ok":
+        listings.append(listing := bench.listing(file.path))
+        if listing["status"] == "ok":
             break
     else:
-        raise InputError(answer["reason"])
-    tests = [test for test in answer["tests"] if not file.test or is_meant(file.test, test)]
+        if listings[0]["status"] == "skipped":  # and so it will be when it is measured
+            return [file]
+        raise InputError(listings[0]["reason"])
+    tests = [test for test in listing["tests"] if not file.test or is_meant(file.test, test)]
     if file.test and not tests:
-        known = ", ".join(answer["tests"]) or "none"
+        known = ", ".join(listing["tests"]) or "none"
         raise InputError(f"{file.path.name} has no benchmark {file.test}. It has: {known}")
-    variables = tuple(sorted(answer["variables"].items()))
-    return [dataclasses.replace(file, test=test, variables=variables) for test in tests]
+    return [dataclasses.replace(file, test=test) for test in tests]

@@ -239,7 +239,7 @@ class _Variant:
         for key in judge.timed:
             if pairs := _pairs(self.rounds, key):
                 yield self._row(key, **verdicts.of_timings(pairs, judge.threshold, judge.rows))
-        a, b = (answer["warm_step_s"] for answer in self.rounds[0])
+        a, b = (answer.get("warm_step_s") for answer in self.rounds[0])
         if (a is None) != (b is None) and "warm_step_s" in judge.timed:
             note = f"{'B' if a else 'A'} compiles or raises on every further step"
             yield self._row("warm_step_s", a=a, b=b, note=note)

@@ -33,13 +33,17 @@ def acceptance(text: str, scenarios: Sequence[Scenario]) -> Acceptance:
 
 
 def _named(word: str, scenarios: Sequence[Scenario]) -> frozenset[str]:
-    """By a name, some parts of it, or the path of a file."""
+    """By a name, some parts of it, or the path of a file or a folder."""
     file, _, test = word.partition("::")
+
+    def lies_in(scenario: Scenario) -> bool:
+        return bool(file) and scenario.path.is_relative_to(Path(file).resolve())
+
     return frozenset(
         scenario.name
         for scenario in scenarios
         if is_meant(word, scenario.name)
-        or (Path(file).resolve() == scenario.path and (not test or is_meant(test, scenario.name)))
+        or (lies_in(scenario) and (not test or is_meant(test, scenario.name)))
     )
 
 

@@ -16,6 +16,7 @@ from jitonce._errors import InputError
 from jitonce.harness.records import MAIN_VARIANTS, METHOD, REUSE, SIZES, WORKLOAD, Lesson
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_NEEDED = ("naive", "fixed", WORKLOAD)
 
 # Constant -> its default, which also gives its type.
 _CONSTANTS: dict[str, Any] = {
@@ -31,8 +32,6 @@ _CONSTANTS: dict[str, Any] = {
 # These may be computed, so the measuring process reads them. The values stand for their types.
 _SETTINGS = {"STEPS": 1, "TOLERANCE": 1.0}
 
-Variables = tuple[tuple[str, str], ...]
-
 
 @dataclass(frozen=True)
 class Scenario:
@@ -47,10 +46,9 @@ class Scenario:
     devices: int
     cause: str
     gains_reuse: bool  # whether `reuse` is ours, and no function of the file
-    # Of a pytest-benchmark test: its name in its file, and what its imports set for JAX.
+    # Of a pytest-benchmark test: its name in its file.
     # Until `collecting` has listed the tests, the name only narrows them down, and may be "".
     test: str | None = None
-    variables: Variables = ()
 
     @property
     def name(self) -> str:
@@ -125,14 +123,16 @@ def load(path: Path) -> Scenario:
 
 def has_variants(tree: ast.Module) -> bool:
     """Whether a file is meant as a scenario or a workload. A fixture may have such a name too."""
-    return any(
-        name in ("naive", "fixed", WORKLOAD) and not _is_fixture(statement)
-        for name, statement in _bindings(tree.body)
-    )
+    return any(_is_variant(name, statement) for name, statement in _bindings(tree.body))
 
 
-def _is_fixture(statement: ast.stmt) -> bool:
-    return any("fixture" in ast.unparse(node) for node in getattr(statement, "decorator_list", ()))
+def _is_variant(name: str, statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.FunctionDef):
+        return name in _NEEDED
+    if any("fixture" in ast.unparse(decorator) for decorator in statement.decorator_list):
+        return False
+    may_be_misspelt = [argument.arg for argument in statement.args.args] == ["size"]
+    return bool(difflib.get_close_matches(name, _NEEDED, cutoff=0.8 if may_be_misspelt else 1))
 
 
 def needs_of(path: Path) -> tuple[str, ...]:

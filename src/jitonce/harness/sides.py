@@ -18,6 +18,10 @@ from jitonce.harness.scenario import PROJECT_FILES
 IF_MISSING = "(`--with PACKAGE` installs one, and `--with .` your project's dependencies)"
 
 _SOURCE_FOLDERS = ("src", "python", "lib", ".")
+# As setuptools (`where`, or `""` in `package_dir`), Poetry, uv and maturin name one.
+_DECLARED = re.compile(
+    rb"""(?:\bwhere|\bfrom|module-root|python-source|""|'') *[=:][ \["']*([\w./-]+)"""
+)
 _NOT_PROJECTS = {"tests", "test", "examples", "docs", "third_party", "vendor"}
 
 
@@ -56,7 +60,9 @@ def working_tree(name: str = ".") -> Side:
     root = git.root_of(Path.cwd()) or Path.cwd().resolve()
     sources = (path for folder in _SOURCE_FOLDERS[:-1] for path in root.glob(f"{folder}/*"))
     files = git.files(root) or [str(path.relative_to(root)) for path in sources]
-    return Side(name, repository=root, folder=root, roots=_roots(files), commit=git.commit_in(root))
+    return Side(
+        name, repository=root, folder=root, roots=_roots(root, files), commit=git.commit_in(root)
+    )
 
 
 def checkout() -> Side:
@@ -110,7 +116,7 @@ def revision(text: str, folder: Path) -> Side | None:
 
 def at(repository: Path, commit: str, folder: Path, name: str) -> Side:
     git.export(repository, commit, folder)
-    roots = _roots(str(file.relative_to(folder)) for file in folder.rglob("*"))
+    roots = _roots(folder, (str(file.relative_to(folder)) for file in folder.rglob("*")))
     return Side(name, repository=repository, folder=folder, roots=roots, commit=commit)
 
 
@@ -135,12 +141,21 @@ def parse(text: str, folder: Path, releases: Supplier) -> Side:
     )
 
 
-def _roots(files: Iterable[str]) -> tuple[str, ...]:
-    """The top, each project in the repository, and their usual source folders."""
+def _declared(project: Path) -> list[str]:
+    files = (project / name for name in PROJECT_FILES if (project / name).is_file())
+    return [os.fsdecode(name) for file in files for name in _DECLARED.findall(file.read_bytes())]
+
+
+def _roots(top: Path, files: Iterable[str]) -> tuple[str, ...]:
+    """The top, each project in the repository, and their declared and usual source folders."""
     paths = list(map(PurePath, files))
     projects = {path.parent for path in paths if path.name in PROJECT_FILES} - {PurePath()}
     kept = sorted(project for project in projects if not _NOT_PROJECTS & set(project.parts))
     folders = {parent for path in paths for parent in path.parents} | {PurePath()}
     packages = {path.parent for path in paths if path.name == "__init__.py"} - {PurePath()}
-    found = [project / name for project in (PurePath(), *kept) for name in _SOURCE_FOLDERS]
+    found = [
+        project / name
+        for project in (PurePath(), *kept)
+        for name in (*_declared(top / project), *_SOURCE_FOLDERS)
+    ]
     return tuple(str(root) for root in dict.fromkeys(found) if root in folders - packages)

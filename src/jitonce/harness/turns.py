@@ -14,6 +14,7 @@ from jitonce.harness.processes import Answer, Child, await_turns
 from jitonce.harness.scenario import Scenario
 
 _PHASES = ("set-up", "steps", "warm")
+_FOR_THE_PROBE = ("variant", "steps", "warm", "imports", "origins", "is_compared")
 
 _Found = TypeVar("_Found")
 # The work for one core. It yields each child whose turn is next, and goes on when that is over.
@@ -66,13 +67,17 @@ def one_round(
     with contextlib.ExitStack() as stack:
         children: list[Child] = []
         for entrant in entrants:
-            own = {name: value for name, value in vars(entrant).items() if name != "bench"}
+            own = {name: getattr(entrant, name) for name in _FOR_THE_PROBE}
             if scenario.is_reuse(entrant.variant):
                 own |= {"variant": "naive", "reuse": True}
-            children.append(entrant.bench.start({**job, **own, **entrant.bench.locate(scenario)}))
+            children.append(entrant.bench.start({**job, **own, **entrant.bench.provide(scenario)}))
             stack.callback(children[-1].close)
         order = children[:: -1 if number % 2 else 1]
         for phase in _PHASES:
             while waiting := [child for child in order if child.phase == phase]:
                 yield from waiting
+    if any(child.found.get("had_extra_calls") for child in children):  # and has failed
+        for entrant in entrants:
+            entrant.bench.counting_calls.add(scenario.name)
+        return (yield from one_round(scenario, size, entrants, core, number))
     return [child.found for child in children]

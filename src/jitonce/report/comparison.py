@@ -93,6 +93,8 @@ def _verdict(outcome: Outcome, a: str, b: str) -> Block:
     kinds = (*_HEADLINES, "undecided", "same")
     tally = [f"{counts[kind]} {words.get(kind, kind)}" for kind in kinds if counts[kind]]
     tally += [f"{len(outcome.skipped)} variants not compared"] * bool(outcome.skipped)
+    if failed := sum(skip.has_failed for skip in outcome.skipped):
+        tally[-1] += f" ({failed} cannot run on A)"
     tally += ["no timing compared"] * (not outcome.has_timings)
     said = f"B ({b}) against A ({a}): {', '.join(tally)}."
     if worst := next((kind for kind in _HEADLINES if counts[kind]), None):

@@ -15,7 +15,7 @@ import numpy as np
 from jitonce._compat import backend, core, jaxprs, modules
 from jitonce._compat.events import Stage
 from jitonce.harness import outputs
-from jitonce.harness.probe import origins
+from jitonce.harness.probe import lines
 from jitonce.harness.probe.clock import Clock
 from jitonce.observe.recorder import Recorder
 
@@ -54,6 +54,7 @@ class Work:
     tolerance: float = DEFAULT_TOLERANCE
     prepare: Callable[[], None] | None = None  # runs before each step, and is not measured
     is_test: bool = False  # which may return anything, or nothing
+    goes_on: bool = True  # whether it may be called for warm steps, past `steps`
 
 
 @dataclass
@@ -81,10 +82,12 @@ class Measurement:
         self._first_step()
         if steps:
             self._later_steps(steps)
+        elif not work.steps:
+            self.found |= {"recompiles": 0, "retraces": 0}
         if self.job["warm"]:
             self._end_turn("warm")
             patience = 1 if self.found["recompiles"] >= steps else WARM_PATIENCE
-            self._warm_steps(self._warm_times(steps + 1, patience))
+            self._warm_steps(self._warm_times(steps + 1, patience) if work.goes_on else iter(()))
 
     def _end_turn(self, next_phase: str) -> None:
         self.pause({"next": next_phase})
@@ -133,7 +136,7 @@ class Measurement:
             self.found["equations"] = sum(jaxprs.size(program.jaxpr) for program in programs)
             self.found["operations"] = sum(modules.size(program.module) for program in programs)
             if self.job["origins"]:
-                self.found["origins"] = origins.of(programs, self.shown)
+                self.found["origins"] = lines.origins(programs, self.shown)
 
     def _later_steps(self, steps: int) -> None:
         resident, times, in_turn = _resident_bytes(), [], 0.0

@@ -17,9 +17,16 @@ from jitonce.harness.probe.measure import DEFAULT_STEPS, Job, Measurement, Unusa
 
 # The project's `addopts` are for its test runs: they may skip benchmarks, trace or start workers.
 _OPTIONS = (
-    *("--override-ini=addopts=", "--capture=no", "--assert=plain", "--benchmark-quiet", "--quiet"),
-    *(f"-pno:{plugin}" for plugin in ("faulthandler", "timeout", "warnings", "jitonce")),
+    *(
+        f"--override-ini={name}"
+        for name in ("addopts=", "filterwarnings=", "faulthandler_timeout=0")
+    ),
+    *("--capture=no", "--assert=plain", "--benchmark-quiet", "--quiet", "-pno:jitonce"),
 )
+
+
+class ExtraCalls(Exception):
+    """A test has failed after more calls than its `pedantic` had asked for."""
 
 
 def collect(job: Job) -> dict[str, Any]:
@@ -38,12 +45,18 @@ def measure(job: Job, measurement: Measurement) -> None:
     _check_installed()
     from pytest_benchmark.fixture import BenchmarkFixture
 
-    def run(fixture: Any, calls: _Calls, steps: int) -> Any:
+    has_extra_calls = False
+
+    def run(fixture: Any, calls: _Calls, steps: int, exactly: int = 0) -> Any:
         if fixture._mode:
             raise Unusable("a test can call `benchmark` only once")
         fixture._mode = "jitonce"
         _start_cold(job["device"])
-        measurement.take(Work(calls.step, steps, prepare=calls.prepare, is_test=True))
+        work = Work(calls.step, steps, prepare=calls.prepare, is_test=True, goes_on=not exactly)
+        measurement.take(work)
+        for i in range(calls.count, exactly):
+            calls.prepare()
+            calls.step(i)
         calls.finish()
         fixture._make_stats(1).update(measurement.found.get("step_s", 1e-9))  # a test may read it
         return calls.result
@@ -62,12 +75,23 @@ def measure(job: Job, measurement: Measurement) -> None:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
+        nonlocal has_extra_calls
         calls = _Calls(target, args, kwargs or {}, setup, teardown)
+        if job["counts_calls"]:
+            total = (warmup_rounds + rounds) * iterations + (iterations > 1)  # as the plugin does
+            return run(fixture, calls, min(total - 1, DEFAULT_STEPS), exactly=total)
+        has_extra_calls = True
         return run(fixture, calls, min(rounds * iterations, DEFAULT_STEPS))
 
     setattr(BenchmarkFixture, "__call__", plain)  # noqa: B010 (a type checker refuses the plain way)
     setattr(BenchmarkFixture, "pedantic", pedantic)  # noqa: B010
-    if not _Session(job["test"]).run(job).tests:
+    try:
+        tests = _Session(job["test"]).run(job).tests
+    except Exception as error:
+        if has_extra_calls:
+            raise ExtraCalls from error
+        raise
+    if not tests:
         raise Unusable(f"it has no test {job['test']}")
     if not measurement.found:
         raise unittest.SkipTest("the test never calls `benchmark`")
@@ -102,7 +126,7 @@ class _Calls:
     ) -> None:
         self._target, self._args, self._kwargs = target, args, kwargs
         self._setup, self._teardown, self._is_open = setup, teardown, False
-        self.result: Any = None
+        self.count, self.result = 0, None
 
     def prepare(self) -> None:
         self.finish()
@@ -112,6 +136,7 @@ class _Calls:
         self._is_open = True
 
     def step(self, i: int) -> Any:
+        self.count += 1
         self.result = self._target(*self._args, **self._kwargs)
         return self.result
 
@@ -138,6 +163,7 @@ class _Session:
         scratch = tempfile.mkdtemp()
         mode = "append" if job["installed_first"] else "prepend"
         stores = f"--override-ini=cache_dir={scratch}", f"--benchmark-storage={scratch}"
+        pytest.hookimpl(optionalhook=True)(_Session.pytest_timeout_set_timer)
         status = pytest.main(
             [job["path"], *_OPTIONS, *stores, f"--import-mode={mode}", *options], [self]
         )
@@ -148,6 +174,20 @@ class _Session:
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             raise Unusable(f"pytest cannot load it: {_complaint(Path(job['log']))}")
         return self
+
+    def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> None:
+        """Of the project's `addopts`, this one decides whether its tests can be imported."""
+        config = early_config.inipath
+        if config and re.search(rb"--import-mode\W+importlib", config.read_bytes()):
+            early_config.known_args_namespace.importmode = "importlib"
+            args.append("--import-mode=importlib")
+
+    def pytest_configure(self, config: Any) -> None:
+        config.addinivalue_line("markers", "max_recompiles: not judged while it is measured")
+
+    def pytest_timeout_set_timer(self) -> bool:
+        """pytest-timeout would count the other side's turns."""
+        return True
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         wanted = (item for item in items if "benchmark" in getattr(item, "fixturenames", ()))
@@ -183,4 +223,4 @@ def _complaint(log: Path) -> str:
             r'^(?:E +File ")?(.+?)(?:", line |:)(\d+)(?:: in |$)', text, re.MULTILINE
         )
         return raised[-1] + "".join(f" ({file}:{line})" for file, line in places[-1:])
-    return " ".join(text.split())[-500:]
+    return " ".join(re.sub(r"[-=_!]{3,}", "", text).split())[-500:]

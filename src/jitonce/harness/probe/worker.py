@@ -71,6 +71,8 @@ def _last_answer(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
         reason = str(skip) or "the scenario skipped itself"
         has_no_reuse = isinstance(skip, startup.NoReuse)
         return {"status": "skipped", "reason": reason, "has_no_reuse": has_no_reuse}
+    except pytest_file.ExtraCalls:
+        return {"status": "failed", "had_extra_calls": True}
     except BaseException as error:
         lacks_name = isinstance(error, (AttributeError, ImportError)) and (
             "module 'jitonce' has no" in str(error) or "from 'jitonce'" in str(error)

@@ -1,6 +1,7 @@
 """What a bisection runs over: releases of JAX, or commits of the repository that we are in."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,7 +71,9 @@ class Commits:
     def _resolved(self, option: str, revision: str) -> str:
         if commit := git.resolve(self.repository, revision):
             return commit
-        other = ". For releases of JAX, use --from and --to" if "." in revision else ""
+        is_number = re.fullmatch(r"\d+\.[\d.]+|latest", revision)
+        other = ". For releases of JAX, use --from and --to" if is_number else ""
+        other = ". Commit your edits, and give HEAD" if revision == "." else other
         absent = git.why_absent(self.repository)
         raise InputError(f"{option} {revision}: not a revision of {self.repository}{absent}{other}")
 

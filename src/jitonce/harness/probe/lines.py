@@ -9,7 +9,7 @@ from jitonce._origin import is_users_file
 from jitonce.harness.origins import Origin
 
 
-def of(programs: Iterable[modules.Lowered], shown: Callable[[str], str]) -> list[Origin]:
+def origins(programs: Iterable[modules.Lowered], shown: Callable[[str], str]) -> list[Origin]:
     """`shown` gives a file's name as it is the same on every side."""
     counts = Counter(
         (operation, _blamed(stack))
