@@ -7,13 +7,14 @@ import jax
 import numpy as np
 import pytest
 
+import jitonce
 from jitonce._compat import array_reads, backend, core, frames, jaxprs, libraries, modules
 from jitonce._compat.events import Event, Stage
 from jitonce._programs.key import lift_arrays
 from jitonce._programs.parameters import Role
 from jitonce.observe.recorder import Recorder, total
 
-from helpers import array
+from helpers import array, counts_traces
 
 X = array(1, 2)
 
@@ -137,3 +138,11 @@ def test_the_size_of_lowered_programs():
     stacks = dict(modules.operations(program.module))
     assert stacks.keys() == {"func", "call", "sine", "cosine", "return"}
     assert stacks["sine"][0] == (__file__, inner.__wrapped__.__code__.co_firstlineno)
+
+
+@counts_traces
+def test_a_listed_function_is_understood_through_all_its_wrappers():
+    """Some releases wrap `lax.cond` twice."""
+    for _ in range(3):
+        jitonce.cond(True, lambda x: x + 1, lambda x: x, X)
+    assert jitonce.cache_info().misses == 1

@@ -101,7 +101,9 @@ def _code_of(value: Any) -> Iterator[CodeType]:
     for member in vars(value).values() if isinstance(value, type) else [value]:
         member = getattr(member, "__func__", None) or getattr(member, "fget", member)
         if type(member) is FunctionType or (callable(member) and hasattr(member, "__wrapped__")):
-            for function in (member, inspect.unwrap(member)):
+            wrappers: list[Any] = []
+            innermost = inspect.unwrap(member, stop=wrappers.append)
+            for function in (*wrappers, innermost):
                 yield from nested(function.__code__) if type(function) is FunctionType else ()
 
 
