@@ -55,6 +55,10 @@ def test_every_row_has_counts_and_no_fix_compiles_more_than_manual(scenario):
         assert all(fixed[row] <= manual[row] for row in ROWS)
 
 
+# Here an argument could change how XLA compiles the loop, and so a result.
+DECLINED = {("blackjax_new_data", "0.12.1"), ("diffrax_sweep", "0.12.1")}
+
+
 @each_scenario
 def test_reuse_leaves_one_recompile_at_most_unless_shapes_change(scenario):
     for size in scenario.sizes:
@@ -63,7 +67,8 @@ def test_reuse_leaves_one_recompile_at_most_unless_shapes_change(scenario):
         )
         assert reuse[ROWS[-1]] != expected.SKIP
         for row in (row for row in ROWS if reuse[row] != expected.SKIP):
-            assert reuse[row] <= (naive[row] if scenario.cause == "shape" else min(naive[row], 1))
+            most = naive[row] if scenario.cause == "shape" else min(naive[row], 1)
+            assert (reuse[row] > most) == ((scenario.name, row) in DECLINED)
 
 
 def test_the_catalogue_is_large_and_bites():
