@@ -65,8 +65,8 @@ test-newest-python: setup
 	$(BIN)/python .ci/conda_forge.py $(home) 'python=$(NEWEST_PYTHON)'
 	$(BIN)/uv pip install --quiet --python $(home)/bin/python jax==$(NEWEST_JAX) equinox optax \
 		cloudpickle hypothesis packaging pytest scipy
-	XLA_FLAGS= PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider \
-		tests/library tests/reuse
+	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library
+	XLA_FLAGS= PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/reuse
 
 lint: setup
 	$(BIN)/ruff check .
