@@ -1,4 +1,4 @@
-"""`@pytest.mark.max_recompiles(n)` and `--jitonce-reuse`.
+"""`@pytest.mark.max_recompiles(n)`, `--jitonce-reuse` and `--jitonce-pad`.
 
 It imports JAX only for a test that has the mark.
 """
@@ -12,16 +12,17 @@ import jitonce
 
 
 class _Reusing:
-    """The plugin behind `--jitonce-reuse`. It waits for the tests to import JAX."""
+    """The plugin behind the two options. It waits for the tests to import JAX."""
 
-    def __init__(self) -> None:
+    def __init__(self, pad: bool) -> None:
         from jitonce.observe.importing import after_jax
 
         self.handle: jitonce.Reuse | None = None
+        self._pad = pad
         self._cancel = after_jax(self._start)
 
     def _start(self) -> None:
-        self.handle = jitonce.reuse()
+        self.handle = jitonce.reuse(pad=self._pad)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         # With pytest-xdist, the programs run in the workers and this process has none.
@@ -41,14 +42,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="share one executable among JAX programs that are equal apart from their data",
     )
+    parser.getgroup("jitonce").addoption(
+        "--jitonce-pad",
+        action="store_true",
+        help="as --jitonce-reuse, and also among programs whose sizes differ, by padding them",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "max_recompiles(n): fail if JAX recompiles more than n times during the test"
     )
-    if config.getoption("jitonce_reuse"):
-        config.pluginmanager.register(_Reusing(), "jitonce-reuse")
+    if (pad := config.getoption("jitonce_pad")) or config.getoption("jitonce_reuse"):
+        config.pluginmanager.register(_Reusing(pad), "jitonce-reuse")
 
 
 @pytest.hookimpl(hookwrapper=True)

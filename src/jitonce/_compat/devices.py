@@ -32,6 +32,16 @@ def home_of(arguments: Sequence[Any]) -> Any:
     return None
 
 
+def committed_among(arguments: Sequence[Any]) -> list[Any]:
+    arrays = (a if type(a) is ArrayImpl else _data(a) for a in arguments)
+    return [array for array in arrays if type(array) is ArrayImpl and array._committed]
+
+
+def platform(device: Any) -> str:
+    """As JAX's tables of lowering rules name it: "cuda", say, where a device says "gpu"."""
+    return sys.modules["jax._src.xla_bridge"].canonicalize_platform(device.platform)
+
+
 def default_device() -> Any:
     chosen: Any = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.local_devices(backend=chosen)[0] if chosen is None or type(chosen) is str else chosen

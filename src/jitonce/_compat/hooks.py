@@ -15,7 +15,7 @@ from jax._src import config, pjit, util, xla_bridge
 from jax._src.interpreters import mlir, pxla
 
 from jitonce._compat import core
-from jitonce._compat.lowering import WARNINGS, Call, Module, Ready
+from jitonce._compat.lowering import WARNINGS, Call, Detour, Module, Ready
 
 _CALL, _COMPILE = "_pjit_call_impl_python", "_cached_compilation"
 _ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]  # so that the import fails if one has moved
@@ -24,7 +24,7 @@ _ASIDE = {"jax_enable_pgle": config.enable_pgle, "jax_distributed_debug": config
 
 
 def install(
-    on_call: Callable[[Call], Ready | None], on_module: Callable[[Module], Any]
+    on_call: Callable[[Call], Ready | Detour | None], on_module: Callable[[Module], Any]
 ) -> Callable[[], None]:
     """Hooks JAX, and returns what undoes that. If `on_call` gives None, JAX goes on by itself."""
     plain_call, plain_compile = vars(pjit)[_CALL], vars(pxla)[_COMPILE]
@@ -38,6 +38,8 @@ def install(
         if asked is None or (ready := on_call(asked)) is None:
             return plain_call(*arguments, jaxpr=jaxpr, **params)
         util.test_event("jit_cpp_cache_miss")
+        if not isinstance(ready, Ready):  # With no executable, JAX comes here again on every call.
+            return ready(arguments), None, None, []
         # JAX's fast path passes the last item ahead of the arguments of every later call.
         executable, leading = ready.executable, ready.leading
         return executable.unsafe_call(*leading, *arguments), executable, None, leading

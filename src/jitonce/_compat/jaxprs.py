@@ -27,6 +27,30 @@ BODIES = {
     "while": ("cond_jaxpr", "body_jaxpr"),
     "cond": ("branches",),
 }
+# Primitive -> its parameters that are sizes or follow from them: nested tuples of numbers or types.
+SIZED = {
+    **dict.fromkeys(("broadcast_in_dim", "iota", "empty", "iota_2x32_shape"), ("shape",)),
+    **dict.fromkeys(("random_bits", "random_split", "rng_bit_generator"), ("shape",)),
+    **dict.fromkeys(("dynamic_slice", "gather"), ("slice_sizes",)),
+    **dict.fromkeys(("pure_callback", "io_callback", "ffi_call"), ("result_avals",)),
+    **dict.fromkeys(
+        (
+            *("reduce_window", "reduce_window_sum", "reduce_window_max", "reduce_window_min"),
+            *("select_and_scatter_add", "select_and_gather_add"),
+        ),
+        ("padding", "window_dimensions", "window_strides"),
+    ),
+    "conv_general_dilated": ("padding", "feature_group_count", "batch_group_count"),
+    "fft": ("fft_lengths",),
+    "lu_pivots_to_permutation": ("permutation_size",),
+    "pad": ("padding_config",),
+    "reshape": ("new_sizes",),
+    "scan": ("length", "unroll"),
+    "slice": ("start_indices", "limit_indices"),
+    "split": ("sizes",),
+    "tile": ("reps",),
+    "top_k": ("k",),
+}
 CUSTOM_DERIVATIVES = frozenset({"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"})
 CALLBACKS = frozenset({"debug_callback", "pure_callback", "io_callback", "outside_call"})
 # The primitives whose functions matter only when the program is transformed.
@@ -73,6 +97,14 @@ def array_type(shape: tuple[int, ...], dtype: Any) -> Any:
     return core.ShapedArray(shape, np.dtype(dtype))
 
 
+def is_array_aval(value: Any) -> bool:
+    return type(value) is core.ShapedArray
+
+
+def is_token(aval: Any) -> bool:
+    return type(aval) is core.AbstractToken
+
+
 def is_key(aval: Any) -> bool:
     """Whether this is the type of a random key. Releases before 0.4.14 cannot say."""
     key, dtype = getattr(jax.dtypes, "prng_key", None), getattr(aval, "dtype", None)
@@ -115,6 +147,13 @@ def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
         else result
         for result, variable in results
     ]
+
+
+def typed(array: Any, is_weak: bool) -> Any:
+    """`array` with a weak type or a strong one."""
+    if getattr(array, "weak_type", False) == is_weak:
+        return array
+    return lax._convert_element_type(array, array.dtype, weak_type=is_weak)
 
 
 def as_function(closed: Any) -> Callable[..., Any]:
@@ -228,14 +267,19 @@ def is_idle_transfer(eqn: Any) -> bool:
     return eqn.primitive.name == "device_put" and all(to is None for to in eqn.params["devices"])
 
 
+def is_constrained(params: dict[str, Any]) -> bool:
+    """Whether a call's parameters set the sharding or the layout of an operand or a result."""
+    shardings = *params.get("in_shardings", ()), *params.get("out_shardings", ())
+    layouts = *params.get("in_layouts", ()), *params.get("out_layouts", ())
+    return not all(map(is_unspecified, shardings)) or any(layouts)
+
+
 def may_hide_constants(call: Any) -> bool:
     """Whether XLA may meet a barrier, a constraint or a real call in place of this one."""
     params = call.params
-    shardings = *params.get("in_shardings", ()), *params.get("out_shardings", ())
-    layouts = *params.get("in_layouts", ()), *params.get("out_layouts", ())
-    is_constrained = not all(map(is_unspecified, shardings)) or any(layouts)
     is_late = getattr(params.get("inline"), "name", None) == "XLA_LATE"
-    return is_constrained or is_late or bool(params.get("differentiated") and params["prevent_cse"])
+    has_barrier = bool(params.get("differentiated") and params["prevent_cse"])
+    return is_constrained(params) or is_late or has_barrier
 
 
 def is_jaxs_own(jaxpr: Any) -> bool:

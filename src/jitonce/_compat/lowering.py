@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax._src import config, pjit, util, xla_bridge
+from jax._src import config, pjit, util
 from jax._src.interpreters import mlir, pxla
 from jax._src.lib import xla_client
 from jax._src.lib.mlir import passmanager
@@ -32,8 +32,13 @@ class Ready(NamedTuple):
     warnings: Sequence[tuple[Any, ...]] = ()  # those of its lowering, as arguments of `warn`
 
 
+# Takes a call's arguments and gives its results, in place of one executable.
+Detour = Callable[[Sequence[Any]], list[Any]]
+
+
 class Memo:
     ready: Ready | None = None
+    detour: Any = None
 
 
 @util.weakref_lru_cache
@@ -47,6 +52,7 @@ class Call:
 
     def __init__(self, arguments: Sequence[Any], jaxpr: Any, params: dict[str, Any]) -> None:
         self.jaxpr, self.name, self._params = jaxpr, params["name"], params
+        self.arguments = arguments
         self._types = [_type_of(argument) for argument in arguments]
         shardings = _shardings(self._types, params["in_shardings"])
         layouts = _layouts(self._types, params["in_layouts"], shardings, jaxpr.in_avals)
@@ -68,9 +74,12 @@ class Call:
             found.update(mesh.devices.flat)
         return found or {pxla.get_default_device()}
 
-    def platform(self) -> str:
-        """As JAX's tables of lowering rules name it: "cuda", say, where a device says "gpu"."""
-        return xla_bridge.canonicalize_platform(self.device.platform)
+    def donated(self) -> tuple[int, ...]:
+        return tuple(at for at, is_given in enumerate(self._params["donated_invars"]) if is_given)
+
+    def places_itself(self) -> bool:
+        """Whether its options name a sharding, a layout or a mesh."""
+        return jaxprs.is_constrained(self._params) or not self._params["ctx_mesh"].empty
 
     def has_compiler_options(self) -> bool:
         return bool(self._params["compiler_options_kvs"])

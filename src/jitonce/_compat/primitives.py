@@ -11,6 +11,7 @@ from jitonce._compat import jaxprs
 # The parameters of their primitives say all that these do.
 _TRUSTED = ("jax._src.", "equinox.")
 _RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
+BUFFER_WRITE = "maybe_set"  # Equinox's, in its loops
 
 
 @functools.lru_cache(maxsize=2048)
@@ -37,7 +38,8 @@ def is_known(primitive: Any) -> bool:
 def has_rules(primitive: Any) -> bool:
     """Whether differentiating it may take more than running it does."""
     name = primitive.name
-    return name in jaxprs.WITH_RULES or name == "custom_linear_solve" or not is_trusted(primitive)
+    is_special = name in jaxprs.WITH_RULES or name in ("custom_linear_solve", BUFFER_WRITE)
+    return is_special or not is_trusted(primitive)
 
 
 def lowers_purely(primitive: Any) -> bool:

@@ -12,7 +12,7 @@ from jitonce._capture.facts import Reading
 from jitonce._capture.guard import Guard
 from jitonce._compat import core
 from jitonce._jit import scope
-from jitonce._programs.program import Miss, Program, executables, number_families, programs
+from jitonce._programs.program import TABLES, Miss, Program, programs
 from jitonce._programs.table import Item, Table
 
 if TYPE_CHECKING:
@@ -255,7 +255,7 @@ def clear_cache() -> None:
     >>> jitonce.cache_info().currsize
     0
     """
-    for table in (entries, programs, number_families, executables, snapshots):
+    for table in (entries, snapshots, *TABLES):
         table.clear()
     with lock:
         sites.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 
@@ -22,6 +22,10 @@ from jitonce._programs.program import Program, programs
 from jitonce._programs.rules import rule_token
 from jitonce._programs.tokens import Key
 
+if TYPE_CHECKING:
+    from jitonce._jit.padded import PaddedProgram
+    from jitonce._programs.padded.family import Choice
+
 
 class ProgramKey(NamedTuple):
     jaxpr: Hashable
@@ -37,6 +41,8 @@ class Compilable:
 
     def __init__(self, call: Call, graph: Graph, trace: tracing.Trace) -> None:
         self.is_nested, self._name = core.is_tracing(), call.name
+        self._pads = call.options.pads and backend.can_reuse() and not self.is_nested
+        self.padding: Choice | None = None  # once `program` has considered it
         self._lifted = lifted = lift_arrays(trace.jaxpr, keep_rules=self.is_nested)
         self.constants, self.packing = lifted.constants, trace.packing
         found = lifted.fingerprint
@@ -80,10 +86,12 @@ class Compilable:
         donated = _after(count, self._options).get("donate_argnums", ())
         return Placer(count, donated, self._placing)
 
-    def program(self, inputs: Sequence[Any]) -> tuple[Program, list[Any]]:
+    def program(self, inputs: Sequence[Any]) -> "tuple[Program | PaddedProgram, list[Any]]":
         """The program for these inputs, and the numbers that it takes ahead of them."""
         if (found := programs.get(Key(*self.key))) is not None:
             return found, []
+        if self._pads and (program := self._padded(inputs)) is not None:
+            return program, []
 
         def make(jaxpr: Any, extra: int, key: Hashable) -> Program:
             options = _after(extra + len(self.constants), self._options)
@@ -100,6 +108,14 @@ class Compilable:
         is_spread = self._places_itself or any(map(devices.is_spread, inputs))
         request = numbers.Request(self._lifted.jaxpr, inputs, Key(*self.key[1:]), is_spread)
         return numbers.program_for(request, as_traced, make)
+
+    def _padded(self, inputs: Sequence[Any]) -> "PaddedProgram | None":
+        from jitonce._jit import padded  # which the oldest releases cannot import
+
+        options, surroundings = _after(len(self.constants), self._options), Key(*self.key[1:])
+        self.padding = padded.choose(self._name, self._lifted.jaxpr, inputs, options, surroundings)
+        runner, has_compiled = self.padding[:2]
+        return None if runner is None else padded.PaddedProgram(runner, inputs, has_compiled)
 
 
 def _callback_tokens(graph: Graph, callbacks: list[Any]) -> list[Hashable]:

@@ -140,7 +140,10 @@ class Jitted(Generic[P, R]):
             self.__module__ == "__main__" and "cloudpickle" in pickler
         ):
             return self.__qualname__
-        return _jit_with, (self.__wrapped__, self._options.stated), vars(self)
+        options = (
+            {**self._options.stated, "pad": True} if self._options.pads else self._options.stated
+        )
+        return _jit_with, (self.__wrapped__, options), vars(self)
 
     def __repr__(self) -> str:
         return f"jitonce.jit({self.__wrapped__!r})"
@@ -169,6 +172,9 @@ def jit(fn: Any = None, /, **options: Any) -> Any:
     costs a trace for each value, and mostly one more compile in all. `partial` spares both.
 
     - `fn`: any callable. Without it, `jit(**options)` is a decorator. It works on methods too.
+    - `pad`: if True, calls whose sizes differ share padded executables, as under `reuse(pad=True)`.
+      Floats may then differ from plain JAX's by rounding. It acts where `fn` is called outside any
+      transformation, from JAX 0.7.2 on.
     - `**options`: those of `jax.jit`, such as `static_argnames` or `donate_argnums`.
 
     Returns a callable that has `trace`, `lower`, `eval_shape` and `clear_cache`, as JAX's does.

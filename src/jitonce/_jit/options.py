@@ -22,9 +22,13 @@ def _known_options() -> frozenset[str]:
 
 
 class Options:
-    """The options of `jax.jit`. The arguments at the `bodies` positions count as captured."""
+    """Those of `jax.jit`, and `pad`. The arguments at the `bodies` positions count as captured."""
 
     def __init__(self, given: dict[str, Any], bodies: tuple[int, ...] = ()) -> None:
+        given = dict(given)
+        self.pads = given.pop("pad", False)
+        if not isinstance(self.pads, bool):
+            raise TypeError(f"pad must be True or False, but got {self.pads!r}")
         if unknown := given.keys() - _known_options():
             raise TypeError(
                 f"jax.jit {jax.__version__} has no option {min(unknown)!r}. "
@@ -38,7 +42,9 @@ class Options:
         self.moves_keywords = self._infers("static") and self._infers("donate")
         self.moves_keywords &= "in_shardings" not in given
         items = [(name, constant_token(value)) for name, value in sorted(self.stated.items())]
-        self.key: Hashable = Key(*items, bodies) if items or bodies else None
+        self.key: Hashable = (
+            Key(*items, bodies, self.pads) if items or bodies or self.pads else None
+        )
 
     def _infers(self, kind: str) -> bool:
         """As in JAX, positions imply names and names positions, unless both are stated."""

@@ -7,7 +7,7 @@ import collections
 import enum
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitonce._capture.data import Leaf, Skipped
 from jitonce._capture.graph import Graph
@@ -18,6 +18,9 @@ from jitonce._jit import cache
 from jitonce._jit.state import State
 from jitonce._jit.tracing import passed_paths
 from jitonce._origin import distance_to_user
+
+if TYPE_CHECKING:
+    from jitonce._programs.padded.family import Choice
 
 PATIENCE = 8  # recompiles for one cause
 MAX_REASONS = 16  # for one function
@@ -33,6 +36,7 @@ class Why(enum.Enum):
         "`jitonce.dynamic`, so that it is traced."
     )
     SHAPE = "Pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
+    PADDED = "Each size is traced. To spare that too, pad by hand with `jitonce.pad`."
     TYPE = "Give it one dtype: `jnp.asarray(x, dtype)` also turns a weak type into a strong one."
     PINNED = "The trace depends on its content or its identity: pass it as an argument."
     TARGET = "Each needs a program of its own: keep one, and empty it in place."
@@ -49,6 +53,7 @@ class Event(NamedTuple):
     doubt: Doubt | None
     compiles: bool
     jaxpr: Any
+    padding: "Choice | None"  # under `pad=True`
 
 
 class TraceReason(NamedTuple):
@@ -108,10 +113,21 @@ def _changed(why: Why, path: str) -> _Blame:
     return _Blame(why, f"`{path or 'the call'}` changes")
 
 
+def _under_padding(blame: _Blame, choice: "Choice") -> _Blame:
+    if (refusal := choice.refusal) is not None:
+        where = f" at {refusal.line}" if refusal.line else ""
+        what = f"`{refusal.operation}`{where} is not padded: {refusal.reason.value}"
+        return blame._replace(what=f"{blame.what}, and {what}")
+    if choice.is_worth_a_compile:
+        return _Blame(Why.PADDED, "padding a size would cost more than its own compile")
+    return blame._replace(why=Why.PADDED) if choice.runner and blame.why is Why.SHAPE else blame
+
+
 def record(site: cache.Site, before: State, after: State, event: Event) -> None:
     """Notes a trace, with the call as it found it and as it has left it."""
     history = site.history = site.history or History(before.call.title)
     blame = history.blame(before.graph, before.signature[1:], event)
+    blame = blame if event.padding is None else _under_padding(blame, event.padding)
     history.nodes, history.types = after.graph.nodes, after.signature[1:]
     cause = blame.why, blame.what
     if cause in history.traces or len(history.traces) < MAX_REASONS:
@@ -122,7 +138,7 @@ def record(site: cache.Site, before: State, after: State, event: Event) -> None:
 
 
 def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jaxpr: Any) -> None:
-    if history.compiles[cause] < PATIENCE - 1:
+    if history.compiles[cause] < PATIENCE - 1 or cause[0] is Why.PADDED:
         return
     hits = sum(entry.calls for entry in list(site.entries))
     if cause[0] is Why.SHAPE and history.traces.total() <= hits:

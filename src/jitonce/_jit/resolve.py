@@ -78,7 +78,8 @@ def _trace(state: State, site: Site, why: Why | None = None, culprit: int = 0) -
     variant = Variant(compilable, ran.graph)
     with tracing.naming_inputs(ran.graph, variant.count), placement.naming_deleted(ran.graph):
         outputs, compiles = variant.run_traced(ran.leaves)
-    reasons.record(site, before, after, reasons.Event(why, culprit, doubt, compiles, trace.jaxpr))
+    event = reasons.Event(why, culprit, doubt, compiles, trace.jaxpr, compilable.padding)
+    reasons.record(site, before, after, event)
     shortcut = None
     if can_serve_next and not variant.holds_tracer:
         shortcut = remembering.add(variant, after, site, is_kept=doubt is not None)

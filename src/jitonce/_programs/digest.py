@@ -72,6 +72,7 @@ class _Digester:
         structure = (
             outline.skeleton,
             _by_value(outline.types),
+            repr(outline.fixed_sizes),
             *map(self._text, (*outline.contexts, *held.objects)),
             *[str(constant.value) for constant in outline.constants if constant.is_parameter],
             *[found.structure for found in inner],

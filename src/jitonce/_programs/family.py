@@ -53,7 +53,7 @@ class Family(Item):
     def find(self, data: Sequence[Datum]) -> Match | None:
         """The earliest version that fits, which has the most compiled in."""
         for version in self.versions:
-            arguments = version.plan.arguments_for(data) if _fits(version.pattern, data) else None
+            arguments = version.plan.arguments_for(data) if fits(version.pattern, data) else None
             if arguments is not None:
                 return Match(version, arguments)
         return None
@@ -143,7 +143,7 @@ def rewrite(
     return Rewrite(plan, jaxpr, arguments)
 
 
-def _fits(pattern: Pattern, data: Sequence[Datum]) -> bool:
+def fits(pattern: Pattern, data: Sequence[Datum]) -> bool:
     first: dict[int, Datum] = {}
     return all(
         first.setdefault(entry, datum).equals(datum) if isinstance(entry, int) else datum.has(entry)

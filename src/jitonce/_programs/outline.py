@@ -24,6 +24,7 @@ class Purpose(enum.Enum):
     TRANSFORM = "every equation is read as it is"
     RUN = "what matters only to transformations, such as a derivative rule, is left out"
     LOWER = "besides, another library's primitive is read as what it lowers to, if that is known"
+    PAD = "besides, so is Equinox's write to a buffer"
 
 
 class Constant(NamedTuple):
@@ -42,6 +43,14 @@ class Inner(NamedTuple):
     parameter: str | None  # None if the equation cannot be given more operands for it
 
 
+class Sized(NamedTuple):
+    """A parameter whose numbers are sizes, or follow from them."""
+
+    equation: int
+    name: str
+    value: Any
+
+
 class Outline:
     """Two jaxprs with equal keys differ at most in constants, functions and foreign objects."""
 
@@ -51,16 +60,17 @@ class Outline:
         self.constants: list[Constant] = []
         self.inner: list[Inner] = []
         self.parameters = Parameters()
-        self.types: list[Any] = []
+        self.types: list[Any] = []  # of each variable and literal, in the order of their first use
+        self.sized: list[Sized] = []
+        self.fixed_sizes: list[Any] = []  # the values of those that are not among the constants
         self.contexts = [jaxprs.context_of(eqn) for eqn in self.eqns]
-        # Hashes by value, unlike JAX's types and contexts. It leaves out the inner jaxprs.
+        # Hashes by value, unlike JAX's types and contexts. It leaves out sizes and inner jaxprs.
         self.skeleton = self._walk(closed, reading)
 
         inner = [found.outline for found in self.inner]
         objects = map(Equal, self.parameters.objects)
-        self.key: Key = Key(
-            self.skeleton, *self.types, *self.contexts, *objects, *[found.key for found in inner]
-        )
+        own = self.skeleton, *self.types, *self.fixed_sizes, *self.contexts, *objects
+        self.key: Key = Key(*own, *[found.key for found in inner])
         # These count the inner jaxprs in.
         self.equations: int = len(self.eqns) + sum(found.equations for found in inner)
         self.data_count: int = len(self.constants) + sum(found.data_count for found in inner)
@@ -101,8 +111,13 @@ class Outline:
         for position, (number, aval) in enumerate(numbers, len(eqn.invars)):
             self.constants.append(Constant((at, position), number, aval, is_parameter=True))
         tokens, met = [], self.parameters.jaxprs
+        sized = jaxprs.SIZED.get(eqn.primitive.name, ())
         for name, value in eqn.params.items():
-            if name not in taken:
+            if name in sized:
+                self.sized.append(Sized(at, name, value))
+                if name not in taken:
+                    self.fixed_sizes.append(value)
+            else:
                 tokens.append((name, self.parameters.token(value, eqn.primitive)))
             if met:
                 body = name if name in jaxprs.BODIES.get(eqn.primitive.name, ()) else None
@@ -140,7 +155,11 @@ class _Reading:
         self._met: dict[Any, Outline] = {}
 
     def equation(self, eqn: Any) -> Any:
-        if self._purpose is Purpose.LOWER and not primitives.is_trusted(eqn.primitive):
+        if self._purpose in (Purpose.LOWER, Purpose.PAD) and not primitives.is_trusted(
+            eqn.primitive
+        ):
+            return primitives.expanded(eqn)
+        if self._purpose is Purpose.PAD and eqn.primitive.name == primitives.BUFFER_WRITE:
             return primitives.expanded(eqn)
         return eqn if self._purpose is Purpose.TRANSFORM else jaxprs.for_running(eqn)
 

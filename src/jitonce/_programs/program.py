@@ -21,6 +21,9 @@ programs: Table["Program"] = Table(max_items=256, max_bytes=2**31)
 executables: Table[Any] = Table(max_items=512, max_bytes=2**30)
 # The `programs` that differ in their numbers alone.
 number_families: Table[Any] = Table(max_items=256, max_bytes=2**28)
+# The programs that differ in their sizes, with their padded executables.
+size_families: Table[Any] = Table(max_items=512, max_bytes=2**30)
+TABLES = programs, executables, number_families, size_families
 
 
 class Miss(Exception):

@@ -10,6 +10,7 @@ import jax
 from jitonce._compat import backend
 from jitonce._errors import ReuseWarning
 from jitonce._origin import distance_to_user
+from jitonce._reuse.mode import Mode
 from jitonce._reuse.tally import Tally
 
 if TYPE_CHECKING:
@@ -21,10 +22,14 @@ _lock = threading.Lock()
 class Reuse:
     """What `reuse` returns. `str()` of it says what was saved, and what still recompiled."""
 
-    def __init__(self, *, exact: bool = False) -> None:
-        if not isinstance(exact, bool):
-            raise TypeError(f"exact must be True or False, but got {exact!r}")
-        self._tally, self._is_exact = Tally(), exact
+    def __init__(self, *, exact: bool = False, pad: bool = False) -> None:
+        for name, value in (("exact", exact), ("pad", pad)):
+            if not isinstance(value, bool):
+                raise TypeError(f"{name} must be True or False, but got {value!r}")
+        if exact and pad:
+            raise ValueError("exact and pad exclude each other: padding makes arguments of data")
+        self._tally = Tally()
+        self._mode = Mode.EXACT if exact else Mode.PAD if pad else Mode.DEFAULT
         self._reason_at_close: str | None = None
         with _lock:
             self._switch = _switch()
@@ -35,7 +40,7 @@ class Reuse:
         if isinstance(self._switch, str):
             _warn_once(f"is off, and plain JAX runs: {self._switch}")
         else:
-            self._switch.join(self._tally, self._is_exact)
+            self._switch.join(self._tally, self._mode)
 
     @property
     def reason(self) -> str | None:
@@ -82,7 +87,8 @@ class Reuse:
         """A few lines. They point to the command `why` for what still recompiled."""
         if self.reason is None:
             limits = [] if isinstance(self._switch, str) else self._switch.limits
-            limits = [*limits, "`exact` was asked for"] if self._is_exact else limits
+            if self._mode is Mode.EXACT:
+                limits = [*limits, "`exact` was asked for"]
             said = [
                 f"It shared only programs whose data are equal too: {limit}." for limit in limits
             ]
@@ -107,7 +113,7 @@ class Reuse:
         self.close()
 
 
-def reuse(*, exact: bool = False) -> Reuse:
+def reuse(*, exact: bool = False, pad: bool = False) -> Reuse:
     """From here on, programs that are equal apart from their data share one executable.
 
     It holds for all threads, until the handle is closed or its `with` block is left. A captured
@@ -116,6 +122,8 @@ def reuse(*, exact: bool = False) -> Reuse:
     JAX 0.7.2 to 0.12, and otherwise gives a `ReuseWarning`.
 
     - `exact`: make no constant an argument, and so share only programs whose data are equal too.
+    - `pad`: also share among programs whose sizes differ, by padding them. Floats may then differ
+      from plain JAX's by rounding, and nothing else does.
 
     Returns a `Reuse`, which is also a context manager.
 
@@ -125,7 +133,7 @@ def reuse(*, exact: bool = False) -> Reuse:
     >>> reusing.compiled, reusing.shared
     (2, 3)
     """
-    return Reuse(exact=exact)
+    return Reuse(exact=exact, pad=pad)
 
 
 @functools.cache

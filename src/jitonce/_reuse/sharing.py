@@ -12,8 +12,8 @@ from typing import Any
 
 import jax
 
-from jitonce._compat import lowering
-from jitonce._compat.lowering import Call, Ready
+from jitonce._compat import devices, lowering, transfers
+from jitonce._compat.lowering import Call, Detour, Ready
 from jitonce._compat.primitives import LoweringRules
 from jitonce._origin import distance_to_user
 from jitonce._programs.content import content_of
@@ -21,9 +21,12 @@ from jitonce._programs.data import Datum
 from jitonce._programs.exact.host import Values
 from jitonce._programs.exact.plan import Plan
 from jitonce._programs.family import Family, Match, Pattern, Version, rewrite
+from jitonce._programs.padded.family import Runner
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._programs.table import Table
+from jitonce._reuse import padding
 from jitonce._reuse.keying import Keyed, keyed
+from jitonce._reuse.mode import Mode
 from jitonce._reuse.modules import Lookup, Modules
 from jitonce._reuse.tally import Occasion, Tallies
 
@@ -37,24 +40,38 @@ class Sharer:
     def __init__(self, table: Table[Any], can_lift_on: Callable[[Any], bool]) -> None:
         self.table, self.tallies = table, Tallies()
         self.modules = Modules(table, self.tallies)
-        self.is_exact = False
+        self.mode = Mode.DEFAULT
         self._can_lift_on, self._rules = can_lift_on, LoweringRules()
 
-    def ready_for(self, call: Call) -> Ready:
-        if call.memo.ready is None:
-            with jax.transfer_guard("allow"):  # JAX reads a program's constants unguarded too
-                call.memo.ready = self._prepare(call)
-        return call.memo.ready
+    def ready_for(self, call: Call) -> Ready | Detour:
+        memo = call.memo
+        if memo.ready is not None:
+            return memo.ready
+        if memo.detour is not None and self.mode is Mode.PAD and memo.detour.is_wanted():
+            return memo.detour
+        is_watched = transfers.is_watched()
+        with jax.transfer_guard("allow"):  # JAX reads a program's constants unguarded too
+            found = self._prepare(call, is_watched)
+        memo.ready, memo.detour = (found, None) if isinstance(found, Ready) else (None, found)
+        return found
 
     def next_pattern(self, family: Family, data: Sequence[Datum]) -> Pattern:
         """Which data count as varying in the version that is compiled next."""
         return family.next_pattern(data)
 
-    def _prepare(self, call: Call) -> Ready:
+    def _prepare(self, call: Call, is_watched: bool) -> Ready | Detour:
         family, occasion, has_failed = None, Occasion(), False
         try:
             occasion = Occasion(is_operation=call.is_operation())
-            program, family, found = self._look_up(call, self.is_exact)
+            program, family, found = self._look_up(call, self.mode is Mode.EXACT)
+            if found is None and self.mode is Mode.PAD:
+                with self.modules.expecting(Lookup.NONE, occasion._replace(is_padded=True)):
+                    choice = padding.choose(call, program, is_watched)
+                if choice.runner is not None:
+                    return self._pad(choice.runner, choice.has_compiled, program, family)
+                occasion = occasion._replace(
+                    unpadded=choice.refusal, has_earned=choice.is_worth_a_compile
+                )
             if ready := self._from_family(call, program, family, found, occasion):
                 return ready
         except Exception:  # If the fault is the program's own, JAX raises it again below.
@@ -67,7 +84,7 @@ class Sharer:
         return ready
 
     def _look_up(self, call: Call, is_exact: bool) -> tuple[Keyed, Family, Match | None]:
-        rules = self._rules.state(call.platform())
+        rules = self._rules.state(devices.platform(call.device))
         # The table is made for JAX's own lowering, and for XLA's usual options.
         is_exact = is_exact or rules.is_patched or call.has_compiler_options()
         program = keyed(call, rules, is_exact)
@@ -107,6 +124,13 @@ class Sharer:
             family.add(Version(pattern, plan, kept, time.perf_counter() - start, size))
             self.table.put(program.key, family)
         return lowering.place(ready, arguments)
+
+    def _pad(self, runner: Runner, has_compiled: bool, program: Keyed, family: Family) -> Detour:
+        if not family.versions:  # One for each size would push the others out of the table.
+            self.table.discard(program.key, family)
+        if not has_compiled:
+            self.tallies.add_shared(runner.seconds)
+        return runner
 
     def _share(self, ready: Ready, seconds: float, arguments: Sequence[Any]) -> Ready:
         ready = lowering.place(ready, arguments)

@@ -8,6 +8,7 @@ from typing import Any
 from jitonce._compat import backend, core, hooks, lowering, moments
 from jitonce._programs.program import executables
 from jitonce._programs.proof import Proof, lifting_failure
+from jitonce._reuse.mode import Mode
 from jitonce._reuse.proof import HooksProof
 from jitonce._reuse.sharing import Sharer
 from jitonce._reuse.tally import Tally
@@ -25,7 +26,7 @@ class Switch:
         self._warn = warn
         self._sharer = Sharer(executables, self._can_lift_on)
         self._cache = moments.Cache("jitonce.reuse", executables.clear)
-        self._exact: dict[Tally, bool] = {}
+        self._modes: dict[Tally, Mode] = {}
         self._tried: set[Any] = set()  # the devices that the hooks have been proved on
         self._limits: dict[tuple[str, str], str | None] = {}  # for each kind of device
         self._undo: Callable[[], None] | None = None
@@ -40,22 +41,22 @@ class Switch:
         """Why no constant becomes an argument, for each kind of device where none does."""
         return list(filter(None, self._limits.values()))
 
-    def join(self, tally: Tally, exact: bool) -> None:
+    def join(self, tally: Tally, mode: Mode) -> None:
         with self._lock:
-            self._exact[tally] = exact
+            self._modes[tally] = mode
             self._update()
         if backend.has_started():  # Starting it here would come before the user's settings.
             self._current()
 
     def leave(self, tally: Tally) -> None:
         with self._lock:
-            self._exact.pop(tally, None)
+            self._modes.pop(tally, None)
             self._update()
 
     def _update(self) -> None:
-        self._sharer.tallies.each = tuple(self._exact)
-        self._sharer.is_exact = any(self._exact.values())
-        is_wanted = bool(self._exact) and self._failure is None
+        self._sharer.tallies.each = tuple(self._modes)
+        self._sharer.mode = max(self._modes.values(), default=Mode.DEFAULT)
+        is_wanted = bool(self._modes) and self._failure is None
         if is_wanted and self._undo is None:
             self._undo = hooks.install(self._on_call, self._on_module)
         elif not is_wanted and self._undo is not None:
@@ -88,7 +89,7 @@ class Switch:
             self._warn(f"shares only programs whose data are equal too: {failure}")
         return failure is None
 
-    def _on_call(self, call: lowering.Call) -> lowering.Ready | None:
+    def _on_call(self, call: lowering.Call) -> lowering.Ready | lowering.Detour | None:
         sharer = self._current(call.device)
         return None if sharer is None else sharer.ready_for(call)
 

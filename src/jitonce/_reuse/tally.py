@@ -4,12 +4,13 @@ import dataclasses
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitonce._origin import is_installed
 from jitonce._programs.exact.findings import Refusal
+from jitonce._programs.padded import refusal as padded
 
 MAX_PLACES = 4096
 SHOWN = 3
@@ -32,6 +33,9 @@ class Occasion(NamedTuple):
     is_operation: bool = False  # one of JAX's functions on arrays
     is_first_lift: bool = False  # the one recompile that sharing needs
     declined: Sequence[tuple[Refusal, str]] = ()  # the values that it is owed to, each as text
+    is_padded: bool = False
+    has_earned: bool = False  # its real sizes, by what padding them costs
+    unpadded: padded.Refusal | None = None
 
 
 @dataclasses.dataclass
@@ -64,10 +68,11 @@ class _Declines:
 
 class Tally:
     def __init__(self) -> None:
-        self.shared = self.compiled = self.loaded = self.lifted = 0
+        self.shared = self.compiled = self.loaded = self.lifted = self.padded = self.earned = 0
         self.saved_seconds = 0.0
         self._places: dict[int, _Place] = {}
         self._declines: dict[Refusal, _Declines] = {}
+        self._unpadded: dict[padded.Refusal, _Declines] = {}
         self._lock = threading.Lock()
 
     def add_shared(self, seconds: float) -> None:
@@ -90,7 +95,13 @@ class Tally:
             self.lifted += occasion.is_first_lift
             for refusal, values in declined.items():
                 self._declines.setdefault(refusal, _Declines()).add(values, seconds)
-            if not (occasion.is_first_lift or declined):
+            self.padded += occasion.is_padded
+            self.earned += occasion.has_earned
+            if (unpadded := occasion.unpadded) is not None:
+                unpadded = unpadded._replace(line=unpadded.line or line)
+                self._unpadded.setdefault(unpadded, _Declines()).add([""], seconds)
+            is_foreseen = occasion.is_first_lift or occasion.is_padded or occasion.has_earned
+            if not (is_foreseen or declined or unpadded):
                 key = hash((name, stack))
                 place = self._places[key] = self._places.pop(key, new)
                 place.seconds += seconds if place.compiles else 0
@@ -104,15 +115,22 @@ class Tally:
             return _NOTHING
         saved = f", which saved about {_time(self.saved_seconds)}" if self.shared else ""
         lines = [f"jitonce reuse: {_count(self.shared, 'compile')} avoided{saved}."]
-        lifted = f", {self.lifted} of them to take varying data as arguments" if self.lifted else ""
+        purposes = {
+            "to take varying data as arguments": self.lifted,
+            "padded to take varying sizes": self.padded,
+            "for sizes whose padding would cost more than a compile": self.earned,
+        }
+        aims = "".join(f", {count:,} of them {aim}" for aim, count in purposes.items() if count)
         loaded = f" {self.loaded:,} loaded from JAX's disk cache." if self.loaded else ""
-        lines.append(f"{_count(self.compiled, 'program')} compiled{lifted}.{loaded}")
-        if declined := self._declined():
+        lines.append(f"{_count(self.compiled, 'program')} compiled{aims}.{loaded}")
+        if declined := self._blamed(self._declines):
             lines += [
                 "Declined, since an argument could change a result or its speed:",
                 *declined,
                 _EDIT,
             ]
+        if unpadded := self._blamed(self._unpadded):
+            lines += ["Not padded, and so compiled for each size:", *unpadded]
         if repeated := self._repeated():
             lines.append("Still compiled again from the same place:")
             for place in repeated[:SHOWN]:
@@ -123,15 +141,16 @@ class Tally:
             lines.append(f"`{why}` says what differs.")
         return "\n".join(lines)
 
-    def _declined(self) -> list[str]:
+    def _blamed(self, refusals: Mapping[Any, _Declines]) -> list[str]:
         """Two lines for each, with the slowest first."""
         with self._lock:
-            found = sorted(self._declines.items(), key=lambda item: -item[1].seconds)
+            found = sorted(refusals.items(), key=lambda item: -item[1].seconds)
         lines = []
         for refusal, declines in found:
             values = ", ".join([*declines.values, "..."] if declines.has_more else declines.values)
             cost = f"{_count(declines.compiles, 'compile')}, {_time(declines.seconds)}"
-            lines.append(f"  {refusal.line}  {values} in `{refusal.operation}`: {cost}")
+            what = f"{values} in `{refusal.operation}`" if values else f"`{refusal.operation}`"
+            lines.append(f"  {refusal.line}  {what}: {cost}")
             lines.append(f"    {refusal.reason.value}")
         return lines
 

@@ -1,13 +1,11 @@
 """What a run through a jaxpr finds out about its varying constants."""
 
-import os
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitonce._compat import jaxprs
-from jitonce._origin import is_users_file
 from jitonce._programs.exact.forms import Nodes, Value
 from jitonce._programs.exact.host import Node, Values
 from jitonce._programs.exact.scope import Application, Scope, Site
@@ -15,6 +13,7 @@ from jitonce._programs.exact.step import Demands, Operation, Reason, operation_o
 from jitonce._programs.lifting import Path
 from jitonce._programs.numbers import INDEX
 from jitonce._programs.outline import Place
+from jitonce._programs.sites import named
 
 Special = Sequence[float] | None  # as in a `Rule`
 
@@ -28,14 +27,7 @@ class Refusal(NamedTuple):
 
     @classmethod
     def at(cls, reason: Reason, site: Site) -> "Refusal":
-        lines = (
-            f"{os.path.basename(code.co_filename)}:{jaxprs.line_of(code, instruction)}"
-            for eqn in reversed(site)
-            for code, instruction in zip(*jaxprs.traceback_of(eqn))
-            if is_users_file(code.co_filename)
-        )
-        name = site[-1].params.get("name", site[-1].primitive.name) if site else "jit"
-        return cls(reason, str(name).strip("_"), next(lines, None))
+        return cls(reason, *named(site))
 
 
 class Entry(NamedTuple):

@@ -27,7 +27,7 @@ class _Reusing:
     def start(self) -> None:
         import jitonce
 
-        handle = jitonce.reuse(exact=self._mode == "exact")
+        handle = jitonce.reuse(exact=self._mode == "exact", pad=self._mode == "pad")
         self._summary = lambda: handle.summary(self._why)
 
     def _report(self, process: int) -> None:

@@ -1,0 +1,51 @@
+"""`jit(pad=True)`: a trace that runs on a padded executable, in place of a program of its own."""
+
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jitonce._compat import core, devices, transfers
+from jitonce._programs.outline import Purpose, outline_of
+from jitonce._programs.padded import family
+from jitonce._programs.padded.refusal import Reason
+from jitonce._programs.padded.request import Request
+from jitonce._programs.program import Miss, User
+
+_HARMLESS = frozenset({"donate_argnums", "inline", "keep_unused"})
+
+
+def choose(
+    name: str, jaxpr: Any, inputs: Sequence[Any], options: dict[str, Any], surroundings: Hashable
+) -> family.Choice:
+    """`options` are those of a `jax.jit` of the jaxpr."""
+    obstacle = None if _HARMLESS.issuperset(options) else Reason.PLACEMENT
+    obstacle = Reason.WATCHED if transfers.is_watched() else obstacle
+    outline, donated = outline_of(jaxpr, Purpose.LOWER), options.get("donate_argnums", ())
+    return family.choose(Request(name, jaxpr, outline, inputs, donated, surroundings, obstacle))
+
+
+class PaddedProgram:
+    """Stands in for a `Program`. It raises `Miss` once its sizes deserve a compile of their own."""
+
+    is_retired = False
+
+    def __init__(self, runner: family.Runner, inputs: Sequence[Any], has_compiled: bool) -> None:
+        self.calls = int(not has_compiled)  # as if the trace that had compiled it had been ours
+        self.users: weakref.WeakSet[User] = weakref.WeakSet()
+        self._runner, self._signature = runner, _signature(inputs)
+
+    def run(self, *inputs: Any) -> Any:
+        if not (_signature(inputs) == self._signature and self._runner.is_wanted()):
+            raise Miss
+        return self.run_traced(inputs)
+
+    def run_traced(self, inputs: Sequence[Any]) -> Any:
+        outputs = self._runner(inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _signature(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """All that JAX's own fast path would check."""
+    places = [array.sharding for array in devices.committed_among(inputs)]
+    settings = core.is_tracing(), core.trace_context(), core.jit_is_disabled()
+    return settings, places, devices.default_device(), list(map(core.aval_of, inputs))

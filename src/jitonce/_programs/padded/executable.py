@@ -1,0 +1,123 @@
+"""A padded program, compiled, and bound to the sizes and data of one trace."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jitonce._compat import core, devices, jaxprs, transfers
+from jitonce._programs.data import Datum, Kind
+from jitonce._programs.padded import host
+from jitonce._programs.padded.arrays import Padded, blank
+from jitonce._programs.padded.body import Body, Slot
+from jitonce._programs.padded.buckets import Capacities
+from jitonce._programs.padded.cost import Cost
+from jitonce._programs.padded.interpreter import Interpreter, shape_under
+from jitonce._programs.padded.pattern import Pattern
+from jitonce._programs.padded.request import Reading
+from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
+
+# Runs a program. Also gives the turns that each of its `while` loops has made.
+Bound = Callable[[Sequence[Any]], tuple[list[Any], list[int]]]
+
+
+class Executable:
+    """It takes the varying sizes, the varying data, and then the program's own arguments."""
+
+    def __init__(
+        self, reading: Reading, pattern: Pattern, body: Body, cost: Cost, capacities: Capacities
+    ) -> None:
+        start = time.perf_counter()
+        self.pattern, self.cost, self.capacities = pattern, cost, capacities
+        self._device, self._is_committed = reading.device, reading.is_committed
+        self._groups = np.flatnonzero(pattern.varies).tolist()
+        constants = [constant for part in body.each() for constant in part.constants]
+        passed = {self._name(*c): c for c in constants if self._name(*c) is not None}
+        self._data = [(number, shape_under(capacities, slot)) for slot, number in passed.values()]
+        self._shapes = [shape_under(capacities, slot) for slot in body.inputs]
+        self._compiled = self._compile(reading, body, list(passed))
+        shardings = self._compiled.input_shardings[0][1 + len(passed) :]  # None if it is unused
+        self._donated = [at for at in reading.request.donated if shardings[at] is not None]
+        held = sum(reading.data[c[1]].array.nbytes for c in constants if self._name(*c) is None)
+        self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * cost.equations + held
+        self.seconds = time.perf_counter() - start
+
+    def _name(self, slot: Slot, number: int) -> Hashable:
+        """Equal for the constants that are passed as one argument. None if it is compiled in."""
+        if not slot.aval.size or slot.aval.dtype == jax.dtypes.float0:
+            return None
+        if isinstance(group := self.pattern.data[number], int):
+            return group, slot.shape
+        return number if slot.varies() else None
+
+    def _compile(self, reading: Reading, body: Body, names: list[Hashable]) -> Any:
+        def program(sizes: jax.Array, *given: jax.Array) -> list[jax.Array]:
+            passed = dict(zip(names, given))
+
+            def constant(slot: Slot, number: int) -> Any:
+                if not slot.aval.size or slot.aval.dtype == jax.dtypes.float0:
+                    return blank(shape_under(self.capacities, slot), slot.aval.dtype)
+                array = passed.get(self._name(slot, number), reading.data[number].array)
+                if jaxprs.is_key(slot.aval):
+                    return jax.random.wrap_key_data(array, impl=jaxprs.key_impl(slot.aval))
+                return array
+
+            real = {group: sizes[at] for at, group in enumerate(self._groups)}
+            interpreter = Interpreter(
+                real, self.capacities, constant, devices.platform(self._device)
+            )
+            inputs = [Padded(jaxprs.typed(x, False), (), True) for x in given[len(names) :]]
+            results, turns = interpreter.run(body, inputs, (jnp.int32(0),) * self.cost.loops)
+            weak = [core.is_weak(slot.aval) for slot in body.results]
+            counts = [jnp.stack(turns)] if turns else []
+            return [*[jaxprs.typed(r.array, w) for r, w in zip(results, weak)], *counts]
+
+        program.__name__ = program.__qualname__ = reading.request.name
+        place = transfers.sharding_on(self._device) if self._is_committed else None
+        leading = [x.aval for x in self._leading(reading.data, [0] * len(self.pattern.varies))]
+        own = [slot.aval.update(shape=shape) for slot, shape in zip(body.inputs, self._shapes)]
+        types = [
+            jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=place, weak_type=aval.weak_type)
+            for aval in (*leading, *own)
+        ]
+        donated = [len(leading) + at for at in reading.request.donated]
+        with transfers.usual_tracing():
+            return jax.jit(program, donate_argnums=donated).lower(*types).compile()
+
+    def _leading(self, data: Sequence[Datum], real: Sequence[int]) -> list[Any]:
+        sizes = np.array([real[group] for group in self._groups], np.int32)
+        leading = [host.to_device(sizes, self._device)]
+        for number, shape in self._data:
+            array = data[number].array
+            is_ready = data[number].kind is Kind.HOISTED and core.is_array(array)
+            if not (is_ready and data[number].aval.shape == shape):
+                array = host.to_device(host.padded(array, shape, array.dtype), self._device)
+            leading.append(array)
+        return leading
+
+    def bind(self, reading: Reading, real: Sequence[int]) -> Bound:
+        """What it gives holds nothing of the jaxpr, which JAX must be free to drop."""
+        jaxpr, leading = reading.request.jaxpr, self._leading(reading.data, real)
+        inputs = enumerate(zip(self._shapes, jaxpr.in_avals))
+        grown = {at: (shape, aval) for at, (shape, aval) in inputs if shape != aval.shape}
+        copied, avals = [at for at in self._donated if at in grown], list(jaxpr.out_avals)
+
+        def run(arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
+            given = list(arguments)
+            for at, (shape, aval) in grown.items():
+                given[at] = host.padded_argument(given[at], shape, aval, self._device)
+            results = self._compiled(*leading, *given)
+            del given
+            turns = np.asarray(results.pop()).tolist() if self.cost.loops else []
+            for at in copied:
+                if core.is_array(arguments[at]):
+                    arguments[at].delete()
+            for at, aval in enumerate(avals):
+                if results[at].shape != aval.shape:
+                    results[at] = host.cut(results[at], aval, self._device, self._is_committed)
+            return results, turns
+
+        return run

@@ -1,0 +1,169 @@
+"""Programs that differ in sizes and data alone, and the choice of how to run the next.
+
+The first is compiled as JAX made it. Once an axis has varied, each runs on a padded executable,
+until that has cost its sizes half the time of a compile. Then those get a program of their own.
+"""
+
+import collections
+import logging
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from jitonce._compat import moments, transfers
+from jitonce._programs.padded.body import body_of
+from jitonce._programs.padded.buckets import Allowance, capacities_for
+from jitonce._programs.padded.cost import Cost
+from jitonce._programs.padded.executable import Executable
+from jitonce._programs.padded.pattern import Pattern
+from jitonce._programs.padded.refusal import NoRule, Reason, Refusal
+from jitonce._programs.padded.request import Reading, Request
+from jitonce._programs.program import size_families
+from jitonce._programs.table import Item
+
+MAX_EXECUTABLES, MAX_CALLERS, MAX_ACCOUNTS = 64, 256, 4096  # in one family
+_BYTES_PER_SIZE = 2**6  # of its key and its pattern
+
+_log = logging.getLogger("jitonce.reuse")
+_cache = moments.Cache("jitonce.pad", size_families.clear)
+
+
+class Choice(NamedTuple):
+    """Without a runner, the program is to be compiled for its real sizes."""
+
+    runner: "Runner | None" = None
+    has_compiled: bool = False
+    refusal: Refusal | None = None
+    is_worth_a_compile: bool = False  # so it could have been padded
+
+
+def choose(request: Request, is_compiled: Callable[[], bool] = bool) -> Choice:
+    """`is_compiled` says whether JAX has an executable for the real sizes already."""
+    try:
+        reading = Reading(request)
+    except OverflowError:  # It has too many constants.
+        return Choice()
+    family = size_families.setdefault(reading.key, Family())
+    family.calls += 1
+    choice = family.on_executable(reading) or (
+        Choice() if is_compiled() else family.on_new(reading)
+    )
+    size = _BYTES_PER_SIZE * len(reading.sizes) + sum(made.size for made in family.executables)
+    if size != family.size and not family.is_retired:
+        family.size = size
+        size_families.put(reading.key, family)
+    return choice
+
+
+class Family(Item):
+    def __init__(self) -> None:
+        self.executables: tuple[Executable, ...] = ()  # replaced whole: a race costs just a compile
+        self.turns: list[int] | None = None  # that its loops made in the latest call
+        self._patterns: collections.OrderedDict[Hashable, Pattern] = collections.OrderedDict()
+        self._spent: collections.OrderedDict[int, float] = collections.OrderedDict()
+        self._refused: tuple[Pattern, Refusal] | None = None
+
+    def on_executable(self, reading: Reading) -> Choice | None:
+        """With the smallest that is there and fits, if any does."""
+        for made in sorted(self.executables, key=lambda made: math.prod(made.capacities.values())):
+            needed = reading.sizes[made.pattern.firsts[list(made.capacities)]]
+            if (needed > list(made.capacities.values())).any():
+                continue
+            real = made.pattern.values(reading.sizes, reading.data)
+            if real is not None and Allowance(made.cost, real, self.turns).admits(made.capacities):
+                if self._is_due(
+                    reading, self.overhead(made.cost, real, made.capacities), made.cost
+                ):
+                    return Choice(is_worth_a_compile=True)
+                return Choice(Runner(self, made, reading, real))
+        return None
+
+    def on_new(self, reading: Reading) -> Choice:
+        """With a new executable, if an axis has varied."""
+        sizes, data, caller = reading.sizes, reading.data, reading.request.caller
+        earlier = self._patterns.get(caller)
+        pattern = Pattern.of(sizes, data) if earlier is None else earlier.widened(sizes, data)
+        _put(self._patterns, caller, pattern, MAX_CALLERS)
+        if not pattern.axes(reading.is_axis):
+            return Choice()
+        if self._refused is None or not self._refused[0].varies_like(pattern):
+            try:
+                return self._compile(reading, pattern)
+            except NoRule as error:
+                self._refused = pattern, error.refusal(reading.request.name)
+            except Exception:  # If the fault is the program's own, JAX raises it as it compiles.
+                _log.debug(
+                    "%s is not padded, after this error", reading.request.name, exc_info=True
+                )
+                self._refused = pattern, Refusal(Reason.FAILED, reading.request.name, None)
+        self._patterns[caller] = Pattern.of(sizes, data)  # The size to blame may not vary again.
+        return Choice(refusal=self._refused[1])
+
+    def _compile(self, reading: Reading, pattern: Pattern) -> Choice:
+        body = body_of(reading.request.jaxpr, reading.outline, pattern)
+        reading.check(body)
+        cost, real = Cost(body), reading.sizes[pattern.firsts].tolist()
+        allowance = Allowance(cost, real, self.turns)
+        capacities = capacities_for(pattern.axes(reading.is_axis), real, pattern.samples, allowance)
+        if self._is_due(reading, self.overhead(cost, real, capacities), cost):
+            return Choice(is_worth_a_compile=True)
+        made = Executable(reading, pattern, body, cost, capacities)
+        self.executables = (*self.executables[1 - MAX_EXECUTABLES :], made)
+        return Choice(Runner(self, made, reading, real), has_compiled=True)
+
+    def overhead(self, cost: Cost, real: Sequence[int], capacities: Any) -> float:
+        return cost.overhead(real, capacities, self.turns or [0] * cost.loops)
+
+    def affords(self, account: int, overhead: float, cost: Cost) -> bool:
+        """Whether one more padded call is worth it. A first one may cost all of a compile."""
+        return 2 * self._spent.get(account, 0) + overhead <= cost.compile
+
+    def charge(self, account: int, overhead: float) -> None:
+        _put(self._spent, account, self._spent.get(account, 0) + overhead, MAX_ACCOUNTS)
+
+    def _is_due(self, reading: Reading, overhead: float, cost: Cost) -> bool:
+        """A compile clears the account: if other data need another, that must be earned anew."""
+        is_due = not self.affords(_account(reading), overhead, cost)
+        if is_due:
+            self._spent.pop(_account(reading), None)
+        return is_due
+
+    def retire(self) -> None:
+        super().retire()
+        self.executables = ()
+
+
+class Runner:
+    """Runs one traced program, padded, and counts what that costs."""
+
+    def __init__(self, family: Family, made: Executable, reading: Reading, real: list[int]) -> None:
+        self.seconds = made.seconds  # that its executable took to make
+        self._family, self._made, self._real = family, made, real
+        self._run, self._account = made.bind(reading, real), _account(reading)
+        self._overhead = family.overhead(made.cost, real, made.capacities)
+
+    def is_wanted(self) -> bool:
+        """If it is not, `choose` must be asked again."""
+        family = self._family
+        is_usable = not (family.is_retired or transfers.is_watched())
+        return is_usable and family.affords(self._account, self._overhead, self._made.cost)
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        family, made = self._family, self._made
+        results, turns = self._run(arguments)
+        if turns:
+            family.turns = turns
+            self._overhead = family.overhead(made.cost, self._real, made.capacities)
+        family.calls += 1
+        family.charge(self._account, self._overhead)
+        return results
+
+
+def _account(reading: Reading) -> int:
+    return hash(reading.sizes.tobytes())
+
+
+def _put(table: "collections.OrderedDict[Any, Any]", key: Any, value: Any, most: int) -> None:
+    table[key] = value
+    if len(table) > most:
+        table.popitem(last=False)

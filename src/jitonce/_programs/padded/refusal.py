@@ -1,0 +1,41 @@
+"""Why a program is not padded."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jitonce._programs.sites import named
+
+
+class Reason(enum.Enum):
+    NO_RULE = "no rule keeps padding out of this operation"
+    AXIS = "the rule for this operation does not cover the sizes that vary"
+    CALLBACK = "a callback would see the padding"
+    RANDOM = "only the partitionable Threefry generator gives the same bits in a longer draw"
+    TYPE = "values of this type are not padded"
+    OPAQUE = "it is lowered by code that may do anything"
+    PLACEMENT = "it is sharded, or sets devices, layouts or compiler options"
+    DONATION = "a donated argument fits no result"
+    WATCHED = "`jax_debug_nans`, `jax_debug_infs` or a transfer guard is on"
+    FAILED = "its padded form failed to compile"
+
+
+class Refusal(NamedTuple):
+    reason: Reason
+    operation: str
+    line: str | None  # if the user's code leads to an equation that is to blame
+
+
+class NoRule(Exception):
+    """Gathers the equations around it as it leaves the interpreter, the outermost first."""
+
+    def __init__(self, reason: Reason, site: Sequence[Any] = ()) -> None:
+        self.reason, self.site = reason, list(site)
+
+    def refusal(self, program: str) -> Refusal:
+        return Refusal(self.reason, *(named(self.site) if self.site else (program, None)))
+
+
+def require(condition: object, reason: Reason = Reason.AXIS) -> None:
+    if not condition:
+        raise NoRule(reason)

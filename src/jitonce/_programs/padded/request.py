@@ -1,0 +1,82 @@
+"""A traced program that is about to be compiled, and whether it may be padded at all."""
+
+import collections
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitonce._compat import devices, primitives, transfers
+from jitonce._programs.data import Datum, Kind, data_of
+from jitonce._programs.opacity import function_token, has_opaque_lowering
+from jitonce._programs.outline import Outline, Purpose, outline_of
+from jitonce._programs.padded.body import Body
+from jitonce._programs.padded.refusal import NoRule, Reason, require
+from jitonce._programs.padded.sizes import sizes_of
+from jitonce._programs.tokens import Key
+
+
+class Request(NamedTuple):
+    name: str
+    jaxpr: Any
+    outline: Outline  # as for lowering
+    arguments: Sequence[Any]
+    donated: tuple[int, ...]
+    surroundings: Hashable  # all else that its executable depends on
+    obstacle: Reason | None  # that its options hold
+    caller: Hashable = None  # Sizes count as varying only among the calls of one.
+
+
+class Reading:
+    """A request, parted into its family's key, its sizes and its data."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.outline = request, request.outline
+        if any(e.primitive.name == primitives.BUFFER_WRITE for e in self._equations()):
+            self.outline = outline_of(request.jaxpr, Purpose.PAD)
+        self.data = list(map(_in_full, data_of(self.outline)))
+        structure, self.sizes, self.is_axis = sizes_of(self.outline)
+        self._inputs = [*[d.array for d in self.data if d.kind is Kind.HOISTED], *request.arguments]
+        home = devices.home_of(self._inputs)
+        self.device, self.is_committed = devices.place_of(home)[0], home is not None
+        held = [part.parameters for part in self.outline.each()]
+        self._functions = [function_token(found) for part in held for found in part.functions]
+        self._objects = [item for part in held for item in part.objects]
+        self.key = Key(
+            *(structure, *self._functions, request.donated, request.surroundings),
+            *(self.device, self.is_committed, self._obstacle()),
+        )
+
+    def _equations(self) -> list[Any]:
+        return [eqn for part in self.outline.each() for eqn in part.eqns]
+
+    def _obstacle(self) -> Reason | None:
+        committed = devices.committed_among(self._inputs)
+        is_plain = all(transfers.lies_plainly(array, self.device) for array in committed)
+        if not is_plain or devices.names_a_place(self._objects) or devices.is_under_mesh():
+            return Reason.PLACEMENT
+        if any(datum.kind is Kind.LEFT_TO_JAX for datum in self.data):
+            return Reason.TYPE
+        if None in self._functions or any(map(has_opaque_lowering, self.outline.each())):
+            return Reason.OPAQUE
+        return self.request.obstacle
+
+    def check(self, body: Body) -> None:
+        """Raises `NoRule` for what stands in the way besides the equations' rules."""
+        if (reason := self._obstacle()) is not None:
+            is_foreign = reason is Reason.OPAQUE
+            foreign = [e for e in self._equations() if not primitives.is_trusted(e.primitive)]
+            raise NoRule(reason, foreign[:is_foreign])
+        # JAX would warn of such an argument, and keep it.
+        given, results = (
+            collections.Counter((slot.shape, slot.aval.dtype) for slot in slots)
+            for slots in ([body.inputs[at] for at in self.request.donated], body.results)
+        )
+        require(given <= results, Reason.DONATION)
+
+
+def _in_full(datum: Datum) -> Datum:
+    """The part of a broadcast does not say along which axes it lies."""
+    if datum.kind is Kind.BROADCAST and datum.array.size:
+        return Datum(datum.aval, np.broadcast_to(datum.array, datum.aval.shape))
+    return datum

@@ -1,0 +1,40 @@
+"""The table of rules. Each keeps padding out of its result's real elements."""
+
+from jitonce._compat import jaxprs
+from jitonce._programs.padded.body import Equation
+from jitonce._programs.padded.refusal import NoRule, Reason, require
+from jitonce._programs.padded.rules import (
+    control,
+    draws,
+    elementwise,
+    indexing,
+    linalg,
+    reductions,
+    shapes,
+    windows,
+)
+from jitonce._programs.padded.step import Rule
+
+# These hold whether or not anything varies.
+_ALWAYS = {**control.RULES, **elementwise.RULES}
+RULES: dict[str, Rule] = {
+    **_ALWAYS,
+    **shapes.RULES,
+    **reductions.RULES,
+    **indexing.RULES,
+    **windows.RULES,
+    **linalg.RULES,
+    **draws.RULES,
+}
+
+
+def rule_for(equation: Equation) -> Rule:
+    name = equation.eqn.primitive.name
+    if name in _ALWAYS:
+        return _ALWAYS[name]
+    require(not any(body.varies for _, body in equation.bodies), Reason.NO_RULE)
+    if not equation.varies:
+        return elementwise.unchanged
+    if name not in RULES:
+        raise NoRule(Reason.CALLBACK if jaxprs.calls_the_host(equation.eqn) else Reason.NO_RULE)
+    return RULES[name]

@@ -1,0 +1,111 @@
+"""Gathers and scatters, whose indices are held to the real bounds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jitonce._programs.padded.arrays import (
+    Padded,
+    Real,
+    as_index,
+    inside,
+    masked,
+    same,
+    varies,
+    with_room,
+)
+from jitonce._programs.padded.refusal import require
+from jitonce._programs.padded.rules.reductions import neutral
+from jitonce._programs.padded.step import Rule, Step
+
+Mode = lax.GatherScatterMode
+_NO_PROMISES = {"indices_are_sorted": False, "unique_indices": False}
+_COMBINED_BY = {"add": "sum", "sub": "sum", "mul": "prod", "min": "min", "max": "max"}
+
+
+def _partial_axes(whole: Padded, window: Sequence[Real]) -> list[int]:
+    """Those on which a window's padding lies over real elements."""
+    return [a for a, n in enumerate(window) if varies(n) and not same(n, whole.sizes[a])]
+
+
+def _bounded(
+    indices: jax.Array, whole: Padded, window: Sequence[Real], axes: Sequence[int], clips: bool
+) -> jax.Array:
+    """An index beyond the real array is clipped, or else made -1, which is beyond any."""
+    indices = as_index(indices)
+    if not axes:
+        return indices
+    last = jnp.stack([jnp.int32(whole.sizes[axis] - window[axis]) for axis in axes])
+    return jnp.clip(indices, 0, last) if clips else jnp.where(indices > last, -1, indices)
+
+
+def _roomy(
+    whole: Padded, window: Sequence[Real], shape: Sequence[int], indexed: Sequence[int]
+) -> jax.Array:
+    """The array, so large that a window's padding never sticks out."""
+    moving = set(_partial_axes(whole, window)) & set(indexed)
+    least = [n + whole.array.shape[axis] if axis in moving else n for axis, n in enumerate(shape)]
+    return with_room(whole.array, least)
+
+
+def _window(lengths: Sequence[Any], rank: int, absent: Sequence[int]) -> list[Any]:
+    """A length for each axis of the operand, from those of the axes that are not `absent`."""
+    rest = iter(lengths)
+    return [1 if axis in absent else next(rest) for axis in range(rank)]
+
+
+def gather(step: Step) -> Any:
+    whole, numbers, mode = step.operands[0], step.params["dimension_numbers"], step.params["mode"]
+    require(mode in (Mode.CLIP, Mode.PROMISE_IN_BOUNDS, Mode.FILL_OR_DROP))
+    window, indexed = step.sized["slice_sizes"], numbers.start_index_map
+    require(not varies(step.operands[1].sizes[-1]))
+    absent = *numbers.collapsed_slice_dims, *numbers.operand_batching_dims
+    shape = _window([step.shapes[0][axis] for axis in numbers.offset_dims], len(window), absent)
+    indices = _bounded(step.arrays[1], whole, window, indexed, clips=mode != Mode.FILL_OR_DROP)
+    array = _roomy(whole, window, shape, indexed)
+    return step.bind(array, indices, slice_sizes=tuple(shape), **_NO_PROMISES)
+
+
+def scatter(step: Step) -> Any:
+    whole, places, updates = step.operands
+    numbers, mode = step.params["dimension_numbers"], step.params["mode"]
+    require(mode in (Mode.CLIP, Mode.PROMISE_IN_BOUNDS, Mode.FILL_OR_DROP))
+    indexed, spread = numbers.scatter_dims_to_operand_dims, numbers.update_window_dims
+    absent = *numbers.inserted_window_dims, *numbers.operand_batching_dims
+    window = _window([updates.sizes[axis] for axis in spread], whole.array.ndim, absent)
+    shape = _window([updates.array.shape[axis] for axis in spread], whole.array.ndim, absent)
+    rows = [
+        a for a in range(places.array.ndim - 1) if a not in numbers.scatter_indices_batching_dims
+    ]
+    require(indexed or inside(places, rows) is None)
+    indices = _bounded(places.array, whole, window, indexed, clips=mode == Mode.CLIP)
+    indices = masked(Padded(indices, places.sizes), -1, rows)
+    array, new = _roomy(whole, window, shape, indexed), updates.array
+    if partial := _partial_axes(whole, window):
+        kept = [axis for axis in range(whole.array.ndim) if axis not in absent]
+        axes = [spread[kept.index(axis)] for axis in partial]
+        if operation := _COMBINED_BY.get(step.name.partition("-")[2]):
+            new = masked(updates, neutral(operation, new.dtype), axes)
+        else:
+            # The padding writes back what was there, which must not undo another window.
+            is_alone = np.prod([indices.shape[axis] for axis in rows]) == 1
+            require(is_alone or set(partial).isdisjoint(indexed))
+            require(step.params["update_jaxpr"] is None)
+            old = lax.gather(array, indices, _as_gather(numbers), shape, mode=Mode.CLIP)
+            new = lax.select(inside(updates, axes), new, old)  # type: ignore[arg-type]
+    return step.bind(array, indices, new, mode=Mode.FILL_OR_DROP, **_NO_PROMISES)
+
+
+def _as_gather(numbers: lax.ScatterDimensionNumbers) -> lax.GatherDimensionNumbers:
+    return lax.GatherDimensionNumbers(*map(tuple, numbers))  # whose fields correspond, in order
+
+
+RULES: dict[str, Rule] = {
+    "gather": gather,
+    "scatter": scatter,
+    **{f"scatter-{name}": scatter for name in _COMBINED_BY},
+}

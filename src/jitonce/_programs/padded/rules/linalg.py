@@ -1,0 +1,92 @@
+"""Factorisations and their solves.
+
+A matrix is extended by zeros and an identity block. Its factors are then extended likewise: no
+pivot or reflection is ever found in the padding.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jitonce._programs.padded.arrays import (
+    Padded,
+    fit,
+    inside,
+    masked,
+    positions,
+    varies,
+    with_room,
+)
+from jitonce._programs.padded.refusal import require
+from jitonce._programs.padded.step import Rule, Step
+
+
+def _extended(matrix: Padded) -> jax.Array:
+    if (mask := inside(matrix)) is None:
+        return matrix.array
+    row, column = (positions(mask.shape, mask.ndim + axis) for axis in (-2, -1))
+    is_one = (row == column) & (row >= jnp.maximum(*matrix.sizes[-2:]))
+    return lax.select(mask, matrix.array, is_one.astype(matrix.array.dtype))
+
+
+def factorisation(step: Step) -> Any:
+    require(not step.params.get("pivoting"))
+    return step.bind(_extended(step.operands[0]))
+
+
+def spectrum(step: Step) -> Any:
+    """Only the batch may vary. Padding would add eigenvalues, or change the signs of vectors."""
+    (matrices,) = step.operands
+    require(not any(map(varies, matrices.sizes[-2:])))
+    return step.bind(masked(matrices, 0))
+
+
+def triangular_solve(step: Step) -> Any:
+    matrix, right_side = step.operands
+    return step.bind(_extended(matrix), masked(right_side, 0))
+
+
+def _scales(step: Step, reflectors: jax.Array) -> jax.Array:
+    """A reflection whose scale is 0 is the identity."""
+    scales = masked(step.operands[1], 0)
+    return fit(scales, (*scales.shape[:-1], min(scales.shape[-1], *reflectors.shape[-2:])))
+
+
+def reflections(step: Step) -> Any:
+    reflectors = masked(step.operands[0], 0)
+    *batch, _, columns = reflectors.shape
+    tall = with_room(reflectors, (*batch, columns, columns))
+    return step.bind(tall, _scales(step, tall))
+
+
+def reflected(step: Step) -> Any:
+    reflectors = masked(step.operands[0], 0)
+    return step.bind(reflectors, _scales(step, reflectors), masked(step.operands[2], 0))
+
+
+def permutation(step: Step) -> Any:
+    """A row that is swapped with itself stays."""
+    (pivots,), size = step.operands, step.shapes[0][-1]
+    rows, mask = positions(pivots.array.shape, pivots.array.ndim - 1), inside(pivots)
+    swaps = pivots.array if mask is None else lax.select(mask, pivots.array, rows)
+    return step.bind(swaps, permutation_size=max(size, swaps.shape[-1]))
+
+
+def transform(step: Step) -> Any:
+    """A Fourier transform's own length decides every frequency, so only the batch may vary."""
+    (value,), count = step.operands, len(step.sized["fft_lengths"])
+    require(not any(map(varies, (*step.sized["fft_lengths"], *value.sizes[-count:]))))
+    return step.bind(masked(value, 0))
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("cholesky", "lu", "qr", "geqrf"), factorisation),
+    **dict.fromkeys(("eigh", "svd"), spectrum),
+    "fft": transform,
+    "householder_product": reflections,
+    "lu_pivots_to_permutation": permutation,
+    "ormqr": reflected,
+    "triangular_solve": triangular_solve,
+}

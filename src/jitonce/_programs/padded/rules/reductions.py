@@ -1,0 +1,94 @@
+"""Operations along an axis, whose padding is given a value that changes nothing."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jitonce._programs.padded.arrays import Padded, extreme, masked, varies, with_room
+from jitonce._programs.padded.refusal import Reason, require
+from jitonce._programs.padded.step import Rule, Step
+
+
+def neutral(operation: str, dtype: Any) -> Any:
+    """The value that leaves any other as it is, under "sum", "max" and so on."""
+    if operation in ("sum", "or", "xor"):
+        return 0
+    if operation == "and":
+        return ~np.zeros((), dtype)
+    # Complex numbers have no least one, and a product with 1 turns their infinities into NaN.
+    require(not jnp.issubdtype(dtype, np.complexfloating), Reason.TYPE)
+    return 1 if operation == "prod" else extreme(dtype, is_top=operation == "min")
+
+
+def reduction(operation: str) -> Rule:
+    def rule(step: Step) -> Any:
+        (value,), params = step.operands, step.params
+        axes = [params["axis"]] if "axis" in params else params.get("axes", range(value.array.ndim))
+        if not any(varies(value.sizes[axis]) for axis in axes):
+            return step.bind(value.array)
+        return step.bind(masked(value, neutral(operation, value.array.dtype), axes))
+
+    return rule
+
+
+def product(step: Step) -> Any:
+    """Both sides are masked, since 0 times NaN is NaN."""
+    contracted = step.params["dimension_numbers"][0]
+    return step.bind(*[masked(x, 0, axes) for x, axes in zip(step.operands, contracted)])
+
+
+def _last(dtype: Any) -> Any:
+    """What a sort puts after all else."""
+    if jnp.issubdtype(dtype, np.complexfloating):
+        return complex(np.nan, np.nan)
+    return np.nan if jnp.issubdtype(dtype, np.floating) else extreme(dtype, is_top=True)
+
+
+def sort(step: Step) -> Any:
+    axis, count = step.params["dimension"], step.params["num_keys"]
+    if not varies(step.operands[0].sizes[axis]):
+        return step.bind(*step.arrays)
+    # Where an unstable sort leaves ties depends on the length.
+    require(step.params["is_stable"] or count == len(step.operands))
+    keys = [masked(key, _last(key.array.dtype), [axis]) for key in step.operands[:count]]
+    return step.bind(*keys, *step.arrays[count:], is_stable=True)
+
+
+def top_k(step: Step) -> Any:
+    """Ties go to the lower index, so padding loses them."""
+    (value,), shape = step.operands, step.shapes[0]
+    axis, dtype = step.params.get("axis", -1) % len(shape), value.array.dtype
+    require(step.params.get("is_stable", True))
+
+    def best(keys: jax.Array) -> list[jax.Array]:
+        lowest = neutral("max", keys.dtype)
+        keys = masked(Padded(with_room(keys, shape), value.sizes), lowest, [axis])
+        return step.bind(keys, k=shape[axis])
+
+    def best_by_bits(array: jax.Array) -> list[jax.Array]:
+        bits = lax.bitcast_convert_type(array, np.dtype(f"int{8 * dtype.itemsize}"))
+        _, indices = best(jnp.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits))
+        return [jnp.take_along_axis(array, indices, axis, mode="clip"), indices]
+
+    if not (varies(value.sizes[axis]) and jnp.issubdtype(dtype, np.floating)):
+        return best(value.array)
+    # A NaN with a minus sign ranks below the padding's minus infinity.
+    return lax.cond(jnp.isnan(masked(value, 0)).any(), best_by_bits, best, value.array)
+
+
+RULES: dict[str, Rule] = {
+    **{f"reduce_{name}": reduction(name) for name in ("sum", "prod", "max", "min")},
+    **{f"reduce_{name}": reduction(name) for name in ("and", "or", "xor")},
+    **{f"cum{name}": reduction(name) for name in ("sum", "prod", "max", "min")},
+    **{f"arg{name}": reduction(name) for name in ("max", "min")},
+    "cumlogsumexp": reduction("max"),
+    # Equinox's
+    **{"unvmap_all": reduction("and"), "unvmap_any": reduction("or")},
+    "unvmap_max": reduction("max"),
+    "dot_general": product,
+    "sort": sort,
+    "top_k": top_k,
+}

@@ -1,0 +1,11 @@
+"""What a handle asks for."""
+
+import enum
+
+
+class Mode(enum.IntEnum):
+    """Among the handles that are open, the highest holds."""
+
+    DEFAULT = enum.auto()
+    PAD = enum.auto()
+    EXACT = enum.auto()
