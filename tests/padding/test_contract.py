@@ -21,7 +21,7 @@ from jitonce._programs.padded.rules import RULES
 from helpers import JAX, Version
 
 # The first is compiled as it is. Then come one within the bucket of 8, and one on each of its edges.
-SIZES = (4, 7), (6, 4), (8, 5), (5, 8)
+SIZES = (5, 7), (6, 5), (8, 6), (7, 8)
 KEY = np.array([3, 5], np.uint32)
 CASES = {}
 
@@ -225,7 +225,7 @@ def pools(x, y, i):
 def solves(x, y, i):
     def evidence(x):
         factor = jnp.linalg.cholesky(x @ x.T + 9 * jnp.eye(len(x)))
-        return linalg.cho_solve((factor, True), y.T), jnp.log(jnp.diag(factor)).sum()
+        return linalg.cho_solve((factor, True), y[0]), jnp.log(jnp.diag(factor)).sum()
 
     square = x @ y + 9 * jnp.eye(len(x))[::-1]
     general = jnp.linalg.solve(square, x), jnp.linalg.slogdet(square), jnp.linalg.cholesky(-x @ x.T)
@@ -330,7 +330,7 @@ def test_a_rule_keeps_the_padding_out(
     function, calls = jax.jit(CASES[name]), [arguments(*sizes) for sizes in SIZES]
     with jitonce.reuse(pad=True) as handle:
         results = [function(*call) for call in calls]
-    assert len(padded_calls) == len(SIZES) - 1, handle
+    assert len(padded_calls) == len(SIZES) - 1, str(handle)
     assert_rounding_alone(results[1:], [function(*call) for call in calls[1:]])
 
 

@@ -11,7 +11,8 @@ from jitonce._compat import jaxprs
 # The parameters of their primitives say all that these do.
 _TRUSTED = ("jax._src.", "equinox.")
 _RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
-BUFFER_WRITE = "maybe_set"  # Equinox's, in its loops
+# Trusted primitives that stand for any code: Equinox's write to a buffer, and JAX's high-level ones.
+COMPOSITE = frozenset({"maybe_set", "call_hi_primitive"})
 
 
 @functools.lru_cache(maxsize=2048)
@@ -38,7 +39,7 @@ def is_known(primitive: Any) -> bool:
 def has_rules(primitive: Any) -> bool:
     """Whether differentiating it may take more than running it does."""
     name = primitive.name
-    is_special = name in jaxprs.WITH_RULES or name in ("custom_linear_solve", BUFFER_WRITE)
+    is_special = name in jaxprs.WITH_RULES or name in COMPOSITE or name == "custom_linear_solve"
     return is_special or not is_trusted(primitive)
 
 
@@ -64,6 +65,8 @@ def expanded(eqn: Any) -> Any:
     """A call of what the equation is lowered to on every platform, or else the equation itself."""
     found = {name: t[eqn.primitive] for name, t in _tables().items() if eqn.primitive in t}
     function = _traced_by(found[None].rule) if list(found) == [None] else None
+    if eqn.primitive.name == "call_hi_primitive":
+        function = eqn.primitive.to_lojax
     if function is None or eqn.effects:
         return eqn
     try:

@@ -112,8 +112,8 @@ class Compilable:
     def _padded(self, inputs: Sequence[Any]) -> "PaddedProgram | None":
         from jitonce._jit import padded  # which the oldest releases cannot import
 
-        options, surroundings = _after(len(self.constants), self._options), Key(*self.key[1:])
-        self.padding = padded.choose(self._name, self._lifted.jaxpr, inputs, options, surroundings)
+        options = _after(len(self.constants), self._options)
+        self.padding = padded.choose(self._name, self._lifted.jaxpr, inputs, options)
         runner, has_compiled = self.padding[:2]
         return None if runner is None else padded.PaddedProgram(runner, inputs, has_compiled)
 

@@ -1,7 +1,7 @@
 """`jit(pad=True)`: a trace that runs on a padded executable, in place of a program of its own."""
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jitonce._compat import core, devices, transfers
@@ -14,14 +14,22 @@ from jitonce._programs.program import Miss, User
 _HARMLESS = frozenset({"donate_argnums", "inline", "keep_unused"})
 
 
-def choose(
-    name: str, jaxpr: Any, inputs: Sequence[Any], options: dict[str, Any], surroundings: Hashable
-) -> family.Choice:
+def choose(name: str, jaxpr: Any, inputs: Sequence[Any], options: dict[str, Any]) -> family.Choice:
     """`options` are those of a `jax.jit` of the jaxpr."""
-    obstacle = None if _HARMLESS.issuperset(options) else Reason.PLACEMENT
-    obstacle = Reason.WATCHED if transfers.is_watched() else obstacle
+    obstacle = None
+    if not _HARMLESS.issuperset(options):
+        obstacle = Reason.PLACEMENT
+    elif transfers.is_watched():
+        obstacle = Reason.WATCHED
+    elif _dtypes(map(core.aval_of, inputs)) != _dtypes(jaxpr.in_avals):
+        obstacle = Reason.TYPE  # A captured array may be wider than the jaxpr takes it to be.
     outline, donated = outline_of(jaxpr, Purpose.LOWER), options.get("donate_argnums", ())
+    surroundings = name, core.trace_context()
     return family.choose(Request(name, jaxpr, outline, inputs, donated, surroundings, obstacle))
+
+
+def _dtypes(avals: Iterable[Any]) -> list[Any]:
+    return [getattr(aval, "dtype", None) for aval in avals]
 
 
 class PaddedProgram:

@@ -24,7 +24,7 @@ class Purpose(enum.Enum):
     TRANSFORM = "every equation is read as it is"
     RUN = "what matters only to transformations, such as a derivative rule, is left out"
     LOWER = "besides, another library's primitive is read as what it lowers to, if that is known"
-    PAD = "besides, so is Equinox's write to a buffer"
+    PAD = "besides, so are the composite primitives of JAX and Equinox"
 
 
 class Constant(NamedTuple):
@@ -159,7 +159,7 @@ class _Reading:
             eqn.primitive
         ):
             return primitives.expanded(eqn)
-        if self._purpose is Purpose.PAD and eqn.primitive.name == primitives.BUFFER_WRITE:
+        if self._purpose is Purpose.PAD and eqn.primitive.name in primitives.COMPOSITE:
             return primitives.expanded(eqn)
         return eqn if self._purpose is Purpose.TRANSFORM else jaxprs.for_running(eqn)
 

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jitonce._compat import jaxprs
+
 # An int if it is fixed. If it varies it is traced, and sizes that are always equal are one object.
 Real = Any
 _LARGEST_INDEX = np.iinfo(np.int32).max
@@ -81,6 +83,9 @@ def with_room(array: jax.Array, least: Sequence[int]) -> jax.Array:
 def _extended(array: jax.Array, widths: Sequence[tuple[int, int]], fill: Any = 0) -> jax.Array:
     if not any(low or high for low, high in widths):
         return array
+    if jaxprs.is_key(array):  # which `lax.pad` cannot lower
+        numbers = _extended(jax.random.key_data(array), [*widths, (0, 0)])
+        return jax.random.wrap_key_data(numbers, impl=jaxprs.key_impl(array))
     return lax.pad(array, lax.full((), fill, array.dtype), [(*pair, 0) for pair in widths])
 
 

@@ -32,7 +32,7 @@ class Reading:
 
     def __init__(self, request: Request) -> None:
         self.request, self.outline = request, request.outline
-        if any(e.primitive.name == primitives.BUFFER_WRITE for e in self._equations()):
+        if any(e.primitive.name in primitives.COMPOSITE for e in self._equations()):
             self.outline = outline_of(request.jaxpr, Purpose.PAD)
         self.data = list(map(_in_full, data_of(self.outline)))
         structure, self.sizes, self.is_axis = sizes_of(self.outline)
