@@ -14,10 +14,10 @@ Capacities = dict[int, int]  # by group
 
 # Octaves between one capacity and the next. A third is the most that `GROWTH` allows a linear cost.
 LADDERS = (1 / 12, 1 / 6, 1 / 3, 1, 2, 3, 6)
-GROWTH = 1.3  # of a large step's time, and of a large array
-SMALL_ARRAY = 2**22  # bytes, up to which an array may grow by more
+GROWTH = 1.3  # of a large step's time, and of its arrays
+SMALL_ARRAYS = 2**23  # bytes in all, up to which arrays may grow by more
 # Of the time of a compile, what a call may waste however small it is, and at most.
-NEGLIGIBLE, MOST = 1 / 200, 1 / 4
+NEGLIGIBLE, MOST = 1 / 100, 1 / 4
 SMALL_GROWTH, UNNOTICED = 4, 3e-5  # what a new bucket may make of a small step, and seconds more
 _ENDLESS = 1e6  # turns, for a `while` loop that has not been counted yet
 
@@ -30,7 +30,7 @@ class Allowance:
         self._turns = [_ENDLESS] * cost.loops if turns is None else turns
         self._most = math.inf if turns is None and cost.loops else MOST * cost.compile
         self._seconds = self.seconds(real)
-        self._arrays = [max(GROWTH * size, SMALL_ARRAY) for size in cost.arrays(real)]
+        self._arrays = [max(GROWTH * size, SMALL_ARRAYS) for size in cost.arrays(real)]
 
     def seconds(self, capacities: Any) -> float:
         work = self._cost.seconds(self._real, capacities, self._turns)
@@ -91,7 +91,8 @@ def capacities_for(
 
 def _rung(size: int, octaves: float) -> int:
     steps = math.ceil(math.log2(size) / octaves - 1e-9)
-    return max(size, math.floor(2 ** (steps * octaves) + 1e-6))
+    rung = max(size, math.floor(2 ** (steps * octaves) + 1e-6))
+    return rung if rung % 256 else rung + 8  # Rows of such a length collide in a CPU's cache.
 
 
 def _measures(leaders: Sequence[int]) -> Iterator[Callable[[Any], Any]]:

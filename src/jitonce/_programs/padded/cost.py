@@ -43,11 +43,11 @@ class Cost:
         self._work: dict[_Term, float] = collections.defaultdict(float)
         self._add(body, 1, _Term(()))
         self._copies = [_bytes(s) for s in (*body.inputs, *body.results) if s.varies()]
-        self._largest: dict[tuple[int, ...], float] = {}
+        self._arrays: dict[tuple[int, ...], float] = collections.defaultdict(float)
         for slot in (*body.inputs, *[slot for e in equations for slot in e.results]):
             if slot.varies():
                 size, axes = _bytes(slot)
-                self._largest[axes] = max(size, self._largest.get(axes, 0))
+                self._arrays[axes] += size
 
     def seconds(self, real: ByGroup, capacities: ByGroup, turns: Sequence[float]) -> float:
         """For one call. `turns` are those of each `while` loop, in all."""
@@ -68,8 +68,8 @@ class Cost:
         return self._call + self.copying(capacities) + padded - self.seconds(real, real, turns)
 
     def arrays(self, capacities: ByGroup) -> list[float]:
-        """The bytes of the largest array, for each way in which arrays grow."""
-        return [size * _product(axes, capacities) for axes, size in self._largest.items()]
+        """The bytes of all arrays that grow alike, for each way to grow."""
+        return [size * _product(axes, capacities) for axes, size in self._arrays.items()]
 
     def _add(self, body: Body, times: int, around: _Term) -> None:
         for equation in body.equations:

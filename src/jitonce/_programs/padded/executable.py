@@ -10,7 +10,7 @@ import numpy as np
 
 from jitonce._compat import core, devices, jaxprs, transfers
 from jitonce._programs.data import Datum, Kind
-from jitonce._programs.padded import host
+from jitonce._programs.padded import host, memory
 from jitonce._programs.padded.arrays import Padded, blank
 from jitonce._programs.padded.body import Body, Slot
 from jitonce._programs.padded.buckets import Capacities
@@ -41,6 +41,7 @@ class Executable:
         self._compiled = self._compile(reading, body, list(passed))
         shardings = self._compiled.input_shardings[0][1 + len(passed) :]  # None if it is unused
         self._donated = [at for at in reading.request.donated if shardings[at] is not None]
+        self.temporaries = memory.temporaries_of(self._compiled)
         held = sum(reading.data[c[1]].array.nbytes for c in constants if self._name(*c) is None)
         self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * cost.equations + held
         self.seconds = time.perf_counter() - start

@@ -11,12 +11,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat import moments, transfers
+from jitonce._programs.padded import memory
 from jitonce._programs.padded.body import body_of
 from jitonce._programs.padded.buckets import Allowance, capacities_for
 from jitonce._programs.padded.cost import Cost
 from jitonce._programs.padded.executable import Executable
 from jitonce._programs.padded.pattern import Pattern
-from jitonce._programs.padded.refusal import NoRule, Reason, Refusal
+from jitonce._programs.padded.refusal import NoRule, Reason, Refusal, require
 from jitonce._programs.padded.request import Reading, Request
 from jitonce._programs.program import size_families
 from jitonce._programs.table import Item
@@ -62,6 +63,7 @@ class Family(Item):
         self._patterns: collections.OrderedDict[Hashable, Pattern] = collections.OrderedDict()
         self._spent: collections.OrderedDict[int, float] = collections.OrderedDict()
         self._refused: tuple[Pattern, Refusal] | None = None
+        self._is_wasteful: bool | None = None  # of memory. It is asked once, at a large size.
 
     def on_executable(self, reading: Reading) -> Choice | None:
         """With the smallest that is there and fits, if any does."""
@@ -108,6 +110,10 @@ class Family(Item):
         if self._is_due(reading, self.overhead(cost, real, capacities), cost):
             return Choice(is_worth_a_compile=True)
         made = Executable(reading, pattern, body, cost, capacities)
+        if made.temporaries > memory.UNNOTICED:
+            if self._is_wasteful is None:
+                self._is_wasteful = memory.is_too_much(made.temporaries, reading)
+            require(not self._is_wasteful, Reason.MEMORY)
         self.executables = (*self.executables[1 - MAX_EXECUTABLES :], made)
         return Choice(Runner(self, made, reading, real), has_compiled=True)
 

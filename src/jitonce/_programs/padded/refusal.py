@@ -17,6 +17,7 @@ class Reason(enum.Enum):
     PLACEMENT = "it is sharded, or sets devices, layouts or compiler options"
     DONATION = "a donated argument fits no result"
     WATCHED = "`jax_debug_nans`, `jax_debug_infs` or a transfer guard is on"
+    MEMORY = "its padded form would take over 1.5 times the memory"
     FAILED = "its padded form failed to compile"
 
 

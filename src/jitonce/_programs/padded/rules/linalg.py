@@ -24,11 +24,11 @@ from jitonce._programs.padded.step import Rule, Step
 
 
 def _extended(matrix: Padded) -> jax.Array:
-    if (mask := inside(matrix)) is None:
-        return matrix.array
-    row, column = (positions(mask.shape, mask.ndim + axis) for axis in (-2, -1))
-    is_one = (row == column) & (row >= jnp.maximum(*matrix.sizes[-2:]))
-    return lax.select(mask, matrix.array, is_one.astype(matrix.array.dtype))
+    array = masked(matrix, 0)
+    if not all(map(varies, matrix.sizes[-2:])):  # so no padding lies on the diagonal beyond both
+        return array
+    row, column = (positions(array.shape, array.ndim + axis) for axis in (-2, -1))
+    return jnp.where((row == column) & (row >= jnp.maximum(*matrix.sizes[-2:])), 1, array)
 
 
 def factorisation(step: Step) -> Any:
