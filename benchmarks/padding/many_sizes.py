@@ -19,7 +19,6 @@ PROGRAMS = [
     (_programs.mean_loss, 256),
     (_programs.ragged_graphs, 16),
     (_programs.growing_cache, 64),
-    (_programs.lstm, 4),
 ]
 
 
@@ -45,7 +44,7 @@ def resident(step: _programs.Sized, count: int) -> list[str]:
 
 
 def main() -> None:
-    count = 20_000
+    count = 25_000
     memory = ", ".join(resident(_programs.mean_loss(2), count))
     print("| compiles for 1,000 sizes from 10 to 10,000 | width | rising | shuffled |")
     print("| --- | ---: | ---: | ---: |")

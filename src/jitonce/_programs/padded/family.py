@@ -5,12 +5,13 @@ until that has cost its sizes half the time of a compile. Then those get a progr
 """
 
 import collections
+import itertools
 import logging
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from jitonce._compat import moments, transfers
+from jitonce._compat import moments, traces, transfers
 from jitonce._programs.padded import memory
 from jitonce._programs.padded.body import body_of
 from jitonce._programs.padded.buckets import Allowance, capacities_for
@@ -24,7 +25,10 @@ from jitonce._programs.table import Item
 
 MAX_EXECUTABLES, MAX_CALLERS, MAX_ACCOUNTS = 64, 256, 4096  # in one family
 _BYTES_PER_SIZE = 2**6  # of its key and its pattern
+# Of one function. JAX keeps all, but no more executables than this: it would compile again by now.
+MAX_TRACES = 4096
 
+_traces = itertools.count(1)
 _log = logging.getLogger("jitonce.reuse")
 _cache = moments.Cache("jitonce.pad", size_families.clear)
 
@@ -53,6 +57,8 @@ def choose(request: Request, is_compiled: Callable[[], bool] = bool) -> Choice:
     if size != family.size and not family.is_retired:
         family.size = size
         size_families.put(reading.key, family)
+    if choice.runner is not None and next(_traces) % (MAX_TRACES // 16) == 0:
+        traces.forget_functions_over(MAX_TRACES)
     return choice
 
 

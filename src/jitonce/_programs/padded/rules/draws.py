@@ -36,8 +36,8 @@ def draw(step: Step) -> Any:
     shape = step.shapes[0][keys.array.ndim :]
     if not any(map(varies, sizes[1:])):
         return step.bind(keys.array, shape=shape)
-    flat = Padded(step.bind(keys.array, shape=(math.prod(shape),)), (*keys.sizes, math.prod(sizes)))
-    return reshaped(flat, step.sizes[0], step.shapes[0])
+    (flat,) = jax.tree.leaves(step.bind(keys.array, shape=(math.prod(shape),)))
+    return reshaped(Padded(flat, (*keys.sizes, math.prod(sizes))), step.sizes[0], step.shapes[0])
 
 
 def gamma(step: Step) -> Any:
