@@ -26,7 +26,9 @@ def matrix(seed: int, rows: int, columns: int) -> jax.Array:
 def mean_loss(width: int) -> Sized:
     """The gradient of a small network's loss, over a batch."""
     weights = matrix(0, width, width)
-    loss = jax.jit(jax.value_and_grad(lambda weights, x: jnp.mean((jnp.tanh(x @ weights) - x) ** 2)))
+    loss = jax.jit(
+        jax.value_and_grad(lambda weights, x: jnp.mean((jnp.tanh(x @ weights) - x) ** 2))
+    )
     return lambda n: loss(weights, normal(n, n, width))
 
 
@@ -176,7 +178,9 @@ def blackjax_chain(width: int) -> Sized:
         def log_density(weights: jax.Array) -> jax.Array:
             return -0.5 * jnp.sum((y - x @ weights) ** 2) - 0.5 * jnp.sum(weights**2)
 
-        nuts = blackjax.nuts(log_density, step_size=0.3 / n**0.5, inverse_mass_matrix=jnp.ones(width))
+        nuts = blackjax.nuts(
+            log_density, step_size=0.3 / n**0.5, inverse_mass_matrix=jnp.ones(width)
+        )
 
         def step(state: Any, key: jax.Array) -> Any:
             state, _ = nuts.step(key, state)

@@ -48,7 +48,13 @@ def difference(ours: Call, theirs: Call) -> Any:
 
 
 def main(names: list[str]) -> None:
-    titles = "sizes with no compile", "median size, plain", "padded", "less by", "all twelve, less by"
+    titles = (
+        "sizes with no compile",
+        "median size, plain",
+        "padded",
+        "less by",
+        "all twelve, less by",
+    )
     print(f"| program | {' | '.join(titles)} | largest difference |")
     print("| --- |" + " ---: |" * 6)
     gains = []

@@ -45,7 +45,9 @@ def call(size: int) -> Call:
     seconds = time.perf_counter() - begun
     gc.collect()
     made = [e.get_compiled_memory_stats() for e in backend.live_executables() if e not in known]
-    sizes = [(s.temp_size_in_bytes, s.argument_size_in_bytes + s.output_size_in_bytes) for s in made]
+    sizes = [
+        (s.temp_size_in_bytes, s.argument_size_in_bytes + s.output_size_in_bytes) for s in made
+    ]
     return Call(seconds, *max(sizes, key=sum, default=(0, 0)))
 
 

@@ -35,7 +35,8 @@ class Why(enum.Enum):
         "It is static. Pass it as a plain argument, or make it a JAX array with `jnp.asarray` or "
         "`jitonce.dynamic`, so that it is traced."
     )
-    SHAPE = "Pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
+    SHAPE = "Say `pad=True`, or pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
+    UNPADDED = "Pad it by hand to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
     PADDED = "Each size is traced. To spare that too, pad by hand with `jitonce.pad`."
     TYPE = "Give it one dtype: `jnp.asarray(x, dtype)` also turns a weak type into a strong one."
     PINNED = "The trace depends on its content or its identity: pass it as an argument."
@@ -117,7 +118,7 @@ def _under_padding(blame: _Blame, choice: "Choice") -> _Blame:
     if (refusal := choice.refusal) is not None:
         where = f" at {refusal.line}" if refusal.line else ""
         what = f"`{refusal.operation}`{where} is not padded: {refusal.reason.value}"
-        return blame._replace(what=f"{blame.what}, and {what}")
+        return _Blame(Why.UNPADDED, f"{blame.what}, and {what}")
     if choice.is_worth_a_compile:
         return _Blame(Why.PADDED, "padding a size would cost more than its own compile")
     return blame._replace(why=Why.PADDED) if choice.runner and blame.why is Why.SHAPE else blame
@@ -141,7 +142,7 @@ def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jax
     if history.compiles[cause] < PATIENCE - 1 or cause[0] is Why.PADDED:
         return
     hits = sum(entry.calls for entry in list(site.entries))
-    if cause[0] is Why.SHAPE and history.traces.total() <= hits:
+    if cause[0] in (Why.SHAPE, Why.UNPADDED) and history.traces.total() <= hits:
         return  # A few shapes among many calls are buckets.
     from jitonce.observe.diagnosis.witness import Witness  # here, since few programs get this far
 
@@ -150,7 +151,9 @@ def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jax
     witness.note(jaxpr)
     if history.compiles[cause] >= PATIENCE and earlier and not history.has_warned:
         history.has_warned, history.witness = True, None
-        message = f"{history.name} keeps recompiling because {witness.explanation()}"
+        why, what = cause
+        because = f"{what}. {why.value}" if why is Why.UNPADDED else witness.explanation()
+        message = f"{history.name} keeps recompiling because {because}"
         warnings.warn(message, RecompileWarning, stacklevel=distance_to_user())
 
 

@@ -35,10 +35,12 @@ def compare(before: Run, after: Run) -> Outcome:
 
 
 def _is_unmatched_reuse(before: Run, old: Result | None, after: Run, new: Result | None) -> bool:
-    """Nothing is lost or worse if A never had this variant, or if B is older than it."""
+    """Nothing is lost or worse if A never had this variant, if B is older than it, or if one pads."""
     if new is None:
         return old is not None and before.is_reuse(old)
-    return after.is_reuse(new) and (old is None or old.status == "skipped")
+    if old is None or old.status == "skipped":
+        return after.is_reuse(new)
+    return before.is_padded(old) != after.is_padded(new) and not new.is_broken
 
 
 def _judged(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple[str, Any]]:

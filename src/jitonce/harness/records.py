@@ -87,6 +87,7 @@ class Lesson:
     kind: str = "other"
     sources: list[str] = field(default_factory=list)
     code: dict[str, str] = field(default_factory=dict)
+    reuse_pads: bool = False  # whether the added variant has `pad=True`
 
 
 @dataclass
@@ -130,6 +131,10 @@ class Run:
         """Whether a result is of naive under `jitonce.reuse()`. A file's own variant has code."""
         lesson = self.lessons.get(result.scenario)
         return result.variant == REUSE and not (lesson and REUSE in lesson.code)
+
+    def is_padded(self, result: Result) -> bool:
+        lesson = self.lessons.get(result.scenario)
+        return result.variant == REUSE and lesson is not None and lesson.reuse_pads
 
     def is_skipped_reuse(self, result: Result) -> bool:
         return result.status == "skipped" and self.is_reuse(result)

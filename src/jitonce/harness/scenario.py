@@ -108,9 +108,10 @@ def load(path: Path) -> Scenario:
     title, _, story = inspect.cleandoc(ast.get_docstring(tree) or path.stem).partition("\n")
     code = {name: ast.get_source_segment(text, bound[name]) or "" for name in variants}
     gains_reuse = not is_workload and REUSE not in variants
+    kind, sources = constants["KIND"], list(constants["SOURCES"])
     return Scenario(
         path=path.resolve(),
-        lesson=Lesson(title, story.strip(), constants["KIND"], list(constants["SOURCES"]), code),
+        lesson=Lesson(title, story.strip(), kind, sources, code, gains_reuse and kind == "shapes"),
         variants=variants + (REUSE,) * gains_reuse,  # last, since asv goes by their positions
         sizes=constants["SIZES"],
         needs=constants["NEEDS"],

@@ -69,7 +69,7 @@ def one_round(
         for entrant in entrants:
             own = {name: getattr(entrant, name) for name in _FOR_THE_PROBE}
             if scenario.is_reuse(entrant.variant):
-                own |= {"variant": "naive", "reuse": True}
+                own |= {"variant": "naive", "reuse": True, "pad": scenario.lesson.reuse_pads}
             children.append(entrant.bench.start({**job, **own, **entrant.bench.provide(scenario)}))
             stack.callback(children[-1].close)
         order = children[:: -1 if number % 2 else 1]

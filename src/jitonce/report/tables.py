@@ -136,7 +136,10 @@ def reasons(run: Run) -> Iterator[Block]:
 
 
 def legend(runs: Iterable[Run]) -> Paragraph:
-    of_reuse = f" `{REUSE}` is the naive code, unedited, under jitonce.reuse()."
+    runs = list(runs)
+    padded = {r.scenario for run in runs for r in run.results if run.is_padded(r)}
+    with_pad = f", with pad=True in {', '.join(sorted(padded))}" * bool(padded)
+    of_reuse = f" `{REUSE}` is the naive code, unedited, under jitonce.reuse(){with_pad}."
     return Paragraph(_LEGEND + of_reuse * any(run.has_reuse for run in runs))
 
 

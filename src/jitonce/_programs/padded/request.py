@@ -64,15 +64,19 @@ class Reading:
     def check(self, body: Body) -> None:
         """Raises `NoRule` for what stands in the way besides the equations' rules."""
         if (reason := self._obstacle()) is not None:
-            is_foreign = reason is Reason.OPAQUE
-            foreign = [e for e in self._equations() if not primitives.is_trusted(e.primitive)]
-            raise NoRule(reason, foreign[:is_foreign])
+            suspects = sorted(self._equations(), key=_opacity, reverse=True)
+            raise NoRule(reason, suspects[: reason is Reason.OPAQUE])
         # JAX would warn of such an argument, and keep it.
         given, results = (
             collections.Counter((slot.shape, slot.aval.dtype) for slot in slots)
             for slots in ([body.inputs[at] for at in self.request.donated], body.results)
         )
         require(given <= results, Reason.DONATION)
+
+
+def _opacity(eqn: Any) -> tuple[bool, bool]:
+    """Greatest for the equation that is likeliest to have made its program opaque."""
+    return not primitives.is_trusted(eqn.primitive), any(map(callable, eqn.params.values()))
 
 
 def _in_full(datum: Datum) -> Datum:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import inspect
 import re
 import sys
 import unittest
@@ -37,14 +38,16 @@ def start_device_libraries() -> None:
             jax.jit(use)(x).block_until_ready()
 
 
-def turn_on_reuse() -> None:
+def turn_on_reuse(pad: bool) -> None:
     """The side's own. It meets a first program here, so that its self-test falls to no step."""
     reuse = getattr(sys.modules.get("jitonce"), "reuse", None)
     if reuse is None:
         raise NoReuse("this side has no jitonce.reuse()")
+    if pad and "pad" not in inspect.signature(reuse).parameters:
+        raise unittest.SkipTest("this side has no jitonce.reuse(pad=True)")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the result gives the reason
-        handle = reuse()
+        handle = reuse(pad=True) if pad else reuse()
         jax.jit(lambda x: -x)(1)
     if not handle.is_on:
         raise NoReuse(handle.reason)

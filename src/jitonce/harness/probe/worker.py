@@ -54,7 +54,7 @@ def _measure(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
         # A fork inherits this state. Without a seed, each side would agree with itself alone.
         np.random.seed()
     if job.get("reuse"):
-        startup.turn_on_reuse()
+        startup.turn_on_reuse(job["pad"])
     if job["test"] is None:
         startup.check_needs(job["needs"], job["min_jax"], job["devices"])
         tree.add_scenario(Path(job["path"]), job["installed_first"])

@@ -226,16 +226,20 @@ def _alternatives(found: Diagnosis, repair: Repair, may_reuse: bool) -> list[str
         others.append("use jitonce.scan, while_loop, fori_loop, cond or switch")
     is_shared = found.program in (Likeness.SAME, Likeness.DATA) and now.via not in _NOT_REUSED
     is_shared &= not (found.structural or _resized(found))
-    if repair.value.is_reusable and is_shared and may_reuse and backend.can_reuse():
+    may_reuse &= backend.can_reuse()
+    if repair.value.is_reusable and is_shared and may_reuse:
         unless = ", unless that declines the value" if found.program is Likeness.DATA else ""
         others.append(f"leave the code as it is and {_way_to_reuse(now)}{unless}")
+    elif repair in (Repair.PAD, Repair.ALLOCATE) and now.via not in _NOT_REUSED and may_reuse:
+        others.append(f"leave the code as it is and {_way_to_reuse(now, pads=True)}")
     return others
 
 
-def _way_to_reuse(now: Compiled) -> str:
+def _way_to_reuse(now: Compiled, pads: bool = False) -> str:
+    call = f"call jitonce.reuse({'pad=True' * pads}) first"
     if multiprocessing.parent_process() is not None:  # which the command does not reach
-        return "call jitonce.reuse() first, in each worker"
-    return "call jitonce.reuse() first" if now.place.is_cell else "run it under `jitonce reuse`"
+        return f"{call}, in each worker"
+    return call if now.place.is_cell else f"run it under `jitonce reuse{' --pad' * pads}`"
 
 
 def _in_words(change: Change) -> str:
