@@ -58,6 +58,7 @@ def bisection(name: str, options: str) -> str:
 FIGURES = {
     "catalogue": Figures(["jitonce run --repeat 3 --json {out}/run.json"]),
     "large": Figures(["jitonce run --size large --repeat 3 --json {out}/run.json"]),
+    "shapes": Figures(["jitonce run --kind shapes --repeat 3 --json {out}/run.json"]),
     "dispatch": Figures(["jitonce run --dispatch --json {out}/run.json"]),
     "releases": Figures([f"make bench ROWS='{ROWS}'"], from_asv),
     "history": Figures(["make history HISTORY={out}/history.json"]),
@@ -76,6 +77,9 @@ FIGURES = {
     "reuse_repeats": printed_by("benchmarks/reuse/repeats.py"),
     "reuse_warm": printed_by("benchmarks/reuse/warm.py"),
     "reuse_memory": printed_by("benchmarks/reuse/memory.py"),
+    "pad_new_sizes": printed_by("benchmarks/padding/new_sizes.py"),
+    "pad_many_sizes": printed_by("benchmarks/padding/many_sizes.py"),
+    "pad_warm": printed_by("benchmarks/padding/warm.py"),
     "watch_cost": printed_by("benchmarks/watch_cost.py"),
     "judge": printed_by(".ci/judge_trial.py"),
     "judge_busy": printed_by(".ci/judge_trial.py --busy"),

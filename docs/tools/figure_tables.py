@@ -183,7 +183,8 @@ def padding() -> list[str]:
 
 @table
 def reuse_scenarios() -> list[str]:
-    found = scenarios_of("catalogue")
+    shapes = scenarios_of("shapes")
+    found = {name: v for name, v in scenarios_of("catalogue").items() if name not in shapes}
     helped = {n: v for n, v in found.items() if v[REUSE].recompiles < v["naive"].recompiles}
     others = ", ".join(f"`{name}`" for name in found if name not in helped)
     return [
@@ -191,6 +192,12 @@ def reuse_scenarios() -> list[str]:
         side_by_side(helped, ["naive", REUSE], [REUSE]),
         f"It spares no compile in the other {len(found) - len(helped)}: {others}.",
     ]
+
+
+@table
+def pad_scenarios() -> list[str]:
+    variants = ["naive", "manual", REUSE]
+    return [source("shapes"), side_by_side(scenarios_of("shapes"), variants, variants[1:])]
 
 
 @table

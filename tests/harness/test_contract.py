@@ -60,14 +60,14 @@ DECLINED = {("blackjax_new_data", "0.12.1"), ("diffrax_sweep", "0.12.1")}
 
 
 @each_scenario
-def test_reuse_leaves_one_recompile_at_most_unless_shapes_change(scenario):
+def test_reuse_leaves_one_recompile_at_most_or_a_third_if_shapes_change(scenario):
     for size in scenario.sizes:
         naive, reuse = (
             COUNTS.cells[scenario.name, size, v, "recompiles"] for v in ("naive", "reuse")
         )
         assert reuse[ROWS[-1]] != expected.SKIP
         for row in (row for row in ROWS if reuse[row] != expected.SKIP):
-            most = naive[row] if scenario.cause == "shape" else min(naive[row], 1)
+            most = min(naive[row], max(naive[row] // 3, 1) if scenario.lesson.reuse_pads else 1)
             assert (reuse[row] > most) == ((scenario.name, row) in DECLINED)
 
 

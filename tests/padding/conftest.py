@@ -34,7 +34,7 @@ def small_buckets(monkeypatch):
 
 
 def _wild(shape, dtype):
-    if dtype == bool:
+    if dtype == np.bool_:
         values = [True, False]
     elif jnp.issubdtype(dtype, np.inexact):
         values = [np.nan, np.inf, 1e4, -np.inf, -np.nan]

@@ -20,7 +20,7 @@ from jitonce._programs.padded.rules import RULES
 
 from helpers import JAX, Version
 
-# The first is compiled as it is. Then come one within the bucket of 8, and one on each of its edges.
+# The first is compiled as it is. Then come one within the bucket of 8, and one on each edge.
 SIZES = (5, 7), (6, 5), (8, 6), (7, 8)
 KEY = np.array([3, 5], np.uint32)
 CASES = {}
@@ -52,8 +52,8 @@ def spoiled(x):
 def functions(x, y, i):
     unit = jax.nn.sigmoid(x[:, 0])
     names = """abs acos asin asinh atan atanh bessel_i0e bessel_i1e cbrt ceil cos cosh digamma erf
-    erf_inv erfc exp exp2 expm1 floor lgamma log log1p log2 neg round rsqrt sign sin sinh sqrt square
-    tan tanh stop_gradient"""
+    erf_inv erfc exp exp2 expm1 floor lgamma log log1p log2 neg round rsqrt sign sin sinh sqrt
+    square tan tanh stop_gradient"""
     unary = [getattr(lax, name) for name in names.split() if hasattr(lax, name)]
     names = "atan2 igamma igammac igamma_grad_a max min nextafter pow rem"
     binary = [getattr(lax, name)(unit, unit + 1) for name in names.split()]

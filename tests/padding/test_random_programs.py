@@ -15,6 +15,7 @@ from jax import lax
 import jitonce
 
 PROGRAMS = int(os.environ.get("JITONCE_PROGRAMS", "12"))
+KERNEL = np.ones((1, 1, 3, 2), np.float32)
 # Each takes arrays of the shape (n, m) and gives one. `i` has n indices.
 OPERATIONS = [
     *("{} + {}", "{} * {}", "jnp.cos({})", "jnp.where(x > y, {}, 0.5)", "{} / n", "{} * table"),
@@ -27,7 +28,7 @@ OPERATIONS = [
     *("{}[i]", "{}.at[i].get(mode='fill', fill_value=3)", "{}.at[i].add({})"),
     *("jax.ops.segment_sum({}, i, n)", "jnp.sort({} + x, 0)", "{}[jnp.argsort(y[:, 0])]"),
     "{} * lax.top_k({} + y, 2)[0][:, 1:]",
-    "jnp.repeat(lax.conv({}[None, None], np.ones((1, 1, 3, 2), 'f'), (2, 1), 'SAME')[0, 0], 2, 0)[:n]",
+    "jnp.repeat(lax.conv({}[None, None], KERNEL, (2, 1), 'SAME')[0, 0], 2, 0)[:n]",
     "lax.reduce_window({}, 0.0, lax.add, (2, 3), (1, 1), 'SAME')",
     "jnp.linalg.solve(jnp.tanh({} @ {}.T) + 2 * n * jnp.eye(n), {})",
     "{} * jax.random.uniform(jax.random.key(1), (n, m))",
@@ -65,7 +66,7 @@ def test_a_random_program(seed, request, small_buckets, padded_calls, assert_rou
     rng, draws = random.Random(seed), np.random.default_rng(seed)
     if seed % 2:
         request.getfixturevalue("poison")
-    text, names = source(rng), {"jax": jax, "jnp": jnp, "np": np, "lax": lax}
+    text, names = source(rng), {"jax": jax, "jnp": jnp, "np": np, "lax": lax, "KERNEL": KERNEL}
     print(text)
     exec(text, names)
     function = jax.jit(TRANSFORMS[rng.choice(list(TRANSFORMS))](names["f"]))

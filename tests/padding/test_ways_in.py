@@ -57,7 +57,7 @@ def test_jit_pads_what_a_rebuilt_function_captures(padded_calls):
 def test_jit_sees_a_captured_value_change(padded_calls):
     scale = 1.0
     function = jitonce.jit(lambda x: x.sum() * scale, pad=True)
-    for n, scale in ((20, 2.0), (21, 2.0), (21, 3.0), (21, 4.0), (22, 4.0), (21, 2.0)):  # noqa: B020
+    for n, scale in ((20, 2.0), (21, 2.0), (21, 3.0), (21, 4.0), (22, 4.0), (21, 2.0)):
         assert function(ramp(n)) == ramp(n).sum() * scale
     assert padded_calls
 

@@ -11,7 +11,7 @@ from jitonce._compat import jaxprs
 # The parameters of their primitives say all that these do.
 _TRUSTED = ("jax._src.", "equinox.")
 _RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
-# Trusted primitives that stand for any code: Equinox's write to a buffer, and JAX's high-level ones.
+# Trusted ones that stand for any code: Equinox's write to a buffer, and JAX's high-level ones.
 COMPOSITE = frozenset({"maybe_set", "call_hi_primitive"})
 
 

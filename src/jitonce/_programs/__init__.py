@@ -7,6 +7,7 @@ one rewriting: it turns chosen constants into inputs. Each user of the two has a
   compiles each once, and keeps them in a bounded `table`.
 - `data`, for `reuse` and `jit`'s numbers: reads the constants' values. A `family` knows which have
   varied, and `exact` which may become arguments. Where that is untested, `proof` tries a `sample`.
+- `padded`, for `pad=True`: parts the sizes from the structure too, and makes arguments of them.
 - `digest`, for `why`: remembers enough of a jaxpr to say later how another differs.
 """
 

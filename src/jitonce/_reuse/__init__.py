@@ -2,7 +2,7 @@
 
 A `handle` turns the `switch`. `proof` sees the hooks work on each device. `sharing` looks programs
 up by their jaxprs: `keying` finds the family of those that differ in their data alone. `modules`
-looks them up by their lowered code. `tally` counts.
+looks them up by their lowered code, and `padding` whatever their sizes. `tally` counts.
 """
 
 import os

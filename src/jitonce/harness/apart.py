@@ -35,7 +35,7 @@ def compare(before: Run, after: Run) -> Outcome:
 
 
 def _is_unmatched_reuse(before: Run, old: Result | None, after: Run, new: Result | None) -> bool:
-    """Nothing is lost or worse if A never had this variant, if B is older than it, or if one pads."""
+    """Nothing is worse if A never had this variant, if B is older than it, or if only one pads."""
     if new is None:
         return old is not None and before.is_reuse(old)
     if old is None or old.status == "skipped":
