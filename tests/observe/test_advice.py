@@ -560,8 +560,8 @@ def lengths(mended):
 
 @given(Repair.ALLOCATE, "`cache`")
 def growing_cache(mended):
-    grow = jax.jit(lambda cache, i: cache.at[i].set(i) if mended else jnp.append(cache, i))
-    cache = np.zeros(3 if mended else 0, np.int32)
+    grow = jax.jit(lambda cache, i: cache.at[i + 2].set(i) if mended else jnp.append(cache, i))
+    cache = np.zeros(5 if mended else 2, np.int32)
     for i in range(3):
         cache = grow(cache, np.int32(i))
     yield cache
@@ -721,7 +721,13 @@ def test_the_repair_ends_the_recompiles_and_keeps_the_results(case, repair, name
     assert mended.recompiles == []
     assert_same(results, expected)
 
-    if "reuse" in entry.advice:
+    if "reuse --pad" in entry.advice:
+        with jitonce.reuse(pad=True) as reusing:
+            reused, results = watched(case, mended=False)
+        jitonce.clear_cache()
+        assert "padded to take varying sizes" in str(reusing) and "reuse" not in str(reused)
+        assert_same(results, expected)
+    elif "reuse" in entry.advice:
         with jitonce.reuse() as reusing:
             reused, results = watched(case, mended=False)
         jitonce.clear_cache()

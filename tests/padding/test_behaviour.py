@@ -159,3 +159,29 @@ def test_threads_share_executables():
         for thread in threads:
             thread.join()
     assert found == pytest.approx({n: (n + 1) / 2 for n in range(2, 40)})
+
+
+def test_pivots_stay_in_the_matrix_when_it_holds_an_infinity(padded_calls):
+    function = jax.jit(jax.lax.linalg.lu)
+    with jitonce.reuse(pad=True):
+        for n in (7, 12, 9):
+            matrix = np.random.default_rng(2 * n).normal(size=(n, n)).astype(np.float32)
+            matrix[0, -1] = np.inf
+            _, pivots, rows = map(np.asarray, function(matrix))
+            assert pivots.max() < n and sorted(rows) == list(range(n))
+    assert len(padded_calls) == 2
+
+
+@pytest.mark.parametrize("jit", [jax.jit, lambda f, **options: jitonce.jit(f, pad=True, **options)])
+def test_odd_arguments_fare_as_in_plain_jax(jit):
+    shaped = jit(lambda x, old: x + jnp.ones_like(old))
+    added = jit(lambda x, y: x + y, donate_argnums=0)
+    with jitonce.reuse(pad=True):
+        for n in (3, 5, 7):
+            old = jax.device_put(ramp(n))
+            shaped(ramp(n), old)
+            added(old, jax.device_put(ramp(n)))
+            assert shaped(ramp(n), old).tolist() == (ramp(n) + 1).tolist()
+            twice = jax.device_put(ramp(n))
+            with pytest.raises(Exception, match="donate"):
+                added(twice, twice).block_until_ready()

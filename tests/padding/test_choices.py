@@ -119,7 +119,7 @@ def test_memory_is_held_to_that_of_plain_jax(against_plain, monkeypatch, padded_
     monkeypatch.setattr(memory, "temporaries_of", lambda _: next(accounts))
     function = jax.jit(lambda x: x.mean())
     summary = str(against_plain(lambda n: function(ramp(n)), (20, 21, 22)))
-    assert ("times the memory" in summary) == (padded_bytes > 10**4)
+    assert ("more memory" in summary) == (padded_bytes > 10**4)
 
 
 @pytest.mark.skipif(not traces.CAN_FORGET, reason="its cache of traces cannot be listed")

@@ -110,3 +110,17 @@ def test_the_pytest_option(script, monkeypatch):
     command = [sys.executable, "-m", "pytest", "-p", "jitonce.pytest_plugin", "--jitonce-pad"]
     done = subprocess.run([*command, script], capture_output=True, text=True)
     assert done.returncode == 0 and SAID in done.stdout
+
+
+def test_operations_that_change_with_the_size_are_explained():
+    def running(x):
+        return jax.lax.associative_scan(jnp.add, x)
+
+    alone, function = jitonce.jit(running, pad=True), jax.jit(running)
+    with jitonce.reuse(pad=True) as handle:
+        for n in (4, 8, 16):
+            function(ramp(n))
+    assert "where the operations change with the size" in str(handle)
+    for n in (4, 8, 16):
+        alone(ramp(n))
+    assert "differs in more than sizes" in str(jitonce.trace_reasons())

@@ -24,6 +24,10 @@ def sharding_on(device: Any) -> Any:
     return make(device) if make else jax.sharding.SingleDeviceSharding(device)
 
 
+def placeholder(aval: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
+
+
 def put(host: np.ndarray, aval: Any, device: Any, is_committed: bool = False) -> Any:
     """On the CPU, an aligned and contiguous `host` becomes the array's own memory."""
     sharding = sharding_on(device)

@@ -172,10 +172,10 @@ def jit(fn: Any = None, /, **options: Any) -> Any:
     costs a trace for each value, and mostly one more compile in all. `partial` spares both.
 
     - `fn`: any callable. Without it, `jit(**options)` is a decorator. It works on methods too.
-    - `pad`: if True, calls whose sizes differ share padded executables, as under `reuse(pad=True)`.
-      Floats may then differ from plain JAX's by rounding. It acts where `fn` is called outside any
-      transformation, from JAX 0.7.2 on.
-    - `**options`: those of `jax.jit`, such as `static_argnames` or `donate_argnums`.
+    - `**options`: those of `jax.jit`, such as `static_argnames` or `donate_argnums`, and `pad`.
+      With `pad=True`, calls whose sizes differ share padded executables, as under
+      `reuse(pad=True)`. Floats may then differ from plain JAX's by rounding. It acts where `fn` is
+      called outside any transformation, from JAX 0.7.2 on.
 
     Returns a callable that has `trace`, `lower`, `eval_shape` and `clear_cache`, as JAX's does.
 

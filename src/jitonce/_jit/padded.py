@@ -43,7 +43,7 @@ class PaddedProgram:
         self._runner, self._signature = runner, _signature(inputs)
 
     def run(self, *inputs: Any) -> Any:
-        if not (_signature(inputs) == self._signature and self._runner.is_wanted()):
+        if not (_signature(inputs) == self._signature and self._runner.is_wanted(inputs)):
             raise Miss
         return self.run_traced(inputs)
 

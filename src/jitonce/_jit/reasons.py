@@ -35,7 +35,10 @@ class Why(enum.Enum):
         "It is static. Pass it as a plain argument, or make it a JAX array with `jnp.asarray` or "
         "`jitonce.dynamic`, so that it is traced."
     )
-    SHAPE = "Say `pad=True`, or pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
+    SHAPE = (
+        "Pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`. Or put every "
+        "transformation inside the function, and say `pad=True`."
+    )
     UNPADDED = "Pad it by hand to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
     PADDED = "Each size is traced. To spare that too, pad by hand with `jitonce.pad`."
     TYPE = "Give it one dtype: `jnp.asarray(x, dtype)` also turns a weak type into a strong one."
@@ -121,7 +124,11 @@ def _under_padding(blame: _Blame, choice: "Choice") -> _Blame:
         return _Blame(Why.UNPADDED, f"{blame.what}, and {what}")
     if choice.is_worth_a_compile:
         return _Blame(Why.PADDED, "padding a size would cost more than its own compile")
-    return blame._replace(why=Why.PADDED) if choice.runner and blame.why is Why.SHAPE else blame
+    if blame.why is not Why.SHAPE:
+        return blame
+    if choice.runner is None:
+        return _Blame(Why.UNPADDED, f"{blame.what}, and the program differs in more than sizes")
+    return blame._replace(why=Why.PADDED)
 
 
 def record(site: cache.Site, before: State, after: State, event: Event) -> None:

@@ -92,7 +92,7 @@ class Reuse:
             said = [
                 f"It shared only programs whose data are equal too: {limit}." for limit in limits
             ]
-            return "\n".join([self._tally.summary(why), *said])
+            return "\n".join([self._tally.summary(why, self._mode is Mode.PAD), *said])
         if self.shared or self.compiled:
             return f"{self._tally.summary(why)}\nIn the end it was off: {self.reason}."
         return f"jitonce reuse was off: {self.reason}."
@@ -123,7 +123,7 @@ def reuse(*, exact: bool = False, pad: bool = False) -> Reuse:
 
     - `exact`: make no constant an argument, and so share only programs whose data are equal too.
     - `pad`: also share among programs whose sizes differ, by padding them. Floats may then differ
-      from plain JAX's by rounding, and nothing else does.
+      from plain JAX's by rounding, as a sum in another order does.
 
     Returns a `Reuse`, which is also a context manager.
 

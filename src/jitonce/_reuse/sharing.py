@@ -47,7 +47,7 @@ class Sharer:
         memo = call.memo
         if memo.ready is not None:
             return memo.ready
-        if memo.detour is not None and self.mode is Mode.PAD and memo.detour.is_wanted():
+        if self.mode is Mode.PAD and memo.detour and memo.detour.is_wanted(call.arguments):
             return memo.detour
         is_watched = transfers.is_watched()
         with jax.transfer_guard("allow"):  # JAX reads a program's constants unguarded too

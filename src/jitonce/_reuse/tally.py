@@ -24,6 +24,7 @@ _EDIT = (
     "To end these compiles, make each of those values a traced argument of a kept `jax.jit`.\n"
     "A traced number needs `jnp.where` in place of `if`, and `lax.dynamic_slice` for a slice."
 )
+_STRUCTURE = "Padding cannot help where the operations change with the size. "
 _SHORT = 16  # characters of a value that is shown beside others
 
 
@@ -109,7 +110,7 @@ class Tally:
                 if len(self._places) > MAX_PLACES:
                     del self._places[next(iter(self._places))]
 
-    def summary(self, why: str) -> str:
+    def summary(self, why: str, pads: bool = False) -> str:
         """`why` is the command that explains what is left."""
         if not (self.shared or self.compiled or self.loaded):
             return _NOTHING
@@ -138,7 +139,7 @@ class Tally:
                 lines.append(f"  {place.line}  {place.name}: {times}, {_time(place.seconds)}")
             if len(repeated) > SHOWN:
                 lines.append(f"  and {len(repeated) - SHOWN} more")
-            lines.append(f"`{why}` says what differs.")
+            lines.append(f"{_STRUCTURE * pads}`{why}` says what differs.")
         return "\n".join(lines)
 
     def _blamed(self, refusals: Mapping[Any, _Declines]) -> list[str]:

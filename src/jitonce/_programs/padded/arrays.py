@@ -22,7 +22,7 @@ _LARGEST_INDEX = np.iinfo(np.int32).max
 
 class Padded(NamedTuple):
     array: jax.Array
-    sizes: tuple[Real, ...]
+    sizes: tuple[Real, ...]  # A rule leaves those of its results empty, for the interpreter.
     is_zeroed: bool = False  # All of its padding is known to be zero.
     is_number: bool = False  # In plain JAX, XLA would know it for a constant scalar.
 

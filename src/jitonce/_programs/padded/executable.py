@@ -48,7 +48,7 @@ class Executable:
 
     def _name(self, slot: Slot, number: int) -> Hashable:
         """Equal for the constants that are passed as one argument. None if it is compiled in."""
-        if not slot.aval.size or slot.aval.dtype == jax.dtypes.float0:
+        if _is_void(slot):
             return None
         if isinstance(group := self.pattern.data[number], int):
             return group, slot.shape
@@ -59,7 +59,7 @@ class Executable:
             passed = dict(zip(names, given))
 
             def constant(slot: Slot, number: int) -> Any:
-                if not slot.aval.size or slot.aval.dtype == jax.dtypes.float0:
+                if _is_void(slot):
                     return blank(shape_under(self.capacities, slot), slot.aval.dtype)
                 array = passed.get(self._name(slot, number), reading.data[number].array)
                 if jaxprs.is_key(slot.aval):
@@ -80,10 +80,7 @@ class Executable:
         place = transfers.sharding_on(self._device) if self._is_committed else None
         leading = [x.aval for x in self._leading(reading.data, [0] * len(self.pattern.varies))]
         own = [slot.aval.update(shape=shape) for slot, shape in zip(body.inputs, self._shapes)]
-        types = [
-            jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=place, weak_type=aval.weak_type)
-            for aval in (*leading, *own)
-        ]
+        types = [transfers.placeholder(aval, place) for aval in (*leading, *own)]
         donated = [len(leading) + at for at in reading.request.donated]
         with transfers.usual_tracing():
             return jax.jit(program, donate_argnums=donated).lower(*types).compile()
@@ -122,3 +119,7 @@ class Executable:
             return results, turns
 
         return run
+
+
+def _is_void(slot: Slot) -> bool:
+    return not slot.aval.size or slot.aval.dtype == jax.dtypes.float0

@@ -12,14 +12,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat import moments, traces, transfers
-from jitonce._programs.padded import memory
+from jitonce._programs.padded import decisions, memory
 from jitonce._programs.padded.body import body_of
 from jitonce._programs.padded.buckets import Allowance, capacities_for
 from jitonce._programs.padded.cost import Cost
 from jitonce._programs.padded.executable import Executable
 from jitonce._programs.padded.pattern import Pattern
 from jitonce._programs.padded.refusal import NoRule, Reason, Refusal, require
-from jitonce._programs.padded.request import Reading, Request
+from jitonce._programs.padded.request import Reading, Request, are_usual
 from jitonce._programs.program import size_families
 from jitonce._programs.table import Item
 
@@ -42,7 +42,7 @@ class Choice(NamedTuple):
     is_worth_a_compile: bool = False  # so it could have been padded
 
 
-def choose(request: Request, is_compiled: Callable[[], bool] = bool) -> Choice:
+def choose(request: Request, is_compiled: Callable[[], bool] = lambda: False) -> Choice:
     """`is_compiled` says whether JAX has an executable for the real sizes already."""
     try:
         reading = Reading(request)
@@ -50,8 +50,8 @@ def choose(request: Request, is_compiled: Callable[[], bool] = bool) -> Choice:
         return Choice()
     family = size_families.setdefault(reading.key, Family())
     family.calls += 1
-    choice = family.on_executable(reading) or (
-        Choice() if is_compiled() else family.on_new(reading)
+    choice = family.with_existing(reading) or (
+        Choice() if is_compiled() else family.with_new(reading)
     )
     size = _BYTES_PER_SIZE * len(reading.sizes) + sum(made.size for made in family.executables)
     if size != family.size and not family.is_retired:
@@ -71,7 +71,7 @@ class Family(Item):
         self._refused: tuple[Pattern, Refusal] | None = None
         self._is_wasteful: bool | None = None  # of memory. It is asked once, at a large size.
 
-    def on_executable(self, reading: Reading) -> Choice | None:
+    def with_existing(self, reading: Reading) -> Choice | None:
         """With the smallest that is there and fits, if any does."""
         for made in sorted(self.executables, key=lambda made: math.prod(made.capacities.values())):
             needed = reading.sizes[made.pattern.firsts[list(made.capacities)]]
@@ -79,14 +79,14 @@ class Family(Item):
                 continue
             real = made.pattern.values(reading.sizes, reading.data)
             if real is not None and Allowance(made.cost, real, self.turns).admits(made.capacities):
-                if self._is_due(
+                if self._claims_compile(
                     reading, self.overhead(made.cost, real, made.capacities), made.cost
                 ):
                     return Choice(is_worth_a_compile=True)
                 return Choice(Runner(self, made, reading, real))
         return None
 
-    def on_new(self, reading: Reading) -> Choice:
+    def with_new(self, reading: Reading) -> Choice:
         """With a new executable, if an axis has varied."""
         sizes, data, caller = reading.sizes, reading.data, reading.request.caller
         earlier = self._patterns.get(caller)
@@ -110,10 +110,11 @@ class Family(Item):
     def _compile(self, reading: Reading, pattern: Pattern) -> Choice:
         body = body_of(reading.request.jaxpr, reading.outline, pattern)
         reading.check(body)
+        decisions.check(body, pattern)
         cost, real = Cost(body), reading.sizes[pattern.firsts].tolist()
         allowance = Allowance(cost, real, self.turns)
         capacities = capacities_for(pattern.axes(reading.is_axis), real, pattern.samples, allowance)
-        if self._is_due(reading, self.overhead(cost, real, capacities), cost):
+        if self._claims_compile(reading, self.overhead(cost, real, capacities), cost):
             return Choice(is_worth_a_compile=True)
         made = Executable(reading, pattern, body, cost, capacities)
         if made.temporaries > memory.UNNOTICED:
@@ -133,8 +134,8 @@ class Family(Item):
     def charge(self, account: int, overhead: float) -> None:
         _put(self._spent, account, self._spent.get(account, 0) + overhead, MAX_ACCOUNTS)
 
-    def _is_due(self, reading: Reading, overhead: float, cost: Cost) -> bool:
-        """A compile clears the account: if other data need another, that must be earned anew."""
+    def _claims_compile(self, reading: Reading, overhead: float, cost: Cost) -> bool:
+        """If one is due, and then it clears the account: other data must earn theirs anew."""
         is_due = not self.affords(_account(reading), overhead, cost)
         if is_due:
             self._spent.pop(_account(reading), None)
@@ -152,12 +153,14 @@ class Runner:
         self.seconds = made.seconds  # that its executable took to make
         self._family, self._made, self._real = family, made, real
         self._run, self._account = made.bind(reading, real), _account(reading)
+        self._donated = reading.request.donated
         self._overhead = family.overhead(made.cost, real, made.capacities)
 
-    def is_wanted(self) -> bool:
+    def is_wanted(self, arguments: Sequence[Any]) -> bool:
         """If it is not, `choose` must be asked again."""
         family = self._family
         is_usable = not (family.is_retired or transfers.is_watched())
+        is_usable = is_usable and are_usual(arguments, self._donated)
         return is_usable and family.affords(self._account, self._overhead, self._made.cost)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:

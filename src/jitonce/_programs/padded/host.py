@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jitonce._compat import core, jaxprs, transfers
-from jitonce._programs.padded.buckets import GROWTH
 
 _ALIGNMENT = 64  # bytes. XLA's CPU client takes such a buffer without copying it.
+_VIEWED = 1.3  # times its own size, the most that a view may keep alive
 
 
 def padded(value: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -40,7 +40,7 @@ def cut(result: Any, aval: Any, device: Any, is_committed: bool) -> Any:
     is_key = jaxprs.is_key(aval)
     whole = np.asarray(core.key_data(result) if is_key else result)
     part = whole[tuple(map(slice, aval.shape))]
-    if whole.size > GROWTH * part.size:  # A view would keep all of it alive.
+    if whole.size > _VIEWED * part.size:
         part = part.copy()
     if is_key:
         numbers = to_device(part, device, is_committed)

@@ -26,10 +26,7 @@ def is_too_much(temporaries: int, reading: Reading) -> bool:
     buffers = sum(aval.size * aval.dtype.itemsize for aval in avals)
     if temporaries + buffers <= MOST * buffers:
         return False
-    types = [
-        jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=place, weak_type=aval.weak_type)
-        for aval in request.jaxpr.in_avals
-    ]
+    types = [transfers.placeholder(aval, place) for aval in request.jaxpr.in_avals]
     with transfers.usual_tracing():
         plain = jax.jit(jaxprs.as_function(request.jaxpr), donate_argnums=request.donated)
         compiled = plain.lower(*types).compile()

@@ -12,12 +12,14 @@ class Reason(enum.Enum):
     AXIS = "the rule for this operation does not cover the sizes that vary"
     CALLBACK = "a callback would see the padding"
     RANDOM = "only the partitionable Threefry generator gives the same bits in a longer draw"
+    BOUNDARY = "it decides on a float that would round otherwise once a size is an argument"
     TYPE = "values of this type are not padded"
     OPAQUE = "it is lowered by code that may do anything"
     PLACEMENT = "it is sharded, or sets devices, layouts or compiler options"
     DONATION = "a donated argument fits no result"
+    ARGUMENT = "an argument is deleted, or is donated and passed twice"
     WATCHED = "`jax_debug_nans`, `jax_debug_infs` or a transfer guard is on"
-    MEMORY = "its padded form would take over 1.5 times the memory"
+    MEMORY = "its padded form would take too much more memory"
     FAILED = "its padded form failed to compile"
 
 

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jitonce._compat import devices, primitives, transfers
@@ -59,13 +60,15 @@ class Reading:
             return Reason.TYPE
         if None in self._functions or any(map(has_opaque_lowering, self.outline.each())):
             return Reason.OPAQUE
+        if not are_usual(self.request.arguments, self.request.donated):
+            return Reason.ARGUMENT
         return self.request.obstacle
 
     def check(self, body: Body) -> None:
         """Raises `NoRule` for what stands in the way besides the equations' rules."""
         if (reason := self._obstacle()) is not None:
-            suspects = sorted(self._equations(), key=_opacity, reverse=True)
-            raise NoRule(reason, suspects[: reason is Reason.OPAQUE])
+            blamed = [max(self._equations(), key=_opacity)] if reason is Reason.OPAQUE else []
+            raise NoRule(reason, blamed)
         # JAX would warn of such an argument, and keep it.
         given, results = (
             collections.Counter((slot.shape, slot.aval.dtype) for slot in slots)
@@ -74,9 +77,19 @@ class Reading:
         require(given <= results, Reason.DONATION)
 
 
+def are_usual(arguments: Sequence[Any], donated: Sequence[int]) -> bool:
+    """JAX takes a deleted array that it does not read, and refuses to read one that it donates."""
+    arrays = [argument for argument in arguments if isinstance(argument, jax.Array)]
+    if any(array.is_deleted() for array in arrays):
+        return False
+    uses = collections.Counter(map(id, arrays)) if donated else {}
+    return all(uses.get(id(arguments[at]), 0) < 2 for at in donated)
+
+
 def _opacity(eqn: Any) -> tuple[bool, bool]:
     """Greatest for the equation that is likeliest to have made its program opaque."""
-    return not primitives.is_trusted(eqn.primitive), any(map(callable, eqn.params.values()))
+    holds_code = eqn.primitive.name != "jit" and any(map(callable, eqn.params.values()))
+    return not primitives.is_trusted(eqn.primitive), holds_code
 
 
 def _in_full(datum: Datum) -> Datum:

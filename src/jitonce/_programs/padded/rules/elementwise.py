@@ -1,4 +1,4 @@
-"""Operations in which no element meets another, so that padding stays padding."""
+"""Operations that act on each element, or only move whole axes, so padding stays padding."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def arithmetic(step: Step) -> Padded:
 
 
 def division(step: Step) -> Padded:
-    """XLA multiplies by the reciprocal of a constant, which can decide a later `floor`."""
+    """XLA multiplies by the reciprocal of a constant, so `x / n` has the same bits here."""
     x, divisor = step.operands
     if x.is_number or not divisor.is_number or x.array.dtype not in (np.float32, np.float64):
         return arithmetic(step)

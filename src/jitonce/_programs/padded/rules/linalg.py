@@ -1,7 +1,7 @@
 """Factorisations and their solves.
 
 A matrix is extended by zeros and an identity block. Its factors are then extended likewise: no
-pivot or reflection is ever found in the padding.
+pivot or reflection is found in the padding, as long as all is finite.
 """
 
 from typing import Any
@@ -23,7 +23,7 @@ from jitonce._programs.padded.refusal import require
 from jitonce._programs.padded.step import Rule, Step
 
 
-def _extended(matrix: Padded) -> jax.Array:
+def _with_identity(matrix: Padded) -> jax.Array:
     array = masked(matrix, 0)
     if not all(map(varies, matrix.sizes[-2:])):  # so no padding lies on the diagonal beyond both
         return array
@@ -33,7 +33,16 @@ def _extended(matrix: Padded) -> jax.Array:
 
 def factorisation(step: Step) -> Any:
     require(not step.params.get("pivoting"))
-    return step.bind(_extended(step.operands[0]))
+    return step.bind(_with_identity(step.operands[0]))
+
+
+def lu(step: Step) -> Any:
+    """An infinity makes NaN of the padding, where a pivot may then be found."""
+    factors, pivots, rows = factorisation(step)
+    if not varies(count := step.operands[0].sizes[-2]):
+        return factors, pivots, rows
+    pivots = lax.select(pivots < count, pivots, positions(pivots.shape, pivots.ndim - 1))
+    return factors, pivots, lax.linalg.lu_pivots_to_permutation(pivots, rows.shape[-1])
 
 
 def spectrum(step: Step) -> Any:
@@ -45,7 +54,7 @@ def spectrum(step: Step) -> Any:
 
 def triangular_solve(step: Step) -> Any:
     matrix, right_side = step.operands
-    return step.bind(_extended(matrix), masked(right_side, 0))
+    return step.bind(_with_identity(matrix), masked(right_side, 0))
 
 
 def _scales(step: Step, reflectors: jax.Array) -> jax.Array:
@@ -82,10 +91,11 @@ def transform(step: Step) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("cholesky", "lu", "qr", "geqrf"), factorisation),
+    **dict.fromkeys(("cholesky", "qr", "geqrf"), factorisation),
     **dict.fromkeys(("eigh", "svd"), spectrum),
     "fft": transform,
     "householder_product": reflections,
+    "lu": lu,
     "lu_pivots_to_permutation": permutation,
     "ormqr": reflected,
     "triangular_solve": triangular_solve,
