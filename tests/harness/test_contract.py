@@ -67,7 +67,9 @@ def test_reuse_leaves_one_recompile_at_most_or_a_third_if_shapes_change(scenario
         )
         assert reuse[ROWS[-1]] != expected.SKIP
         for row in (row for row in ROWS if reuse[row] != expected.SKIP):
-            most = min(naive[row], max(naive[row] // 3, 1) if scenario.lesson.reuse_pads else 1)
+            # A large step is padded by little, and not at all if that costs more than a compile.
+            padded = naive[row] // 3 if size == "small" else naive[row] - 1
+            most = min(naive[row], max(padded, 1) if scenario.lesson.reuse_pads else 1)
             assert (reuse[row] > most) == ((scenario.name, row) in DECLINED)
 
 

@@ -10,9 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from jitonce.cli import main
-from jitonce.harness import catalogue, expected, scenario, sides
-from jitonce.harness.records import METHOD, Result, Run
+from jitonce.harness import apart, catalogue, expected, scenario, sides
+from jitonce.harness.records import METHOD, Lesson, Result, Run
 from jitonce.harness.runner import Harness
+from jitonce.report import tables
 
 from helpers import cli, needs_jax
 
@@ -45,6 +46,25 @@ def test_it_runs_the_naive_code_and_counts_real_compiles_only(harness, write):
     assert (reuse.retraces, reuse.version) == (naive.retraces, naive.version)
     assert naive.warm_step_s is None
     assert len(reuse.samples["warm_step_s"]) == 2
+
+
+@needs_jax("0.7.2")
+def test_it_pads_in_a_scenario_of_shapes(harness, write):
+    step = "lambda i, f=jax.jit(lambda x: x.max()): f(np.ones(20 + i))"
+    naive, _, reuse = harness.measure(scenario.load(write(step, step, "KIND = 'shapes'")))
+    assert (naive.recompiles, reuse.recompiles, reuse.status) == (4, 1, "ok")
+
+
+def test_a_run_says_that_it_padded_and_is_not_held_against_one_that_did_not():
+    def run(pads, recompiles):
+        results = [Result("planted", "reuse", "small", "ok", recompiles=recompiles)]
+        lessons = {"planted": Lesson("", "", reuse_pads=pads)}
+        return Run({"jax": "0.7.2", "method": METHOD}, results, lessons=lessons)
+
+    assert "with pad=True in planted" in str(tables.legend([run(True, 1)]))
+    assert "pad=True" not in str(tables.legend([run(False, 1)]))
+    assert apart.compare(run(True, 1), run(True, 4)).comparisons
+    assert not apart.compare(run(True, 1), run(False, 4)).comparisons
 
 
 def test_a_files_own_variant_of_that_name_wins(harness, write):

@@ -15,7 +15,7 @@ Capacities = dict[int, int]  # by group
 # Octaves between one capacity and the next. A third is the most that `GROWTH` allows a linear cost.
 LADDERS = (1 / 12, 1 / 6, 1 / 3, 1, 2, 3, 6)
 GROWTH = 1.3  # of a large step's time, and of its arrays
-SMALL_ARRAYS = 2**23  # bytes in all, up to which arrays may grow by more
+SMALL_ARRAYS = 2**25  # bytes of all its values, few of them alive at once, that may grow by more
 # Of the time of a compile, what a call may waste however small it is, and at most.
 NEGLIGIBLE, MOST = 1 / 100, 1 / 4
 SMALL_GROWTH, UNNOTICED = 4, 3e-5  # what a new bucket may make of a small step, and seconds more
