@@ -84,13 +84,14 @@ def row(name: str, width: int, large: int) -> list[str]:
         ", ".join(map(str, calls)),
         f"{statistics.median(padded):.2f}" if padded else "",
         f"{statistics.median(ours.seconds / plain.seconds for ours, plain in later):.2f}",
+        f"{(plain.temporaries + plain.buffers) / 2**20:.0f} MiB",
         f"{max(memories):.2f}",
     ]
 
 
 def main(names: list[str]) -> None:
     titles = "first size | plain step | padded calls of each | their time | from then on"
-    print(f"| program | {titles} | memory |\n| --- |" + " ---: |" * 6)
+    print(f"| program | {titles} | plain memory | padded |\n| --- |" + " ---: |" * 7)
     for program, (width, large) in _programs.LARGE.items():
         if program not in REBUILT and (program.__name__ in names or not names):
             print(f"| {' | '.join(row(program.__name__, width, large))} |", flush=True)

@@ -9,7 +9,7 @@ import pytest
 
 import jitonce
 from jitonce._compat import traces
-from jitonce._programs.padded import family, memory
+from jitonce._programs.padded import buckets, family, memory
 
 
 def ramp(n):
@@ -116,6 +116,7 @@ def test_what_has_no_rule_is_no_obstacle_while_its_sizes_are_fixed(against_plain
 def test_memory_is_held_to_that_of_plain_jax(against_plain, monkeypatch, padded_bytes):
     accounts = iter([padded_bytes, 10**4])
     monkeypatch.setattr(memory, "UNNOTICED", 0)
+    monkeypatch.setattr(buckets, "SMALL_ARRAYS", 0)
     monkeypatch.setattr(memory, "temporaries_of", lambda _: next(accounts))
     function = jax.jit(lambda x: x.mean())
     summary = str(against_plain(lambda n: function(ramp(n)), (20, 21, 22)))
@@ -133,6 +134,7 @@ def test_only_a_function_with_ever_new_sizes_loses_its_traces(monkeypatch):
             varying(ramp(n))
     kept = [key[0]() for key in traces._cache.cache_keys()]
     assert kept.count(varying.__wrapped__) <= 17 and steady.__wrapped__ in kept
+    assert max(map(len, traces._states.values()), default=0) <= 17
 
 
 def test_it_ends_with_its_handle_and_yields_to_exact(padded_calls):

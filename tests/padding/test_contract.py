@@ -305,7 +305,7 @@ def checks(x, y, i):
     positive = abs(x) + 1
     errors = checkify.float_checks | checkify.index_checks
     error, logs = checkify.checkify(lambda p: jnp.log(p[abs(i) % len(i)]) / p, errors)(positive)
-    checked = jax.vmap(lambda row: eqx.error_if(row, ~(row > 0), "not positive"))(positive)
+    checked = jax.vmap(lambda row: eqx.error_if(row, ~(row > 0), "a bad row"))(positive)
     return list(error._pred.values()), logs, checked
 
 

@@ -32,6 +32,10 @@ class Allowance:
         self._seconds = self.seconds(real)
         self._arrays = [max(GROWTH * size, SMALL_ARRAYS) for size in cost.arrays(real)]
 
+    def is_large(self) -> bool:
+        """A small program is padded coarsely on purpose, whatever its memory is."""
+        return max(self._arrays, default=0) > SMALL_ARRAYS
+
     def seconds(self, capacities: Any) -> float:
         work = self._cost.seconds(self._real, capacities, self._turns)
         return work + self._cost.copying(capacities)

@@ -117,7 +117,7 @@ class Family(Item):
         if self._claims_compile(reading, self.overhead(cost, real, capacities), cost):
             return Choice(is_worth_a_compile=True)
         made = Executable(reading, pattern, body, cost, capacities)
-        if made.temporaries > memory.UNNOTICED:
+        if made.temporaries > memory.UNNOTICED and allowance.is_large():
             if self._is_wasteful is None:
                 self._is_wasteful = memory.is_too_much(made.temporaries, reading)
             require(not self._is_wasteful, Reason.MEMORY)

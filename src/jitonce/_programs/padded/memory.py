@@ -12,7 +12,7 @@ from jitonce._compat import jaxprs, transfers
 from jitonce._programs.padded.request import Reading
 
 MOST = 1.5  # of what a call takes in plain JAX
-UNNOTICED = 2**24  # bytes of temporaries
+UNNOTICED = 2**23  # bytes of temporaries
 
 
 def temporaries_of(compiled: Any) -> int:
