@@ -14,6 +14,11 @@ from typing import Any
 from jitonce._errors import InputError
 
 
+def cache_folder() -> Path:
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jitonce")
+    return Path(os.path.expanduser(os.environ.get("JITONCE_CACHE_DIR") or usual)).absolute()
+
+
 def read_text(path: Path) -> str:
     """The text of a file. A byte-order mark and the kind of line end change nothing."""
     try:

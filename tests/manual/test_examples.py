@@ -60,6 +60,13 @@ class Reader:
             "XLA_FLAGS": "",  # another release of JAX may not know the tests' flags
         }
         self.variables.pop("PYTEST_CURRENT_TEST")
+        # Each page starts with an empty store, but keeps the environments that were built.
+        (releases := Path(self.variables["JITONCE_CACHE_DIR"], "releases")).mkdir(
+            parents=True, exist_ok=True
+        )
+        (cache := home / ".cache/jitonce").mkdir(parents=True)
+        (cache / "releases").symlink_to(releases.absolute())
+        self.variables["JITONCE_CACHE_DIR"] = str(cache)
 
     def run(self, command, statuses=(0,)):
         done = subprocess.run(

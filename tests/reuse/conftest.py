@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -18,6 +19,17 @@ if Version("0.7.2") > JAX:  # where all that reuse does is step aside
 @pytest.fixture(autouse=True)
 def empty_table():
     jitonce.clear_cache()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The current one, for scripts that run in processes of their own."""
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(os.path.abspath(p) for p in paths if p))
+    monkeypatch.delenv("XLA_FLAGS")
+    monkeypatch.setenv("JITONCE_CACHE_DIR", str(tmp_path / "jitonce"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
 
 
 def _bits(array):

@@ -1,6 +1,5 @@
 """`jitonce reuse` and `pytest --jitonce-reuse`, each in a process of its own."""
 
-import os
 import re
 import subprocess
 import sys
@@ -37,7 +36,8 @@ OWN = """\
 import os, sys
 def imported():
     return sorted({name.split(".")[0] for name in sys.modules} - {"atexit", "sitecustomize"})
-print(imported(), sys.path, sorted(item for item in os.environ.items() if item[1]))
+ours = "JITONCE_REUSE", "PYTHONPATH"  # which lead children to the command
+print(imported(), sys.path, sorted(v for v in os.environ.items() if not v[0].startswith(ours)))
 import click, jax
 for scale in (3.0, 4.0, 5.0):
     jax.jit(lambda x: x * scale)(1.0)
@@ -50,15 +50,6 @@ import jax, numpy as np, pytest
 def test_scaling(scale):
     assert jax.jit(lambda x: x * scale)(np.float32(2)) == 2 * scale
 """
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(os.path.abspath(p) for p in paths if p))
-    monkeypatch.delenv("XLA_FLAGS")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
 
 
 def python(*arguments):
@@ -77,7 +68,7 @@ def test_a_script_keeps_its_settings_arguments_output_and_status(folder):
         "  sweep.py:8  <lambda>: 2 more times, T",
         "`jitonce why sweep.py --exact 'a b'` says what differs.",
     ]
-    assert "0 compiles avoided" in cli("reuse", "--exact", "-m", "sweep").stderr
+    assert "0 compiles avoided" in cli("reuse", "--exact", "--no-store", "-m", "sweep").stderr
 
 
 def test_scripts_that_are_missing_fail_or_use_no_jax(folder):
@@ -86,10 +77,13 @@ def test_scripts_that_are_missing_fail_or_use_no_jax(folder):
     assert (missing.returncode, missing.stderr) == (2, "Error: missing.py: no such file\n")
     assert "Name the script alone" in cli("reuse", "python3", "missing.py").stderr
     assert cli("reuse", ".").stderr == "Error: .: a folder with no __main__.py\n"
+    assert "exclude each other" in cli("reuse", "--store", "a", "--no-store", "b.py").stderr
     (folder / "broken.py").write_text("1 / 0")
     broken = cli("reuse", "broken.py")
     assert broken.returncode == 1
-    assert broken.stderr.endswith("zero\njitonce reuse: this process never imported JAX.\n")
+    assert broken.stderr.endswith(
+        "zero\njitonce reuse: the script and its children compiled nothing.\n"
+    )
 
 
 def test_the_disk_cache_serves_other_data_in_a_later_process(folder):

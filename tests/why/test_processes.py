@@ -138,7 +138,7 @@ if __name__ == "__main__":
 
 
 @needs_jax("0.7.2")
-def test_a_worker_is_told_to_turn_reuse_on_itself(tmp_path):
+def test_a_workers_recompile_is_left_to_the_command_too(tmp_path):
     source = """\
 import concurrent.futures, multiprocessing, jobs
 if __name__ == "__main__":
@@ -146,7 +146,7 @@ if __name__ == "__main__":
         pool.submit(jobs.work, 2).result()
 """
     write(tmp_path, source)
-    assert "in each worker" in " ".join(cli("why", "train.py", cwd=tmp_path).stderr.split())
+    assert "`jitonce reuse`" in " ".join(cli("why", "train.py", cwd=tmp_path).stderr.split())
 
 
 def test_a_child_that_the_script_does_not_wait_for_cannot_pass_the_budget(tmp_path):

@@ -24,6 +24,7 @@ PyTreeDef = type(jax.tree_util.tree_structure(0))
 JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
 AbstractValue = core.AbstractValue
+Primitive = core.Primitive
 MACHINERY = (core.Trace, core.Primitive, AbstractValue)
 ArrayImpl = array.ArrayImpl
 INLINE = vars(jax)["Inline"].JAX_EARLY if "Inline" in vars(jax) else True  # while tracing

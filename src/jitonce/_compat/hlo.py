@@ -1,10 +1,14 @@
 """What the text of a compiled program says of XLA's choices."""
 
+import functools
 import math
 import operator
 import re
 from typing import Any, NamedTuple
 
+from jitonce._compat import backend
+
+_CUSTOM_CALL = re.compile(r'custom_call_target="([^"]*)"')
 _COMPUTATION = re.compile(r"^%([\w.-]+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _SMALL_CALL = re.compile(r"to_apply=%([\w.-]+).*xla_cpu_small_call")
 _BODY = re.compile(r"\bbody=%([\w.-]+)")
@@ -24,8 +28,29 @@ class Loops(NamedTuple):
         return len(ours) != len(theirs) or any(map(operator.gt, ours, theirs))
 
 
-def loops_of(executable: Any) -> Loops:
-    text = executable.as_text() or ""
+class Choices:
+    """What XLA has made of a program. The text is read only if it is needed, or to be pickled."""
+
+    def __init__(self, executable: Any) -> None:
+        self.results, self._executable = backend.results_of(executable), executable
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return self._executable.as_text() or ""
+
+    @functools.cached_property
+    def loops(self) -> Loops:
+        return _loops_in(self._text)
+
+    @property
+    def custom_calls(self) -> list[str]:
+        return _CUSTOM_CALL.findall(self._text)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"results": self.results, "loops": self.loops}
+
+
+def _loops_in(text: str) -> Loops:
     waiting = _SMALL_CALL.findall(text)
     number, sizes = text.count("xla_cpu_small_call"), set[int]()
     bodies = dict(_COMPUTATION.findall(text)) if number else {}

@@ -121,6 +121,7 @@ class Module:
         backend = [isinstance(other, xla_client.Client) for other in others].index(True)
         self.callbacks = others.pop(backend - 1)
         self.signature = tuple(others)
+        self.devices = next(tuple(o) for o in others if isinstance(o, xla_client.DeviceList))
 
     def content(self, with_lines: bool) -> bytes:
         stream = io.BytesIO()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat import devices
+from jitonce._compat.hlo import Choices
 from jitonce._programs.data import MAX_DATA, Kind, data_of
 from jitonce._programs.family import Family, Version, rewrite
 from jitonce._programs.outline import Outline, Purpose, outline_of
@@ -52,7 +53,8 @@ def program_for(
     pattern = family.next_pattern(data)
     setting = family.setting(device, request.is_spread)
     try:
-        plan, jaxpr, numbers = rewrite(request.jaxpr, outline, data, pattern, setting)
+        plan, _, numbers = made = rewrite(request.jaxpr, outline, data, pattern, setting)
+        jaxpr = made.applied_to(request.jaxpr, outline)
     except Exception:  # If the fault is the program's own, JAX raises it as it compiles.
         _log.debug("a program is compiled as it is, after this error", exc_info=True)
         family.can_lift = False
@@ -62,8 +64,8 @@ def program_for(
         program.as_traced = request.jaxpr
         if _has_loops(outline) or request.is_spread:
             if not family.has_lifted():
-                family.learn_from(alive[id(versions[0])].executable(request.inputs))
-            if not family.admit(program.executable([*numbers, *request.inputs]), plan):
+                family.learn_from(Choices(alive[id(versions[0])].executable(request.inputs)))
+            if not family.admit(Choices(program.executable([*numbers, *request.inputs])), plan):
                 return as_traced(), []
     else:
         program = as_traced()

@@ -8,11 +8,11 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jitonce._compat import backend, hlo
+from jitonce._compat import hlo
 from jitonce._programs.data import Checksum, Datum, Kind
 from jitonce._programs.exact.plan import Declined, Plan, plan_for
 from jitonce._programs.exact.scope import Setting
-from jitonce._programs.lifting import lifted
+from jitonce._programs.lifting import Edits, lifted
 from jitonce._programs.outline import Outline
 from jitonce._programs.table import Item
 
@@ -37,8 +37,24 @@ class Match(NamedTuple):
 
 class Rewrite(NamedTuple):
     plan: Plan
-    jaxpr: Any  # which takes the arguments ahead of its own inputs
+    edits: Edits
     arguments: list[Any]
+
+    def applied_to(self, jaxpr: Any, outline: Outline) -> Any:
+        """A jaxpr that takes the arguments ahead of its own inputs."""
+        avals = [argument.aval for argument in self.plan.arguments]
+        return lifted(jaxpr, outline, self.edits, avals) if avals else jaxpr
+
+
+class History(NamedTuple):
+    """What a family has learnt, for another process to start from."""
+
+    patterns: tuple[Pattern, ...]
+    can_lift: bool
+    results: Any
+    loops: hlo.Loops | None
+    small_sizes: frozenset[int]
+    has_hoisted: bool
 
 
 class Family(Item):
@@ -49,6 +65,7 @@ class Family(Item):
         self._loops: hlo.Loops | None = None
         self._small_sizes: frozenset[int] = frozenset()
         self._has_hoisted = False
+        self._recalled: tuple[Pattern, ...] = ()
 
     def find(self, data: Sequence[Datum]) -> Match | None:
         """The earliest version that fits, which has the most compiled in."""
@@ -59,20 +76,50 @@ class Family(Item):
         return None
 
     def next_pattern(self, data: Sequence[Datum]) -> Pattern:
-        """That of the version to add for data which none fits."""
-        return widened(self.versions[-1].pattern, data) if self.versions else as_made(data)
+        """That of the version to add for data which none fits.
+
+        One that is recalled may have an executable in the store, so the earliest that fits wins.
+        """
+        for pattern in self._recalled:
+            if fits(pattern, data):
+                return pattern
+        known = self._patterns()
+        return widened(max(reversed(known), key=_width), data) if known else as_made(data)
+
+    def has_varied(self, data: Sequence[Datum]) -> bool:
+        """Whether `data` would have to be compiled with arguments."""
+        return self.has_patterns() and self.next_pattern(data) != as_made(data)
+
+    def has_patterns(self) -> bool:
+        return bool(self.versions or self._recalled)
+
+    def _patterns(self) -> tuple[Pattern, ...]:
+        return tuple(dict.fromkeys((*self._recalled, *[v.pattern for v in self.versions])))
+
+    def history(self) -> History:
+        first, *later = self._patterns()
+        kept = first, *sorted(later, key=_width)[1 - MAX_VERSIONS :]
+        learnt = self._results, self._loops, self._small_sizes, self._has_hoisted
+        return History(kept, self.can_lift, *learnt)
+
+    def recall(self, history: History) -> None:
+        self._recalled = history.patterns
+        self.can_lift &= history.can_lift
+        self._results, self._loops = self._results or history.results, self._loops or history.loops
+        self._small_sizes |= history.small_sizes
+        self._has_hoisted |= history.has_hoisted
 
     def setting(self, device: Any, is_spread: bool) -> Setting:
         """For the next plan, with what earlier executables have shown of their loops."""
         return Setting(device.platform == "cpu", is_spread, self._small_sizes, self._has_hoisted)
 
-    def learn_from(self, first: Any) -> None:
-        """Notes XLA's choices for the executable of the first version, before any is lifted."""
+    def learn_from(self, first: hlo.Choices) -> None:
+        """Notes XLA's choices for the first version, before any is lifted."""
         if self._loops is None:
-            self._results, self._loops = backend.results_of(first), hlo.loops_of(first)
+            self._results, self._loops = first.results, first.loops
             self._small_sizes |= self._loops.small_sizes
 
-    def admit(self, executable: Any, plan: Plan) -> bool:
+    def admit(self, choices: hlo.Choices, plan: Plan) -> bool:
         """Whether XLA has made the choices that `plan` relies on.
 
         With more inputs it may shard the results in another way, or find a loop no longer small,
@@ -80,11 +127,11 @@ class Family(Item):
         surprise, the next plan declines more.
         """
         if self._results is None:
-            self._results = backend.results_of(executable)
-        self.can_lift &= backend.results_of(executable) == self._results
+            self._results = choices.results
+        self.can_lift &= choices.results == self._results
         if not plan.lifts():
             return self.can_lift
-        first, loops = self._loops, hlo.loops_of(executable)
+        first, loops = self._loops, choices.loops
         self.can_lift &= first is None or loops.small >= first.small
         has_hoisted = plan.risks_hoisting and (first is None or loops.hoists_more_than(first))
         # The first program may have lacked such an array, if all its elements were equal.
@@ -133,14 +180,18 @@ def widened(pattern: Pattern, data: Sequence[Datum]) -> Pattern:
 def rewrite(
     jaxpr: Any, outline: Outline, data: Sequence[Datum], pattern: Pattern, setting: Setting
 ) -> Rewrite:
-    """Makes arguments of the data that vary in `pattern`, as far as that is exact."""
+    """How the data that vary in `pattern` become arguments, as far as that is exact."""
     groups = [entry if isinstance(entry, int) else None for entry in pattern]
     plan, edits = plan_for(jaxpr, outline, data, groups, setting)
     arguments = plan.arguments_for(data)
     assert arguments is not None, "a plan serves the data that it was made for"
-    if arguments:
-        jaxpr = lifted(jaxpr, outline, edits, [argument.aval for argument in plan.arguments])
-    return Rewrite(plan, jaxpr, arguments)
+    return Rewrite(plan, edits, arguments)
+
+
+def _width(pattern: Pattern) -> tuple[int, int]:
+    """Widening makes it greater."""
+    groups = [entry for entry in pattern if isinstance(entry, int)]
+    return len(groups), len(set(groups))
 
 
 def fits(pattern: Pattern, data: Sequence[Datum]) -> bool:

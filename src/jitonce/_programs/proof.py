@@ -60,8 +60,9 @@ class RulesProof(Proof):
         first, data = data_of(outline_of(earlier, Purpose.LOWER)), data_of(outline)
         pattern = family.widened(family.as_made(first), data)
         setting = Setting(self.device.platform == "cpu", is_spread=False)
-        _, jaxpr, arguments = family.rewrite(jaxpr, outline, data, pattern, setting)
-        results = jax.jit(jaxprs.as_function(jaxpr))(*arguments, sample.X)
+        made = family.rewrite(jaxpr, outline, data, pattern, setting)
+        function = jaxprs.as_function(made.applied_to(jaxpr, outline))
+        results = jax.jit(function)(*made.arguments, sample.X)
         if wrong := sample.differences(results, seed=1):
             return f"an argument in place of a constant changed {', '.join(wrong)}"
         return None

@@ -1,6 +1,7 @@
 """`jitonce.reuse`."""
 
 import functools
+import os
 import threading
 import warnings
 from typing import TYPE_CHECKING
@@ -11,53 +12,61 @@ from jitonce._compat import backend
 from jitonce._errors import ReuseWarning
 from jitonce._origin import distance_to_user
 from jitonce._reuse.mode import Mode
+from jitonce._reuse.records import Limit, Limited, Listener
 from jitonce._reuse.tally import Tally
+from jitonce._store.folder import Store
 
 if TYPE_CHECKING:
     from jitonce._reuse.switch import Switch
 
+Folder = str | os.PathLike[str]
+
+_NOTHING = (
+    "this process compiled nothing while it was on.\n"
+    "A process that it spawns needs its own call of `jitonce.reuse()`, or the command around both."
+)
 _lock = threading.Lock()
 
 
 class Reuse:
     """What `reuse` returns. `str()` of it says what was saved, and what still recompiled."""
 
-    def __init__(self, *, exact: bool = False, pad: bool = False) -> None:
+    def __init__(
+        self, *, exact: bool = False, pad: bool = False, store: Folder | None = None
+    ) -> None:
         for name, value in (("exact", exact), ("pad", pad)):
             if not isinstance(value, bool):
                 raise TypeError(f"{name} must be True or False, but got {value!r}")
         if exact and pad:
             raise ValueError("exact and pad exclude each other: padding makes arguments of data")
-        self._tally = Tally()
-        self._mode = Mode.EXACT if exact else Mode.PAD if pad else Mode.DEFAULT
+        if not (store is None or isinstance(store, (str, os.PathLike))):
+            raise TypeError(f"store must be the path of a folder, but got {store!r}")
+        self._tally, self._mode = Tally(), Mode.of(exact, pad)
+        self._store = None if store is None else Store(store)
         self._reason_at_close: str | None = None
-        with _lock:
-            self._switch = _switch()
-        self._open()
-
-    def _open(self) -> None:
-        self._is_open = True
-        if isinstance(self._switch, str):
-            _warn_once(f"is off, and plain JAX runs: {self._switch}")
-        else:
-            self._switch.join(self._tally, self._mode)
+        self._switch: Switch | str | None = turn_on(self._tally.add, self._mode, self._store)
 
     @property
     def reason(self) -> str | None:
         """Why plain JAX runs instead, if it does."""
-        if not self._is_open:
+        if self._switch is None:
             return self._reason_at_close
         return self._switch if isinstance(self._switch, str) else self._switch.reason
 
     @property
     def is_on(self) -> bool:
         """Whether it is open and at work."""
-        return self._is_open and self.reason is None
+        return self._switch is not None and self.reason is None
 
     @property
     def shared(self) -> int:
-        """How many programs ran on an executable that was there already."""
+        """How many programs ran on an executable that was there already, in memory or the store."""
         return self._tally.shared
+
+    @property
+    def from_store(self) -> int:
+        """How many of those were loaded from the store."""
+        return self._tally.from_store
 
     @property
     def compiled(self) -> int:
@@ -79,23 +88,17 @@ class Reuse:
 
         Leaving its `with` block does the same, and another `with` opens it again.
         """
-        self._reason_at_close, self._is_open = self.reason, False
-        if not isinstance(self._switch, str):
-            self._switch.leave(self._tally)
+        self._reason_at_close, switch, self._switch = self.reason, self._switch, None
+        if not (switch is None or isinstance(switch, str)):
+            switch.leave(self._tally.add)
 
     def summary(self, why: str = "jitonce why") -> str:
         """A few lines. They point to the command `why` for what still recompiled."""
-        if self.reason is None:
-            limits = [] if isinstance(self._switch, str) else self._switch.limits
-            if self._mode is Mode.EXACT:
-                limits = [*limits, "`exact` was asked for"]
-            said = [
-                f"It shared only programs whose data are equal too: {limit}." for limit in limits
-            ]
-            return "\n".join([self._tally.summary(why, self._mode is Mode.PAD), *said])
-        if self.shared or self.compiled:
-            return f"{self._tally.summary(why)}\nIn the end it was off: {self.reason}."
-        return f"jitonce reuse was off: {self.reason}."
+        return self._tally.summary(why, self._mode, _NOTHING)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy is closed. Dask's `client.run` sends one back from each worker."""
+        return {**vars(self), "_switch": None, "_reason_at_close": self.reason}
 
     def __str__(self) -> str:
         return self.summary()
@@ -105,15 +108,15 @@ class Reuse:
         return f"<jitonce.Reuse {state}: {self.shared} shared, {self.compiled} compiled>"
 
     def __enter__(self) -> "Reuse":
-        if not self._is_open:
-            self._open()
+        if self._switch is None:
+            self._switch = turn_on(self._tally.add, self._mode, self._store)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
-def reuse(*, exact: bool = False, pad: bool = False) -> Reuse:
+def reuse(*, exact: bool = False, pad: bool = False, store: Folder | None = None) -> Reuse:
     """From here on, programs that are equal apart from their data share one executable.
 
     It holds for all threads, until the handle is closed or its `with` block is left. A captured
@@ -124,6 +127,8 @@ def reuse(*, exact: bool = False, pad: bool = False) -> Reuse:
     - `exact`: make no constant an argument, and so share only programs whose data are equal too.
     - `pad`: also share among programs whose sizes differ, by padding them. Floats may then differ
       from plain JAX's by rounding, as a sum in another order does.
+    - `store`: a folder through which to share with other processes, now and later. Without it,
+      nothing is written. One that any user can write to raises `PermissionError`.
 
     Returns a `Reuse`, which is also a context manager.
 
@@ -133,7 +138,19 @@ def reuse(*, exact: bool = False, pad: bool = False) -> Reuse:
     >>> reusing.compiled, reusing.shared
     (2, 3)
     """
-    return Reuse(exact=exact, pad=pad)
+    return Reuse(exact=exact, pad=pad, store=store)
+
+
+def turn_on(listener: Listener, mode: Mode, store: Store | None) -> "Switch | str":
+    """The switch, which `listener` has joined, or why there is none."""
+    with _lock:
+        switch = _switch()
+    if isinstance(switch, str):
+        listener(Limited(Limit.OFF, switch))
+        _warn_once(f"is off, and plain JAX runs: {switch}")
+    else:
+        switch.join(listener, mode, store)
+    return switch
 
 
 @functools.cache

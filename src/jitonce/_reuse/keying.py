@@ -14,7 +14,9 @@ from jitonce._programs.tokens import Equal, Key
 
 class Keyed(NamedTuple):
     key: Key  # of its family
+    lasting_key: Key  # the part of it that holds no function, and so may outlast the process
     settings: Hashable  # the part of it that is neither the program nor its placement
+    rules: RuleState
     outline: Outline
     data: list[Datum]
     is_opaque: bool  # Lowering it runs code that the key cannot vouch for.
@@ -43,5 +45,5 @@ def keyed(call: Call, rules: RuleState, is_exact: bool) -> Keyed:
     context, options = hooks.settings()
     settings = context, Equal(options), rules
     surroundings = call.signature, settings, is_exact, is_opaque
-    key = Key(outline.key, surroundings, *functions, *placements, *shapes, *fixed)
-    return Keyed(key, settings, outline, data, is_opaque)
+    lasting = Key(outline.key, surroundings, *placements, *shapes, *fixed)
+    return Keyed(Key(lasting, *functions), lasting, settings, rules, outline, data, is_opaque)

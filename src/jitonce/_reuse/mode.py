@@ -9,3 +9,7 @@ class Mode(enum.IntEnum):
     DEFAULT = enum.auto()
     PAD = enum.auto()
     EXACT = enum.auto()
+
+    @classmethod
+    def of(cls, exact: bool, pad: bool) -> "Mode":
+        return cls.EXACT if exact else cls.PAD if pad else cls.DEFAULT

@@ -1,6 +1,7 @@
 """Shares executables among lowered programs whose modules are equal. Every compile passes here."""
 
 import contextlib
+import dataclasses
 import enum
 import hashlib
 import threading
@@ -13,7 +14,8 @@ from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.program import BYTES_PER_PROGRAM
 from jitonce._programs.table import Item, Table
 from jitonce._programs.tokens import Equal, Key
-from jitonce._reuse.tally import Occasion, Tallies
+from jitonce._reuse.records import Compiled, Listeners, Loaded, Occasion, Shared
+from jitonce._reuse.storing import Storage
 
 # An executable's size is estimated from its module's. What is beyond a MiB is taken for constants.
 _BYTES_PER_BYTE, _LARGEST_CODE = 64, 2**20
@@ -27,57 +29,85 @@ class Lookup(enum.Enum):
     LINES = "by its source lines too, since the caller of `.compile()` may read them"
 
 
-class _Next(threading.local):
-    """What is known of the module that this thread is about to compile."""
+@dataclasses.dataclass
+class Expected:
+    """A module that is about to be compiled."""
 
-    lookup, occasion = Lookup.LINES, Occasion()
+    lookup: Lookup
+    occasion: Occasion
+    stored_as: str | None = None  # afterwards, the key of its executable if the store has that
+
+
+class _Next(threading.local):
+    expected: Expected | None = None
 
 
 class _Compiled(Item):
-    def __init__(self, executable: Any, seconds: float, size: int) -> None:
-        self.executable, self.seconds, self.size = executable, seconds, size
+    def __init__(self, executable: Any, seconds: float) -> None:
+        self.executable, self.seconds = executable, seconds
 
 
 class Modules:
-    def __init__(self, table: Table[Any], tallies: Tallies) -> None:
-        self._table, self._tallies, self._next = table, tallies, _Next()
+    def __init__(self, table: Table[Any], listeners: Listeners) -> None:
+        self._table, self._listeners, self._next = table, listeners, _Next()
 
-    def executable_for(self, module: lowering.Module) -> Any:
-        key, size = None, 0
-        if self._next.lookup is not Lookup.NONE:
+    def executable_for(self, module: lowering.Module, storage: Storage | None) -> Any:
+        expected = self._next.expected or Expected(Lookup.LINES, Occasion())
+        lookup = expected.lookup
+        if lookup is Lookup.LINES:
+            storage = None  # Its caller may serialise it, and a loaded executable loses its code.
+        key, stored_key, size = None, None, 0
+        if lookup is not Lookup.NONE or storage is not None:
             with contextlib.suppress(Exception):
-                key, size = _key(module, with_lines=self._next.lookup is Lookup.LINES)
+                content = module.content(with_lines=lookup is Lookup.LINES)
+                if not lowering.names_python_objects(content):
+                    digest, size = hashlib.sha256(content).digest(), _size(content)
+                    key = None if lookup is Lookup.NONE else _key(module, digest, lookup)
+                    stored_key = storage and storage.module_key(module, digest)
+                del content
         if key is not None and (found := self._table.get(key)) is not None:
             found.calls += 1
-            self._tallies.add_shared(found.seconds)
+            self._listeners.tell(Shared(found.seconds))
             return found.executable
+        if storage and stored_key and (loaded := storage.load(stored_key, module)):
+            made, expected.stored_as = _Compiled(*loaded), stored_key
+            self._listeners.tell(Shared(made.seconds, is_from_store=True))
+        else:
+            made, is_new = self._compile(module, expected.occasion)
+            if is_new and storage and stored_key:
+                is_saved = storage.save(stored_key, module.name, made.executable, made.seconds)
+                expected.stored_as = stored_key if is_saved else None
+        if key is not None:
+            made.size = size
+            self._table.put(key, made)
+        return made.executable
+
+    def _compile(self, module: lowering.Module, occasion: Occasion) -> tuple[_Compiled, bool]:
+        """And whether XLA has just made it, so that it came from none of JAX's caches."""
         start = time.perf_counter()
         with events.stages() as stages:
-            executable = module.compile()
-        seconds = time.perf_counter() - start
+            made = _Compiled(module.compile(), time.perf_counter() - start)
         if events.Stage.LOAD in stages:
-            self._tallies.add_loaded()
+            self._listeners.tell(Loaded())
         else:
-            self._tallies.add_compiled(module.name, seconds, self._next.occasion)
-        if key is not None:
-            self._table.put(key, _Compiled(executable, seconds, size))
-        return executable
+            self._listeners.tell(Compiled.here(module.name, made.seconds, occasion))
+        return made, events.Stage.COMPILE in stages
 
     @contextlib.contextmanager
-    def expecting(self, lookup: Lookup, occasion: Occasion) -> Iterator[None]:
-        earlier = self._next.lookup, self._next.occasion  # a lowering rule may run a program
-        self._next.lookup, self._next.occasion = lookup, occasion
+    def expecting(self, lookup: Lookup, occasion: Occasion) -> Iterator[Expected]:
+        earlier = self._next.expected  # a lowering rule may run a program
+        self._next.expected = expected = Expected(lookup, occasion)
         try:
-            yield
+            yield expected
         finally:
-            self._next.lookup, self._next.occasion = earlier
+            self._next.expected = earlier
 
 
-def _key(module: lowering.Module, with_lines: bool) -> tuple[Key | None, int]:
-    content = module.content(with_lines)
-    if lowering.names_python_objects(content):
-        return None, 0
-    digest, (context, options) = hashlib.sha256(content).digest(), hooks.settings()
+def _key(module: lowering.Module, digest: bytes, lookup: Lookup) -> Key:
+    context, options = hooks.settings()
     callbacks = map(shared_callback_token, module.callbacks)
-    size = BYTES_PER_PROGRAM + _BYTES_PER_BYTE * min(len(content), _LARGEST_CODE) + len(content)
-    return Key(digest, module.signature, context, Equal(options), *callbacks), size
+    return Key(digest, lookup, module.signature, context, Equal(options), *callbacks)
+
+
+def _size(content: bytes) -> int:
+    return BYTES_PER_PROGRAM + _BYTES_PER_BYTE * min(len(content), _LARGEST_CODE) + len(content)

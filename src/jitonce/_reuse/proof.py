@@ -32,7 +32,8 @@ class HooksProof(Proof):
         self.sharer = _LiftingAll(Table(max_items=4, max_bytes=2**30), lambda _: True)
 
     def attempt(self) -> str | None:
-        self.sharer.tallies.each = (tally := Tally(),)
+        tally = Tally()
+        self.sharer.listeners.each = (tally.add,)
         for number in (2, 3):
             weights, scale = np.array([1, number], np.int32), np.int32(number + 5)
             program = _passing_on(weights, scale)
@@ -40,6 +41,10 @@ class HooksProof(Proof):
                 if not all(map(np.array_equal, program(x), (x, weights, scale))):
                     return "a result was wrong"
         return None if (tally.compiled, tally.shared) == (1, 1) else "a program was not shared"
+
+
+def hooks_failure(device: Any) -> str | None:
+    return HooksProof(device).failure()
 
 
 def _passing_on(weights: np.ndarray, scale: np.int32) -> Callable[..., Any]:

@@ -9,16 +9,19 @@ from jitonce._compat import backend, core, hooks, lowering, moments
 from jitonce._programs.program import executables
 from jitonce._programs.proof import Proof, lifting_failure
 from jitonce._reuse.mode import Mode
-from jitonce._reuse.proof import HooksProof
+from jitonce._reuse.proof import HooksProof, hooks_failure
+from jitonce._reuse.records import Limit, Limited, Listener
 from jitonce._reuse.sharing import Sharer
-from jitonce._reuse.tally import Tally
+from jitonce._reuse.storing import Storage, forgiven
+from jitonce._store.folder import Kind, Store
 
+core.hide_frames(os.path.dirname(__file__))
 for _module in (hooks, lowering):
     core.hide_frames(os.path.abspath(_module.__file__ or ""))
 
 
 class Switch:
-    """Hooks JAX while there is a tally to count for. `warn` is told what it cannot do."""
+    """Hooks JAX while it has a listener. `warn` is told what it cannot do."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._failure: str | None = None  # of the proof, which is final
@@ -26,7 +29,7 @@ class Switch:
         self._warn = warn
         self._sharer = Sharer(executables, self._can_lift_on)
         self._cache = moments.Cache("jitonce.reuse", executables.clear)
-        self._modes: dict[Tally, Mode] = {}
+        self._wishes: dict[Listener, tuple[Mode, Store | None]] = {}
         self._tried: set[Any] = set()  # the devices that the hooks have been proved on
         self._limits: dict[tuple[str, str], str | None] = {}  # for each kind of device
         self._undo: Callable[[], None] | None = None
@@ -36,27 +39,25 @@ class Switch:
     def reason(self) -> str | None:
         return self._failure or self._obstacle
 
-    @property
-    def limits(self) -> list[str]:
-        """Why no constant becomes an argument, for each kind of device where none does."""
-        return list(filter(None, self._limits.values()))
-
-    def join(self, tally: Tally, mode: Mode) -> None:
+    def join(self, listener: Listener, mode: Mode, store: Store | None) -> None:
         with self._lock:
-            self._modes[tally] = mode
+            self._wishes[listener] = mode, store
             self._update()
         if backend.has_started():  # Starting it here would come before the user's settings.
             self._current()
 
-    def leave(self, tally: Tally) -> None:
+    def leave(self, listener: Listener) -> None:
         with self._lock:
-            self._modes.pop(tally, None)
+            self._wishes.pop(listener, None)
             self._update()
 
     def _update(self) -> None:
-        self._sharer.tallies.each = tuple(self._modes)
-        self._sharer.mode = max(self._modes.values(), default=Mode.DEFAULT)
-        is_wanted = bool(self._modes) and self._failure is None
+        sharer, wishes = self._sharer, self._wishes.values()
+        stores = [store for _, store in wishes if store is not None]
+        sharer.listeners.each = tuple(self._wishes)
+        sharer.mode = max((mode for mode, _ in wishes), default=Mode.DEFAULT)
+        sharer.storage = Storage(stores[-1], sharer.listeners) if stores else None
+        is_wanted = bool(wishes) and self._failure is None
         if is_wanted and self._undo is None:
             self._undo = hooks.install(self._on_call, self._on_module)
         elif not is_wanted and self._undo is not None:
@@ -71,10 +72,11 @@ class Switch:
         if device is not None and device not in self._tried and self._obstacle is None:
             with self._lock:
                 if device not in self._tried and self._undo is not None:
-                    self._failure = HooksProof(device).failure()
+                    self._failure = self._failure_of(hooks_failure, device)
                     self._tried.add(device)
                     self._update()
         if (reason := self.reason) is not None:
+            self._sharer.listeners.tell(Limited(Limit.OFF, reason))
             self._warn(f"is off, and plain JAX runs: {reason}")
         return (
             self._sharer if reason is None and (device is None or device in self._tried) else None
@@ -84,10 +86,24 @@ class Switch:
         kind = device.platform, device.device_kind
         with self._lock:
             if kind not in self._limits:
-                self._limits[kind] = lifting_failure(device)
+                self._limits[kind] = self._failure_of(lifting_failure, device)
         if (failure := self._limits[kind]) is not None:
+            self._sharer.listeners.tell(Limited(Limit.EXACT, failure))
             self._warn(f"shares only programs whose data are equal too: {failure}")
         return failure is None
+
+    def _failure_of(self, proof: Callable[[Any], str | None], device: Any) -> str | None:
+        """A self-test that has passed on this machine is not run again in each process."""
+        if (storage := self._sharer.storage) is None:
+            return proof(device)
+        key = None
+        with forgiven():
+            key = storage.own_key(device, proof.__name__, device, hooks.settings()[1]).digest
+        if key and storage.recall(Kind.PROOF, key):
+            return None
+        if (failure := proof(device)) is None and key:
+            storage.remember(Kind.PROOF, key, "(self-test)", True)
+        return failure
 
     def _on_call(self, call: lowering.Call) -> lowering.Ready | lowering.Detour | None:
         sharer = self._current(call.device)
@@ -95,4 +111,4 @@ class Switch:
 
     def _on_module(self, module: lowering.Module) -> Any:
         sharer = self._current()
-        return module.compile() if sharer is None else sharer.modules.executable_for(module)
+        return module.compile() if sharer is None else sharer.executable_for(module)

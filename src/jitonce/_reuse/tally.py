@@ -1,42 +1,23 @@
 """What was shared and what was compiled, and the few lines that say so."""
 
+import collections
 import dataclasses
-import os
-import sys
 import threading
 from collections.abc import Mapping, Sequence
-from types import FrameType
-from typing import Any, NamedTuple
 
-from jitonce._origin import is_installed
-from jitonce._programs.exact.findings import Refusal
-from jitonce._programs.padded import refusal as padded
+from jitonce._reuse.mode import Mode
+from jitonce._reuse.records import Blame, Compiled, Limit, Limited, Loaded, Purpose, Record, Shared
 
 MAX_PLACES = 4096
 SHOWN = 3
 # Healthy code runs one operation on many shapes from one line, as when it initialises a model.
 OPERATION_PATIENCE = 16
-_NOTHING = (
-    "jitonce reuse: this process compiled nothing while it was on.\n"
-    "A process that it spawns needs its own call of `jitonce.reuse()`."
-)
 _EDIT = (
     "To end these compiles, make each of those values a traced argument of a kept `jax.jit`.\n"
     "A traced number needs `jnp.where` in place of `if`, and `lax.dynamic_slice` for a slice."
 )
 _STRUCTURE = "Padding cannot help where the operations change with the size. "
 _SHORT = 16  # characters of a value that is shown beside others
-
-
-class Occasion(NamedTuple):
-    """What is known of a compile beforehand."""
-
-    is_operation: bool = False  # one of JAX's functions on arrays
-    is_first_lift: bool = False  # the one recompile that sharing needs
-    declined: Sequence[tuple[Refusal, str]] = ()  # the values that it is owed to, each as text
-    is_padded: bool = False
-    has_earned: bool = False  # its real sizes, by what padding them costs
-    unpadded: padded.Refusal | None = None
 
 
 @dataclasses.dataclass
@@ -67,63 +48,77 @@ class _Declines:
         self.seconds += seconds
 
 
+_lock = threading.Lock()  # not a tally's own, so that a worker can send its handle home
+
+
 class Tally:
     def __init__(self) -> None:
-        self.shared = self.compiled = self.loaded = self.lifted = self.padded = self.earned = 0
+        self.shared = self.from_store = self.compiled = self.loaded = 0
         self.saved_seconds = 0.0
+        self._processes: set[int] = set()
+        self._purposes: collections.Counter[Purpose] = collections.Counter()
         self._places: dict[int, _Place] = {}
-        self._declines: dict[Refusal, _Declines] = {}
-        self._unpadded: dict[padded.Refusal, _Declines] = {}
-        self._lock = threading.Lock()
+        self._declines: dict[Blame, _Declines] = {}
+        self._unpadded: dict[Blame, _Declines] = {}
+        self._limits: dict[Limited, None] = {}
 
-    def add_shared(self, seconds: float) -> None:
-        with self._lock:
-            self.shared += 1
-            self.saved_seconds += seconds
+    def add(self, record: Record, process: int = 0) -> None:
+        with _lock:
+            if isinstance(record, Limited):
+                self._limits[record] = None
+                return
+            self._processes.add(process)
+            if isinstance(record, Shared):
+                self.shared += 1
+                self.from_store += record.is_from_store
+                self.saved_seconds += record.seconds
+            elif isinstance(record, Loaded):
+                self.loaded += 1
+            else:
+                self._add_compiled(record)
 
-    def add_loaded(self) -> None:
-        with self._lock:
-            self.loaded += 1
+    def _add_compiled(self, compiled: Compiled) -> None:
+        self.compiled += 1
+        self._purposes.update(compiled.purposes)
+        for blame, values in compiled.declined.items():
+            self._declines.setdefault(blame, _Declines()).add(values, compiled.seconds)
+        if compiled.unpadded is not None:
+            self._unpadded.setdefault(compiled.unpadded, _Declines()).add([""], compiled.seconds)
+        if not (compiled.purposes or compiled.declined or compiled.unpadded):
+            patience = OPERATION_PATIENCE if compiled.is_operation else 1
+            new = _Place(compiled.name, compiled.line, patience)
+            place = self._places[compiled.place] = self._places.pop(compiled.place, new)
+            place.seconds += compiled.seconds if place.compiles else 0
+            place.compiles += 1
+            if len(self._places) > MAX_PLACES:
+                del self._places[next(iter(self._places))]
 
-    def add_compiled(self, name: str, seconds: float, occasion: Occasion) -> None:
-        stack, line = _caller(sys._getframe())
-        declined: dict[Refusal, list[str]] = {}
-        for refusal, value in occasion.declined:
-            declined.setdefault(refusal._replace(line=refusal.line or line), []).append(value)
-        new = _Place(name, line, OPERATION_PATIENCE if occasion.is_operation else 1)
-        with self._lock:
-            self.compiled += 1
-            self.lifted += occasion.is_first_lift
-            for refusal, values in declined.items():
-                self._declines.setdefault(refusal, _Declines()).add(values, seconds)
-            self.padded += occasion.is_padded
-            self.earned += occasion.has_earned
-            if (unpadded := occasion.unpadded) is not None:
-                unpadded = unpadded._replace(line=unpadded.line or line)
-                self._unpadded.setdefault(unpadded, _Declines()).add([""], seconds)
-            is_foreseen = occasion.is_first_lift or occasion.is_padded or occasion.has_earned
-            if not (is_foreseen or declined or unpadded):
-                key = hash((name, stack))
-                place = self._places[key] = self._places.pop(key, new)
-                place.seconds += seconds if place.compiles else 0
-                place.compiles += 1
-                if len(self._places) > MAX_PLACES:
-                    del self._places[next(iter(self._places))]
+    def summary(self, why: str, mode: Mode, nothing: str) -> str:
+        """`why` is the command that explains what is left, and `nothing` is for an empty tally."""
+        with _lock:
+            limits = list(self._limits)
+            lines = self._counts() + self._leftovers(why, mode) if self._processes else []
+        if not lines and (off := [reason for limit, reason in limits if limit is Limit.OFF]):
+            return f"jitonce reuse was off: {off[-1]}."
+        if mode is Mode.EXACT:
+            limits.append(Limited(Limit.EXACT, "`exact` was asked for"))
+        lines = lines or [f"jitonce reuse: {nothing}"]
+        return "\n".join([*lines, *[f"{limit.value}: {reason}." for limit, reason in limits]])
 
-    def summary(self, why: str, pads: bool = False) -> str:
-        """`why` is the command that explains what is left."""
-        if not (self.shared or self.compiled or self.loaded):
-            return _NOTHING
+    def _counts(self) -> list[str]:
+        where = f" in {len(self._processes):,} processes" if len(self._processes) > 1 else ""
         saved = f", which saved about {_time(self.saved_seconds)}" if self.shared else ""
-        lines = [f"jitonce reuse: {_count(self.shared, 'compile')} avoided{saved}."]
-        purposes = {
-            "to take varying data as arguments": self.lifted,
-            "padded to take varying sizes": self.padded,
-            "for sizes whose padding would cost more than a compile": self.earned,
-        }
-        aims = "".join(f", {count:,} of them {aim}" for aim, count in purposes.items() if count)
-        loaded = f" {self.loaded:,} loaded from JAX's disk cache." if self.loaded else ""
-        lines.append(f"{_count(self.compiled, 'program')} compiled{aims}.{loaded}")
+        counts = [(self._purposes[purpose], purpose.value) for purpose in Purpose]
+        aims = "".join(f", {count:,} of them {aim}" for count, aim in counts if count)
+        sources = [(self.from_store, "the store"), (self.loaded, "JAX's disk cache")]
+        loaded = "".join(f" {count:,} loaded from {source}." for count, source in sources if count)
+        return [
+            f"jitonce reuse: {_count(self.shared, 'compile')} avoided{where}{saved}.",
+            f"{_count(self.compiled, 'program')} compiled{aims}.{loaded}",
+        ]
+
+    def _leftovers(self, why: str, mode: Mode) -> list[str]:
+        lines = []
         if declined := self._blamed(self._declines):
             lines += [
                 "Declined, since an argument could change a result or its speed:",
@@ -139,64 +134,30 @@ class Tally:
                 lines.append(f"  {place.line}  {place.name}: {times}, {_time(place.seconds)}")
             if len(repeated) > SHOWN:
                 lines.append(f"  and {len(repeated) - SHOWN} more")
-            lines.append(f"{_STRUCTURE * pads}`{why}` says what differs.")
-        return "\n".join(lines)
+            lines.append(f"{_STRUCTURE if mode is Mode.PAD else ''}`{why}` says what differs.")
+        return lines
 
-    def _blamed(self, refusals: Mapping[Any, _Declines]) -> list[str]:
+    def _blamed(self, refusals: Mapping[Blame, _Declines]) -> list[str]:
         """Two lines for each, with the slowest first."""
-        with self._lock:
-            found = sorted(refusals.items(), key=lambda item: -item[1].seconds)
         lines = []
-        for refusal, declines in found:
+        for refusal, declines in sorted(refusals.items(), key=lambda item: -item[1].seconds):
             values = ", ".join([*declines.values, "..."] if declines.has_more else declines.values)
             cost = f"{_count(declines.compiles, 'compile')}, {_time(declines.seconds)}"
             what = f"{values} in `{refusal.operation}`" if values else f"`{refusal.operation}`"
             lines.append(f"  {refusal.line}  {what}: {cost}")
-            lines.append(f"    {refusal.reason.value}")
+            lines.append(f"    {refusal.reason}")
         return lines
 
     def _repeated(self) -> list[_Place]:
         """The compiles after the first, added up by line and name, with the slowest first."""
         found: dict[tuple[str, str], _Place] = {}
-        with self._lock:
-            for place in self._places.values():
-                if place.compiles > place.patience:
-                    label = place.name, place.line
-                    total = found.setdefault(label, _Place(*label))
-                    total.compiles += place.compiles - 1
-                    total.seconds += place.seconds
+        for place in self._places.values():
+            if place.compiles > place.patience:
+                label = place.name, place.line
+                total = found.setdefault(label, _Place(*label))
+                total.compiles += place.compiles - 1
+                total.seconds += place.seconds
         return sorted(found.values(), key=lambda place: -place.seconds)
-
-
-class Tallies:
-    """Counts for each handle that is open."""
-
-    each: tuple[Tally, ...] = ()
-
-    def add_shared(self, seconds: float) -> None:
-        for tally in self.each:
-            tally.add_shared(seconds)
-
-    def add_loaded(self) -> None:
-        for tally in self.each:
-            tally.add_loaded()
-
-    def add_compiled(self, name: str, seconds: float, occasion: Occasion) -> None:
-        for tally in self.each:
-            tally.add_compiled(name, seconds, occasion)
-
-
-def _caller(frame: FrameType | None) -> tuple[tuple[tuple[str, int], ...], str]:
-    """The call stack outside this package, and the innermost line of the user's on it."""
-    stack, line = [], ""
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not str(frame.f_globals.get("__name__")).startswith("jitonce._reuse"):
-            stack.append((file, frame.f_lasti))
-        if not line and not is_installed(frame.f_globals):
-            line = f"{os.path.basename(file)}:{frame.f_lineno}"
-        frame = frame.f_back
-    return tuple(stack), line or "installed code"
 
 
 def _count(number: int, noun: str) -> str:

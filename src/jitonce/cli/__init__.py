@@ -13,7 +13,18 @@ import jitonce
 from jitonce._errors import InputError
 
 _RUNNING = ("why", "reuse")  # a user's script
-_COMMANDS = ("list", "run", "compare", "bisect", "history", "envs", "report", "check", *_RUNNING)
+_COMMANDS = (
+    "list",
+    "run",
+    "compare",
+    "bisect",
+    "history",
+    "envs",
+    "report",
+    "check",
+    *_RUNNING,
+    "cache",
+)
 _MEASURING = ("run", "compare", "bisect", "history", "check")
 
 

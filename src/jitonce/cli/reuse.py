@@ -1,13 +1,20 @@
-"""`jitonce reuse`. The script gets a new interpreter, so that it meets none of our imports."""
+"""`jitonce reuse`. The script runs in a child, and this process adds up what all of them report."""
 
+import contextlib
 import os
 import shlex
-import sys
+from collections.abc import Iterator, Sequence
 
 import click
 
+from jitonce._errors import InputError
+from jitonce._reuse.command import REQUEST, SPOOLS, request
+from jitonce._reuse.mode import Mode
+from jitonce._reuse.records import Limit, Limited, Record
+from jitonce._reuse.tally import Tally
+from jitonce._store.folder import Store, default_path
 from jitonce.cli import scripts
-from jitonce.observe.processes import launching
+from jitonce.observe.processes import follower, launching, supervisor
 
 
 @click.command("reuse", context_settings={"allow_interspersed_args": False})
@@ -21,23 +28,67 @@ from jitonce.observe.processes import launching
     is_flag=True,
     help="Also share among programs whose sizes differ. Floats may then differ by rounding.",
 )
+@click.option("--store", metavar="DIR", help="Store programs here, such as on a shared disk.")
+@click.option("--no-store", is_flag=True, help="Neither store programs nor load any.")
 @scripts.parameters
 def command(
-    exact: bool, pad: bool, is_module: bool, target: str, arguments: tuple[str, ...]
+    exact: bool,
+    pad: bool,
+    store: str | None,
+    no_store: bool,
+    is_module: bool,
+    target: str,
+    arguments: tuple[str, ...],
 ) -> None:
     """Run an unchanged script without its needless recompiles.
 
     Programs that are equal apart from their data share one executable, wherever every bit of the
-    results stays the same. At exit, a few lines on stderr say what was saved and what was declined.
+    results stays the same. That holds in the script's children too, and through a store on disk in
+    later runs. At the end, a few lines on stderr say what was saved and what was declined.
     Options go before the script's name. The exit status is the script's.
     """
     if exact and pad:
         raise click.UsageError("--exact and --pad exclude each other.")
+    if store is not None and no_store:
+        raise click.UsageError("--store and --no-store exclude each other.")
     scripts.check(target, is_module)
+    mode, tally = Mode.of(exact, pad), Tally()
+    os.environ[REQUEST] = request(mode, None if no_store else _checked(store, tally))
+    launching.add_entry("PYTHONPATH", launching.STARTUP)
+    with _counting(tally):
+        status = supervisor.run(scripts.for_python(target, arguments, is_module))
     why = shlex.join(["jitonce", "why", *["-m"] * is_module, target, *arguments])
-    path = os.pathsep.join(filter(None, [launching.STARTUP, os.environ.get("PYTHONPATH")]))
-    mode = "exact" if exact else "pad" if pad else "default"
-    request = f"{mode} {why}"  # which our sitecustomize reads
-    variables = {**os.environ, "PYTHONPATH": path, "JITONCE_REUSE": request}
-    python = launching.python(scripts.for_python(target, arguments, is_module))
-    os.execve(sys.executable, python, variables)
+    with contextlib.suppress(OSError):  # The log may lie on a full disk.
+        scripts.say(tally.summary(why, mode, "the script and its children compiled nothing."))
+    supervisor.exit_like(status)
+
+
+def _checked(named: str | None, tally: Tally) -> str | None:
+    """The store's absolute path. A script still runs if the usual one is refused."""
+    try:
+        return str(Store(default_path() if named is None else named).path)
+    except OSError as error:
+        if named is not None:
+            raise InputError(str(error)) from None
+        tally.add(Limited(Limit.UNSTORED, str(error)))
+        return None
+
+
+@contextlib.contextmanager
+def _counting(tally: Tally) -> Iterator[None]:
+    lost = Limited(Limit.UNCOUNTED, "the temporary folder is full, or cannot be used")
+
+    def add(records: Sequence[object], process: int) -> None:
+        for record in records:
+            tally.add(record if isinstance(record, Record) else lost, process)
+
+    with contextlib.ExitStack() as at_the_end:
+        try:
+            children = follower.Follower(SPOOLS, has_patrol=False)
+        except OSError:
+            tally.add(lost)
+        else:
+            at_the_end.callback(children.stop)
+            children.add(add)
+            at_the_end.callback(children.remove, add)
+        yield

@@ -1,11 +1,12 @@
 """Work on constants alone, done with NumPy, to the bit as XLA does it while it compiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitonce._programs.data import Datum
+from jitonce._programs.tokens import Key
 
 Compute = Callable[..., Any]  # from the values of a node's operands to its own
 
@@ -17,10 +18,17 @@ class Unfoldable(Exception):
 class Node:
     """A datum, or a recipe that leads from data to a value. It holds no array."""
 
-    __slots__ = ("compute", "datum", "operands", "sources")
+    __slots__ = ("compute", "datum", "name", "operands", "sources")
 
-    def __init__(self, compute: Compute | None = None, operands: Sequence["Node"] = ()) -> None:
+    def __init__(
+        self,
+        compute: Compute | None = None,
+        operands: Sequence["Node"] = (),
+        origin: Hashable = None,
+    ) -> None:
+        """`origin` tells it from other nodes with these operands, in any trace of the program."""
         self.compute, self.operands = compute, operands
+        self.name: Hashable = Key(origin, *[node.name for node in operands]) if operands else None
         self.datum: int | None = None
         # The varying data that it is made from.
         self.sources: frozenset[Node] = frozenset().union(*[node.sources for node in operands])
@@ -28,7 +36,8 @@ class Node:
     @classmethod
     def of_datum(cls, index: int, varies: bool) -> "Node":
         node = cls()
-        node.datum, node.sources = index, frozenset([node] if varies else [])
+        node.datum = node.name = index
+        node.sources = frozenset([node] if varies else [])
         return node
 
 

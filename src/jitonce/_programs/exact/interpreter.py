@@ -79,7 +79,7 @@ class _Interpreter:
         if is_work and (rule.is_kernel or step.reads_array()):
             self.findings.constant_work.add(here.scope.path)
         forms = rule.forms(step)
-        return self._folded(step, rule, forms, here.site) or self._computed(here, step, rule, forms)
+        return self._folded(here, step, rule, forms) or self._computed(here, step, rule, forms)
 
     # What the host can compute
 
@@ -91,7 +91,7 @@ class _Interpreter:
             array = datum.array
             if array.size == 1 or jaxprs.is_key(datum.aval) or not host.is_uniform(array):
                 return self._known(node, {}, Folded.IN_MLIR)
-            if number := self._node(host.common_element, [node]):
+            if number := self._node(host.common_element, [node], "element"):
                 return self._known(number, {Form.BROADCAST: NONE}, Folded.LATER)
         self.findings.decline(frozenset([node]), Reason.SPECIAL, ())
         return Value({Form.CONSTANT: NONE, Form.BROADCAST: NONE})
@@ -103,17 +103,19 @@ class _Interpreter:
         return Value({**forms, Form.CONSTANT: own, Form.DOWNSTREAM: near}, node, folded, label)
 
     def _node(
-        self, compute: Compute, operands: Sequence[Node], name: Hashable = None
+        self, compute: Compute, operands: Sequence[Node], origin: Hashable, name: Hashable = None
     ) -> Node | None:
         """A loop's body may be run through several times, and must then meet the same nodes."""
-        node = self._made.setdefault((name or compute, *operands), Node(compute, operands))
+        node = self._made.setdefault((name or origin, *operands), Node(compute, operands, origin))
         try:
             self.values[node]
         except Unfoldable:
             return None
         return node
 
-    def _folded(self, step: Step, rule: Rule, forms: Forms, site: Site) -> list[Value] | None:
+    def _folded(
+        self, here: Application, step: Step, rule: Rule, forms: Forms
+    ) -> list[Value] | None:
         operands = [operand.node for operand in step.operands if operand.node is not None]
         if rule.fold is None or step.declined or len(operands) < len(step.operands):
             return None
@@ -125,11 +127,12 @@ class _Interpreter:
         )  # its layout
         results = []
         for i, (compute, variable) in enumerate(zip(rule.fold(step) or (), step.eqn.outvars)):
-            if (node := self._node(compute, operands, (id(step.eqn), i, *stages))) is None:
+            origin = here.scope.path, here.at, i
+            if (node := self._node(compute, operands, origin, (id(step.eqn), i, *stages))) is None:
                 return None
             value = self.values[node]
             if node.sources and value.dtype == bool and host.is_uniform(value):
-                node = self._settled(node, site)
+                node = self._settled(node, here.site)
             own = Value(forms).without(Form.BROADCAST, Form.PARTLY)
             if self.values[node].size < math.prod(variable.aval.shape):
                 own = join(own, {Form.BROADCAST: NONE})
@@ -139,7 +142,7 @@ class _Interpreter:
     def _settled(self, condition: Node, site: Site) -> Node:
         """A condition on varying data is compiled in, so what follows from it does not vary."""
         self.findings.decline(frozenset([condition]), Reason.BRANCH, site)
-        fixed = self._node(host.common_element, [condition])
+        fixed = self._node(host.common_element, [condition], "element")
         assert fixed is not None
         fixed.sources = NONE
         return fixed
@@ -160,7 +163,7 @@ class _Interpreter:
         for position, operand in enumerate(step.operands):
             if position != 1 or not step.divides_by_constant or operand.node is None:
                 findings.enter(here, position, rule.special)
-            elif reciprocal := self._node(host.reciprocal, [operand.node]):
+            elif reciprocal := self._node(host.reciprocal, [operand.node], "reciprocal"):
                 findings.enter(here, position, rule.special, reciprocal)
             else:
                 step.decline(Reason.SPECIAL, operand.nodes(Form.CONSTANT))

@@ -9,12 +9,12 @@ import itertools
 import logging
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from jitonce._compat import moments, traces, transfers
 from jitonce._programs.padded import decisions, memory
 from jitonce._programs.padded.body import body_of
-from jitonce._programs.padded.buckets import Allowance, capacities_for
+from jitonce._programs.padded.buckets import Allowance, Capacities, capacities_for
 from jitonce._programs.padded.cost import Cost
 from jitonce._programs.padded.executable import Executable
 from jitonce._programs.padded.pattern import Pattern
@@ -42,7 +42,24 @@ class Choice(NamedTuple):
     is_worth_a_compile: bool = False  # so it could have been padded
 
 
-def choose(request: Request, is_compiled: Callable[[], bool] = lambda: False) -> Choice:
+class History(NamedTuple):
+    """What one caller's programs have shown, for another process to start from."""
+
+    pattern: Pattern
+    compiled: tuple[tuple[Pattern, Capacities], ...] = ()
+
+
+class Archive(Protocol):
+    def recall(self, reading: Reading) -> History | None: ...
+
+    def remember(self, reading: Reading, history: History) -> None: ...
+
+
+def choose(
+    request: Request,
+    is_compiled: Callable[[], bool] = lambda: False,
+    archive: Archive | None = None,
+) -> Choice:
     """`is_compiled` says whether JAX has an executable for the real sizes already."""
     try:
         reading = Reading(request)
@@ -51,7 +68,7 @@ def choose(request: Request, is_compiled: Callable[[], bool] = lambda: False) ->
     family = size_families.setdefault(reading.key, Family())
     family.calls += 1
     choice = family.with_existing(reading) or (
-        Choice() if is_compiled() else family.with_new(reading)
+        Choice() if is_compiled() else family.with_new(reading, archive)
     )
     size = _BYTES_PER_SIZE * len(reading.sizes) + sum(made.size for made in family.executables)
     if size != family.size and not family.is_retired:
@@ -73,11 +90,8 @@ class Family(Item):
 
     def with_existing(self, reading: Reading) -> Choice | None:
         """With the smallest that is there and fits, if any does."""
-        for made in sorted(self.executables, key=lambda made: math.prod(made.capacities.values())):
-            needed = reading.sizes[made.pattern.firsts[list(made.capacities)]]
-            if (needed > list(made.capacities.values())).any():
-                continue
-            real = made.pattern.values(reading.sizes, reading.data)
+        for made in sorted(self.executables, key=lambda made: _volume(made.capacities)):
+            real = _real_sizes(made.pattern, made.capacities, reading)
             if real is not None and Allowance(made.cost, real, self.turns).admits(made.capacities):
                 if self._claims_compile(
                     reading, self.overhead(made.cost, real, made.capacities), made.cost
@@ -86,17 +100,39 @@ class Family(Item):
                 return Choice(Runner(self, made, reading, real))
         return None
 
-    def with_new(self, reading: Reading) -> Choice:
+    def with_new(self, reading: Reading, archive: Archive | None) -> Choice:
         """With a new executable, if an axis has varied."""
         sizes, data, caller = reading.sizes, reading.data, reading.request.caller
+        history = archive and archive.recall(reading)
         earlier = self._patterns.get(caller)
+        if earlier is None and history and not history.pattern.began_with(sizes):
+            earlier = history.pattern
         pattern = Pattern.of(sizes, data) if earlier is None else earlier.widened(sizes, data)
         _put(self._patterns, caller, pattern, MAX_CALLERS)
+        compiled = history.compiled if history else ()
+        choice = self._padded(reading, pattern, compiled)
+        if choice.has_compiled:
+            made = self.executables[-1]
+            if any(made.pattern is p and made.capacities == c for p, c in compiled):
+                return choice
+            compiled = (*compiled[1 - MAX_EXECUTABLES :], (made.pattern, made.capacities))
+        elif choice.refusal is not None:  # The size to blame may not vary again.
+            pattern = self._patterns[caller] = Pattern.of(sizes, data)
+        if archive and (history is None or choice != Choice()):
+            archive.remember(reading, History(pattern, compiled))
+        return choice
+
+    def _padded(
+        self, reading: Reading, pattern: Pattern, compiled: Sequence[tuple[Pattern, Capacities]]
+    ) -> Choice:
+        """`compiled` is what other processes have executables for."""
         if not pattern.axes(reading.is_axis):
             return Choice()
         if self._refused is None or not self._refused[0].varies_like(pattern):
             try:
-                return self._compile(reading, pattern)
+                fitting = [pair for pair in compiled if _real_sizes(*pair, reading) is not None]
+                stored = min(fitting, key=lambda pair: _volume(pair[1]), default=(pattern, None))
+                return self._compile(reading, *stored)
             except NoRule as error:
                 self._refused = pattern, error.refusal(reading.request.name)
             except Exception:  # If the fault is the program's own, JAX raises it as it compiles.
@@ -104,16 +140,19 @@ class Family(Item):
                     "%s is not padded, after this error", reading.request.name, exc_info=True
                 )
                 self._refused = pattern, Refusal(Reason.FAILED, reading.request.name, None)
-        self._patterns[caller] = Pattern.of(sizes, data)  # The size to blame may not vary again.
         return Choice(refusal=self._refused[1])
 
-    def _compile(self, reading: Reading, pattern: Pattern) -> Choice:
+    def _compile(self, reading: Reading, pattern: Pattern, capacities: Capacities | None) -> Choice:
+        """With `capacities`, if they waste no more than an executable that is there already may."""
         body = body_of(reading.request.jaxpr, reading.outline, pattern)
         reading.check(body)
         decisions.check(body, pattern)
         cost, real = Cost(body), reading.sizes[pattern.firsts].tolist()
         allowance = Allowance(cost, real, self.turns)
-        capacities = capacities_for(pattern.axes(reading.is_axis), real, pattern.samples, allowance)
+        if capacities is None or not allowance.admits(capacities):
+            capacities = capacities_for(
+                pattern.axes(reading.is_axis), real, pattern.samples, allowance
+            )
         if self._claims_compile(reading, self.overhead(cost, real, capacities), cost):
             return Choice(is_worth_a_compile=True)
         made = Executable(reading, pattern, body, cost, capacities)
@@ -172,6 +211,17 @@ class Runner:
         family.calls += 1
         family.charge(self._account, self._overhead)
         return results
+
+
+def _real_sizes(pattern: Pattern, capacities: Capacities, reading: Reading) -> list[int] | None:
+    """The value of each group, if the program fits such an executable."""
+    needed = reading.sizes[pattern.firsts[list(capacities)]]
+    is_too_large = (needed > list(capacities.values())).any()
+    return None if is_too_large else pattern.values(reading.sizes, reading.data)
+
+
+def _volume(capacities: Capacities) -> int:
+    return math.prod(capacities.values())
 
 
 def _account(reading: Reading) -> int:

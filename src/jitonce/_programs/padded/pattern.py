@@ -42,6 +42,10 @@ class Pattern(NamedTuple):
             samples = np.vstack([samples[:1], samples[1:][2 - MAX_SAMPLES :], values])
         return Pattern(groups, firsts, varies, samples, family.widened(self.data, data))
 
+    def began_with(self, sizes: np.ndarray) -> bool:
+        """Whether they are those of the first program, which was compiled as JAX made it."""
+        return np.array_equal(self.samples[0][self.groups], sizes)
+
     def axes(self, is_axis: np.ndarray) -> list[int]:
         """The groups that vary and are some array's size."""
         return [group for group in np.unique(self.groups[is_axis]).tolist() if self.varies[group]]

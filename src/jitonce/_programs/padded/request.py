@@ -43,10 +43,9 @@ class Reading:
         held = [part.parameters for part in self.outline.each()]
         self._functions = [function_token(found) for part in held for found in part.functions]
         self._objects = [item for part in held for item in part.objects]
-        self.key = Key(
-            *(structure, *self._functions, request.donated, request.surroundings),
-            *(self.device, self.is_committed, self._obstacle()),
-        )
+        place = self.device, self.is_committed, self._obstacle()
+        self.lasting_key = Key(structure, request.donated, request.surroundings, *place)
+        self.key = Key(self.lasting_key, *self._functions)
 
     def _equations(self) -> list[Any]:
         return [eqn for part in self.outline.each() for eqn in part.eqns]

@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import os
 import shutil
 import subprocess
 import urllib.parse
@@ -20,6 +19,7 @@ from pathlib import Path
 
 from jitonce import _files
 from jitonce._errors import InputError
+from jitonce._files import cache_folder
 from jitonce.harness.releases import index, pins, uv
 from jitonce.harness.releases.index import Release, Unavailable
 from jitonce.harness.scenario import PROJECT_FILES
@@ -51,8 +51,7 @@ class Environment:
 
 
 def home() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jitonce")
-    return Path(os.environ.get("JITONCE_CACHE_DIR") or usual).expanduser().absolute() / "releases"
+    return cache_folder() / "releases"
 
 
 def kept() -> list[Environment]:

@@ -1,6 +1,5 @@
 """Chooses the repair for a diagnosis, and fits its words to the program."""
 
-import multiprocessing
 import re
 from collections.abc import Iterator, Sequence
 
@@ -237,8 +236,6 @@ def _alternatives(found: Diagnosis, repair: Repair, may_reuse: bool) -> list[str
 
 def _way_to_reuse(now: Compiled, pads: bool = False) -> str:
     call = f"call jitonce.reuse({'pad=True' * pads}) first"
-    if multiprocessing.parent_process() is not None:  # which the command does not reach
-        return f"{call}, in each worker"
     return call if now.place.is_cell else f"run it under `jitonce reuse{' --pad' * pads}`"
 
 

@@ -11,8 +11,9 @@ MAX_FUNCTIONS = 256  # which leaves a ledger room for other findings
 
 _DETAIL = "$names was compiled anew in $count, with no disk cache to share."
 _ADVICE = (
-    "Keep the workers for all tasks. Or set jax_compilation_cache_dir, with "
-    "jax_persistent_cache_min_compile_time_secs=0, which serves equal programs."
+    "Keep the workers for all tasks, or run the script under `jitonce reuse`. Or set "
+    "jax_compilation_cache_dir, with jax_persistent_cache_min_compile_time_secs=0, which serves "
+    "equal programs."
 )
 
 

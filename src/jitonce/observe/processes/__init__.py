@@ -1,7 +1,7 @@
-"""Follows the processes that a watched one starts.
+"""Follows the processes that a script starts, for a watch and for `jitonce reuse`.
 
-`children` makes a `spool` folder and names it in the environment. A new Python runs
-`startup/sitecustomize.py`, which has `reporting` send its records there. `patrol` looks for
-processes that use JAX and have sent nothing. `supervisor` runs the script of `jitonce why` as such
-a child.
+A `follower` makes a `spool` folder and names it in the environment. A new Python runs
+`startup/sitecustomize.py`, which has it send its records there. `supervisor` runs a command's
+script as such a child. For the watches, `children` keeps the follower, `reporting` sends, and
+`patrol` looks for processes that use JAX and have sent nothing.
 """

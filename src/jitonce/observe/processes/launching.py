@@ -13,3 +13,21 @@ def python(arguments: Sequence[str]) -> list[str]:
     """The command for this interpreter, with its options."""
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return [sys.executable, *(flag for flag in flags if flag not in _BLINDING), *arguments]
+
+
+def add_entry(name: str, entry: str) -> bool:
+    """Puts `entry` first in a variable that lists folders. False if it is there already."""
+    if is_new := entry not in _entries(name):
+        os.environ[name] = os.pathsep.join([entry, *_entries(name)])
+    return is_new
+
+
+def remove_entry(name: str, entry: str) -> None:
+    if rest := [other for other in _entries(name) if other != entry]:
+        os.environ[name] = os.pathsep.join(rest)
+    else:
+        os.environ.pop(name, None)
+
+
+def _entries(name: str) -> list[str]:
+    return os.environ[name].split(os.pathsep) if os.environ.get(name) else []

@@ -32,7 +32,7 @@ def is_intact(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, _INTACT))
 
 
-def send(folder: str, records: Sequence[Record]) -> None:
+def send(folder: str, records: Sequence[object]) -> None:
     """No records at all say that this process is being followed."""
     name = os.path.join(folder, f"{clock():020.9f}-{os.getpid()}-{next(_numbers):09}")
     try:

@@ -21,7 +21,7 @@ _SET_SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36  # of Linux's `prctl`
 _GRACE_S, _PAUSE_S = 5.0, 0.1  # for processes that outlive the script
 
 
-def run(arguments: Sequence[str], on_start: Callable[[int], None]) -> int:
+def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: None) -> int:
     """Runs Python with `arguments`. The exit status, or minus the signal that ended it."""
     command = launching.python(arguments)
     if sys.platform != "linux":

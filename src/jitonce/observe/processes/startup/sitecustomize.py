@@ -1,4 +1,4 @@
-"""Run by each Python that a watched process starts, and by the one that `jitonce reuse` starts.
+"""Run by each Python that a watched process starts, or one under `jitonce reuse`.
 
 This folder is then on PYTHONPATH. It imports nothing before JAX is imported, and leaves `sys.path`
 and any other `sitecustomize` as they would have been. If a watch fails to start, the process runs
@@ -11,37 +11,9 @@ import sys
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-class _Reusing:
-    """Does what `jitonce reuse` has asked for, in this process alone."""
-
-    def __init__(self, request: str) -> None:
-        import atexit
-
-        self._mode, _, self._why = request.partition(" ")
-        self._summary = lambda: "jitonce reuse: this process never imported JAX."
-        if path := os.environ.pop("PYTHONPATH", "").partition(os.pathsep)[2]:
-            os.environ["PYTHONPATH"] = path
-        # The first to register comes last, after the script's threads and its own exit handlers.
-        atexit.register(self._report, os.getpid())
-
-    def start(self) -> None:
-        import jitonce
-
-        handle = jitonce.reuse(exact=self._mode == "exact", pad=self._mode == "pad")
-        self._summary = lambda: handle.summary(self._why)
-
-    def _report(self, process: int) -> None:
-        if os.getpid() == process:
-            try:
-                if sys.stdout is not None and not sys.stdout.closed:
-                    sys.stdout.flush()
-            finally:
-                os.write(2, f"{self._summary()}\n".encode(errors="replace"))
-
-
 class _BeforeJax:
-    def __init__(self, reusing: "_Reusing | None") -> None:
-        self._reusing = reusing
+    def __init__(self) -> None:
+        self._variables = dict(os.environ)  # before the script can change them
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name not in ("jax", "jaxlib"):
@@ -56,10 +28,11 @@ class _BeforeJax:
                 from jitonce.observe.processes import reporting
 
                 reporting.start()
-        if self._reusing is not None:
-            from jitonce.observe.importing import after_jax
+            if "JITONCE_REUSE" in self._variables:
+                from jitonce._reuse import command
+                from jitonce.observe.importing import after_jax
 
-            after_jax(self._reusing.start)
+                after_jax(lambda: command.obey(self._variables))
         return importlib.util.find_spec(name)
 
 
@@ -76,9 +49,7 @@ def _find_jitonce() -> None:
 
 def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
-    request = os.environ.pop("JITONCE_REUSE", None)
-    finder = _BeforeJax(_Reusing(request) if request else None)
-    sys.meta_path.insert(0, finder)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _BeforeJax())  # type: ignore[arg-type]
     ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)

@@ -1,0 +1,41 @@
+"""Carries the options of `jitonce reuse` to the script's processes, and their records back."""
+
+import json
+import os
+from collections.abc import Mapping
+
+from jitonce._reuse.mode import Mode
+from jitonce._reuse.records import Limit, Limited, Record
+from jitonce.observe.processes import spool
+
+REQUEST, SPOOLS = "JITONCE_REUSE", "JITONCE_REUSE_SPOOLS"  # which our sitecustomize reads
+
+
+def request(mode: Mode, store: str | None) -> str:
+    return json.dumps([mode.name, store])
+
+
+def obey(variables: Mapping[str, str]) -> None:
+    """Turns `reuse` on for good, in a process that has just imported JAX."""
+    from jitonce._reuse import handle
+    from jitonce._store.folder import Store
+
+    mode, path = json.loads(variables[REQUEST])
+    spools = list(filter(None, variables.get(SPOOLS, "").split(os.pathsep)))
+    told: set[Limited] = set()
+
+    def report(record: Record) -> None:
+        """At once, since a pool kills its workers."""
+        if isinstance(record, Limited):
+            if record in told:
+                return
+            told.add(record)
+        for folder in spools:
+            spool.send(folder, [record])
+
+    try:
+        store = None if path is None else Store(path)
+    except OSError as error:
+        store = None
+        report(Limited(Limit.UNSTORED, str(error)))
+    handle.turn_on(report, Mode[mode], store)

@@ -1,0 +1,117 @@
+"""What happens under `reuse`, as plain data that can be sent to another process."""
+
+import enum
+import os
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, NamedTuple
+
+from jitonce._origin import is_installed
+
+if TYPE_CHECKING:
+    from jitonce._programs.exact.findings import Refusal
+    from jitonce._programs.padded import refusal as padded
+
+
+class Purpose(enum.Enum):
+    """Of a compile that sharing needs."""
+
+    DATA = "to take varying data as arguments"  # the first of a family
+    SIZES = "padded to take varying sizes"
+    REAL_SIZES = "for sizes whose padding would cost more than a compile"
+
+
+class Occasion(NamedTuple):
+    """What is known of a compile beforehand."""
+
+    is_operation: bool = False  # one of JAX's functions on arrays
+    purposes: tuple[Purpose, ...] = ()
+    declined: Sequence[tuple["Refusal", str]] = ()  # the values that it is owed to, each as text
+    unpadded: "padded.Refusal | None" = None
+
+    def meant(self, purpose: Purpose, is_so: bool = True) -> "Occasion":
+        return self._replace(purposes=(*self.purposes, purpose)) if is_so else self
+
+
+class Blame(NamedTuple):
+    line: str
+    operation: str
+    reason: str
+
+
+class Shared(NamedTuple):
+    seconds: float  # that its executable took to make
+    is_from_store: bool = False
+
+
+class Loaded(NamedTuple):
+    """From JAX's disk cache."""
+
+
+class Compiled(NamedTuple):
+    name: str
+    seconds: float
+    line: str
+    place: int  # equal for one name, call stack and process
+    is_operation: bool
+    purposes: tuple[Purpose, ...]
+    declined: dict[Blame, list[str]]
+    unpadded: Blame | None
+
+    @classmethod
+    def here(cls, name: str, seconds: float, occasion: Occasion) -> "Compiled":
+        stack, line = _caller(sys._getframe())
+
+        def blame(refusal: "Refusal | padded.Refusal") -> Blame:
+            return Blame(refusal.line or line, refusal.operation, refusal.reason.value)
+
+        declined: dict[Blame, list[str]] = {}
+        for refusal, value in occasion.declined:
+            declined.setdefault(blame(refusal), []).append(value)
+        unpadded = None if occasion.unpadded is None else blame(occasion.unpadded)
+        place = hash((name, stack, os.getpid()))
+        return cls(
+            name, seconds, line, place, occasion.is_operation, occasion.purposes, declined, unpadded
+        )
+
+
+class Limit(enum.Enum):
+    """The value is how a summary says it."""
+
+    OFF = "In the end it was off"
+    EXACT = "It shared only programs whose data are equal too"
+    UNSTORED = "Not all was stored"
+    UNCOUNTED = "Not all was counted"
+
+
+class Limited(NamedTuple):
+    limit: Limit
+    reason: str
+
+
+Record = Shared | Loaded | Compiled | Limited
+Listener = Callable[[Record], None]
+
+
+class Listeners:
+    """One for each handle that is open."""
+
+    each: tuple[Listener, ...] = ()
+
+    def tell(self, record: Record) -> None:
+        for listener in self.each:
+            listener(record)
+
+
+def _caller(frame: FrameType | None) -> tuple[tuple[tuple[str, int], ...], str]:
+    """The call stack outside this package, and the innermost line of the user's on it."""
+    stack, line = [], ""
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not str(frame.f_globals.get("__name__")).startswith("jitonce._reuse"):
+            stack.append((file, frame.f_lasti))
+        if not line and not is_installed(frame.f_globals):
+            line = f"{os.path.basename(file)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return tuple(stack), line or "installed code"

@@ -1,0 +1,101 @@
+"""Keeps executables in a store, under their lowered modules, and hints beside them.
+
+Nothing that goes wrong here reaches the program: a read that fails is a miss, and a write that
+fails is named in the summary.
+"""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jitonce._compat import hooks, serial
+from jitonce._compat.lowering import Module
+from jitonce._programs.spelling import Spelling, spelling_of
+from jitonce._programs.tokens import Token
+from jitonce._reuse.records import Limit, Limited, Listeners
+from jitonce._store.entries import Entry, Label
+from jitonce._store.folder import Kind, Store
+
+_log = logging.getLogger("jitonce.reuse")
+
+
+@contextlib.contextmanager
+def forgiven() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        _log.debug("the store is passed over, after this error", exc_info=True)
+
+
+class Storage:
+    def __init__(self, store: Store, listeners: Listeners) -> None:
+        self.store, self._listeners = store, listeners
+
+    def module_key(self, module: Module, digest: bytes) -> str | None:
+        """None if its executable cannot be stored. `digest` is that of its code."""
+        if module.callbacks and not serial.takes_callbacks(module.devices):
+            return None
+        machines = dict.fromkeys(map(_machine, module.devices))
+        parts = digest, module.signature, len(module.callbacks), hooks.settings()[1], *machines
+        spelling = spelling_of(*parts)
+        return spelling.digest if spelling.is_sure else None
+
+    def load(self, key: str, module: Module) -> tuple[Any, float] | None:
+        """An executable that calls the module's own callbacks, and the seconds of its compile."""
+        with forgiven():
+            if (entry := self.store.read(Kind.EXECUTABLE, key)) is not None:
+                executable = serial.from_bytes(entry.content, module.devices, module.callbacks)
+                return executable, entry.label.seconds
+        return None
+
+    def save(self, key: str, name: str, executable: Any, seconds: float) -> bool:
+        with forgiven():
+            return self._write(Kind.EXECUTABLE, key, name, serial.to_bytes(executable), seconds)
+        return False
+
+    def own_key(self, device: Any, *tokens: Token) -> Spelling:
+        """For what only this very jitonce can read, on the machine of `device`."""
+        return spelling_of(_own_code(), _machine(device), *tokens)
+
+    def recall(self, kind: Kind, key: str) -> Any:
+        with forgiven():
+            if (entry := self.store.read(kind, key)) is not None:
+                return serial.unpickled(entry.content)
+        return None
+
+    def remember(self, kind: Kind, key: str, name: str, value: Any) -> None:
+        with forgiven():
+            self._write(kind, key, name, serial.pickled(value))
+
+    def _write(self, kind: Kind, key: str, name: str, content: bytes, seconds: float = 0) -> bool:
+        try:
+            if self.store.write(kind, key, Entry(Label(name, jax.__version__, seconds), content)):
+                return True
+            reason = "a program is too large for the limit, which `jitonce cache --limit` sets"
+        except OSError as error:
+            reason = f"{self.store.path}: {error.strerror}" if error.strerror else str(error)
+        self._listeners.tell(Limited(Limit.UNSTORED, reason))
+        return False
+
+
+@functools.cache
+def _machine(device: Any) -> str:
+    return spelling_of(serial.machine_of(device)).digest
+
+
+@functools.cache
+def _own_code() -> str:
+    """A version number would not tell two commits apart."""
+    digest = hashlib.sha256(f"{sys.version_info[:2]} {np.__version__}".encode())
+    for package in ("_compat", "_programs", "_reuse"):
+        for path in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,265 @@
+"""What a later process loads. Here that is one whose caches have all been cleared."""
+
+import functools
+import pickle
+import warnings
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental import serialize_executable
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+import jitonce
+from jitonce._compat import modules
+
+from helpers import JAX, Version, array
+
+X = array(1, 2, 3)
+loads_callbacks = pytest.mark.skipif(Version("0.8") > JAX, reason="it cannot load callbacks")
+
+
+def data(seed, *shape):
+    return np.random.default_rng(seed).uniform(1, 2, shape or 3).astype(np.float32)
+
+
+@pytest.fixture
+def processes(tmp_path, assert_as_plain):
+    """Runs `step` on each value from empty caches. For each, what it has lowered and compiled."""
+
+    def run(step, values=(2, 3, 5), **options):
+        results, counts = [], []
+        for value in values:
+            jax.clear_caches()
+            with jitonce.reuse(store=tmp_path, **options) as handle, modules.lowered() as lowered:
+                results.append(jax.block_until_ready(step(value)))
+            assert "Not all" not in str(handle)
+            counts.append((sum(1 for one in lowered if is_users(one)), handle.compiled))
+        assert_as_plain(results, lambda: [step(value) for value in values])
+        return counts
+
+    def is_users(lowered):
+        return "proof.py" not in lowered.jaxpr.jaxpr.debug_info.func_src_info
+
+    with jitonce.reuse():  # the self-tests
+        for number in (2.0, 3.0):
+            jax.jit(lambda x: x * number)(X)
+    return run
+
+
+def checked(seed):
+    y = data(seed, 400)  # as NumPyro checks its observations
+    return jax.jit(lambda x: jnp.where(jnp.all(jnp.asarray(y) == y), x[0] + y, 0))(X)
+
+
+def looping(seed):
+    w = data(seed, 20, 20)
+    return jax.jit(lambda x: jax.lax.scan(lambda h, _: (jnp.tanh(w @ h), h), x, length=4))(w[0])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda i: jax.jit(lambda x: x * float(i))(X),
+        lambda i: jax.jit(lambda x: x + data(i))(X),
+        lambda i: jax.jit(lambda: jax.random.split(jax.random.key(i)))(),
+        lambda i: jax.jit(lambda k: jax.random.fold_in(k, i))(np.array([1, 2], np.uint32)),
+        lambda i: jax.jit(lambda x: x * float(i))(jax.device_put(X, jax.devices()[-1])),
+        checked,
+        looping,
+    ],
+    ids=["number", "array", "key", "raw key", "second device", "checked", "loop"],
+)
+def test_the_third_process_neither_lowers_nor_compiles(processes, step):
+    assert processes(step, (2, 3, 5, 2))[2:] == [(0, 0), (0, 0)]
+
+
+def test_the_second_process_loads_eager_operations(processes):
+    first, second = processes(lambda i: jnp.sin(jax.device_put(data(i))).sum() * i, (2, 3))
+    assert (first[1] > 1, second) == (True, (0, 0))
+
+
+@pytest.mark.parametrize("options", [{}, {"exact": True}])
+def test_a_value_that_stays_compiled_in_has_an_executable_of_its_own(processes, options):
+    counts = processes(lambda p: jax.jit(lambda x: x**p)(X), (1.5, 2.5, 3.5, 2.5, 1.5), **options)
+    assert counts == [(1, 1)] * 3 + [(0, 0)] * 2
+
+
+def test_conditions_that_come_out_otherwise_are_told_apart(processes):
+    def step(pair):
+        c = np.array(pair, np.float32)
+
+        def f(x):
+            first, second = jnp.unstack(jnp.asarray(c))
+            return jnp.where(first > 0, x, 7), jnp.where(second > 0, x, 9)
+
+        return jax.jit(f)(X)
+
+    assert processes(step, [(2, -3), (4, -5), (-6, 7), (8, -9), (-3, 2)])[3:] == [(0, 0)] * 2
+
+
+def test_an_option_of_jax_is_part_of_the_key(processes):
+    def step(is_partitionable):
+        with jax.threefry_partitionable(is_partitionable):
+            return jax.jit(lambda k: jax.random.bits(k, (4,)))(np.array([1, 2], np.uint32))
+
+    assert [compiled for _, compiled in processes(step, (True, False, True))] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("what", ["jaxlib", "processor", "cores", "flags"])
+def test_an_entry_from_another_machine_is_a_miss(processes, monkeypatch, what):
+    from jitonce._compat import serial
+    from jitonce._reuse import storing
+
+    step = lambda _: jax.jit(lambda x: -x)(X)
+    assert processes(step, (1, 1)) == [(1, 1), (0, 0)]
+    monkeypatch.setattr(serial, "machine_of", serial.machine_of.__wrapped__)
+    monkeypatch.setattr(storing, "_machine", storing._machine.__wrapped__)
+    assert processes(step, (1,)) == [(0, 0)]
+    {
+        "jaxlib": lambda: monkeypatch.setattr("jaxlib.__version__", "0.0.1"),
+        "processor": lambda: monkeypatch.setattr(serial, "_processor", lambda: ["flags: sse2"]),
+        "cores": lambda: monkeypatch.setattr("os.sched_getaffinity", lambda _: range(999)),
+        "flags": lambda: monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX"),
+    }[what]()
+    assert processes(step, (1,)) == [(1, 1)]
+
+
+@loads_callbacks
+def test_equinoxs_errors_are_the_present_processs_own(processes, tmp_path):
+    def program(limit, names):
+        def f(x):
+            x = eqx.error_if(x, x[0] > limit, f"{names[0]} is too large")
+            return eqx.error_if(x, x[1] > 10, f"{names[1]} is too large")
+
+        return eqx.filter_jit(f)
+
+    assert processes(lambda limit: program(limit, "ab")(X), (4.0, 5.0, 6.0))[2] == (0, 0)
+    for x, name in [(array(9, 0, 0), "c"), (array(0, 11, 0), "d")]:
+        jax.clear_caches()
+        with jitonce.reuse(store=tmp_path) as handle:
+            with pytest.raises(eqx.EquinoxRuntimeError, match=f"{name} is too large"):
+                program(7.0, "cd")(x)
+            assert (handle.compiled, handle.from_store) == (0, 1)
+
+
+@loads_callbacks
+def test_a_users_callback_is_never_replaced(processes):
+    heard = []
+
+    def step(i):
+        def f(x):
+            jax.debug.callback(lambda _: heard.append(i), x)
+            return jax.pure_callback(lambda v: np.asarray(v) + i, x, x)
+
+        result = jax.jit(f)(X)
+        jax.effects_barrier()
+        return result
+
+    assert processes(step) == [(1, 1), (1, 0), (1, 0)]
+    assert heard == [2, 3, 5] * 2
+
+
+@pytest.mark.parametrize("has_callback", [False, True])
+def test_a_program_on_several_devices(processes, has_callback):
+    mesh = jax.sharding.Mesh(jax.devices(), "d")
+    x = jax.device_put(data(0, 4), jax.NamedSharding(mesh, jax.P("d")))
+
+    def step(i):
+        f = lambda x: (
+            jax.pure_callback(lambda v: np.asarray(v) + i, x, x) if has_callback else x * i
+        )
+        return jax.jit(f)(x)
+
+    assert processes(step, (2.0, 3.0, 5.0))[2] == (1, int(has_callback))
+
+
+def test_a_rule_from_outside_jax_is_keyed_by_its_module(processes):
+    def step(pair):
+        primitive = Primitive("mine")
+        primitive.def_abstract_eval(lambda x: x)
+        rule = mlir.lower_fun(pair[0], multiple_results=False)
+        mlir.register_lowering(primitive, lambda context, x: rule(context, x))
+        return jax.jit(lambda x: (primitive.bind(x), x * pair[1]))(X)
+
+    values = [(jnp.sin, 2.0), (jnp.sin, 3.0), (jnp.cos, 4.0), (jnp.cos, 5.0), (jnp.sin, 6.0)]
+    assert processes(step, values) == [(1, 1)] * 3 + [(1, 0)] * 2
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_rule_that_was_replaced_before_reuse_began(tmp_path, monkeypatch, is_wrapped):
+    from jax._src.interpreters import mlir as private
+
+    from jitonce._reuse import handle, shortcuts
+
+    def in_new_process():
+        jax.clear_caches()
+        shortcuts._basic_rules.cache_clear()
+        monkeypatch.setattr(handle, "_switch", functools.cache(handle._switch.__wrapped__))
+        with jitonce.reuse(store=tmp_path):
+            return jax.jit(lambda x: jax.lax.logistic(x))(X)  # which is lowered through `exp`
+
+    in_new_process()
+    own, results = private._lowerings[jax.lax.exp_p], []
+    for other in (jax.lax.log1p_p, jax.lax.expm1_p):
+        entry = private._lowerings[other]
+        if is_wrapped:
+            rule = functools.wraps(own.rule)(lambda *a, rule=entry.rule, **k: rule(*a, **k))
+            entry = type(own)(rule, own.inline)
+        monkeypatch.setitem(private._lowerings, jax.lax.exp_p, entry)
+        results.append(in_new_process())
+        jax.clear_caches()
+        np.testing.assert_array_equal(results[-1], jax.jit(lambda x: jax.lax.logistic(x))(X))
+    monkeypatch.undo()
+    shortcuts._basic_rules.cache_clear()
+    jax.clear_caches()
+
+
+def test_a_loaded_program_warns_as_its_lowering_did(processes):
+    def step(_):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            jax.jit(lambda x: x[:2], donate_argnums=0)(array(1, 2, 3))
+        return [str(warning.message) for warning in caught if "donated" in str(warning.message)]
+
+    assert processes(step, (1, 1)) == [(1, 1), (0, 0)]
+    assert step(1)
+
+
+def test_what_is_compiled_ahead_of_time_can_still_be_serialised(processes):
+    def step(_):
+        saved = serialize_executable.serialize(jax.jit(jnp.sin).lower(X).compile())
+        devices = jax.devices()[:1]
+        return serialize_executable.deserialize_and_load(*saved, execution_devices=devices)(X)
+
+    assert processes(step, (1, 1)) == [(1, 1)] * 2
+
+
+def test_sizes_as_arguments(tmp_path):
+    counts = []
+    for size in (20, 25, 27, 17, 20):
+        jax.clear_caches()
+        y = data(size, size)
+        with jitonce.reuse(pad=True, store=tmp_path) as handle:
+            result = jax.jit(lambda x: (x * y).sum())(2 * y)
+        np.testing.assert_allclose(result, (2 * y * y).sum(), rtol=1e-5)
+        counts.append((handle.compiled, handle.from_store))
+    assert counts == [(1, 0)] * 2 + [(0, 1)] * 3
+
+
+def test_the_call_writes_nothing_unless_it_is_given_a_store(folder):
+    with jitonce.reuse():
+        jax.jit(lambda x: -x)(X)
+    assert not list(folder.iterdir())
+    with pytest.raises(TypeError, match="store must be the path of a folder"):
+        jitonce.reuse(store=True)
+
+
+def test_a_handle_can_be_sent_to_another_process(tmp_path):
+    with jitonce.reuse(store=tmp_path) as handle:
+        jax.jit(lambda x: -x)(X)
+        copy = pickle.loads(pickle.dumps(handle))
+        assert (copy.is_on, handle.is_on, str(copy)) == (False, True, str(handle))
