@@ -101,6 +101,22 @@ def test_conditions_that_come_out_otherwise_are_told_apart(processes):
     assert processes(step, [(2, -3), (4, -5), (-6, 7), (8, -9), (-3, 2)])[3:] == [(0, 0)] * 2
 
 
+def test_a_widening_that_fails_leaves_the_earlier_ones_in_use(processes, monkeypatch):
+    step = lambda pair: jax.jit(lambda x: (x * pair[0], x + pair[1]))(X)
+    processes(step, [(2.0, 9.0), (3.0, 9.0)])
+    with monkeypatch.context() as patch:
+        patch.setattr("jitonce._compat.backend.results_of", lambda _: "sharded in another way")
+        assert processes(step, [(4.0, 8.0)]) == [(2, 2)]
+    assert processes(step, [(5.0, 7.0), (6.0, 9.0)]) == [(1, 1), (0, 0)]
+
+
+def test_a_process_that_only_loads_writes_nothing(processes, tmp_path):
+    processes(looping, (2, 3))
+    files = {path: path.stat().st_ino for path in tmp_path.rglob("*")}
+    processes(looping, (5,))
+    assert files == {path: path.stat().st_ino for path in tmp_path.rglob("*")}
+
+
 def test_an_option_of_jax_is_part_of_the_key(processes):
     def step(is_partitionable):
         with jax.threefry_partitionable(is_partitionable):
@@ -233,7 +249,8 @@ def test_what_is_compiled_ahead_of_time_can_still_be_serialised(processes):
     def step(_):
         saved = serialize_executable.serialize(jax.jit(jnp.sin).lower(X).compile())
         devices = jax.devices()[:1]
-        return serialize_executable.deserialize_and_load(*saved, execution_devices=devices)(X)
+        loaded = serialize_executable.deserialize_and_load(*saved, execution_devices=devices)
+        return np.array(loaded(X))
 
     assert processes(step, (1, 1)) == [(1, 1)] * 2
 

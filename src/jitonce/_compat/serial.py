@@ -17,7 +17,7 @@ from jax._src import callback
 from jax._src.interpreters import pxla
 from jax._src.lib import lapack, xla_client
 
-from jitonce._compat import libraries, values
+from jitonce._compat import core, jaxprs, libraries, values
 
 # What the compiler reads besides its options. The last two set how many threads it plans for.
 _VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE", "PJRT_NPROC", "NPROC")
@@ -59,8 +59,6 @@ def to_bytes(executable: Any) -> bytes:
 
 
 def from_bytes(content: bytes, devices: Sequence[Any], callbacks: Sequence[Any]) -> Any:
-    if b"lapack_" in content:  # Lowering would have done it, and the call crashes without.
-        lapack._lapack.initialize()
     load, listed = devices[0].client.deserialize_executable, xla_client.DeviceList(tuple(devices))
     return load(content, listed, None, list(callbacks)) if callbacks else load(content, listed)
 
@@ -71,9 +69,12 @@ class Wrapping:
 
     fields: dict[str, Any]
     errors: list[int]  # for each host callback, its place among the program's functions
+    uses_lapack: bool
 
     def around(self, content: bytes, device: Any, functions: Sequence[Any]) -> Any:
         """`functions` are those of the present trace, so that an error shows its own stack."""
+        if self.uses_lapack:  # Lowering would have done it, and the call crashes without.
+            lapack._lapack.initialize()
         callbacks = [_raising(functions[at]) for at in self.errors]
         return pxla.UnloadedMeshExecutable(
             **self.fields,
@@ -101,7 +102,8 @@ def wrapping_of(executable: Any, calls: Sequence[str], functions: Sequence[Any])
     ):
         return None
     del fields["xla_executable"], fields["backend"], fields["all_args_info"]
-    return Wrapping(fields, [places[id(one)] for one in held])
+    uses_lapack = any(name.startswith("lapack_") for name in calls)
+    return Wrapping(fields, [places[id(one)] for one in held], uses_lapack)
 
 
 def _called_by(wrapper: Any) -> Any:
@@ -118,24 +120,26 @@ def _raising(error: Any) -> Callable[..., Any]:
 
 
 def pickled(value: Any) -> bytes:
-    """It may hold devices, and the types of JAX's own random keys."""
+    """It may hold devices and JAX's plain types, which come back as the reader's own objects."""
     _Pickler(stream := io.BytesIO()).dump(value)
     return stream.getvalue()
 
 
-def unpickled(content: bytes) -> Any:
-    return _Unpickler(io.BytesIO(content)).load()
-
-
 class _Pickler(pickle.Pickler):
-    def persistent_id(self, value: Any) -> tuple[str, int] | str | None:
+    def reducer_override(self, value: Any) -> Any:
         if isinstance(value, xla_client.Device):
-            return value.platform, value.id
-        return values.key_type_name(value)
+            return _device, (value.platform, value.id)
+        if isinstance(value, core.AbstractValue):  # which on JAX 0.12 would not equal its copy
+            if not jaxprs.is_array_aval(value) or (parts := values.parts_of(value)) is None:
+                raise pickle.PicklingError(f"{value} is no plain type")
+            return type(value), parts
+        name = values.key_type_name(value)
+        return NotImplemented if name is None else (_key_type, (name,))
 
 
-class _Unpickler(pickle.Unpickler):
-    def persistent_load(self, name: tuple[str, int] | str) -> Any:
-        if isinstance(name, str):
-            return values.key_types()[name]
-        return next(device for device in jax.local_devices(backend=name[0]) if device.id == name[1])
+def _device(backend: str, number: int) -> Any:
+    return next(device for device in jax.local_devices(backend=backend) if device.id == number)
+
+
+def _key_type(name: str) -> Any:
+    return values.key_types()[name]

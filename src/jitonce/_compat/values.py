@@ -5,7 +5,6 @@ import re
 import sys
 from typing import Any
 
-import jax
 from jax._src import core, mesh
 from jax._src.lib import xla_client
 
@@ -45,7 +44,7 @@ def parts_of(value: Any) -> tuple[Any, ...] | None:
         return tuple(value)
     if cls is xla_client.Client:
         return (value.platform,)
-    if cls is jax.sharding.SingleDeviceSharding:
+    if is_jax_class(cls) and cls.__name__ == "SingleDeviceSharding":  # whose public name warns
         return *value.device_set, value.memory_kind
     if cls in (mesh.Mesh, mesh.AbstractMesh):
         return () if value.empty else None

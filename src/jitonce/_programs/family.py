@@ -50,7 +50,7 @@ class History(NamedTuple):
     """What a family has learnt, for another process to start from."""
 
     patterns: tuple[Pattern, ...]
-    can_lift: bool
+    can_widen: bool
     results: Any
     loops: hlo.Loops | None
     small_sizes: frozenset[int]
@@ -66,6 +66,7 @@ class Family(Item):
         self._small_sizes: frozenset[int] = frozenset()
         self._has_hoisted = False
         self._recalled: tuple[Pattern, ...] = ()
+        self._can_widen = True  # Once lifting has ended elsewhere, only those patterns are safe.
 
     def find(self, data: Sequence[Datum]) -> Match | None:
         """The earliest version that fits, which has the most compiled in."""
@@ -86,6 +87,10 @@ class Family(Item):
         known = self._patterns()
         return widened(max(reversed(known), key=_width), data) if known else as_made(data)
 
+    def takes(self, data: Sequence[Datum]) -> bool:
+        """Whether a version may be added for `data`."""
+        return self.can_lift and (self._can_widen or any(fits(p, data) for p in self._recalled))
+
     def has_varied(self, data: Sequence[Datum]) -> bool:
         """Whether `data` would have to be compiled with arguments."""
         return self.has_patterns() and self.next_pattern(data) != as_made(data)
@@ -100,11 +105,11 @@ class Family(Item):
         first, *later = self._patterns()
         kept = first, *sorted(later, key=_width)[1 - MAX_VERSIONS :]
         learnt = self._results, self._loops, self._small_sizes, self._has_hoisted
-        return History(kept, self.can_lift, *learnt)
+        return History(kept, self.can_lift and self._can_widen, *learnt)
 
     def recall(self, history: History) -> None:
         self._recalled = history.patterns
-        self.can_lift &= history.can_lift
+        self._can_widen &= history.can_widen
         self._results, self._loops = self._results or history.results, self._loops or history.loops
         self._small_sizes |= history.small_sizes
         self._has_hoisted |= history.has_hoisted

@@ -119,7 +119,7 @@ class Sharer:
         program, family, match, stored = found
         if match is not None and match.version.ready is not None:
             return self._share(match.version.ready, Shared(match.version.seconds), match.arguments)
-        if not family.can_lift:
+        if not family.takes(program.data):
             return None
         start, data = time.perf_counter(), program.data
         pattern = self.next_pattern(family, data) if match is None else match.version.pattern

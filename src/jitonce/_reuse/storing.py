@@ -8,6 +8,7 @@ import contextlib
 import functools
 import hashlib
 import logging
+import pickle
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,7 +69,7 @@ class Storage:
     def recall(self, kind: Kind, key: str) -> Any:
         with forgiven():
             if (entry := self.store.read(kind, key)) is not None:
-                return serial.unpickled(entry.content)
+                return pickle.loads(entry.content)
         return None
 
     def remember(self, kind: Kind, key: str, name: str, value: Any) -> None:

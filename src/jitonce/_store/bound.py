@@ -67,7 +67,8 @@ def trim(folder: Path, size: int) -> None:
     total = sum(file.size for file in files)
     for file in files:
         if total > size:
-            file.path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # NFS holds on to a file that is open.
+                file.path.unlink()
             total -= file.size
     with entries.replacing(folder / _USAGE) as usage:
         usage.truncate(_blocks(total))
