@@ -79,7 +79,7 @@ class Compiled(NamedTuple):
 class Limit(enum.Enum):
     """The value is how a summary says it."""
 
-    OFF = "It was off for a part of the run"
+    OFF = "For a part of the run it was off"
     EXACT = "It shared only programs whose data are equal too"
     UNSTORED = "Not all was stored"
     UNCOUNTED = "Not all was counted"
