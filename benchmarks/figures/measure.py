@@ -75,6 +75,8 @@ FIGURES = {
     ),
     "slow_paths": printed_by("benchmarks/slow_paths.py"),
     "reuse_repeats": printed_by("benchmarks/reuse/repeats.py"),
+    "reuse_processes": printed_by("benchmarks/reuse/processes.py"),
+    "reuse_stored": printed_by("benchmarks/reuse/stored.py"),
     "reuse_warm": printed_by("benchmarks/reuse/warm.py"),
     "reuse_memory": printed_by("benchmarks/reuse/memory.py"),
     "pad_new_sizes": printed_by("benchmarks/padding/new_sizes.py"),
