@@ -68,6 +68,29 @@ def test_a_sweep_keeps_every_bit(against_plain, function, values, x):
     assert against_plain(lambda c: jax.jit(lambda x: function(c, x))(x), values)[0] > 0
 
 
+REREAD = {
+    "neighbours": lambda c, x, w: (y := x * w + c)[1:] + y[:-1],
+    "an element": lambda c, x, w: (y := c - x * w)[2] + y,
+    "all pairs": lambda c, x, w: (y := x * w + c)[:, None] + y,
+    "a product written twice": lambda c, x, w: jnp.maximum(x * w, c)[::-1] + x * w,
+    "a product with the number": lambda c, x, w: jnp.sin(x * c)[2] + x * c,
+}
+
+
+@pytest.mark.parametrize("function", REREAD.values(), ids=REREAD)
+def test_a_kernel_that_reads_a_product_at_two_places(against_plain, function):
+    def step(c):
+        program = jax.jit(lambda x, w: function(c, x, w))
+        return [program(x, w) for x, w in zip(*DATA[:2, :, :12])]
+
+    assert against_plain(step, (0.3, 0.4, 0.7)) == [1, 1, 1]
+
+
+def test_a_product_that_is_read_at_one_place_is_shared(against_plain):
+    step = lambda c: jax.jit(lambda x: jnp.sin(y := (x * x + c)[1:]) + y)(X)
+    assert against_plain(step, (0.3, 0.4, 0.7)) == [1, 1, 0]
+
+
 def test_eager_operations_with_other_static_arguments(against_plain):
     against_plain(lambda n: (jnp.round(X, n), jnp.linalg.norm(DATA[0], n + 2, axis=1)), (1, 2, 3))
 

@@ -148,6 +148,15 @@ def test_one_summary_for_a_pool(folder, command, library, pool):
     assert "Still compiled" not in done.stderr
 
 
+def test_sizes_that_differ_among_workers_are_named(folder, command):
+    work = "import jax, numpy\ndef work(size):\n    jax.jit(lambda x: -x)(numpy.ones(size))\n"
+    pool = "multiprocessing.get_context('fork').Pool(1, None, (), 1).map(work, (2, 2, 3, 4), 1)"
+    (folder / "pool.py").write_text(f"{work}import multiprocessing\n{pool}")
+    said = cli("reuse", "--no-store", "pool.py").stderr
+    assert "in 4 processes.\n4 programs compiled." in said
+    assert "pool.py:3  <lambda>: 2 more times" in said
+
+
 def test_dask_workers_share_through_a_folder():
     pytest.importorskip("distributed")
     source = """\
@@ -165,7 +174,7 @@ with distributed.Client(n_workers=2, host="127.0.0.1", dashboard_address=None) a
     assert run(source) == ["[(1, 0), (1, 0), (0, 1)]"]
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, -15), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, -15), (signal.SIGINT, -2)])
 def test_the_summary_comes_after_a_signal(folder, command, number, status):
     worker = "from fit import fit; import time; fit(1); print(flush=True); time.sleep(300)"
     (folder / "job.py").write_text(

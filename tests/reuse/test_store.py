@@ -9,9 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.interpreters import mlir as private_mlir
+from jax._src.lax import lax as private_lax
 from jax.experimental import serialize_executable
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
+from jaxlib.mlir.dialects import stablehlo
 
 import jitonce
 from jitonce._compat import modules
@@ -205,33 +208,84 @@ def test_a_rule_from_outside_jax_is_keyed_by_its_module(processes):
     assert processes(step, values) == [(1, 1)] * 3 + [(1, 0)] * 2
 
 
-@pytest.mark.parametrize("is_wrapped", [False, True])
-def test_a_rule_that_was_replaced_before_reuse_began(tmp_path, monkeypatch, is_wrapped):
-    from jax._src.interpreters import mlir as private
+def replace_rule(patch, rule, primitive=jax.lax.exp_p):
+    own = private_mlir._lowerings[primitive]
+    patch.setitem(private_mlir._lowerings, primitive, type(own)(rule, own.inline))
 
+
+def rule_of(number):
+    return private_mlir._lowerings[[jax.lax.log1p_p, jax.lax.expm1_p][number]].rule
+
+
+def wrapped(patch, number):
+    own = private_mlir._lowerings[jax.lax.exp_p].rule
+    replace_rule(patch, functools.wraps(own)(lambda *a, **k: rule_of(number)(*a, **k)))
+
+
+def with_bound_function(patch, number):
+    def operation(x, **_):
+        return [stablehlo.add, stablehlo.multiply][number](x, x)
+
+    replace_rule(patch, functools.partial(private_lax._nary_lower_hlo, operation))
+
+
+def with_bound_number(patch, number):
+    clip = functools.partial(jnp.clip, min=-1.5 - number)
+    replace_rule(patch, mlir.lower_fun(clip, multiple_results=False), jax.lax.neg_p)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda patch, number: replace_rule(patch, rule_of(number)),
+        wrapped,
+        with_bound_function,
+        with_bound_number,
+        lambda patch, number: patch.setattr(private_lax, "exp", lambda x: x * (number + 2)),
+    ],
+    ids=["JAX's own", "wrapped", "bound function", "bound number", "patched"],
+)
+def test_lowering_that_was_changed_before_reuse_began(tmp_path, monkeypatch, change):
     from jitonce._reuse import handle, shortcuts
 
-    def in_new_process():
+    def forget():
         jax.clear_caches()
         shortcuts._basic_rules.cache_clear()
-        monkeypatch.setattr(handle, "_switch", functools.cache(handle._switch.__wrapped__))
-        with jitonce.reuse(store=tmp_path):
-            return jax.jit(lambda x: jax.lax.logistic(x))(X)  # which is lowered through `exp`
 
-    in_new_process()
-    own, results = private._lowerings[jax.lax.exp_p], []
-    for other in (jax.lax.log1p_p, jax.lax.expm1_p):
-        entry = private._lowerings[other]
-        if is_wrapped:
-            rule = functools.wraps(own.rule)(lambda *a, rule=entry.rule, **k: rule(*a, **k))
-            entry = type(own)(rule, own.inline)
-        monkeypatch.setitem(private._lowerings, jax.lax.exp_p, entry)
-        results.append(in_new_process())
-        jax.clear_caches()
-        np.testing.assert_array_equal(results[-1], jax.jit(lambda x: jax.lax.logistic(x))(X))
-    monkeypatch.undo()
-    shortcuts._basic_rules.cache_clear()
-    jax.clear_caches()
+    program, results = lambda: jax.jit(jax.lax.logistic)(array(-3, 0.5)).tobytes(), set()
+    for number in (None, 0, 1):
+        with monkeypatch.context() as patch:
+            patch.setattr(handle, "_switch", functools.cache(handle._switch.__wrapped__))
+            if number is not None:
+                change(patch, number)  # of what `logistic` is lowered through
+            forget()
+            with jitonce.reuse(store=tmp_path):
+                results.add(result := program())
+            forget()
+            assert result == program()
+    forget()
+    assert len(results) == 3
+
+
+def test_an_edit_of_jaxs_source_changes_its_name(tmp_path, monkeypatch):
+    from jitonce._compat import sources
+
+    (tmp_path / "_src").mkdir()
+    monkeypatch.setattr(jax, "__path__", [str(tmp_path)])
+    names = set()
+    for code in ("x + 1", "x - 1", "x + 1"):
+        (tmp_path / "_src/rule.py").write_text(code)
+        names.add(sources.name_of.__wrapped__("jax"))
+    assert len(names) == 2
+
+
+def test_a_mesh_in_another_order_has_a_history_of_its_own(processes):
+    def step(pair):
+        mesh = jax.sharding.Mesh(jax.devices()[:: pair[0]], "d")
+        x = jax.device_put(data(0, 4), jax.NamedSharding(mesh, jax.P("d")))
+        return jax.jit(lambda x: x * pair[1])(x)
+
+    assert processes(step, [(1, 2.0), (-1, 3.0), (1, 4.0), (1, 5.0)])[3] == (1, 0)
 
 
 def test_a_loaded_program_warns_as_its_lowering_did(processes):

@@ -134,7 +134,8 @@ def test_the_command_shows_and_clears_it(folder):
     assert cache().output.startswith(f"0 executables in {folder}/jitonce/store\n")
     assert not list(folder.iterdir())
     fit("jitonce/store")
-    (mine := folder / "jitonce/store/notes.txt").write_text("mine")
+    (folder / "jitonce/store/jitonce-format-1.bak").mkdir()
+    (mine := folder / "jitonce/store/jitonce-format-1.bak/notes").write_text("mine")
     (other := folder / "jitonce/store/jitonce-format-99").mkdir()
     (other / "entry").write_text("of a later release")
     shown = cache("--limit", "1.5 GB").output
@@ -152,6 +153,7 @@ def test_the_command_shows_and_clears_it(folder):
         (["--store", "missing"], "missing: no such folder"),
         (["--store", __file__], "is a file, and the store needs a folder"),
         (["--limit", "much"], "'much' is no size"),
+        (["--limit", "10"], "'10' is no size"),
         (["clear", "--store", ""], "is empty"),
     ],
 )

@@ -116,49 +116,25 @@ class LoweringRules:
 
 
 def _is_foreign(rule: Any) -> bool:
-    while (
-        inner := rule.func if isinstance(rule, functools.partial) else _traced_by(rule)
-    ) is not None:
-        rule = inner
-    homes = [getattr(rule, "__module__", "")]
-    if type(rule) is FunctionType:  # After `functools.wraps`, it claims another's module.
-        homes.append(_home(rule))
-    return any(str(home).partition(".")[0] not in _RULE_MAKERS for home in homes)
+    if isinstance(rule, functools.partial):
+        bound = filter(callable, (*rule.args, *rule.keywords.values()))
+        return _is_foreign(rule.func) or any(map(_is_users, bound))
+    if (function := _traced_by(rule)) is not None:
+        return _is_foreign(function)
+    home = str(getattr(rule, "__module__", "")).partition(".")[0]
+    return home not in _RULE_MAKERS or _is_users(rule)  # It may claim the module of what it wraps.
 
 
-def _home(function: FunctionType) -> str:
-    return str(function.__globals__.get("__name__"))
+def _is_users(function: Any) -> bool:
+    return type(function) is FunctionType and not _origin.is_installed(function.__globals__)
 
 
-def released_function(function: FunctionType) -> tuple[Any, ...] | None:
-    """Names a function of JAX or Equinox in any process. None in a checkout, which may change."""
-    package, code = _home(function).partition(".")[0], function.__code__
-    if package not in _RULE_MAKERS or not _origin.is_installed_file(code.co_filename):
-        return None
-    version = getattr(sys.modules[package], "__version__", None)
-    return _home(function), version, code.co_name, code.co_firstlineno
+def rules_of(primitive: Any) -> dict[str | None, Any]:
+    """What it is lowered by, on each platform that has a rule of its own and under None."""
+    return {name: table[primitive].rule for name, table in _tables().items() if primitive in table}
 
 
-def rules_of(primitive: Any) -> tuple[Any, ...]:
-    """What it is lowered by on each platform, as functions and names."""
-    tables = sorted(_tables().items(), key=lambda item: item[0] or "")
-    return tuple(
-        (name, _named(table[primitive].rule)) for name, table in tables if primitive in table
-    )
-
-
-def basic_primitives() -> tuple[Any, ...]:
+def basic_primitives() -> list[Any]:
     """Those that any other may be lowered through."""
     homes = vars(jax.lax), vars(jax.lax.linalg)
-    return tuple(home[name] for home in homes for name in sorted(home) if name.endswith("_p"))
-
-
-def _named(rule: Any) -> Any:
-    if isinstance(rule, functools.partial):
-        return tuple(map(_named, (rule.func, *rule.args, *rule.keywords.values())))
-    if (function := _traced_by(rule)) is not None:
-        return "traced", _named(function)
-    is_rule_maker = type(rule) is FunctionType and _home(rule).partition(".")[0] in _RULE_MAKERS
-    if is_rule_maker or isinstance(rule, (str, int)):
-        return rule
-    return str(getattr(rule, "__name__", type(rule).__name__))
+    return [home[name] for home in homes for name in sorted(home) if name.endswith("_p")]

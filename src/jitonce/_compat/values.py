@@ -5,7 +5,8 @@ import re
 import sys
 from typing import Any
 
-from jax._src import core, mesh
+import jax
+from jax._src import config, core, mesh
 from jax._src.lib import xla_client
 
 from jitonce._compat.core import PyTreeDef
@@ -48,12 +49,23 @@ def parts_of(value: Any) -> tuple[Any, ...] | None:
         return *value.device_set, value.memory_kind
     if cls in (mesh.Mesh, mesh.AbstractMesh):
         return () if value.empty else None
+    if cls is config.StateContextManager:  # around a lowering rule
+        return value.state.name, value.new_val
+    if cls is jax.custom_jvp:  # as which a rule may be lowered
+        return (value.fun,)
     if cls is core.AxisEnv:
         return () if value == core.top_axis_env else None
     if is_jax_class(cls) and cls.__name__ in _TOLD_BY_REPR:
-        return None if (text := repr(value)) != without_addresses(text) else (text,)
+        return None if (text := repr(value)) != _without_addresses(text) else (text,)
     return None if (name := key_type_name(value)) is None else (name,)
 
 
-def without_addresses(text: str) -> str:
+def likeness_of(value: Any) -> tuple[Any, ...]:
+    """What mostly tells one of JAX's other objects. A mesh does not show its devices' order."""
+    held = getattr(value, "mesh", value)
+    devices = held.device_ids.ravel().tolist() if type(held) is mesh.Mesh else ()
+    return _without_addresses(repr(value)), *devices
+
+
+def _without_addresses(text: str) -> str:
     return re.sub(r" at 0x\w+", "", text)

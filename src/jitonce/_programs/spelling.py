@@ -5,17 +5,27 @@ makes the spelling *unsure*: that may find hints, but never an executable.
 """
 
 import enum
+import functools
 import hashlib
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitonce._compat import core, primitives, values
+from jitonce._compat import core, primitives, sources, values
 from jitonce._origin import home_of, is_jax_class
 from jitonce._programs.tokens import ATOMS, Equal, Key, Same, Token
 
-_KNOWN_PACKAGES = ("builtins", "numpy", "ml_dtypes", "jax", "jaxlib", "equinox", "jitonce")
+_KNOWN_PACKAGES = (
+    "builtins",
+    "functools",
+    "numpy",
+    "ml_dtypes",
+    "jax",
+    "jaxlib",
+    "equinox",
+    "jitonce",
+)
 
 
 class Spelling(NamedTuple):
@@ -23,9 +33,25 @@ class Spelling(NamedTuple):
     is_sure: bool
 
 
-def spelling_of(*tokens: Token) -> Spelling:
-    speller = _Speller()
+def spelling_of(*tokens: Token, is_rule: bool = False) -> Spelling:
+    """A primitive is spelt with its lowering rules, unless it is met inside one."""
+    speller = _Speller(is_rule)
     return Spelling(_hashed(speller.spell(tokens)), speller.is_sure)
+
+
+@functools.lru_cache(maxsize=2048)
+def _of_rule(rule: Any) -> Spelling:
+    return spelling_of(rule, is_rule=True)
+
+
+def _function(function: FunctionType) -> tuple[Any, ...] | None:
+    """Only for a package whose whole source is in the key, since it may call any of that."""
+    home, code = str(function.__globals__.get("__name__")), function.__code__
+    if (package := sources.name_of(home.partition(".")[0])) is None:
+        return None
+    held = [cell.cell_contents for cell in function.__closure__ or ()]
+    defaults = function.__defaults__, function.__kwdefaults__
+    return package, home, code.co_name, code.co_firstlineno, *held, *defaults
 
 
 def _hashed(text: str) -> str:
@@ -33,8 +59,8 @@ def _hashed(text: str) -> str:
 
 
 class _Speller:
-    def __init__(self) -> None:
-        self.is_sure = True
+    def __init__(self, is_in_rule: bool) -> None:
+        self.is_sure, self._is_in_rule = True, is_in_rule
         self._met: dict[int, tuple[str, Any]] = {}  # It keeps each object, so that its id stays.
 
     def spell(self, token: Token) -> str:
@@ -44,6 +70,7 @@ class _Speller:
         if cls is tuple:
             return f"({','.join(map(self.spell, token))})"
         if (met := self._met.get(id(token))) is None:
+            self._met[id(token)] = f"<cycle {len(self._met)}>", token
             met = self._met[id(token)] = self._object(token), token
         return met[0]
 
@@ -58,7 +85,7 @@ class _Speller:
             return f"<{home_of(token)}.{token.__qualname__}>"
         if (parts := self._parts(token)) is None:
             self.is_sure = False
-            parts = (values.without_addresses(repr(token)),) if is_jax_class(cls) else ()
+            parts = values.likeness_of(token) if is_jax_class(cls) else ()
         return self.spell(cls) + self.spell(parts)
 
     def _parts(self, value: Any) -> tuple[Any, ...] | None:
@@ -74,10 +101,19 @@ class _Speller:
         if isinstance(value, np.generic):
             return value.dtype, value.tobytes()
         if isinstance(value, core.Primitive):
-            self.is_sure &= primitives.is_trusted(value)
-            return value.name, *primitives.rules_of(value)
+            if self._is_in_rule:
+                return (value.name,)
+            rules = [(name, _of_rule(rule)) for name, rule in primitives.rules_of(value).items()]
+            self.is_sure &= all(spelling.is_sure for _, spelling in rules)
+            return value.name, frozenset((name, spelling.digest) for name, spelling in rules)
+        if cls is functools.partial:
+            return value.func, value.args, value.keywords
+        if cls is MethodType:
+            return value.__func__, value.__self__
         if cls is FunctionType:
-            return primitives.released_function(value)
+            return _function(value)
+        if cls is core.JitFunction:
+            return (core.jit_function(value),)
         if cls is CodeType:  # What it does depends on its globals.
             self.is_sure = False
             return value.co_name, value.co_code

@@ -14,7 +14,7 @@ from jitonce._programs.tokens import Equal, Key
 
 class Keyed(NamedTuple):
     key: Key  # of its family
-    lasting_key: Key  # the part of it that holds no function, and so may outlast the process
+    lasting_key: Key  # the same without its functions, which are new in each process
     settings: Hashable  # the part of it that is neither the program nor its placement
     rules: RuleState
     outline: Outline

@@ -35,10 +35,10 @@ class _Archive:
     def __init__(self, storage: Storage, call: Call) -> None:
         self._storage, self._call = storage, call
 
-    def recall(self, reading: Reading) -> family.History | None:
+    def recall(self, reading: Reading) -> family.SizeHistory | None:
         return self._storage.recall(Kind.HISTORY, self._key(reading))
 
-    def remember(self, reading: Reading, history: family.History) -> None:
+    def remember(self, reading: Reading, history: family.SizeHistory) -> None:
         self._storage.remember(Kind.HISTORY, self._key(reading), self._call.name, history)
 
     def _key(self, reading: Reading) -> str:

@@ -3,6 +3,7 @@
 import enum
 import os
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,6 +27,7 @@ class Occasion(NamedTuple):
     """What is known of a compile beforehand."""
 
     is_operation: bool = False  # one of JAX's functions on arrays
+    inputs: Sequence[object] = ()  # their types
     purposes: tuple[Purpose, ...] = ()
     declined: Sequence[tuple["Refusal", str]] = ()  # the values that it is owed to, each as text
     unpadded: "padded.Refusal | None" = None
@@ -53,7 +55,8 @@ class Compiled(NamedTuple):
     name: str
     seconds: float
     line: str
-    place: int  # equal for one name, call stack and process
+    place: int  # equal for one name and call stack, in any process
+    inputs: int  # equal for the same types
     is_operation: bool
     purposes: tuple[Purpose, ...]
     declined: dict[Blame, list[str]]
@@ -70,10 +73,9 @@ class Compiled(NamedTuple):
         for refusal, value in occasion.declined:
             declined.setdefault(blame(refusal), []).append(value)
         unpadded = None if occasion.unpadded is None else blame(occasion.unpadded)
-        place = hash((name, stack, os.getpid()))
-        return cls(
-            name, seconds, line, place, occasion.is_operation, occasion.purposes, declined, unpadded
-        )
+        place, inputs = (zlib.crc32(ascii(x).encode()) for x in ((name, stack), occasion.inputs))
+        about = occasion.is_operation, occasion.purposes, declined, unpadded
+        return cls(name, seconds, line, place, inputs, *about)
 
 
 class Limit(enum.Enum):

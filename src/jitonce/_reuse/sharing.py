@@ -29,7 +29,7 @@ from jitonce._reuse import padding
 from jitonce._reuse.keying import Keyed, keyed
 from jitonce._reuse.mode import Mode
 from jitonce._reuse.modules import Lookup, Modules
-from jitonce._reuse.records import Listeners, Occasion, Purpose, Shared
+from jitonce._reuse.records import Limit, Limited, Listeners, Occasion, Purpose, Shared
 from jitonce._reuse.shortcuts import StoredFamily
 from jitonce._reuse.storing import Storage, forgiven
 
@@ -76,7 +76,7 @@ class Sharer:
     def _prepare(self, call: Call, is_watched: bool) -> Ready | Detour:
         family, occasion, has_failed = None, Occasion(), False
         try:
-            occasion = Occasion(is_operation=call.is_operation())
+            occasion = Occasion(call.is_operation(), call.jaxpr.in_avals)
             program, family, match, _ = found = self._look_up(call, self.mode is Mode.EXACT)
             if match is None and self.mode is Mode.PAD:
                 with self._modules.expecting(Lookup.NONE, occasion.meant(Purpose.SIZES)):
@@ -120,6 +120,7 @@ class Sharer:
         if match is not None and match.version.ready is not None:
             return self._share(match.version.ready, Shared(match.version.seconds), match.arguments)
         if not family.takes(program.data):
+            self.listeners.tell(Limited(Limit.EXACT, f"arguments did not suit `{call.name}`"))
             return None
         start, data = time.perf_counter(), program.data
         pattern = self.next_pattern(family, data) if match is None else match.version.pattern
@@ -131,15 +132,15 @@ class Sharer:
             return lowering.place(self._compile(call, program, made, occasion)[0], made.arguments)
         if made.arguments and call.was_lowered():
             return None  # Whoever has compiled ahead of time expects no compile now.
-        key = stored and stored.shortcut_key(pattern, made)
-        if followed := stored and key and stored.follow(key):
+        shortcut = None if stored is None else stored.shortcut_for(pattern, made)
+        if (followed := None if shortcut is None else shortcut.follow()) is not None:
             ready, choices, seconds = followed
         else:
             occasion = _explained(occasion, family, made.plan, data)
             ready, stored_as = self._compile(call, program, made, occasion)
             choices, seconds = Choices(ready.executable), time.perf_counter() - start
-            if stored and key and stored_as:
-                stored.add(key, stored_as, ready, choices, seconds)
+            if shortcut is not None and stored_as is not None:
+                shortcut.lead_to(stored_as, ready, choices, seconds)
         if not _adopt(found, Version(pattern, made.plan, ready, seconds, 0), choices):
             return None
         if not family.is_retired:

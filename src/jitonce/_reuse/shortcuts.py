@@ -7,7 +7,7 @@ for the data at hand. A shortcut's key holds what that plan passes, and all that
 import functools
 from typing import Any, NamedTuple
 
-from jitonce._compat import hlo, libraries, primitives, serial
+from jitonce._compat import hlo, libraries, primitives, serial, sources
 from jitonce._compat.lowering import Call, Ready
 from jitonce._programs.family import Family, Pattern, Rewrite
 from jitonce._programs.opacity import function_token
@@ -19,12 +19,37 @@ from jitonce._reuse.storing import Storage, forgiven
 from jitonce._store.folder import Kind
 
 
-class Shortcut(NamedTuple):
+class _Stored(NamedTuple):
     executable: str  # its key
     wrapping: serial.Wrapping
     warnings: list[tuple[Any, ...]]
     choices: hlo.Choices
     seconds: float  # that lowering and compiling took
+
+
+class Shortcut(NamedTuple):
+    """The place of one in the store, which may be empty."""
+
+    storage: Storage
+    key: str
+    call: Call
+    functions: list[Any]  # of the call's jaxpr
+
+    def follow(self) -> tuple[Ready, hlo.Choices, float] | None:
+        with forgiven():
+            stored = self.storage.recall(Kind.SHORTCUT, self.key)
+            if stored and (entry := self.storage.store.read(Kind.EXECUTABLE, stored.executable)):
+                loaded = stored.wrapping.around(entry.content, self.call.device, self.functions)
+                return Ready(loaded, (), stored.warnings), stored.choices, stored.seconds
+        return None
+
+    def lead_to(self, key: str, ready: Ready, choices: hlo.Choices, seconds: float) -> None:
+        """To the stored executable with `key`, if that can run with no lowering before it."""
+        with forgiven():
+            wrapping = serial.wrapping_of(ready.executable, choices.custom_calls, self.functions)
+            if wrapping is not None and not ready.leading:
+                stored = _Stored(key, wrapping, list(ready.warnings), choices, seconds)
+                self.storage.remember(Kind.SHORTCUT, self.key, self.call.name, stored)
 
 
 class StoredFamily:
@@ -68,37 +93,21 @@ class StoredFamily:
             if (history := family.history()) != known:
                 self._storage.remember(Kind.HISTORY, self._key, self._call.name, history)
 
-    def shortcut_key(self, pattern: Pattern, made: Rewrite) -> str | None:
-        """Equal for two programs that one version of the family would serve."""
+    def shortcut_for(self, pattern: Pattern, made: Rewrite) -> Shortcut | None:
+        """The same for two programs that one version of the family would serve."""
         if not self._has_shortcuts:
             return None
         types = tuple(argument.aval for argument in made.plan.arguments)
         declined = frozenset((d.node.name, d.checksum) for d in made.plan.declined)
-        spelling = spelling_of(self._key, pattern, made.edits, types, declined)
-        return spelling.digest if spelling.is_sure else None
-
-    def follow(self, key: str) -> tuple[Ready, hlo.Choices, float] | None:
-        with forgiven():
-            shortcut = self._storage.recall(Kind.SHORTCUT, key)
-            entry = shortcut and self._storage.store.read(Kind.EXECUTABLE, shortcut.executable)
-            if entry:
-                loaded = shortcut.wrapping.around(entry.content, self._call.device, self._functions)
-                return Ready(loaded, (), shortcut.warnings), shortcut.choices, shortcut.seconds
-        return None
-
-    def add(self, key: str, to: str, ready: Ready, choices: hlo.Choices, seconds: float) -> None:
-        """A shortcut to the stored executable `to`, if that can run with no lowering before it."""
-        with forgiven():
-            wrapping = serial.wrapping_of(ready.executable, choices.custom_calls, self._functions)
-            if wrapping is not None and not ready.leading:
-                shortcut = Shortcut(to, wrapping, list(ready.warnings), choices, seconds)
-                self._storage.remember(Kind.SHORTCUT, key, self._call.name, shortcut)
+        key, is_sure = spelling_of(self._key, pattern, made.edits, types, declined)
+        return Shortcut(self._storage, key, self._call, self._functions) if is_sure else None
 
 
 @functools.cache
 def _basic_rules(state: primitives.RuleState) -> Spelling:
     """`state` counts only the replacements that this process has seen being made."""
-    return spelling_of(*map(primitives.rules_of, primitives.basic_primitives()))
+    digest, is_sure = spelling_of(*primitives.basic_primitives())
+    return Spelling(digest, is_sure and not sources.is_jax_patched())
 
 
 def _functions_in(outline: Outline) -> list[Deferred]:

@@ -6,18 +6,16 @@ fails is named in the summary.
 
 import contextlib
 import functools
-import hashlib
 import logging
 import pickle
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jitonce._compat import hooks, serial
+from jitonce._compat import hooks, serial, sources
 from jitonce._compat.lowering import Module
 from jitonce._programs.spelling import Spelling, spelling_of
 from jitonce._programs.tokens import Token
@@ -39,6 +37,9 @@ def forgiven() -> Iterator[None]:
 class Storage:
     def __init__(self, store: Store, listeners: Listeners) -> None:
         self.store, self._listeners = store, listeners
+        with forgiven():  # now, before an edit can part the files from the code that was imported
+            for package in ("jax", "jitonce"):
+                sources.name_of(package)
 
     def module_key(self, module: Module, digest: bytes) -> str | None:
         """None if its executable cannot be stored. `digest` is that of its code."""
@@ -64,7 +65,8 @@ class Storage:
 
     def own_key(self, device: Any, *tokens: Token) -> Spelling:
         """For what only this very jitonce can read, on the machine of `device`."""
-        return spelling_of(_own_code(), _machine(device), *tokens)
+        code = sources.name_of("jitonce"), sys.version_info[:2], np.__version__
+        return spelling_of(code, _machine(device), *tokens)
 
     def recall(self, kind: Kind, key: str) -> Any:
         with forgiven():
@@ -90,13 +92,3 @@ class Storage:
 @functools.cache
 def _machine(device: Any) -> str:
     return spelling_of(serial.machine_of(device)).digest
-
-
-@functools.cache
-def _own_code() -> str:
-    """A version number would not tell two commits apart."""
-    digest = hashlib.sha256(f"{sys.version_info[:2]} {np.__version__}".encode())
-    for package in ("_compat", "_programs", "_reuse"):
-        for path in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()

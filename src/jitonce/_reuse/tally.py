@@ -29,6 +29,16 @@ class _Place:
     patience: int = 1  # the compiles that are not worth a word
     compiles: int = 0
     seconds: float = 0.0
+    processes: set[int] = dataclasses.field(default_factory=set)
+    inputs: int | None = None  # of the first
+
+    def add(self, compiled: Compiled, process: int) -> None:
+        """Workers that start together all compile a program, which is no repeat."""
+        if process in self.processes or compiled.inputs != self.inputs:
+            self.seconds += compiled.seconds if self.compiles else 0
+            self.inputs = self.inputs if self.compiles else compiled.inputs
+            self.compiles += 1
+        self.processes.add(process)
 
 
 @dataclasses.dataclass
@@ -75,9 +85,9 @@ class Tally:
             elif isinstance(record, Loaded):
                 self.loaded += 1
             else:
-                self._add_compiled(record)
+                self._add_compiled(record, process)
 
-    def _add_compiled(self, compiled: Compiled) -> None:
+    def _add_compiled(self, compiled: Compiled, process: int) -> None:
         self.compiled += 1
         self._purposes.update(compiled.purposes)
         for blame, values in compiled.declined.items():
@@ -88,8 +98,7 @@ class Tally:
             patience = OPERATION_PATIENCE if compiled.is_operation else 1
             new = _Place(compiled.name, compiled.line, patience)
             place = self._places[compiled.place] = self._places.pop(compiled.place, new)
-            place.seconds += compiled.seconds if place.compiles else 0
-            place.compiles += 1
+            place.add(compiled, process)
             if len(self._places) > MAX_PLACES:
                 del self._places[next(iter(self._places))]
 

@@ -9,7 +9,7 @@ import contextlib
 import math
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from jitonce._store import entries
 
@@ -70,16 +70,18 @@ def trim(folder: Path, size: int) -> None:
             with contextlib.suppress(OSError):  # NFS holds on to a file that is open.
                 file.path.unlink()
             total -= file.size
-    with entries.replacing(folder / _USAGE) as usage:
+    with _usage(folder) as usage:
         usage.truncate(_blocks(total))
 
 
 def _add_usage(folder: Path, blocks: int) -> int:
-    with open(
-        os.open(folder / _USAGE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab"
-    ) as file:
-        file.write(bytes(blocks))
-        return file.tell()
+    with _usage(folder) as usage:
+        usage.write(bytes(blocks))
+        return usage.tell()
+
+
+def _usage(folder: Path) -> BinaryIO:
+    return open(os.open(folder / _USAGE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab")
 
 
 def _blocks(size: int) -> int:

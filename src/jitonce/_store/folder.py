@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -76,4 +77,5 @@ class Store:
 
     def folders(self) -> list[Path]:
         """Those of every format."""
-        return sorted(path for path in self.path.glob("jitonce-format-*") if not path.is_symlink())
+        named = (p for p in self.path.glob("*") if re.fullmatch(r"jitonce-format-\d+", p.name))
+        return sorted(p for p in named if p.is_dir() and (p == self.folder or not p.is_symlink()))

@@ -86,7 +86,7 @@ def _size(size: int) -> str:
 
 
 def _parsed(size: str) -> int:
-    found = re.fullmatch(r"(\d+\.?\d*) ?([KMGT]?)(I?)B?", size.strip().upper())
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMGT])(I?)B?", size.strip().upper())
     if found is None:
         raise InputError(f"--limit: {size!r} is no size, such as 500MB or 10GB")
     power = [prefix.upper() for prefix in _PREFIXES].index(found[2])

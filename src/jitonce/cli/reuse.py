@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterator, Sequence
+from signal import SIGHUP, SIGINT, SIGTERM
 
 import click
 
@@ -51,6 +52,8 @@ def command(
         raise click.UsageError("--exact and --pad exclude each other.")
     if store is not None and no_store:
         raise click.UsageError("--store and --no-store exclude each other.")
+    if store is not None and store.startswith("-"):
+        raise click.UsageError(f"--store needs a folder, but is followed by {store}.")
     scripts.check(target, is_module)
     mode, tally = Mode.of(exact, pad), Tally()
     os.environ[REQUEST] = request(mode, None if no_store else _checked(store, tally))
@@ -60,7 +63,8 @@ def command(
     why = shlex.join(["jitonce", "why", *["-m"] * is_module, target, *arguments])
     with contextlib.suppress(OSError):  # The log may lie on a full disk.
         scripts.say(tally.summary(why, mode, "the script and its children compiled nothing."))
-    supervisor.exit_like(status)
+    # A shell's loop goes on after Ctrl-C unless its command dies of that.
+    supervisor.exit_like(status, (SIGTERM, SIGHUP, SIGINT))
 
 
 def _checked(named: str | None, tally: Tally) -> str | None:

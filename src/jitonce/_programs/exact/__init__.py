@@ -3,6 +3,7 @@
 XLA treats a constant unlike an argument: it folds it, merges it with others, and has shortcuts for
 some values. So the `interpreter` runs through a jaxpr and notes the `forms` that XLA may find each
 value in. The table in `rules` says for each primitive what becomes of those, and what has to be
-declined; `control` does the same for calls, branches and loops. Work on constants alone is done on
-the `host`, by the recipes in `folds`. The `findings` of all that are made into a `plan`.
+declined; `control` does the same for calls, branches and loops, and `small_loops` and `rereading`
+for two kinds of kernel. Work on constants alone is done on the `host`, by the recipes in `folds`.
+The `findings` of all that are made into a `plan`.
 """

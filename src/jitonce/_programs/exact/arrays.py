@@ -67,7 +67,7 @@ def slicing(step: Step) -> Forms:
     if array.node is not None and all(start.node is not None for start in starts):
         return array.forms
     if (
-        array.without(Form.DOWNSTREAM, Form.CARRIED)
+        array.without(Form.DOWNSTREAM, Form.REREAD, Form.CARRIED)
         or step.setting.is_spread
         or step.setting.is_in_branch
     ):

@@ -181,7 +181,7 @@ def _loop(
         return first.forms if stays or _may_be_equal(first, last, interpreter.values) else so_far
 
     def telling(state: list[Forms]) -> list[Forms]:
-        return [Value(forms).without(Form.CARRIED, Form.DOWNSTREAM) for forms in state]
+        return [Value(forms).without(Form.CARRIED, Form.DOWNSTREAM, Form.REREAD) for forms in state]
 
     state: list[Forms] = [value.forms if is_unrolled else {} for value in initial]
     while True:

@@ -1,7 +1,7 @@
 """What XLA may find a value to be, as it simplifies the program that plain JAX gives it."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -26,17 +26,19 @@ class Form(enum.Enum):
     RESHAPED = "is reshaped or transposed, which XLA moves past elementwise work with constants"
     REARRANGED = "is transposed, joined or cut from a constant, which a matrix product can undo"
     DOWNSTREAM = "is computed from single numbers that vary, perhaps in one kernel with them"
+    REREAD = "may lie in a kernel that reads one product at two places"
     CARRIED = "is the very value that a loop's body was given"
 
 
 Nodes = frozenset[Node]
 Forms = Mapping[Form, Nodes]  # with the varying constants that each form is owed to
+Products = Mapping[int, Hashable]  # by label, with the last operation that has moved each
 
 NONE: Nodes = frozenset()
 STATIC = (Form.CONSTANT, Form.INDEXED)
 # Those through which a constant can reach a neighbouring operation.
 MERGING = (*STATIC, Form.PARTLY, Form.SHIFTED, Form.SCALED, Form.QUOTIENT, Form.POWER, Form.BOUNDED)
-ANYTHING: Forms = {form: NONE for form in Form if form not in (*STATIC, Form.CARRIED)}
+ANYTHING: Forms = {form: NONE for form in Form if form not in (*STATIC, Form.REREAD, Form.CARRIED)}
 
 
 class Folded(enum.IntEnum):
@@ -55,6 +57,7 @@ class Value(NamedTuple):
     node: Node | None = None
     folded: Folded = Folded.FROM_THE_START
     label: int = 0  # the same for two values that XLA may find to be one
+    products: Products = MappingProxyType({})
 
     def may_be(self, *forms: Form) -> bool:
         return any(form in self.forms for form in forms)

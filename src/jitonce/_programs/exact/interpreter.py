@@ -6,7 +6,7 @@ from typing import Any
 
 from jitonce._compat import core, jaxprs
 from jitonce._programs.data import Kind
-from jitonce._programs.exact import control, host, small_loops
+from jitonce._programs.exact import control, host, rereading, small_loops
 from jitonce._programs.exact.findings import Findings
 from jitonce._programs.exact.forms import NONE, STATIC, Folded, Form, Forms, Value, join
 from jitonce._programs.exact.host import Compute, Node, Unfoldable, Values
@@ -157,6 +157,7 @@ class _Interpreter:
             forms = join(forms, range_of(step))
         if step.setting.loop:
             forms = small_loops.as_numbers(step, rule, forms)
+        forms, products = rereading.followed(step, rule, forms, label)
         is_opaque = rule.is_kernel and rule.special is None
         if (step.is_static() and not is_opaque) or step.has_empty_array():
             forms = _left_to_xla(step, rule, forms)
@@ -175,7 +176,8 @@ class _Interpreter:
         if step.is_scalar_arithmetic() and not rule.only_reshapes:
             varying = [operand.nodes(Form.CONSTANT) for operand in step.operands if operand.node]
             findings.note_scalar(label, NONE.union(*varying), here.site)
-        return [Value(forms, label=label + i) for i in range(len(here.eqn.outvars))]
+        results = range(len(here.eqn.outvars))
+        return [Value(forms, label=label + i, products=products) for i in results]
 
 
 def _left_to_xla(step: Step, rule: Rule, forms: Forms) -> Forms:

@@ -22,6 +22,7 @@ class Rule(NamedTuple):
     is_exact: bool = False  # It rounds nothing, so no bit depends on whether XLA folds it.
     only_reshapes: bool = False  # It does no work, so no speed depends on that either.
     is_kernel: bool = False  # Its result is computed apart from what follows.
+    moves: bool = False  # An element of its result may come from another place in an operand.
 
 
 def _same(rule: Rule, names: str) -> dict[str, Rule]:
@@ -36,7 +37,7 @@ def _logical(forms: Callable[[Step], Forms], function: np.ufunc) -> Rule:
     return Rule(forms, folds.elementwise(function), is_exact=True)
 
 
-NO_RULE = Rule(unknown)
+NO_RULE = Rule(unknown, moves=True)
 _RESHAPE = Rule(arrays.reshape, folds.reshape, is_exact=True, only_reshapes=True)
 
 # The primitives that are lowered to nothing, and the operand that each passes on.
@@ -79,14 +80,16 @@ RULES: dict[str, Rule] = {
     "select_n": Rule(arithmetic.select, folds.select, is_exact=True),
     "convert_element_type": Rule(arithmetic.conversion, folds.conversion, is_exact=True),
     **_same(_RESHAPE, "reshape squeeze broadcast_in_dim"),
-    "transpose": Rule(arrays.transposition, folds.transposition, is_exact=True),
-    "rev": Rule(arrays.transposition, folds.reversal, is_exact=True),
-    **_same(Rule(arrays.joining, folds.joining, is_exact=True), "concatenate stack"),
-    **_same(Rule(arrays.slicing, folds.slicing, (), is_exact=True), "slice dynamic_slice"),
-    "split": Rule(arrays.slicing, folds.splitting, is_exact=True),
-    "unstack": Rule(arrays.unstacking, folds.splitting, is_exact=True),
+    "transpose": Rule(arrays.transposition, folds.transposition, is_exact=True, moves=True),
+    "rev": Rule(arrays.transposition, folds.reversal, is_exact=True, moves=True),
+    **_same(Rule(arrays.joining, folds.joining, is_exact=True, moves=True), "concatenate stack"),
+    **_same(
+        Rule(arrays.slicing, folds.slicing, (), is_exact=True, moves=True), "slice dynamic_slice"
+    ),
+    "split": Rule(arrays.slicing, folds.splitting, is_exact=True, moves=True),
+    "unstack": Rule(arrays.unstacking, folds.splitting, is_exact=True, moves=True),
     "iota": Rule(passed_on, is_exact=True),
-    "gather": Rule(arrays.gather),
+    "gather": Rule(arrays.gather, moves=True),
     **_same(Rule(arrays.scatter, is_kernel=True), "scatter scatter-add"),
     "dynamic_update_slice": Rule(arrays.update, is_kernel=True),
     **_same(Rule(arrays.reduction), "reduce_sum reduce_max reduce_min argmax argmin"),

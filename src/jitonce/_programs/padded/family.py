@@ -42,7 +42,7 @@ class Choice(NamedTuple):
     is_worth_a_compile: bool = False  # so it could have been padded
 
 
-class History(NamedTuple):
+class SizeHistory(NamedTuple):
     """What one caller's programs have shown, for another process to start from."""
 
     pattern: Pattern
@@ -50,9 +50,9 @@ class History(NamedTuple):
 
 
 class Archive(Protocol):
-    def recall(self, reading: Reading) -> History | None: ...
+    def recall(self, reading: Reading) -> SizeHistory | None: ...
 
-    def remember(self, reading: Reading, history: History) -> None: ...
+    def remember(self, reading: Reading, history: SizeHistory) -> None: ...
 
 
 def choose(
@@ -119,7 +119,7 @@ class Family(Item):
         elif choice.refusal is not None:  # The size to blame may not vary again.
             pattern = self._patterns[caller] = Pattern.of(sizes, data)
         if archive and (history is None or choice != Choice()):
-            archive.remember(reading, History(pattern, compiled))
+            archive.remember(reading, SizeHistory(pattern, compiled))
         return choice
 
     def _padded(

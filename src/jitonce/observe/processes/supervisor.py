@@ -82,9 +82,9 @@ def _note_survivors() -> None:
     )
 
 
-def exit_like(status: int) -> NoReturn:
-    """Ends this process as the script ended. A crash only gives the number that a shell would."""
-    if status in (-SIGTERM, -SIGHUP):
+def exit_like(status: int, signals: Sequence[int] = (SIGTERM, SIGHUP)) -> NoReturn:
+    """Ends this process as the script ended. Other signals give the number that a shell would."""
+    if -status in signals:
         children.stop()
         signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})

@@ -1,0 +1,44 @@
+"""The code that lowers a program, named so that an edit or a patch of it changes the name."""
+
+import functools
+import os
+import sys
+import zlib
+from types import FunctionType
+
+from jitonce._origin import is_installed
+
+# Package -> its folders whose source counts. jaxlib's is generated, so its version will do.
+_FOLDERS = {
+    "jax": ["_src"],
+    "equinox": [""],
+    "jaxlib": [],
+    "jitonce": ["_compat", "_programs", "_reuse"],
+}
+_LOWERING = ("jax.", "equinox.")
+_IDLE = {"__pycache__", "internal_test_util"}
+
+
+@functools.cache
+def name_of(package: str) -> tuple[str, int] | None:
+    """Its version, and a checksum of its source. None for one that is not known."""
+    if package not in _FOLDERS:
+        return None
+    module, checksum = sys.modules[package], 0
+    for top in _FOLDERS[package]:
+        for folder, inner, names in os.walk(os.path.join(module.__path__[0], top)):
+            inner[:] = sorted(set(inner) - _IDLE)
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    checksum = zlib.crc32(file.read(), checksum)
+    return module.__version__, checksum
+
+
+def is_jax_patched() -> bool:
+    """Whether a function of the user's has been put into a module of JAX or Equinox."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_LOWERING)]
+    values = (
+        value for module in modules for value in list(getattr(module, "__dict__", {}).values())
+    )
+    homes = {id(f.__globals__): f.__globals__ for f in values if type(f) is FunctionType}
+    return not all(map(is_installed, homes.values()))
