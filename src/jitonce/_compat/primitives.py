@@ -18,10 +18,15 @@ _RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
 COMPOSITE = frozenset({"maybe_set", "call_hi_primitive"})
 
 
+@functools.lru_cache(maxsize=4)
+def _namespaces(packages: tuple[str, ...], modules: tuple[str, ...]) -> list[dict[str, Any]]:
+    found = (sys.modules.get(name) for name in modules if f"{name}.".startswith(packages))
+    return [vars(module) for module in found if module]
+
+
 @functools.lru_cache(maxsize=2048)
 def _is_defined_in(primitive: Any, packages: tuple[str, ...]) -> bool:
-    modules = list(sys.modules.items())
-    homes = [vars(m) for name, m in modules if f"{name}.".startswith(packages) and m]
+    homes = _namespaces(packages, tuple(sys.modules))
     usual = f"{primitive.name.replace('-', '_')}_p"
     return any(home.get(usual) is primitive for home in homes) or any(
         value is primitive for home in homes for value in list(home.values())
