@@ -57,6 +57,7 @@ def test_every_row_has_counts_and_no_fix_compiles_more_than_manual(scenario):
 
 # Here an argument could change how XLA compiles the loop, and so a result.
 DECLINED = {("blackjax_new_data", "0.12.1"), ("diffrax_sweep", "0.12.1")}
+DECLINED |= {("fori_local_body", row) for row in ROWS}
 
 
 @each_scenario

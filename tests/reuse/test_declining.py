@@ -72,6 +72,10 @@ REREAD = {
     "neighbours": lambda c, x, w: (y := x * w + c)[1:] + y[:-1],
     "an element": lambda c, x, w: (y := c - x * w)[2] + y,
     "all pairs": lambda c, x, w: (y := x * w + c)[:, None] + y,
+    "joined": lambda c, x, w: jnp.stack([y := jnp.tanh(x * w + c), y]),
+    "joined, after two sums": lambda c, x, w: jnp.stack([(y := x * c) + 0.25, y + w]),
+    "a sum": lambda c, x, w: jnp.sin((y := x + c) * y)[:, None] + y * c,
+    "a factor before and after a join": lambda c, x, w: jnp.stack([x, x * c + w]) * c + 0.25,
     "a product written twice": lambda c, x, w: jnp.maximum(x * w, c)[::-1] + x * w,
     "a product with the number": lambda c, x, w: jnp.sin(x * c)[2] + x * c,
 }
@@ -84,6 +88,18 @@ def test_a_kernel_that_reads_a_product_at_two_places(against_plain, function):
         return [program(x, w) for x, w in zip(*DATA[:2, :, :12])]
 
     assert against_plain(step, (0.3, 0.4, 0.7)) == [1, 1, 1]
+
+
+def test_an_array_in_such_a_kernel(against_plain):
+    def step(i):
+        def f(x, w):
+            y = x * DATA[2, i, :8] + w
+            return jnp.stack([y * y + x, y * 0.3 + w, y])
+
+        program = jax.jit(f)
+        return [program(x, w) for x, w in zip(*DATA[:2, :, :8])]
+
+    assert against_plain(step) == [1, 1, 1]
 
 
 def test_a_product_that_is_read_at_one_place_is_shared(against_plain):

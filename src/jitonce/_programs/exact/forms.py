@@ -26,13 +26,12 @@ class Form(enum.Enum):
     RESHAPED = "is reshaped or transposed, which XLA moves past elementwise work with constants"
     REARRANGED = "is transposed, joined or cut from a constant, which a matrix product can undo"
     DOWNSTREAM = "is computed from single numbers that vary, perhaps in one kernel with them"
-    REREAD = "may lie in a kernel that reads one product at two places"
+    REREAD = "may lie in a kernel that reads one product or sum at two places"
     CARRIED = "is the very value that a loop's body was given"
 
 
 Nodes = frozenset[Node]
 Forms = Mapping[Form, Nodes]  # with the varying constants that each form is owed to
-Products = Mapping[int, Hashable]  # by label, with the last operation that has moved each
 
 NONE: Nodes = frozenset()
 STATIC = (Form.CONSTANT, Form.INDEXED)
@@ -50,6 +49,15 @@ class Folded(enum.IntEnum):
     PERHAPS = enum.auto()
 
 
+class Kernel(NamedTuple):
+    """What a value may be computed from in one kernel."""
+
+    # Its products and sums by their labels, with the operation that last moved each.
+    terms: Mapping[int, Hashable] = MappingProxyType({})
+    data: Nodes = NONE  # the varying constants
+    moved: Nodes = NONE  # those of them that came before a slice, a join or the like
+
+
 class Value(NamedTuple):
     """`node` is there if the host can compute it. A broadcast of one number has that number's."""
 
@@ -57,7 +65,7 @@ class Value(NamedTuple):
     node: Node | None = None
     folded: Folded = Folded.FROM_THE_START
     label: int = 0  # the same for two values that XLA may find to be one
-    products: Products = MappingProxyType({})
+    kernel: Kernel = Kernel()
 
     def may_be(self, *forms: Form) -> bool:
         return any(form in self.forms for form in forms)

@@ -157,7 +157,7 @@ class _Interpreter:
             forms = join(forms, range_of(step))
         if step.setting.loop:
             forms = small_loops.as_numbers(step, rule, forms)
-        forms, products = rereading.followed(step, rule, forms, label)
+        forms, kernel = rereading.followed(step, rule, forms, label)
         is_opaque = rule.is_kernel and rule.special is None
         if (step.is_static() and not is_opaque) or step.has_empty_array():
             forms = _left_to_xla(step, rule, forms)
@@ -177,7 +177,7 @@ class _Interpreter:
             varying = [operand.nodes(Form.CONSTANT) for operand in step.operands if operand.node]
             findings.note_scalar(label, NONE.union(*varying), here.site)
         results = range(len(here.eqn.outvars))
-        return [Value(forms, label=label + i, products=products) for i in results]
+        return [Value(forms, label=label + i, kernel=kernel) for i in results]
 
 
 def _left_to_xla(step: Step, rule: Rule, forms: Forms) -> Forms:
