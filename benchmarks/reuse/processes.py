@@ -19,7 +19,7 @@ import tempfile
 import time
 from typing import NamedTuple
 
-ROUNDS = 3
+ROUNDS = 5
 IMPORTS = {
     "numpyro_svi": ["numpyro"],
     "numpyro_nuts": ["numpyro"],

@@ -99,7 +99,7 @@ def script(tmp_path, monkeypatch):
 
 
 def test_the_command(script):
-    done = cli("reuse", "--pad", script)
+    done = cli("reuse", "--pad", "--no-store", script)
     assert done.returncode == 0 and SAID in done.stderr
     done = cli("reuse", "--pad", "--exact", script)
     assert done.returncode == 2 and "exclude each other" in done.stderr
