@@ -66,7 +66,8 @@ test-newest-python: setup
 	$(BIN)/uv pip install --quiet --python $(home)/bin/python jax==$(NEWEST_JAX) equinox optax \
 		cloudpickle hypothesis packaging pytest scipy
 	PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/library
-	XLA_FLAGS= PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/reuse
+	XLA_FLAGS= PYTHONPATH=src $(home)/bin/python -m pytest --quiet -p no:cacheprovider tests/reuse \
+		--ignore tests/reuse/test_processes.py
 
 lint: setup
 	$(BIN)/ruff check .

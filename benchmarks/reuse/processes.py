@@ -7,6 +7,7 @@ A round starts from empty folders. Times are CPU seconds of all threads, as medi
 """
 
 import collections
+import gc
 import hashlib
 import importlib
 import json
@@ -56,6 +57,7 @@ def fit_here(name: str, data_set: int) -> None:
         importlib.import_module(module)
     events: collections.Counter[str] = collections.Counter()
     jax.monitoring.register_event_duration_secs_listener(lambda e, _, **__: events.update([e]))
+    gc.collect()  # or else the imports decide which side meets a full collection
     start = time.process_time()
     results = [np.asarray(leaf) for leaf in jax.tree.leaves(PROGRAMS[name](data_set))]
     seconds = time.process_time() - start
