@@ -28,6 +28,7 @@ def test_a_distribution_runs_in_an_environment_of_its_own(repository, tmp_path, 
         [*UV, "pip", "install", "--quiet", "--python", home, built, f"jax=={JAX}"], check=True
     )
     variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "XLA_FLAGS")}
+    variables["JITONCE_CACHE_DIR"] = str(tmp_path / "cache")
 
     def says(*arguments, status=0):
         command = [home / "bin/jitonce", *arguments]
