@@ -78,6 +78,15 @@ REREAD = {
     "a factor before and after a join": lambda c, x, w: jnp.stack([x, x * c + w]) * c + 0.25,
     "a product written twice": lambda c, x, w: jnp.maximum(x * w, c)[::-1] + x * w,
     "a product with the number": lambda c, x, w: jnp.sin(x * c)[2] + x * c,
+    "out of a branch": lambda c, x, w: (
+        (y := lax.cond(True, lambda: x * w + c, lambda: x))[::-1] * y
+    ),
+    "out of one turn": lambda c, x, w: (
+        (y := lax.scan(lambda *_: ((), x * w + c), (), length=1)[1][0])[1:] + y[:-1]
+    ),
+    "from turn to turn": lambda c, x, w: lax.scan(
+        lambda y, _: (y * w + c, y[1:] + y[:-1]), x, length=2, unroll=2
+    )[1],
 }
 
 

@@ -257,7 +257,7 @@ def one_of(cases: Sequence[Value]) -> Forms:
     """For a choice that is made while the program runs. It vanishes if the cases are equal."""
     every = Value(join(*[case.forms for case in cases]))
     shared = [form for form in every.forms if all(case.may_be(form) for case in cases)]
-    forms = {**every.only(*shared, Form.PRODUCT, Form.NEGATED, Form.DOWNSTREAM)}
+    forms = {**every.only(*shared, Form.PRODUCT, Form.NEGATED, Form.DOWNSTREAM, Form.REREAD)}
     forms[Form.CARRIED] = frozenset.intersection(*[case.nodes(Form.CARRIED) for case in cases])
     if every.may_be(Form.PARTLY, *STATIC):
         forms[Form.PARTLY] = every.nodes(Form.PARTLY, *STATIC)

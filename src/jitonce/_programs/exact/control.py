@@ -1,9 +1,11 @@
 """The rules for calls, branches and loops."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from jitonce._compat import jaxprs
+from jitonce._programs.exact import rereading
 from jitonce._programs.exact.arithmetic import one_of
 from jitonce._programs.exact.arrays import row_of
 from jitonce._programs.exact.findings import Findings
@@ -45,9 +47,14 @@ def _cond(interpreter: Interpreter, here: Application, branches: list[Scope]) ->
         findings.enter_results(branch, outcomes[-1], _ALL_SPECIAL)
     if which.node is not None and which.folded is not Folded.PERHAPS:
         outcomes = [outcomes[int(interpreter.values[which.node])]]
-    if which.may_be(*STATIC):
-        return [Value(join(*[case.forms for case in cases])) for cases in zip(*outcomes)]
-    return [Value(one_of(cases)) for cases in zip(*outcomes)]
+    is_settled = which.may_be(*STATIC)
+    return [
+        Value(
+            join(*[case.forms for case in cases]) if is_settled else one_of(cases),
+            kernel=rereading.either(cases),
+        )
+        for cases in zip(*outcomes)
+    ]
 
 
 def _scan(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> list[Value]:
@@ -62,9 +69,12 @@ def _scan(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> l
     fixed = [operand.at_best(Folded.LATER) for operand in here.operands[:constants]]
     rows = [_row(interpreter, here, i, is_unrolled) for i in range(constants + carried, end)]
     stacked: list[Value] = []
+    written_out = functools.partial(_written_out, findings, here)
 
     def turn(state: list[Value]) -> list[Value]:
-        results = interpreter.run(bodies[0], [*fixed, *state, *rows])
+        inputs = [*fixed, *state, *rows]
+        results = interpreter.run(bodies[0], written_out(inputs) if is_unrolled else inputs)
+        results = written_out(results) if is_unrolled else results
         findings.enter_results(bodies[0], results, _ALL_SPECIAL if is_unrolled else None)
         stacked[:] = [Value(row.forms if is_unrolled else {}) for row in results[carried:]]
         return results[:carried]
@@ -108,7 +118,11 @@ def _while(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> 
     )
 
     def turn(state: list[Value]) -> list[Value]:
-        findings, results = interpreter.findings, advance(state)
+        findings = interpreter.findings
+        if is_unrolled:
+            results = _written_out(findings, here, advance(_written_out(findings, here, state)))
+        else:
+            results = advance(state)
         findings.decline(goes_on(state)[0].nodes(Form.CONSTANT), Reason.TURNS, here.site)
         findings.enter_results(body, results, _ALL_SPECIAL if is_unrolled else None)
         if jaxprs.opened(test.jaxpr).outvars[0].aval.shape:  # Under `vmap` each turn selects.
@@ -119,6 +133,13 @@ def _while(interpreter: Interpreter, here: Application, bodies: list[Scope]) -> 
     final = _loop(interpreter, here, range(start, len(here.operands)), turn, is_unrolled)
     _keep_work_inside(interpreter.findings, here, bodies)
     return final
+
+
+def _written_out(findings: Findings, here: Application, values: Sequence[Value]) -> list[Value]:
+    """The turns of a loop that is written out may share a kernel, and read each other's sums."""
+    for value in values:
+        findings.decline(value.kernel.data | value.nodes(Form.DOWNSTREAM), Reason.FUSED, here.site)
+    return [value._replace(forms=join(value.forms, {Form.REREAD: NONE})) for value in values]
 
 
 def _keep_work_inside(findings: Findings, here: Application, bodies: list[Scope]) -> None:
@@ -167,6 +188,8 @@ def _loop(
     interpreter: Interpreter, here: Application, positions: range, turn: Turn, is_unrolled: bool
 ) -> list[Value]:
     """XLA sees through a loop's state only if that never changes, or the loop is written out."""
+    if is_unrolled:
+        _written_out(interpreter.findings, here, here.operands)
     initial = [here.operands[position] for position in positions]
     marks = [{Form.CARRIED: frozenset([Node()])} for _ in positions]
     for mark, first, position in zip(marks, initial, positions):

@@ -4,8 +4,9 @@ LLVM may compute an element of it once for both, and then fuses other products w
 does can depend on any other value in that kernel being a constant.
 """
 
+import collections
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from jitonce._programs.exact import arrays
@@ -41,6 +42,12 @@ def followed(step: Step, rule: Rule, forms: Forms, label: int) -> tuple[Forms, K
     if varying := data | step.nodes(Form.DOWNSTREAM):
         step.decline(Reason.FUSED, varying)
     return join(forms, {Form.REREAD: NONE}), Kernel()
+
+
+def either(cases: Sequence[Value]) -> Kernel:
+    """For a result of a `cond`, whose branches XLA may put in its place."""
+    terms, data, moved = zip(*[case.kernel for case in cases])
+    return Kernel(dict(collections.ChainMap(*terms)), NONE.union(*data), NONE.union(*moved))
 
 
 def _size(aval: Any) -> int:
