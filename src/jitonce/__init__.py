@@ -19,9 +19,8 @@ if TYPE_CHECKING:
     from jitonce._jit.rules import follow, ignore_fields, trust
     from jitonce._reuse.handle import Reuse, reuse
     from jitonce._stable.stable import Stable, partial, stable
-    from jitonce.observe.hub import end_warmup
-    from jitonce.observe.records import Difference, Finding, Recompile, Site
-    from jitonce.observe.watching import Watch, watch
+    from jitonce.observe.results import Difference, Finding, Recompile, Site, Verdict
+    from jitonce.observe.watching import Watch, end_warmup, watch
 
 __version__ = "0.1.0"
 
@@ -35,9 +34,8 @@ _MODULES = {
     "_jit.rules": ("follow", "ignore_fields", "trust"),
     "_stable.stable": ("Stable", "partial", "stable"),
     "_reuse.handle": ("Reuse", "reuse"),
-    "observe.hub": ("end_warmup",),
-    "observe.records": ("Difference", "Finding", "Recompile", "Site"),
-    "observe.watching": ("Watch", "watch"),
+    "observe.results": ("Difference", "Finding", "Recompile", "Site", "Verdict"),
+    "observe.watching": ("Watch", "end_warmup", "watch"),
 }
 
 __all__ = [
@@ -52,6 +50,7 @@ __all__ = [
     "Site",
     "Stable",
     "TraceReason",
+    "Verdict",
     "Watch",
     "bucket",
     "cache_info",

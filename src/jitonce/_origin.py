@@ -1,10 +1,12 @@
 """Tells the user's own code from installed code."""
 
+import contextlib
 import functools
 import os
 import site
 import sys
 import sysconfig
+from pathlib import Path
 from types import FunctionType, ModuleType
 
 from jitonce._caching import by_class
@@ -29,7 +31,21 @@ def _installed_folders() -> tuple[str, ...]:
 def is_installed_file(path: str) -> bool:
     real = os.path.realpath(path)
     in_packages = {"site-packages", "dist-packages"}.intersection(real.split(os.sep))
-    return bool(in_packages) or real.startswith(_installed_folders())
+    if in_packages or real.startswith(_installed_folders()):
+        return True
+    file = Path(real)
+    return any(part.name in _recorded_in(part.parent) for part in (file, *file.parents))
+
+
+@functools.lru_cache(maxsize=256)
+def _recorded_in(folder: Path) -> frozenset[str]:
+    """The files and folders that an installer has put there, as `pip install --target` does."""
+    names: set[str] = set()
+    with contextlib.suppress(OSError):
+        for record in folder.glob("*.dist-info/RECORD"):
+            lines = record.read_text("utf-8", "replace").splitlines()
+            names.update(line.partition(",")[0].partition("/")[0] for line in lines)
+    return frozenset(names - {""})
 
 
 def override_for(name: str) -> bool | None:

@@ -22,7 +22,7 @@ import jitonce
 from jitonce import _origin
 from jitonce._jit import cache, reasons
 from jitonce._programs.program import programs
-from jitonce.observe.diagnosis.witness import Witness
+from jitonce.observe.witness import Witness
 
 from helpers import JAX, array, assert_same, compiles, counts_traces, needs_jax
 

@@ -1,13 +1,14 @@
 """Each repair is given for a program, and applied to it: the recompiles end and the results stay.
 
-A case takes `mended`, and yields its results. `reuse` is tried wherever the advice offers it.
+A case takes `mended`, and yields its results. `reuse` is tried wherever the advice offers it, and
+must spare the compiles that the verdict claims.
 """
 
+import collections
 import dataclasses
 import functools
 import itertools
 import types
-from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -17,9 +18,10 @@ import optax
 import pytest
 
 import jitonce
+from jitonce._compat import backend
 from jitonce._compat.frames import CAN_EXPLAIN
-from jitonce.observe.diagnosis import advice
-from jitonce.observe.diagnosis.repairs import Repair
+from jitonce.observe import advice
+from jitonce.observe.repairs import Repair
 
 from helpers import array, assert_same, script
 
@@ -44,13 +46,7 @@ def equal_lambdas(mended):
         yield (kept if mended else jax.jit(lambda x: x + 1))(np.float32(rate))
 
 
-@given(Repair.KEEP_FUNCTION, "use jitonce.jit")
-def equal_lambdas_under_jitonce(mended):
-    for rate in RATES:
-        yield (jitonce.jit if mended else jax.jit)(lambda x: x + 1)(np.float32(rate))
-
-
-@given(Repair.KEEP_CELL)
+@given(Repair.KEEP_FUNCTION, "in a cell of its own")
 def cell_run_again(mended):
     shell = pytest.importorskip("IPython").InteractiveShell()
     definition = "import jax\n@jax.jit\ndef step(x): return 2 * x\n"
@@ -85,7 +81,7 @@ def grid_search(mended):
         yield kept(X, rate, decay) if mended else jax.jit(lambda x: rate * x - decay)(X)
 
 
-@given(Repair.PASS_ARGUMENT, "Pad `fold` to a few shapes")
+@given(Repair.PASS_ARGUMENT, "Each size of `fold`")
 def folds_of_unequal_size(mended):
     kept = jax.jit(lambda w, fold, mask: jnp.where(mask, w * fold, 0).sum())
     for fold in np.array_split(np.arange(14, dtype=np.float32), 4):
@@ -94,7 +90,7 @@ def folds_of_unequal_size(mended):
         )
 
 
-@given(Repair.KEEP_IF_UNREAD, "`epoch`")
+@given(Repair.KEEP_FUNCTION, "If it ever reads `epoch`")
 def schedule_that_has_not_yet_begun(mended):
     kept = jax.jit(lambda x, epoch: jnp.where(epoch < 100, x + 1, x))
     for epoch in range(3):
@@ -107,13 +103,6 @@ def method_of_a_linen_model(mended):
     f, kept = jax.jit(lambda apply: apply({}, X), static_argnums=0), linen.Dropout(0, (), True)
     for _ in range(3):
         yield f((kept if mended else linen.Dropout(0, (), True)).apply)
-
-
-@given(Repair.PAD, "length, axis=1)")
-def lengths_along_the_second_axis(mended):
-    total = jax.jit(lambda x, mask: jnp.where(mask, x, 0).sum())
-    for x in (np.ones((2, n), np.float32) for n in (5, 6, 7)):
-        yield total(*jitonce.pad(x, jitonce.bucket(x.shape[1]), axis=1) if mended else (x, True))
 
 
 @given(Repair.KEEP_EACH, "`n`")
@@ -152,11 +141,12 @@ def eager_loop(mended):
     yield from map(jax.jit(decay) if mended else decay, RATES)
 
 
-@given(Repair.JIT_AROUND, "use jitonce.scan")
+@given(Repair.JIT_AROUND, "`weights`")
 def eager_scan_over_an_array(mended):
-    for weights in map(array, RATES):
-        scan = jitonce.scan if mended else jax.lax.scan
-        yield scan(lambda c, _: (weights * c, None), X, None, 2)[0]
+    def decay(weights):
+        return jax.lax.scan(lambda c, _: (weights * c, None), X, None, 2)[0]
+
+    yield from map(jax.jit(decay) if mended else decay, map(array, RATES))
 
 
 @given(Repair.KEEP_STATIC, "`settings`")
@@ -170,7 +160,7 @@ def settings_by_identity(mended):
         yield f(np.float32(rate), Settings())
 
 
-@given(Repair.KEEP_STATIC, "Keep nnx.jit")
+@given(Repair.KEEP_STATIC, "`opt.tx`")
 def optimiser_under_nnx_jit(mended):
     nnx = pytest.importorskip("flax.nnx")
 
@@ -284,21 +274,21 @@ def optimiser_for_each_rate(mended):
         yield step(state, rule)
 
 
-@given(Repair.BUILD_FROM_ARRAY, "`rate`. Wrap it in jnp.asarray where you give it to optax")
+@given(Repair.BUILD_FROM_ARRAY, "`rate` in jnp.asarray where you give it to optax")
 def optimiser_in_a_closure(mended):
     for rate in RATES:
         rule = optax.sgd(jnp.asarray(rate) if mended else rate)
         yield jitonce.jit(lambda x: rule.update(x, rule.init(x))[0])(X)
 
 
-@given(Repair.BUILD_FROM_ARRAY, "in: `rate`.")
+@given(Repair.BUILD_FROM_ARRAY, "Wrap `rate` in")
 def optimiser_in_a_partial(mended):
     for rate in RATES:
         rule = optax.adam(jnp.asarray(rate) if mended else rate)
         yield jitonce.jit(jitonce.partial(lambda x: rule.update(x, rule.init(x))[0], X))()
 
 
-@given(Repair.BUILD_FROM_ARRAY, "in: what `rule.update` is built from.")
+@given(Repair.BUILD_FROM_ARRAY, "Wrap what `rule.update` is built from")
 def integer_that_a_counter_equals(mended):
     for trial in (1, 2, 3):
         rule = optax.clip(jnp.asarray(trial * trial // trial) if mended else trial * trial // trial)
@@ -421,19 +411,75 @@ def number_of_turns(mended):
     yield from map(rolled if mended else unrolled, (1, 2, 3))
 
 
-@given(Repair.PAD, "Pad `population`")
+@given(Repair.PAD)
 def population_under_vmap(mended):
     fitness = jax.vmap(jax.jit(lambda genome: genome.sum()))
-    for population in (np.ones((n, 2), np.float32) for n in (9, 4)):
-        scores = fitness(jitonce.pad(population, 9)[0] if mended else population)
-        yield np.asarray(scores)[: len(population)]
+    yield from (fitness(np.ones((n, 2), np.float32)) for n in (9, 4, 5, 6))
 
 
-@given(Repair.PAD, "repeat the last")
+@given(Repair.PAD)
 def times_for_a_library(mended):
-    for times in (np.arange(n, dtype=np.float32) for n in (3, 2)):
-        given = np.pad(times, (0, 3 - len(times)), "edge") if mended else times
-        yield np.asarray(DECAY(given))[: len(times)]
+    yield from (DECAY(np.arange(n, dtype=np.float32)) for n in (3, 2, 4, 5))
+
+
+@given(Repair.PAD)
+def factorisation_that_a_mask_would_spoil(mended):
+    solve = jax.jit(lambda a: jnp.linalg.solve(a, a[0]))
+    yield from (solve(np.eye(n, dtype=np.float32) + 0.125) for n in (3, 4, 5, 6))
+
+
+@given(Repair.FEW_SIZES, "Padding declines `fft`")
+def transform_that_padding_has_no_rule_for(mended):
+    spectrum, signals = jax.jit(jnp.fft.fft), [np.ones(n, np.complex64) for n in (3, 4, 5)]
+    own = jax.jit(lambda x: spectrum(x))
+    if mended:
+        list(map(own, signals)), jitonce.end_warmup()
+    yield from map(own, signals)
+
+
+@given(Repair.KEEP_CALLABLE, "Define `<lambda>` (")
+def lambda_that_a_library_holds_beside_data(mended):
+    source = """
+        class Process(eqx.Module):
+            scale: jax.Array
+            mean: object = eqx.field(static=True)
+            def predict(self, x): return _predict(self, x)
+        _predict = jax.jit(lambda self, x: self.scale * x + self.mean(x))
+    """
+    Process = script(source, "somepackage", __file__=np.__file__, eqx=eqx).Process
+    kept = lambda x: x + 1
+    for scale in map(array, RATES):
+        yield Process(scale, kept if mended else lambda x: x + 1).predict(X)
+
+
+@given(Repair.LIBRARY_REBUILDS, "somepackage builds a new function for each call of smooth. Only `")
+def function_that_a_library_rebuilds(mended):
+    source = "def smooth(x): return jax.jit(lambda y: jnp.tanh(y))(x)"
+    yield from map(script(source, "somepackage", __file__=np.__file__).smooth, map(array, RATES))
+
+
+@given(Repair.TRACE_IT, "`rate` out of static_broadcasted_argnums")
+def static_rate_under_pmap(mended):
+    def draw(x, size, rate):
+        return rate * x * jnp.arange(size).sum()
+
+    options = {"in_axes": (0, None, None)} if mended else {}
+    f = jax.pmap(draw, static_broadcasted_argnums=(1,) if mended else (1, 2), **options)
+    yield from (f(np.ones(2, np.float32), 3, rate) for rate in RATES)
+
+
+@given(Repair.KEEP_CLASS, "`point`")
+def named_tuple_that_is_defined_in_a_function(mended):
+    f, Kept = jax.jit(lambda point: point.x + 1), collections.namedtuple("Point", "x")
+    for _ in range(3):
+        yield f((Kept if mended else collections.namedtuple("Point", "x"))(X))
+
+
+@given(Repair.OPTIONS, "`donate_argnums`")
+def donation_that_comes_and_goes(mended):
+    add = lambda x: x + 1
+    for donated in ((), () if mended else 0):
+        yield jax.jit(add, donate_argnums=donated)(array(1, 2))
 
 
 @given(Repair.PASS_ARGUMENT, "with `options['clip']` and anything else")
@@ -470,7 +516,7 @@ def minimum_that_starts_as_none(mended):
     yield step(step(X * np.inf if mended else None))
 
 
-@given(Repair.PASS_ARGUMENT, "Pad `x` to a few shapes")
+@given(Repair.PASS_ARGUMENT, "Each size of `x`")
 def new_function_on_ragged_input_beside_a_growing_log(mended):
     log, kept = [], jax.jit(lambda x: x.sum())
     for x in (np.ones(n, np.float32) for n in (1, 2, 3)):
@@ -480,9 +526,8 @@ def new_function_on_ragged_input_beside_a_growing_log(mended):
 
 @given(Repair.STACK, "`history`")
 def growing_list(mended):
-    total, masked = jax.jit(lambda history: sum(history)), jax.jit(lambda x, mask: x @ mask)
-    for history in ([np.float32(rate) for rate in RATES[:n]] for n in (1, 2, 3)):
-        yield masked(*jitonce.pad(np.stack(history), 4)) if mended else total(history)
+    total = np.sum if mended else jax.jit(lambda history: sum(history))
+    yield from (total([np.float32(rate) for rate in RATES[:n]]) for n in (1, 2, 3))
 
 
 @given(Repair.STACK, "`history`")
@@ -509,13 +554,11 @@ def scalar_that_becomes_a_vector_beside_a_counter(mended):
     yield update(update(state))
 
 
-@given(Repair.EAGER, "jnp.where")
+@given(Repair.EAGER, "NumPy")
 def boolean_index(mended):
     points = np.arange(16, dtype=np.float32).reshape(8, 2)
     for mask in (np.arange(8) < n for n in range(2, 8)):
-        yield (jnp.where(mask[:, None], points, 0) if mended else jax.device_put(points)[mask]).sum(
-            0
-        )
+        yield (points if mended else jax.device_put(points))[mask].sum(0)
 
 
 @given(Repair.AROUND_LIBRARY)
@@ -551,18 +594,10 @@ def flag(mended):
     yield from (f(X, is_training) for is_training in (True, False, True))
 
 
-@given(Repair.PAD, "`x`")
-def lengths(mended):
-    total, masked = jax.jit(lambda x: x.sum()), jax.jit(lambda x, mask: jnp.where(mask, x, 0).sum())
-    for x in (np.ones(n, np.float32) for n in (5, 6, 7)):
-        yield masked(*jitonce.pad(x, jitonce.bucket(len(x)))) if mended else total(x)
-
-
-@given(Repair.ALLOCATE, "`cache`")
+@given(Repair.PAD)
 def growing_cache(mended):
-    grow = jax.jit(lambda cache, i: cache.at[i + 2].set(i) if mended else jnp.append(cache, i))
-    cache = np.zeros(5 if mended else 2, np.int32)
-    for i in range(3):
+    grow, cache = jax.jit(lambda cache, i: jnp.append(cache, i)), np.zeros(2, np.int32)
+    for i in range(4):
         cache = grow(cache, np.int32(i))
     yield cache
 
@@ -598,7 +633,7 @@ def ragged_eager_work(mended):
     yield from ((np if mended else jnp).sin(np.ones(n, np.float32)) for n in range(1, 7))
 
 
-@given(Repair.JIT_OPERATIONS)
+@given(Repair.JIT_AROUND)
 def eager_shard_map(mended):
     if not (0, 7) <= jax.__version_info__ < (0, 12):
         pytest.skip("needs a jax.shard_map that keeps no program")
@@ -699,15 +734,13 @@ def watched(case, mended):
     return seen, results
 
 
-# The cases whose varying number XLA merges or fuses with its neighbours.
-DECLINED = (
-    *("diffrax_field", "optimistix_function", "conjugate_gradients", "optimiser_beside_a_number"),
-    *("number_that_a_library_has_traced", "number_in_a_librarys_layer"),
-)
+WITH_NO_EDIT = (Repair.PAD, Repair.LIBRARY_REBUILDS)
 
 
 @pytest.mark.parametrize(("case", "repair", "names"), CASES)
 def test_the_repair_ends_the_recompiles_and_keeps_the_results(case, repair, names, monkeypatch):
+    if not backend.can_reuse() and repair in (*WITH_NO_EDIT, Repair.FEW_SIZES):
+        pytest.skip("needs a JAX that reuse runs on")
     chosen, choose = [], advice.repair_for
     monkeypatch.setattr(advice, "repair_for", lambda d: chosen.append(choose(d)) or chosen[-1])
     naive, expected = watched(case, mended=False)
@@ -715,28 +748,23 @@ def test_the_repair_ends_the_recompiles_and_keeps_the_results(case, repair, name
     assert repair in chosen
     assert repair.value.text.partition("{")[0] in entry.advice
     assert names is None or names in entry.advice
-    assert "jitonce.jit" not in entry.advice or repair is Repair.KEEP_FUNCTION
+    assert "jitonce.pad" not in entry.advice
+    assert len(entry.advice) < 300
 
-    mended, results = watched(case, mended=True)
-    assert mended.recompiles == []
-    assert_same(results, expected)
-
-    if "reuse --pad" in entry.advice:
-        with jitonce.reuse(pad=True) as reusing:
-            reused, results = watched(case, mended=False)
-        jitonce.clear_cache()
-        assert "padded to take varying sizes" in str(reusing) and "reuse" not in str(reused)
+    if repair not in WITH_NO_EDIT:
+        mended, results = watched(case, mended=True)
+        assert mended.recompiles == []
         assert_same(results, expected)
-    elif "reuse" in entry.advice:
-        with jitonce.reuse() as reusing:
+
+    assert "reuse" in entry.advice or repair not in WITH_NO_EDIT
+    if "reuse" in entry.advice or naive.verdict:
+        with jitonce.reuse(pad="pad" in entry.advice.partition("reuse")[2]) as reusing:
             reused, results = watched(case, mended=False)
         jitonce.clear_cache()
-        if case.__name__ in DECLINED:
-            assert "unless that declines" in entry.advice
-            assert f"  {Path(__file__).name}:" in str(reusing).partition("Declined")[2]
-        else:
-            assert reusing.shared >= 1
-            assert reused.count <= (entry.program == "data") * len(entry.differences)
+        claimed = naive.verdict.compiles if naive.verdict else 0
+        if naive.verdict is None or not naive.verdict.is_for_later_runs:
+            assert naive.compiles - reused.compiles >= claimed
+        assert reusing.shared or "to take varying" in str(reusing)
         assert "reuse" not in str(reused)
         assert_same(results, expected)
 

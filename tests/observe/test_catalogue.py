@@ -10,7 +10,7 @@ import jitonce
 from jitonce._compat.frames import CAN_EXPLAIN
 from jitonce.harness import catalogue, expected
 from jitonce.harness.probe.startup import check_needs
-from jitonce.observe.diagnosis.repairs import Repair
+from jitonce.observe.repairs import Repair
 
 from helpers import JAX
 

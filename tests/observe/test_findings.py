@@ -13,7 +13,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import jitonce
 from jitonce._compat import disk
 from jitonce._compat.frames import CAN_EXPLAIN
-from jitonce.observe.findings import large_program, many_small, retraces
+from jitonce.observe.findings import many_small, retraces, slow_compile
 
 from helpers import array, script
 
@@ -174,15 +174,14 @@ def test_a_rolled_loop_is_no_finding_and_gives_the_same():
 
 @pytest.mark.parametrize("is_slow", [False, True])
 def test_a_large_program_without_a_loop_is_a_finding_only_if_slow(is_slow, monkeypatch):
-    monkeypatch.setattr(large_program, "SLOW_S", 1e-6 if is_slow else 1e6)
+    monkeypatch.setattr(slow_compile, "SLOW_S", 1e-6 if is_slow else 1e6)
     with jitonce.watch() as seen:
         for _ in range(1):  # a loop around the call is not unrolled
             jax.jit(lambda tree: jax.tree_util.tree_map(advance, tree)[0])([X] * 150)
     assert ["loop" in found.detail for found in seen.findings] == [False] * is_slow
 
 
-def test_stacked_inputs_make_a_small_program_and_give_the_same(monkeypatch):
-    monkeypatch.setattr(large_program, "SLOW_S", 1e-6)
+def test_stacked_inputs_make_a_small_program_and_give_the_same():
     leaves = [np.float32([i, 1, 2]) / 150 for i in range(150)]
     with jitonce.watch() as seen:
         results = jax.jit(jax.vmap(advance))(np.stack(leaves))

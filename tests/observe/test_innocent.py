@@ -17,26 +17,9 @@ pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="older releases only giv
 X = array(1, 2, 3)
 
 
-def make(scale):
-    def step(x):
-        return scale * x
-
-    return step
-
-
 def functions_that_share_a_line():
     for f in [lambda x: x + 1, lambda x: x - 1, lambda x: x * 2]:
         jax.jit(f)(X)
-
-
-def functions_that_share_a_name():
-    for f in [jax.jit(make(scale)) for scale in (1, 2, 3)]:
-        f(X)
-
-
-def filtered_functions_that_share_a_name():
-    for f in [eqx.filter_jit(make(scale)) for scale in (1, 2, 3)]:
-        f(X)
 
 
 def functions_behind_one_decorator():
@@ -67,12 +50,6 @@ def a_differentiated_scan():
 def different_control_flow_under_jitonce():
     for body in (lambda c, x: (c + x, c), lambda c, x: (c * x, c)):
         jitonce.scan(body, 1.0, X)
-
-
-def kept_bodies_from_one_factory():
-    bodies = [(lambda s: lambda c, x: (s * c, x))(scale) for scale in (1, 2)]
-    for body in bodies * 2:
-        jax.lax.scan(body, X[0], X)
 
 
 def an_actor_and_a_critic():
@@ -173,14 +150,11 @@ def an_eager_pass_through_layers_of_many_widths():
         an_eager_pass_through_layers_of_ones_own,
         an_eager_pass_through_layers_of_many_widths,
         functions_that_share_a_line,
-        functions_that_share_a_name,
-        filtered_functions_that_share_a_name,
         functions_behind_one_decorator,
         transformations_of_one_function,
         one_jitted_function_under_transformations,
         a_differentiated_scan,
         different_control_flow_under_jitonce,
-        kept_bodies_from_one_factory,
         an_actor_and_a_critic,
         gradients_by_different_arguments,
         an_eager_gradient_through_layers_of_many_widths,

@@ -14,8 +14,10 @@ import pytest
 import jitonce
 from jitonce._compat import events, frames
 from jitonce._compat.events import Event, Stage
-from jitonce.observe import hub, ledger, stack
-from jitonce.observe.records import Place, Repeat, Spent
+from jitonce.observe import hub, ledger
+from jitonce.observe.places import Place
+from jitonce.observe.reading import stack
+from jitonce.observe.records import Repeat, Spent
 
 from helpers import array, script
 

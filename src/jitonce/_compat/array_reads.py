@@ -105,6 +105,16 @@ def watch() -> Iterator[list[Any]]:
         _count(-1)
 
 
+@contextlib.contextmanager
+def unnoticed() -> Iterator[None]:
+    """For reads of our own, which no trace depends on."""
+    outer, _thread.lists = getattr(_thread, "lists", ()), ()
+    try:
+        yield
+    finally:
+        _thread.lists = outer
+
+
 @functools.cache
 def can_watch() -> bool:
     """Whether each way of reading is noticed on this Python and this JAX."""
@@ -116,7 +126,6 @@ def can_watch() -> bool:
                 read(array)
         return any(item is array for item in found)
 
-    outer, _thread.lists = getattr(_thread, "lists", ()), ()
     try:
         reads: Any = (
             np.asarray,
@@ -128,8 +137,7 @@ def can_watch() -> bool:
             lambda a: a.item(),
             lambda a: a.tolist(),
         )
-        return all(map(is_noticed, reads))
+        with unnoticed():
+            return all(map(is_noticed, reads))
     except (TypeError, AttributeError):  # the class cannot be changed
         return False
-    finally:
-        _thread.lists = outer

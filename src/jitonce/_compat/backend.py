@@ -25,6 +25,11 @@ def has_started() -> bool:
     return bool(xla_bridge._backends)
 
 
+def live_executables() -> int:
+    """How many the default backend holds."""
+    return len(jax.devices()[0].client.live_executables())
+
+
 def peak_device_bytes() -> int | None:
     """The most that this process has used at once. The CPU and old releases keep no count."""
     with contextlib.suppress(AttributeError, RuntimeError):

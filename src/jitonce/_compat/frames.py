@@ -34,6 +34,10 @@ _LOWERING = {
     **dict.fromkeys(("_cached_lowering_to_hlo", "lower_parallel_callable"), "closed_jaxpr"),
     "_resolve_and_lower": "jaxpr",
 }
+_OPTIONS = {
+    **{name: name for name in ("in_shardings", "out_shardings", "in_layouts", "out_layouts")},
+    **{"donated_invars": "donate_argnums", "keep_unused": "keep_unused"},
+}
 JIT_ENTRIES = frozenset({"cache_miss", "jit_trace", "jit_lower", "trace"})
 
 
@@ -106,6 +110,31 @@ def lowered_jaxpr(frame: FrameType) -> Any:
 def called_jaxpr(frame: FrameType) -> Any:
     """The jaxpr that a call is having lowered and compiled here, if any."""
     return frame.f_locals.get("jaxpr") if frame.f_code.co_name == "_pjit_call_impl_python" else None
+
+
+def jit_call(frame: FrameType) -> tuple[Any, Any, dict[str, Any]] | None:
+    """The arguments, the jaxpr and the parameters of a call that is being compiled here, if any."""
+    if (jaxpr := called_jaxpr(frame)) is None:
+        return None
+    code, found = frame.f_code, frame.f_locals
+    params = {name: found[name] for name in code.co_varnames[: code.co_kwonlyargcount]}
+    del params["jaxpr"]
+    return found["args"], jaxpr, params
+
+
+def lowering_options(frame: FrameType) -> dict[str, Any] | None:
+    """What a program is lowered with here, besides its jaxpr. Most have an entry for each leaf."""
+    if frame.f_code.co_name != "_resolve_and_lower":
+        return None
+    found = frame.f_locals
+    return {name: found[local] for local, name in _OPTIONS.items() if local in found}
+
+
+def compiler_options(frame: FrameType) -> dict[str, Any] | None:
+    """Those that a module is compiled with here, in the form of `lowering_options`."""
+    if frame.f_code.co_name != "from_hlo":
+        return None
+    return {"compiler_options": dict(frame.f_locals.get("compiler_options_kvs") or ())}
 
 
 def lowered_module(frame: FrameType) -> Any:

@@ -151,7 +151,7 @@ def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jax
     hits = sum(entry.calls for entry in list(site.entries))
     if cause[0] in (Why.SHAPE, Why.UNPADDED) and history.traces.total() <= hits:
         return  # A few shapes among many calls are buckets.
-    from jitonce.observe.diagnosis.witness import Witness  # here, since few programs get this far
+    from jitonce.observe.witness import Witness  # here, since few programs get this far
 
     earlier = history.witness  # read once, since another thread may warn and drop it
     witness = history.witness = earlier or Witness()

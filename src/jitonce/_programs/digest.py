@@ -30,6 +30,8 @@ class Digest(NamedTuple):
     results: frozenset[tuple[int, ...]]  # their shapes
     width: int  # the number of its inputs or of its results, whichever is more
     equations: int
+    largest: int  # the elements of any array in it
+    calls_the_host: bool
     is_opaque: bool  # It holds functions or objects that may differ unseen.
 
     def likeness(self, other: "Digest") -> Likeness:
@@ -69,9 +71,10 @@ class _Digester:
             return self._met[outline]
         inner = [self.digest(found.jaxpr, found.outline) for found in outline.inner]
         opened, held = jaxprs.opened(jaxpr), outline.parameters
+        types = dict(zip(map(id, outline.types), outline.types))
         structure = (
             outline.skeleton,
-            _by_value(outline.types),
+            _by_value(outline.types, types),
             repr(outline.fixed_sizes),
             *map(self._text, (*outline.contexts, *held.objects)),
             *[str(constant.value) for constant in outline.constants if constant.is_parameter],
@@ -88,6 +91,11 @@ class _Digester:
             frozenset([getattr(result.aval, "shape", ()) for result in opened.outvars]),
             max(len(opened.invars), len(opened.outvars)),
             len(outline.eqns) + sum(max(n, 1) * found.equations for n, found in zip(copies, inner)),
+            max(
+                [*(getattr(a, "size", 0) for a in types.values()), *(d.largest for d in inner)],
+                default=0,
+            ),
+            any(map(jaxprs.calls_the_host, outline.eqns)) or any(d.calls_the_host for d in inner),
             is_opaque or any(found.is_opaque for found in inner),
         )
         return self._met[outline]
@@ -110,7 +118,6 @@ class _Digester:
         return content
 
 
-def _by_value(avals: Sequence[Any]) -> tuple[int, ...]:
-    ids = list(map(id, avals))
-    hashes = {key: hash(jaxprs.type_by_value(a)) for key, a in dict(zip(ids, avals)).items()}
-    return tuple(map(hashes.__getitem__, ids))
+def _by_value(avals: Sequence[Any], by_id: dict[int, Any]) -> tuple[int, ...]:
+    hashes = {key: hash(jaxprs.type_by_value(aval)) for key, aval in by_id.items()}
+    return tuple(map(hashes.__getitem__, map(id, avals)))

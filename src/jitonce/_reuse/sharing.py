@@ -22,11 +22,11 @@ from jitonce._programs.data import Datum
 from jitonce._programs.exact.host import Values
 from jitonce._programs.exact.plan import Plan
 from jitonce._programs.family import Family, Match, Pattern, Rewrite, Version, rewrite
+from jitonce._programs.keying import Keyed, keyed
 from jitonce._programs.padded.family import Runner
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._programs.table import Table
 from jitonce._reuse import padding
-from jitonce._reuse.keying import Keyed, keyed
 from jitonce._reuse.mode import Mode
 from jitonce._reuse.modules import Lookup, Modules
 from jitonce._reuse.records import Limit, Limited, Listeners, Occasion, Purpose, Shared

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from jitonce._compat import hlo, libraries, primitives, serial, sources
 from jitonce._compat.lowering import Call, Ready
 from jitonce._programs.family import Family, Pattern, Rewrite
+from jitonce._programs.keying import Keyed
 from jitonce._programs.opacity import function_token
 from jitonce._programs.outline import Outline
 from jitonce._programs.parameters import Deferred, Role
 from jitonce._programs.spelling import Spelling, spelling_of
-from jitonce._reuse.keying import Keyed
 from jitonce._reuse.storing import Storage, forgiven
 from jitonce._store.folder import Kind
 

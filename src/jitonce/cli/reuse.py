@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Iterator, Sequence
-from signal import SIGHUP, SIGINT, SIGTERM
 
 import click
 
@@ -60,11 +58,9 @@ def command(
     launching.add_entry("PYTHONPATH", launching.STARTUP)
     with _counting(tally):
         status = supervisor.run(scripts.for_python(target, arguments, is_module))
-    why = shlex.join(["jitonce", "why", *["-m"] * is_module, target, *arguments])
-    with contextlib.suppress(OSError):  # The log may lie on a full disk.
-        scripts.say(tally.summary(why, mode, "the script and its children compiled nothing."))
-    # A shell's loop goes on after Ctrl-C unless its command dies of that.
-    supervisor.exit_like(status, (SIGTERM, SIGHUP, SIGINT))
+    why = f"jitonce why {scripts.for_shell(target, arguments, is_module)}"
+    scripts.say(tally.summary(why, mode, "the script and its children compiled nothing."))
+    supervisor.exit_like(status)
 
 
 def _checked(named: str | None, tally: Tally) -> str | None:

@@ -1,9 +1,11 @@
 """What the commands that run a user's script have in common. It imports neither JAX nor NumPy."""
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import click
 
 from jitonce._errors import InputError
+from jitonce.observe.text import printable
 
 
 def parameters(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,9 +46,14 @@ def for_python(target: str, arguments: Sequence[str], is_module: bool) -> list[s
     return [*(["-m"] if is_module else ["--"] * target.startswith("-")), target, *arguments]
 
 
+def for_shell(target: str, arguments: Sequence[str], is_module: bool) -> str:
+    """What follows the options of another of our commands, for the same script."""
+    return shlex.join(for_python(target, arguments, is_module))
+
+
 def say(text: str) -> None:
-    """Writes to the process's own stderr, after all that the script has printed."""
-    for stream in (sys.stdout, sys.__stdout__):
-        if stream is not None and not stream.closed:
-            stream.flush()
-    os.write(2, f"{text}\n".encode(errors="replace"))
+    """Writes to stderr. A failure must not replace the script's exit status."""
+    if sys.__stderr__ is not None:  # Else it is closed, and its number may be another file's.
+        with contextlib.suppress(OSError):  # a full disk, or a pipe that nobody reads
+            lines = "".join(f"{printable(line)}\n" for line in text.split("\n"))
+            os.write(2, lines.encode(errors="replace"))

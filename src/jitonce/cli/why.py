@@ -1,5 +1,6 @@
 """`jitonce why`."""
 
+import signal
 import sys
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def command(
 ) -> None:
     """Find where and why an unchanged script recompiles.
 
-    It runs the script, then reports on stderr, also on where the rest of the compile time went.
+    It runs the script, then says on stderr what would save most, and where the compile time went.
     Call `jitonce.end_warmup()` in the script to leave out the recompiles before that. Options go
     before the script's name. The exit status is the script's, unless there were too many
     recompiles.
@@ -49,6 +50,7 @@ def command(
         raise InputError(f"{out}: is named for both --json and --html")
     script = scripts.for_python(target, arguments, is_module)
     seen = Watch(max_recompiles, live=live).__enter__()
+    seen.script = scripts.for_shell(target, arguments, is_module)
     try:
         status = supervisor.run(script, on_start=seen.stand_in_for)
     finally:
@@ -60,7 +62,7 @@ def command(
         from jitonce.report import html, watched
 
         stores[1].finish(html.render(watched.document(seen, target)), has_figures, has_failed)
-    if seen.is_over_budget:
+    if seen.is_over_budget and status != -signal.SIGINT:
         sys.exit(1)
     supervisor.exit_like(status)
 

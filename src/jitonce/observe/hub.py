@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from jitonce.observe.findings import unwatched
 from jitonce.observe.importing import after_jax
-from jitonce.observe.records import Record, WarmedUp, clock
+from jitonce.observe.records import Record
 
 if TYPE_CHECKING:
     from jitonce.observe.tracker import Tracker
@@ -81,25 +81,6 @@ def forget() -> None:
 def publish(records: Sequence[Record]) -> None:
     for listener in _listeners:
         listener(records)
-
-
-def end_warmup() -> None:
-    """Marks the end of warm-up, for `jitonce why` and every open watch.
-
-    The recompiles so far were intended, and count against no budget. Their programs stay known.
-
-    >>> double = jax.jit(lambda x: 2 * x)
-    >>> with jitonce.watch(max_recompiles=0):
-    ...     results = [double(np.ones(n)) for n in (8, 16, 32)]
-    ...     jitonce.end_warmup()
-    ...     result = double(np.ones(16))
-
-    When nothing is watching, it does nothing.
-    """
-    from jitonce.observe.processes import reporting
-
-    reporting.start()  # in a script that leaves JAX to its workers
-    publish([WarmedUp(clock())])
 
 
 def _after_fork() -> None:

@@ -2,24 +2,15 @@
 
 import collections
 import dataclasses
+import functools
 import string
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from jitonce.observe import text
-from jitonce.observe.records import (
-    UNWATCHED,
-    Clue,
-    Difference,
-    Finding,
-    Place,
-    Recompile,
-    Record,
-    Repeat,
-    Site,
-    Spent,
-    WarmedUp,
-)
+from jitonce.observe.places import Place
+from jitonce.observe.records import Clue, Gain, Record, Repeat, Spent, Standing, WarmedUp
+from jitonce.observe.results import UNWATCHED, Difference, Finding, Recompile, Site
 
 MAX_KEYS = 1024  # of sites, of entries and of findings
 MAX_SPANS = 256  # of a site
@@ -68,17 +59,29 @@ def _add_to(sums: Site, spent: Spent) -> None:
     sums.loads += spent.is_load
 
 
+class Losses(NamedTuple):
+    """Some recompiles, and what `reuse` would spare of them without padding and with it."""
+
+    lost: Gain = Gain()
+    shared: Gain = Gain()
+    padded: Gain = Gain()
+
+
+def _sum(several: Iterable[Losses]) -> Losses:
+    return Losses(*(functools.reduce(Gain.plus, column) for column in zip(Losses(), *several)))
+
+
 class _Entry:
     def __init__(self, first: Repeat) -> None:
         self.shown, self.lead, self.functions = first, 0, [first.entry.function]
         self.differences: dict[str | None, Difference] = {}  # of all, by path
-        self.shares: dict[int | None, tuple[int, float]] = {}  # by process
+        self.shares: dict[int | None, Losses] = {}  # by process
 
     def add(self, repeat: Repeat, process: int | None) -> None:
         new, old = repeat.entry, self.shown.entry
         process = process if process in self.shares or len(self.shares) < MAX_PROCESSES else None
-        count, seconds = self.shares.get(process, (0, 0.0))
-        self.shares[process] = count + new.count, seconds + new.seconds
+        losses = Losses(Gain(new.seconds, new.count), repeat.shared, repeat.padded)
+        self.shares[process] = _sum([self.shares.get(process, Losses()), losses])
         if not new.count:
             return
         if repeat.is_one_of_many:
@@ -86,44 +89,56 @@ class _Entry:
         for found in new.differences if len(self.differences) < MAX_DIFFERENCES else ():
             self.differences.setdefault(found.path, found)
         if repeat.insight == self.shown.insight:
-            # A running majority vote, so that the path shown is the one that is mostly to blame.
-            self.lead += 1 if (new.path, new.program) == (old.path, old.program) else -1
+            # A running majority vote, so that the path and the advice shown are those of most.
+            self.lead += 1 if (new.path, new.advice) == (old.path, old.advice) else -1
         if self.lead < 0 or repeat.insight > self.shown.insight:
             self.shown, self.lead = repeat, 1
 
     def total(self) -> Recompile:
-        shown = self.shown.entry
+        shown, lost = self.shown.entry, _sum(self.shares.values()).lost
         paths = {None, *(found.path for found in shown.differences)}
         others = [found for path, found in self.differences.items() if path not in paths]
         return dataclasses.replace(
             shown,
             function=", ".join(self.functions),
-            count=sum(count for count, _ in self.shares.values()),
-            seconds=sum(seconds for _, seconds in self.shares.values()),
+            count=lost.compiles,
+            seconds=lost.seconds,
             differences=[*shown.differences, *others][:MAX_DIFFERENCES],
         )
 
 
 class _Evidence:
     def __init__(self, first: Clue) -> None:
-        self.first, self.count, self.weight = first, 0, 0.0
+        self.first, self.weight = first, 0.0
         self.names: list[str] = []
         self.seconds: dict[Place, float] = collections.defaultdict(float)
+        self.counts: collections.Counter[Place] = collections.Counter()
 
     def add(self, clue: Clue) -> None:
         if clue.since < self.first.at:
             return
-        self.count += clue.count
         self.weight += clue.evidence
         is_known = clue.place in self.seconds or len(self.seconds) < MAX_SPANS
-        self.seconds[clue.place if is_known else _ELSEWHERE] += clue.seconds
+        place = clue.place if is_known else _ELSEWHERE
+        self.seconds[place] += clue.seconds
+        self.counts[place] += clue.count
         if clue.name is not None:
             _note_name(self.names, clue.name)
 
+    def is_enough(self, run_seconds: float) -> bool:
+        is_dominant = self.first.is_if_dominant and sum(self.seconds.values()) > run_seconds / 2
+        return self.weight > 0.999 or is_dominant
+
     def finding(self) -> Finding:
         """At the costliest of its lines."""
-        first, place = self.first, max(self.seconds, key=self.seconds.__getitem__)
-        words = {"count": text.counted(self.count, first.noun), "names": ", ".join(self.names)}
+        first, place = (
+            self.first,
+            max(self.seconds, key=lambda p: (self.seconds[p], self.counts[p])),
+        )
+        words = {
+            "count": text.counted(self.counts.total(), first.noun),
+            "names": ", ".join(self.names),
+        }
         detail = string.Template(first.detail).safe_substitute(words)
         seconds = sum(self.seconds.values())
         return Finding(first.kind, place.file, place.line, seconds, detail, first.advice)
@@ -140,6 +155,7 @@ class Ledger:
     def __init__(self, start: float, root: int) -> None:
         self.start, self.root = start, root
         self.total = Site("", 0)
+        self.stored = Gain()
         self.forgiven = 0  # recompiles of the warm-up
         self.processes: set[int] = set()  # that have compiled
         self._lines: dict[Hashable, _Line] = {}
@@ -171,11 +187,16 @@ class Ledger:
         span = Span(max(end - spent.seconds, 0.0), end, spent.stage, spent.seconds)
         self._lines[place.key].add(spent, span)
         _add_to(self.total, spent)
+        self.stored = self.stored.plus(spent.stored)
         if spent.stage == "compile" and len(self.processes) < MAX_PROCESSES:
             self.processes.add(process)
 
     def _add_repeat(self, repeat: Repeat, process: int) -> bool:
-        if repeat.at <= max(self._warm_since.get(p, 0.0) for p in (process, self.root)):
+        warm_since = max(self._warm_since.get(p, 0.0) for p in (process, self.root))
+        is_after_warmup = 0 < warm_since < repeat.at
+        if repeat.standing is (Standing.RETRACTED if is_after_warmup else Standing.SET_UP):
+            return False
+        if repeat.at <= warm_since:
             self.forgiven += repeat.entry.count
             return False
         if repeat.key not in self._entries and len(self._entries) >= MAX_KEYS:
@@ -191,15 +212,18 @@ class Ledger:
             del self._warm_since[next(p for p in self._warm_since if p != self.root)]
         for key, entry in list(self._entries.items()):
             for owner in list(entry.shares) if process == self.root else [process]:
-                self.forgiven += entry.shares.pop(owner, (0, 0.0))[0]
+                self.forgiven += entry.shares.pop(owner, Losses()).lost.compiles
             if not entry.shares:
                 del self._entries[key]
 
     def recompiles(self) -> list[Recompile]:
         return sorted((e.total() for e in self._entries.values()), key=lambda e: -e.seconds)
 
-    def findings(self) -> list[Finding]:
-        found = [e.finding() for e in self._evidence.values() if e.weight > 0.999]
+    def losses(self) -> Losses:
+        return _sum(share for entry in self._entries.values() for share in entry.shares.values())
+
+    def findings(self, run_seconds: float) -> list[Finding]:
+        found = [e.finding() for e in self._evidence.values() if e.is_enough(run_seconds)]
         return sorted(found, key=lambda finding: (finding.kind != UNWATCHED, -finding.seconds))
 
     def timeline(self) -> list[tuple[Site, list[Span]]]:

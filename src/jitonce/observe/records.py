@@ -1,115 +1,28 @@
-"""What watching yields, as plain data: the user's results, and what they are added up from."""
+"""What a process that runs JAX tells the watches, as plain data that can be pickled."""
 
-import dataclasses
+import enum
 import functools
 import math
-import os
+import operator
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jitonce.observe.places import Place
+from jitonce.observe.results import Recompile
 
 # One clock for all processes, bound so that a test which freezes the time leaves it running.
 clock = functools.partial(time.monotonic)
 
 
-class _ByKey:
-    """Can be read like its JSON."""
+class Gain(NamedTuple):
+    """What a cure would spare."""
 
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-
-@dataclass
-class Difference(_ByKey):
-    """One thing that differs from the earlier call."""
-
-    cause: str
-    path: str | None
-    before: str | None
-    after: str | None
-
-
-@dataclass
-class Recompile(_ByKey):
-    """The recompiles at one line for one cause."""
-
-    function: str
-    file: str
-    line: int
-    cause: str
-    path: str | None
-    before: str | None
-    after: str | None
-    count: int
-    seconds: float
-    advice: str
-    scenario: str | None
-    program: str | None = None
-    differences: list[Difference] = field(default_factory=list)
-    earlier_file: str | None = None
-    earlier_line: int | None = None
-
-    def __str__(self) -> str:
-        from jitonce.observe import text
-
-        return text.recompile(self)
-
-
-@dataclass
-class Site(_ByKey):
-    """What one line of yours has spent. `compiles` includes `loads` from the disk cache."""
-
-    file: str
-    line: int
-    functions: list[str] = field(default_factory=list)
-    traces: int = 0
-    compiles: int = 0
-    loads: int = 0
-    trace_s: float = 0.0
-    lower_s: float = 0.0
-    compile_s: float = 0.0
     seconds: float = 0.0
+    compiles: int = 0
 
-
-@dataclass
-class Finding(_ByKey):
-    """A cost that is no recompile, or a gap in what was watched."""
-
-    kind: str
-    file: str
-    line: int
-    seconds: float
-    detail: str
-    advice: str
-
-    def __str__(self) -> str:
-        from jitonce.observe import text
-
-        return text.finding(self)
-
-
-class Place(NamedTuple):
-    """A line of the user's. `key` is the same for each run of a notebook's cell."""
-
-    file: str
-    line: int
-    key: Hashable
-
-    @property
-    def is_cell(self) -> bool:
-        return is_cell(self.file)
-
-
-NOWHERE = Place("<no line of the user's>", 0, None)
-UNWATCHED = "unwatched"
-
-
-def is_cell(file: str) -> bool:
-    """Whether IPython or Jupyter has given this name to a cell."""
-    return "ipy" in file and (
-        file.startswith("<ipython-input-") or "ipykernel_" in os.path.dirname(file)
-    )
+    def plus(self, other: "Gain") -> "Gain":
+        return Gain(*map(operator.add, self, other))
 
 
 class Spent(NamedTuple):
@@ -122,19 +35,26 @@ class Spent(NamedTuple):
     function: str | None = None
     is_load: bool = False  # from the disk cache
     count: int = 1  # type: ignore[assignment]
+    stored: Gain = Gain()  # in a later run, by the store of `reuse`
+
+
+class Standing(enum.Enum):
+    RECOMPILE = "It counts, unless it lies in the warm-up."
+    SET_UP = "It counts only after the end of a warm-up, when no more set-up is expected."
+    RETRACTED = "It was sent as set-up, and its code has since proved to be none."
 
 
 class Repeat(NamedTuple):
-    """One recompile. Those with one `key` make an entry."""
+    """One further compile of some code. Those with one `key` make an entry."""
 
     key: Hashable
     entry: Recompile
     at: float
     insight: int  # The higher, the more its advice knows of what must not be frozen.
     is_one_of_many: bool = False  # The entry lists the functions of all.
-
-    def with_more(self, seconds: float, at: float) -> "Repeat":
-        return self._replace(entry=dataclasses.replace(self.entry, count=0, seconds=seconds), at=at)
+    standing: Standing = Standing.RECOMPILE
+    shared: Gain = Gain()  # by `reuse`
+    padded: Gain = Gain()  # by `reuse --pad`
 
 
 class Clue(NamedTuple):
@@ -155,6 +75,7 @@ class Clue(NamedTuple):
     noun: str = "program"
     count: int = 1  # type: ignore[assignment]
     since: float = math.inf  # It counts only if the first of its key came before this.
+    is_if_dominant: bool = False  # With too little evidence, it still counts if it took most time.
 
 
 class WarmedUp(NamedTuple):

@@ -8,24 +8,22 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitonce._compat import core, events, frames, moments
+from jitonce._compat import array_reads, backend, core, events, frames, moments
 from jitonce._compat.events import Event, Stage
 from jitonce._programs.digest import Digest, digest_of
-from jitonce.observe import stack as stacks
-from jitonce.observe.diagnosis.compiled import Compiled
-from jitonce.observe.diagnosis.engine import Engine
-from jitonce.observe.findings import (
-    large_constant,
-    large_program,
-    many_numbers,
-    many_small,
-    unwatched,
-)
+from jitonce._programs.prospect import Prospect
+from jitonce.observe.engine import Cost, Engine
+from jitonce.observe.findings import many_small, unwatched
 from jitonce.observe.findings.disk_cache import DiskCache
+from jitonce.observe.findings.memory import Memory
 from jitonce.observe.findings.new_processes import NewProcesses
 from jitonce.observe.findings.retraces import Retraces
-from jitonce.observe.records import Clue, Place, Record, Spent, clock
-from jitonce.observe.stack import Stack
+from jitonce.observe.findings.slow_compile import Suspicion
+from jitonce.observe.places import Place
+from jitonce.observe.reading import stack as stacks
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.stack import Stack
+from jitonce.observe.records import Clue, Gain, Record, Spent, Standing, clock
 
 _NESTED = 2048  # events inside one other, whose time is told apart from its
 
@@ -45,10 +43,13 @@ class _Traced:
 class _Lowered:
     """A module that is yet to be compiled."""
 
-    seconds: float
+    tracing: float = 0.0
+    lowering: float = 0.0
     digest: Digest | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    prospect: Prospect = field(default_factory=Prospect)
     ahead_of_time: Compiled | None = None  # whose arguments will be gone by then
-    clues: list[Clue] = field(default_factory=list)
+    suspicion: Suspicion = field(default_factory=Suspicion)
 
 
 class _Thread(threading.local):
@@ -64,7 +65,8 @@ class Tracker:
         self._publish = publish
         self._engine = Engine(frames.compiled_functions() if remember_earlier else {})
         self._disk_cache, self._retraces = DiskCache(), Retraces()
-        self._new_processes = NewProcesses()
+        self._new_processes, self._memory = NewProcesses(), Memory()
+        self._forecaster, self._forecasting = _forecaster(), threading.Lock()
         self._lowered: weakref.WeakKeyDictionary[Any, _Lowered] = weakref.WeakKeyDictionary()
         self._cache: moments.Cache | None = None
         self._clearing: Place | None = None
@@ -92,6 +94,7 @@ class Tracker:
 
     def _on_clearing(self) -> None:
         self._clearing = Stack().place
+        self._forecaster = _forecaster()  # `reuse` would forget its programs too
 
     def _on_any_trace(self, event: Event) -> None:
         self._handle(self._on_trace, event)
@@ -111,7 +114,8 @@ class Tracker:
         thread.is_busy = True
         try:
             own = event._replace(seconds=events.without_inner(event, thread.outermost))
-            handler(own, Stack(), records)
+            with array_reads.unnoticed():  # `jitonce.jit` would take them for the function's own
+                handler(own, Stack(), records)
         except Exception as error:  # whatever happens, the user's program goes on
             records.append(unwatched.broken(error))
         finally:
@@ -136,7 +140,7 @@ class Tracker:
         thread, at = self._thread, clock()
         records.append(Spent(stack.place, "lower", event.seconds, at))
         is_ahead_of_time = stack.has(frames.is_stage)
-        lowered = _Lowered(event.seconds + self._trace_seconds(stack, is_ahead_of_time))
+        lowered = _Lowered(self._trace_seconds(stack, is_ahead_of_time), event.seconds)
         if is_ahead_of_time:
             # After a separate `.trace()`, the arguments are no longer on the stack.
             now, traced, thread.ahead_of_time = _compiled(stack), thread.ahead_of_time, None
@@ -145,36 +149,53 @@ class Tracker:
             self._lowered[stack.innermost(frames.lowered_module)] = lowered
             jaxpr = stack.outermost(frames.lowered_jaxpr)
             lowered.digest = digest_of(jaxpr)
-            # Now, since the compile of a huge program may never end.
-            lowered.clues = large_program.clues(jaxpr, lowered.digest, stack, lowered.seconds, at)
-            records += lowered.clues
+            lowered.options = stack.innermost(frames.lowering_options) or {}
+            lowered.suspicion = Suspicion(jaxpr, lowered.digest, stack.place)
+            records += lowered.suspicion.before_compile(lowered.tracing + lowered.lowering, at)
+        with contextlib.suppress(Exception):  # Nothing is then promised.
+            lowered.prospect = self._prospect(stack)
+
+    def _prospect(self, stack: Stack) -> Prospect:
+        call = None if stack.has(frames.is_reuse_hook) else stack.innermost(frames.jit_call)
+        # It may trace, so to wait for another thread could be a deadlock in JAX's caches.
+        if not (call and self._forecaster and self._forecasting.acquire(blocking=False)):
+            return Prospect()
+        try:
+            return self._forecaster.prospect(*call)
+        finally:
+            self._forecasting.release()
 
     def _on_compile(self, event: Event, stack: Stack, records: list[Record]) -> None:
         at, is_load = clock(), event.stage is Stage.LOAD
         records.append(spent := Spent(stack.place, "compile", event.seconds, at, is_load=is_load))
-        module = stack.innermost(frames.lowered_module)
-        lowered = _Lowered(0.0)
+        module, lowered = stack.innermost(frames.lowered_module), _Lowered()
         with contextlib.suppress(KeyError, TypeError):
-            lowered = self._lowered[module]
-            self._lowered[module] = _Lowered(0.0, lowered.digest)  # It may be compiled again.
-        seconds = lowered.seconds + self._trace_seconds(stack, False) + event.seconds
+            lowered = self._lowered[module]  # It may be compiled again, with other options.
+            self._lowered[module] = _Lowered(digest=lowered.digest, options=lowered.options)
+        tracing = lowered.tracing + self._trace_seconds(stack, False)
+        cost = Cost(tracing, lowered.lowering + event.seconds, at)
         now = lowered.ahead_of_time or _compiled(stack)
-        now.digest, now.clearing = lowered.digest, self._clearing
-        records[-1] = spent._replace(
-            place=spent.place if stack.user else now.place, function=now.name
-        )
+        now.digest, now.prospect, now.clearing = lowered.digest, lowered.prospect, self._clearing
+        now.options = {**lowered.options, **(stack.innermost(frames.compiler_options) or {})}
         with self._lock:
-            repeats = self._engine.judge(now, stack, seconds, at)
+            repeats = self._engine.judge(now, stack, cost)
+        is_recompile = bool(repeats) and repeats[-1].standing is Standing.RECOMPILE
+        is_stored = now.prospect.is_stored and not (is_recompile or is_load or event.was_stored)
+        records[-1] = spent._replace(
+            place=spent.place if stack.user else now.place,
+            function=now.name,
+            stored=Gain(cost.building, 1) if is_stored else Gain(),
+        )
         records += repeats
         with contextlib.suppress(Exception):  # No budget depends on these.
-            records += [
-                large_program.with_compile(clue, event.seconds, at) for clue in lowered.clues
-            ]
-            records += many_small.clues(now, seconds, at, repeats)
-            records += many_numbers.clues(now, seconds, at)
-            records += self._new_processes.clues(now, seconds, at)
-            records += large_constant.clues(now, stack, seconds, at)
-            records += self._disk_cache.clues(now, stack, event, module, at)
+            records += self._new_processes.clues(now, cost.seconds, at)
+            records += self._memory.clues(now, is_recompile, at)
+            records += many_small.clues(now, cost.seconds, at, repeats)
+            records += (  # One compile gets one finding.
+                lowered.suspicion.causes(now, stack, event.seconds, cost.seconds, at)
+                or self._disk_cache.clues(now, stack, event, module, at)
+                or lowered.suspicion.otherwise(now, is_recompile, event.seconds, cost.seconds, at)
+            )
 
     def _trace_seconds(self, stack: Stack, of_any_call: bool) -> float:
         """Those that have led to this lowering or compile."""
@@ -201,3 +222,12 @@ def _compiled(stack: Stack) -> Compiled:
         return Compiled(stack.call(), stack)
     except Exception:  # a release whose insides have moved: the user's line is still known
         return Compiled(None, stack)
+
+
+def _forecaster() -> Any:
+    """None on a release that `reuse` does not run on."""
+    if not backend.can_reuse():
+        return None
+    from jitonce._programs.forecast import Forecaster
+
+    return Forecaster()

@@ -10,20 +10,13 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from jitonce._errors import RecompileError
-from jitonce.observe import hub, text
+from jitonce.observe import hub, report
 from jitonce.observe.findings import unwatched
 from jitonce.observe.ledger import Ledger, Span
-from jitonce.observe.processes import children
-from jitonce.observe.records import (
-    UNWATCHED,
-    Finding,
-    Recompile,
-    Record,
-    Repeat,
-    Site,
-    WarmedUp,
-    clock,
-)
+from jitonce.observe.processes import children, reporting
+from jitonce.observe.records import Record, Repeat, WarmedUp, clock
+from jitonce.observe.results import UNWATCHED, Finding, Recompile, Site, Verdict
+from jitonce.observe.verdict import verdict_of
 
 FORMAT = 1
 
@@ -46,6 +39,7 @@ class Watch:
                 f"max_recompiles must be a whole number, 0 or more, not {max_recompiles!r}"
             )
         self.max_recompiles = max_recompiles
+        self.script = ""  # with its arguments, as a shell takes them, if a command runs one
         self._remember_earlier, self._is_live = remember_earlier, live
         self._process = os.getpid()
         self._ledger, self._lock = Ledger(clock(), self._process), threading.RLock()
@@ -62,6 +56,12 @@ class Watch:
             yield self._ledger
 
     @property
+    def verdict(self) -> Verdict | None:
+        """The command that would save most. None if no command would help much."""
+        with self._up_to_date() as ledger:
+            return verdict_of(ledger.losses(), ledger.stored, self.run_seconds, self.script)
+
+    @property
     def recompiles(self) -> list[Recompile]:
         """A `Recompile` for each line and cause, costliest first."""
         with self._up_to_date() as ledger:
@@ -71,7 +71,7 @@ class Watch:
     def findings(self) -> list[Finding]:
         """A `Finding` for each other cost, costliest first, after any that is `unwatched`."""
         with self._up_to_date() as ledger:
-            return ledger.findings()
+            return ledger.findings(self.run_seconds)
 
     @property
     def sites(self) -> list[Site]:
@@ -168,14 +168,24 @@ class Watch:
             counted = [r for r in records if self._ledger.add(r, process or self._process)]
         for record in counted if self._is_live else ():
             if isinstance(record, Repeat) and record.entry.count:
-                with contextlib.suppress(OSError, ValueError):  # stderr is closed
-                    print(text.live(record.entry), file=sys.stderr, flush=True)
+                with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr is closed
+                    sys.stderr.write(f"{report.live(record.entry)}\n")
+                    sys.stderr.flush()
+
+    def summary(self) -> report.Summary:
+        return report.Summary(
+            *(self.verdict, self.recompiles, self.findings, self.sites, self.total),
+            *(self.run_seconds, self.processes, self.warmup_recompiles),
+            exceeded=self.max_recompiles if self.is_over_budget else None,
+            is_block=not self.script,
+        )
 
     def to_json(self) -> str:
         """All its results, as `jitonce why --json` stores them."""
-        total = self.total
+        total, verdict = self.total, self.verdict
         document = {
             "format": FORMAT,
+            "verdict": verdict and dataclasses.asdict(verdict),
             "compiles": total.compiles,
             "recompiles": [dataclasses.asdict(entry) for entry in self.recompiles],
             "findings": [dataclasses.asdict(finding) for finding in self.findings],
@@ -196,7 +206,7 @@ class Watch:
         vars(self).update(state, _lock=threading.RLock(), _process=os.getpid())
 
     def __str__(self) -> str:
-        return text.report(self)
+        return report.whole(self.summary())
 
     __repr__ = __str__  # for a notebook cell that ends in it
 
@@ -217,3 +227,20 @@ def watch(max_recompiles: int | None = None, *, live: bool = False) -> Watch:
     [('<lambda>', 1)]
     """
     return Watch(max_recompiles, live=live)
+
+
+def end_warmup() -> None:
+    """Marks the end of warm-up, for `jitonce why` and every open watch.
+
+    The recompiles so far were intended, and count against no budget. Their programs stay known.
+
+    >>> double = jax.jit(lambda x: 2 * x)
+    >>> with jitonce.watch(max_recompiles=0):
+    ...     results = [double(np.ones(n)) for n in (8, 16, 32)]
+    ...     jitonce.end_warmup()
+    ...     result = double(np.ones(16))
+
+    When nothing is watching, it does nothing.
+    """
+    reporting.start()  # in a script that leaves JAX to its workers
+    hub.publish([WarmedUp(clock())])

@@ -1,7 +1,7 @@
 """What `jitonce why` has seen, as a document."""
 
-from jitonce.observe import text
-from jitonce.observe.records import Finding, Recompile, Site
+from jitonce.observe import report, text
+from jitonce.observe.results import PROGRAMS, Finding, Recompile, Site, title
 from jitonce.observe.text import label
 from jitonce.observe.watching import Watch
 from jitonce.report.document import (
@@ -22,11 +22,14 @@ _OPEN = 3  # entries, and findings
 
 
 def document(seen: Watch, script: str) -> list[Block]:
-    entries, findings, headline = seen.recompiles, seen.findings, text.headline(seen)
+    summary = seen.summary()
+    entries, findings = summary.recompiles, summary.findings
+    first, *others = filter(None, [report.verdict(summary), report.totals(summary)])
     tone = "failed" if seen.is_over_budget else "bad" if entries or findings else "good"
     blocks: list[Block] = [
         Heading(f"jitonce why {script}", 1),
-        Paragraph(headline[0].upper() + headline[1:], tone),  # type: ignore[arg-type]
+        Paragraph(_sentence(first), tone),  # type: ignore[arg-type]
+        *(Paragraph(_sentence(line)) for line in others),
     ]
     if seen.sites:
         blocks += [Heading("Timeline"), _timeline(seen)]
@@ -37,6 +40,10 @@ def document(seen: Watch, script: str) -> list[Block]:
     if seen.sites:
         blocks += [Heading("Sites"), _sites(seen.sites)]
     return blocks
+
+
+def _sentence(line: str) -> str:
+    return line[0].upper() + line[1:]
 
 
 def _timeline(seen: Watch) -> Lanes:
@@ -62,16 +69,16 @@ def _code(file: str, line: int) -> list[Block]:
 
 
 def _entry(entry: Recompile, is_open: bool) -> Details:
-    facts = [text.difference(found) for found in entry.differences]
-    facts += [f"program {text.PROGRAMS[entry.program]}"] if entry.program else []
+    facts = list(map(str, entry.differences))
+    facts += [f"program {PROGRAMS[entry.program]}"] if entry.program else []
     see = f" See `jitonce run {entry.scenario}`." if entry.scenario else ""
     blocks = [*_code(entry.file, entry.line), Bullets(facts), Paragraph(entry.advice + see)]
-    return Details(f"{label(entry.file, entry.line)}: {text.how_often(entry)}", blocks, is_open)
+    return Details(title(entry), blocks, is_open)
 
 
 def _finding(found: Finding, is_open: bool) -> Details:
     blocks = [*_code(found.file, found.line), Paragraph(found.detail), Paragraph(found.advice)]
-    return Details(text.title(found), blocks, is_open)
+    return Details(title(found), blocks, is_open)
 
 
 def _sites(sites: list[Site]) -> Table:

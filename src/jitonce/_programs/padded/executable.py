@@ -24,13 +24,17 @@ from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 Bound = Callable[[Sequence[Any]], tuple[list[Any], list[int]]]
 
 
-class Executable:
-    """It takes the varying sizes, the varying data, and then the program's own arguments."""
+class Sketch:
+    """A padded program that is only traced, which shows whether the rules cover it.
+
+    It takes the varying sizes, the varying data, and then the program's own arguments.
+    """
+
+    temporaries = size = 0  # in bytes
 
     def __init__(
         self, reading: Reading, pattern: Pattern, body: Body, cost: Cost, capacities: Capacities
     ) -> None:
-        start = time.perf_counter()
         self.pattern, self.cost, self.capacities = pattern, cost, capacities
         self._device, self._is_committed = reading.device, reading.is_committed
         self._groups = np.flatnonzero(pattern.varies).tolist()
@@ -38,13 +42,11 @@ class Executable:
         passed = {self._name(*c): c for c in constants if self._name(*c) is not None}
         self._data = [(number, shape_under(capacities, slot)) for slot, number in passed.values()]
         self._shapes = [shape_under(capacities, slot) for slot in body.inputs]
-        self._compiled = self._compile(reading, body, list(passed))
-        shardings = self._compiled.input_shardings[0][1 + len(passed) :]  # None if it is unused
-        self._donated = [at for at in reading.request.donated if shardings[at] is not None]
-        self.temporaries = memory.temporaries_of(self._compiled)
-        held = sum(reading.data[c[1]].array.nbytes for c in constants if self._name(*c) is None)
-        self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * cost.equations + held
-        self.seconds = time.perf_counter() - start
+        self._held = [number for slot, number in constants if self._name(slot, number) is None]
+        self._build(reading, body, list(passed))
+
+    def _build(self, reading: Reading, body: Body, names: list[Hashable]) -> None:
+        self._trace(reading, body, names)
 
     def _name(self, slot: Slot, number: int) -> Hashable:
         """Equal for the constants that are passed as one argument. None if it is compiled in."""
@@ -54,7 +56,7 @@ class Executable:
             return group, slot.shape
         return number if slot.varies() else None
 
-    def _compile(self, reading: Reading, body: Body, names: list[Hashable]) -> Any:
+    def _trace(self, reading: Reading, body: Body, names: list[Hashable]) -> Any:
         def program(sizes: jax.Array, *given: jax.Array) -> list[jax.Array]:
             passed = dict(zip(names, given))
 
@@ -83,7 +85,7 @@ class Executable:
         types = [transfers.placeholder(aval, place) for aval in (*leading, *own)]
         donated = [len(leading) + at for at in reading.request.donated]
         with transfers.usual_tracing():
-            return jax.jit(program, donate_argnums=donated).lower(*types).compile()
+            return jax.jit(program, donate_argnums=donated).trace(*types)
 
     def _leading(self, data: Sequence[Datum], real: Sequence[int]) -> list[Any]:
         sizes = np.array([real[group] for group in self._groups], np.int32)
@@ -95,6 +97,19 @@ class Executable:
                 array = host.to_device(host.padded(array, shape, array.dtype), self._device)
             leading.append(array)
         return leading
+
+
+class Executable(Sketch):
+    def _build(self, reading: Reading, body: Body, names: list[Hashable]) -> None:
+        start, traced = time.perf_counter(), self._trace(reading, body, names)
+        with transfers.usual_tracing():
+            self._compiled = traced.lower().compile()
+        shardings = self._compiled.input_shardings[0][1 + len(names) :]  # None if it is unused
+        self._donated = [at for at in reading.request.donated if shardings[at] is not None]
+        self.temporaries = memory.temporaries_of(self._compiled)
+        held = sum(reading.data[number].array.nbytes for number in self._held)
+        self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * self.cost.equations + held
+        self.seconds = time.perf_counter() - start
 
     def bind(self, reading: Reading, real: Sequence[int]) -> Bound:
         """What it gives holds nothing of the jaxpr, which JAX must be free to drop."""

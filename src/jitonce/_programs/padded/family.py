@@ -80,6 +80,8 @@ def choose(
 
 
 class Family(Item):
+    _executable: type[Any] = Executable
+
     def __init__(self) -> None:
         self.executables: tuple[Executable, ...] = ()  # replaced whole: a race costs just a compile
         self.turns: list[int] | None = None  # that its loops made in the latest call
@@ -97,7 +99,7 @@ class Family(Item):
                     reading, self.overhead(made.cost, real, made.capacities), made.cost
                 ):
                     return Choice(is_worth_a_compile=True)
-                return Choice(Runner(self, made, reading, real))
+                return Choice(self._runner(made, reading, real))
         return None
 
     def with_new(self, reading: Reading, archive: Archive | None) -> Choice:
@@ -155,13 +157,16 @@ class Family(Item):
             )
         if self._claims_compile(reading, self.overhead(cost, real, capacities), cost):
             return Choice(is_worth_a_compile=True)
-        made = Executable(reading, pattern, body, cost, capacities)
+        made = self._executable(reading, pattern, body, cost, capacities)
         if made.temporaries > memory.UNNOTICED and allowance.is_large():
             if self._is_wasteful is None:
                 self._is_wasteful = memory.is_too_much(made.temporaries, reading)
             require(not self._is_wasteful, Reason.MEMORY)
         self.executables = (*self.executables[1 - MAX_EXECUTABLES :], made)
-        return Choice(Runner(self, made, reading, real), has_compiled=True)
+        return Choice(self._runner(made, reading, real), has_compiled=True)
+
+    def _runner(self, made: Executable, reading: Reading, real: list[int]) -> Any:
+        return Runner(self, made, reading, real)
 
     def overhead(self, cost: Cost, real: Sequence[int], capacities: Any) -> float:
         return cost.overhead(real, capacities, self.turns or [0] * cost.loops)

@@ -1,6 +1,5 @@
-"""The one engine that says whether a compile is a recompile, what caused it, and what ends it.
+"""Compares compiles: whether one is a recompile, and what caused it.
 
-Each compile is remembered as a `Compiled`: the `signature` of its call, a `description` of its
-functions, and its program's digest. `history` finds the earlier one that it repeats. `culprit`
-says what to blame, `naming` finds the user's word for it, and `advice` chooses the repair.
+`history` finds the earlier one that it repeats, and `set_up` holds the one exception. `comparison`
+lists what differs, `culprit` says what to blame, and `naming` finds the user's word for it.
 """

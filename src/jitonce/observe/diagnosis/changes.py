@@ -5,7 +5,7 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jitonce.observe.diagnosis.description import Description, Sort, Step, Way
+from jitonce.observe.reading.description import Description, Sort, Step, Way
 
 MAX_CHANGES = 64
 
@@ -22,6 +22,8 @@ class Cause(enum.Enum):
     STATIC_IDENTITY = "static_identity"
     CONTEXT = "context"
     PLACEMENT = "placement"
+    LAYOUT = "layout"
+    OPTIONS = "options"
     CACHES_CLEARED = "caches_cleared"
     UNKNOWN = "unknown"
 
@@ -38,6 +40,7 @@ class Detail(enum.Enum):
     LENGTH = enum.auto()  # of a list or a tuple
     LIBRARYS = enum.auto()  # a static field of an installed class
     CODE = enum.auto()  # another function or class
+    CLASS = enum.auto()  # that has been defined anew
     HELD = enum.auto()  # The user has a name only for the library's object that holds the value.
 
 
@@ -93,6 +96,12 @@ class Change(NamedTuple):
     @property
     def is_rebuilt(self) -> bool:
         return self.cause in (Cause.NEW_FUNCTION, Cause.STATIC_IDENTITY)
+
+    @property
+    def is_growth(self) -> bool:
+        """Of a list, such as one that collects results."""
+        ends = self.was, self.value
+        return all(end is not None and str(end.look).startswith("list of") for end in ends)
 
     @property
     def is_librarys_number(self) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 from jitonce._programs.content import array_type
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Detail, Trail
-from jitonce.observe.diagnosis.description import Sort, Step, Way
-from jitonce.observe.diagnosis.signature import NONE, Node, Signature, Static, Traced, Tree
+from jitonce.observe.reading.description import Sort, Step, Way
+from jitonce.observe.reading.signature import NONE, Node, Signature, Static, Traced, Tree
 
 _ORDER = {cause: position for position, cause in enumerate(Cause)}
 _BUILT_IN = ("dict", "list", "tuple")
@@ -60,6 +60,9 @@ class _Comparison:
         elif old.kind != new.kind:
             detail = Detail.NONE if old.kind in _BUILT_IN or new.kind in _BUILT_IN else Detail.CODE
             yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new), detail)
+        elif old.cls != new.cls:
+            after = f"another class {new.kind}"
+            yield Change(Cause.STRUCTURE, Trail(path), f"class {old.kind}", after, Detail.CLASS)
         else:
             yield from self.nodes(old, new, path)
 

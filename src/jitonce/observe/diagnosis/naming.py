@@ -1,15 +1,13 @@
 """Finds the user's names for values that a library or a program holds."""
 
-import functools
-
 import numpy as np
 
 from jitonce._programs.content import Content, content_of
 from jitonce.observe.diagnosis import changes as all_changes
 from jitonce.observe.diagnosis.changes import Cause, Change, Detail, Trail
-from jitonce.observe.diagnosis.compiled import Compiled
-from jitonce.observe.diagnosis.description import Description, Sort, describe
 from jitonce.observe.diagnosis.scope import Scope
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.description import Description, Sort, describe
 
 DATA = (Sort.NUMBER, Sort.ARRAY)
 SEARCHES = 8  # in the user's frames, for one compile
@@ -22,6 +20,8 @@ def in_users_words(change: Change, entry: str, scope: Scope) -> Change:
     def outside(found: Change) -> Change:
         return found._replace(trail=found.trail._replace(path=None))
 
+    if change.is_rebuilt and change.value and change.value.written_at:
+        return change  # It is the user's own function, and its path shows where it was passed.
     name = _variable_behind(change, scope)
     change = outside(change)._replace(inside=tuple(map(outside, change.inside)))
     if change.is_rebuilt:
@@ -41,9 +41,9 @@ def with_variable(change: Change, now: Compiled, scope: Scope) -> Change:
 
 def _variable_behind(change: Change, scope: Scope) -> str | None:
     if change.shapes and (shape := change.shapes[1]):
-        return scope.name_of(lambda v: v.content is not None and v.content.shape == shape)
+        return scope.name_of(lambda v: v.content is not None and v.content.shape == shape, False)
     is_number = change.sort is Sort.NUMBER
-    return scope.name_of(functools.partial(_is_source, change)) if is_number else None
+    return _source_of(change, scope) if is_number else None
 
 
 def growing_list(now: Compiled, earlier: Compiled | None, scope: Scope) -> Change | None:
@@ -100,16 +100,16 @@ def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scop
             if trail.library is None and trail.name and is_it(value):
                 return trail
     is_round = not array.shape and array.head[:1] in ((-1,), (0,), (1,), (2,))  # and so anywhere
-    name = scope.name_of(is_it, with_parts=not is_round)
+    name = scope.name_of(is_it, is_sure=not is_round)
     return None if name is None else Trail(name)
 
 
 def hidden_named(change: Change, scope: Scope) -> Change | None:
     """A value in a library's closure, if the user has a name for it."""
-    name = scope.name_of(functools.partial(_is_source, change))
+    name = _source_of(change, scope)
     was, value = change.was, change.value
     if name is None and was and value and was.sort is value.sort is Sort.NUMBER:
-        name = scope.name_of(functools.partial(_is_source, change, sign=-1))  # as in an optimiser
+        name = _source_of(change, scope, sign=-1)  # as in an optimiser
         change = change._replace(before=repr(-was.number), after=repr(-value.number))
     trail = change.trail._replace(path=name, variable=name)
     return None if name is None else change._replace(trail=trail)
@@ -135,13 +135,17 @@ def numbers_named(found: list[Change], scope: Scope) -> list[Change]:
     return [*(change for change in found if not change.is_librarys_number), *once_each(named)]
 
 
-def _is_source(change: Change, value: Description, sign: int = 1) -> bool:
+def _source_of(change: Change, scope: Scope, sign: int = 1) -> str | None:
     """A float may have been copied. An integer must be the very object, as counters abound."""
-    held = change.value
-    if held is None or value.sort is not held.sort:
-        return False
-    is_fraction = isinstance(value.number, float) and not value.number.is_integer()
-    return value.identity == held.identity or (is_fraction and sign * value.number == held.number)
+    if (held := change.value) is None:
+        return None
+
+    def is_it(value: Description) -> bool:
+        is_fraction = isinstance(value.number, float) and not value.number.is_integer()
+        is_copy = is_fraction and sign * value.number == held.number
+        return value.sort is held.sort and (value.identity == held.identity or is_copy)
+
+    return scope.name_of(is_it, is_sure=type(held.number) is not int)  # Small ones are shared.
 
 
 def likeness(value: Description | None) -> object:

@@ -6,20 +6,18 @@ A library hides the user's data in its closures. This is the one place that read
 import contextlib
 import functools
 import inspect
-import linecache
-import re
 from collections.abc import Callable, Sequence
 from types import FrameType, ModuleType
 from typing import Any
 
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import Trail
-from jitonce.observe.diagnosis.description import Description, describe
-from jitonce.observe.stack import file_of, locals_of
+from jitonce.observe.reading.description import Description, describe
+from jitonce.observe.reading.source import names_in_statement
+from jitonce.observe.reading.stack import locals_of
 
 _FRAMES = 3
 _VARIABLES = 40  # of each frame
-_STATEMENT_LINES = 6
 
 
 class Scope:
@@ -28,35 +26,43 @@ class Scope:
     def __init__(self, frames: Sequence[FrameType]) -> None:
         self._frames = frames[:_FRAMES]
 
-    def name_of(self, is_it: Callable[[Description], bool], with_parts: bool = True) -> str | None:
-        """A variable itself is preferred to a part of one."""
-        for name, value in self._variables:
+    def name_of(self, is_it: Callable[[Description], bool], is_sure: bool = True) -> str | None:
+        """A variable itself is preferred to a part of one.
+
+        Unless the test `is_sure`, as a shape or a small integer is not, only the variables that the
+        running statements mention are tried.
+        """
+        variables = [
+            (name, value) for name, value, is_near in self._variables if is_sure or is_near
+        ]
+        for name, value in variables:
             if is_it(value):
                 return name
-        for name, value in self._variables if with_parts else ():
+        for name, value in variables:
             for trail, part in changes.reached(value, Trail(name)):
                 if trail.library is None and is_it(part):
                     return trail.name
         return None
 
     @functools.cached_property
-    def _variables(self) -> list[tuple[str, Description]]:
+    def _variables(self) -> list[tuple[str, Description, bool]]:
         found = []
         for frame in self._frames:
-            for name, value in _variables_of(frame)[:_VARIABLES]:
+            values, mentioned = _variables_of(frame), names_in_statement(frame)
+            names = [name for name in dict.fromkeys([*mentioned, *values]) if name in values]
+            for name in names[:_VARIABLES]:
                 with contextlib.suppress(Exception):
-                    found.append((name, describe(value)))
+                    found.append((name, describe(values[name]), name in mentioned))
         return found
 
 
-def _variables_of(frame: FrameType) -> list[tuple[str, Any]]:
-    """Those that the current statement mentions come first."""
+def _variables_of(frame: FrameType) -> dict[str, Any]:
     code = frame.f_code
     found = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals}
     if code.co_flags & inspect.CO_OPTIMIZED:
         found.update(locals_of(frame))
-    lines = range(frame.f_lineno, frame.f_lineno + _STATEMENT_LINES)
-    words = re.findall(r"\w+", "".join(linecache.getline(file_of(frame), n) for n in lines))
-    names = [name for name in dict.fromkeys([*words, *found]) if name in found]
-    names = [name for name in names if name.isidentifier() and name != "_"]
-    return [(name, found[name]) for name in names if not isinstance(found[name], ModuleType)]
+    return {
+        name: value
+        for name, value in found.items()
+        if name.isidentifier() and name != "_" and not isinstance(value, ModuleType)
+    }

@@ -1,4 +1,4 @@
-"""All that has differed between the rebuilt objects of one line.
+"""All that has differed between the static values, or the rebuilt objects, of one line.
 
 Two compiles of a grid search may differ in one variable alone. Advice that named only that one
 would freeze the others.
@@ -9,9 +9,9 @@ from collections import OrderedDict
 from collections.abc import Hashable
 
 from jitonce._programs.digest import Likeness
-from jitonce.observe.diagnosis.changes import MAX_CHANGES, Change
+from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change
 from jitonce.observe.diagnosis.culprit import Diagnosis
-from jitonce.observe.diagnosis.description import Sort
+from jitonce.observe.reading.description import Sort
 
 MAX_LINES = 256
 
@@ -35,9 +35,12 @@ class Varying:
         self._lines: OrderedDict[Hashable, dict[str | None, tuple[_Role, Change]]] = OrderedDict()
 
     def with_earlier(self, found: Diagnosis) -> Diagnosis:
-        if not found.is_rebuilt:
+        if found.is_static:
+            static = [change for change in found.changes if change.cause is Cause.STATIC_VALUE]
+            found = found._replace(varying=static)
+        elif not found.is_rebuilt:
             return found
-        key = found.now.family, found.now.place.key
+        key = found.now.family, found.now.place.key, found.is_rebuilt
         known = self._lines[key] = self._lines.pop(key, {})
         if len(self._lines) > MAX_LINES:
             self._lines.popitem(last=False)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import disk, frames
 from jitonce._compat.events import Event, Stage
-from jitonce.observe.diagnosis.compiled import Compiled
 from jitonce.observe.findings import sources
 from jitonce.observe.findings.large_constant import named
-from jitonce.observe.mentions import first_mention
-from jitonce.observe.records import Clue, Place
-from jitonce.observe.stack import Stack
+from jitonce.observe.places import Place
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.source import first_mention
+from jitonce.observe.reading.stack import Stack
+from jitonce.observe.records import Clue
 
 MIN_SECONDS = 0.5  # before eager operations alone are worth a finding
 _NAMED = 2  # constants of a program
@@ -33,8 +34,7 @@ class Miss(enum.Enum):
     )
     CALLBACKS = _Words(
         "cannot be stored in the disk cache, because of a host callback",
-        "Leave out jax.debug.print, pure_callback, io_callback and Equinox's error_if "
-        "(EQX_ON_ERROR=nan) where start-up time matters.",
+        "JAX's cache takes it only without that callback. The store of `jitonce reuse` may.",
     )
     QUICK = _Words(
         "missed the disk cache and will again, being quicker to compile than its threshold, "
@@ -59,12 +59,23 @@ class Miss(enum.Enum):
     )
     CHANGED = _Words(
         "missed the disk cache, which has another version",
-        "Its code, shapes or compiled-in numbers differ from the earlier run's, or JAX or its "
-        "flags do. Pass what varies as an argument, and pad shapes to a few sizes.",
+        "Its code, shapes, numbers or flags differ from the earlier run's. Pass numbers that vary "
+        "as arguments.",
     )
     NEW = _Words(
         "had no entry in the disk cache yet, and had one stored",
         "None is needed if the next run loads from it. Otherwise keep {folder} between runs.",
+    )
+
+
+def how_to_store(now: Compiled) -> str | None:
+    """None if a disk cache is on, or if neither that nor `reuse` would take the program."""
+    calls_back = now.digest is None or now.digest.calls_the_host
+    ways = ["run it under `jitonce reuse`"] if now.prospect.is_stored else []
+    if not calls_back or disk.stores_callbacks():
+        ways.append("set jax_compilation_cache_dir")
+    return (
+        f"To keep it between runs, {' or '.join(ways)}." if ways and not disk.settings() else None
     )
 
 

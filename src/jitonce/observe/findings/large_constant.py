@@ -2,12 +2,12 @@
 
 from jitonce._programs.content import Content, array_type
 from jitonce.observe.diagnosis.changes import Trail
-from jitonce.observe.diagnosis.compiled import Compiled
 from jitonce.observe.diagnosis.naming import trail_to
 from jitonce.observe.diagnosis.scope import Scope
-from jitonce.observe.diagnosis.signature import Static
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.signature import Static
+from jitonce.observe.reading.stack import Stack
 from jitonce.observe.records import Clue
-from jitonce.observe.stack import Stack
 
 MIN_BYTES = 2**20
 _NAMED = 4
@@ -17,10 +17,7 @@ def clues(now: Compiled, stack: Stack, seconds: float, at: float) -> list[Clue]:
     arrays = [a for a in now.digest.arrays if a.nbytes >= MIN_BYTES] if now.digest else []
     arrays.sort(key=lambda array: -array.nbytes)
     detail = f"{now.name} has compiled in $names."
-    advice = (
-        "Pass it as an argument. XLA copies a captured array into the program, and may work on it "
-        "while it compiles."
-    )
+    advice = "Pass it as an argument."
     found = []
     for array, name in named(arrays[:_NAMED], now, stack):
         words = f"{name} ({array_type(array.dtype, array.shape)}, {array.nbytes / 1e6:,.1f} MB)"

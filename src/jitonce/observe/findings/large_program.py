@@ -1,120 +1,140 @@
-"""A program that is large because tracing has unrolled a Python loop, or is just large and slow."""
+"""A program that is large because tracing has written something out many times."""
 
 import collections
-import linecache
 import os
+import statistics
 import sys
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitonce._origin import is_users_file
-from jitonce._programs.digest import Digest
 from jitonce.observe.findings.sources import Frames, Reader, Source, places_of
-from jitonce.observe.records import Clue, Place
-from jitonce.observe.stack import Stack, place_at
-from jitonce.observe.text import label
+from jitonce.observe.places import Place, place_at
+from jitonce.observe.text import code_at, label
 
-MIN_EQUATIONS, MIN_TURNS = 500, 16  # of a loop
+MIN_EQUATIONS = 500  # which take about a second to compile
+MANY_TURNS = 16  # A loop of that many is named whatever else the program holds.
+FEW_TURNS = 3  # One of fewer, as over layers, only if it makes most of the program.
 MIN_DEPTH = 4  # of a recursion, or of nested derivatives
 _GROWTH = 3  # of an operation's equations, with each further derivative
-SLOW_S = 5.0  # for a program without such a loop
-
 _NEST = 3  # loops that are named
 
 
-def clues(jaxpr: Any, digest: Digest, stack: Stack, seconds: float, at: float) -> list[Clue]:
-    if digest.equations < MIN_EQUATIONS:
-        return []
+class Bulk(NamedTuple):
+    """What has made a program large."""
+
+    place: Place
+    detail: str
+    advice: str
+    is_a_fault: bool = True  # Else it is worth a word only if the compile is slow.
+
+
+class _Located(NamedTuple):
+    source: Source
+    turns: float  # for which its operation was traced
+    line: Place  # the innermost of the user's
+    loops: list[tuple[Place, Place]]  # around it, outermost first, each with the line in its body
+
+
+def bulk_of(jaxpr: Any, equations: int, call: Place) -> Bulk | None:
+    if equations < MIN_EQUATIONS:
+        return None
     reader = Reader()
-    sources = list(reader.sources(jaxpr, ()))
-    loops, nests = _equations_by_loop(sources, stack.place)
-    size = f"A program has {digest.equations:,} equations"
-    loop = max(filter(None, loops), key=lambda found: sum(loops[found].values()), default=None)
-    if loop is not None and (unrolled := sum(loops[loop].values())) >= MIN_EQUATIONS:
-        place = max(loops[loop], key=loops[loop].__getitem__)
-        share = min(unrolled / digest.equations, 1)
-        nest = list(dict.fromkeys(nests[loop, place]))[:_NEST]
-        where = ", and in it ".join(_quoted(found, place) for found in nest)
-        detail = f"{size}, {share:.0%} of them from repeating {where}."
-        advice = " ".join(_loop_advice(reader.codes.values()))
-        return [Clue("large_program", loop.key, place, seconds, detail, advice, at)]
-    lines = loops[None]
-    place = max(lines, key=lines.__getitem__)
-    detail = f"{size}, {min(lines[place] / digest.equations, 1):.0%} of them from this line."
-    advice = (
-        "JAX's disk cache spares later runs the compile. Where one function is applied many times, "
-        "as by tree_map or a model's layers, stack its inputs and use jax.vmap or lax.scan."
-    )
-    if sum(source.equations for source in sources if source.is_scan) > digest.equations / 2:
-        advice = "`unroll` writes out a loop's body for each turn. Lower it, or leave it out."
-        return [Clue("large_program", place.key, place, seconds, detail, advice, at)]
-    if sum(s.equations for s in sources if s.order >= MIN_DEPTH) > digest.equations / 2:
-        detail = f"{size}, from derivatives nested {max(s.order for s in sources)} deep."
-        advice = (
-            "Each further derivative multiplies the program. For high orders along one direction, "
-            "use jax.experimental.jet."
-        )
-        return [Clue("large_program", stack.place.key, stack.place, seconds, detail, advice, at)]
-    return [Clue("large_program", (place.key, "slow"), place, seconds, detail, advice, at, 0.0)]
+    found = _located(list(reader.sources(jaxpr, ())), call)
+    size = f"A program has {equations:,} equations"
+
+    def share(parts: list[_Located]) -> float:
+        return min(sum(part.source.equations for part in parts) / equations, 1)
+
+    def of_loop(parts: list[_Located], place: Place, nest: list[Place]) -> Bulk:
+        where = ", and in it ".join(_quoted(loop, place) for loop in nest[:_NEST])
+        detail = f"{size}, {share(parts):.0%} of them from repeating {where}."
+        return Bulk(place, detail, _loop_advice(reader.codes.values()))
+
+    often = [part for part in found if part.turns > MANY_TURNS - 0.5]
+    parts = _largest([p for p in found if _nest(p)], lambda part: _nest(part)[0])
+    if share(parts) * equations >= MIN_EQUATIONS:
+        most = _largest(parts, lambda part: part.line)[-1]
+        return of_loop(parts, most.line, _nest(most))
+    if share(parts := [part for part in found if part.source.is_scan]) > 0.5:
+        advice = "`unroll` writes out the loop's body for each turn. Lower it, or leave it out."
+        place = _largest(parts, lambda part: part.line)[0].line
+        return Bulk(place, f"{size}, {share(parts):.0%} of them from this line.", advice)
+    if share([part for part in found if part.source.order >= MIN_DEPTH]) > 0.5:
+        detail = f"{size}, from derivatives nested {max(p.source.order for p in found)} deep."
+        advice = "For high orders along one direction, use jax.experimental.jet."
+        return Bulk(call, detail, advice)
+    inside = found
+    while inside := _largest([p for p in inside if p.loops], lambda part: part.loops[0][0]):
+        if share(inside) > 0.5 and _usual_turns(inside) > FEW_TURNS - 0.5:
+            loop, place = _largest(inside, lambda part: part.loops[0])[0].loops[0]
+            return of_loop(inside, place, [loop])
+        inside = [part._replace(loops=part.loops[1:]) for part in inside]
+    if share(often) > 0.5:
+        place = _largest(often, lambda part: part.line)[0].line
+        detail = f"{size}, {share(often):.0%} of them from code that is traced many times over."
+        advice = "Where it goes over a pytree's leaves or layers, stack those and use vmap or scan."
+        return Bulk(place, detail, advice, is_a_fault=False)
+    return None
 
 
-def _loop_advice(codes: Collection[CodeType]) -> Iterator[str]:
-    """`codes` have made the program. A library that keeps state in a trace has its own loops."""
-    yield (
-        "Tracing unrolls Python's loops and recursion. Write the long one with jax.lax.scan or "
-        "fori_loop, or with jax.vmap."
-    )
-    users = (code for code in codes if is_users_file(code.co_filename))
-    if "numpyro" in sys.modules and any("sample" in code.co_names for code in users):
-        yield (
-            "If it holds numpyro.sample, use numpyro.contrib.control_flow.scan or a plate "
-            "instead: JAX's own loops cannot hold its sites."
-        )
-    if any(f"{os.sep}flax{os.sep}" in code.co_filename for code in codes):
-        yield (
-            "If it makes or walks Flax's layers, use nn.scan or nnx.scan instead, and stack their "
-            "parameters: JAX's own loops would run one layer on every turn."
-        )
-
-
-def _quoted(loop: Place, near: Place) -> str:
-    where = f"line {loop.line}" if loop.file == near.file else label(loop.file, loop.line)
-    return f"{where}, `{linecache.getline(loop.file, loop.line).strip()}`"
-
-
-def _equations_by_loop(
-    sources: list[Source], call: Place
-) -> tuple[dict[Place | None, dict[Place, float]], dict[Hashable, list[Place]]]:
-    """For each outermost unrolled loop its equations by line, and the loops around each line.
-
-    Under None are all the equations.
-    """
-    turns: dict[Hashable, float] = collections.defaultdict(float)
+def _located(sources: list[Source], call: Place) -> list[_Located]:
+    """In a sample, each other equation of an operation stands for `turns` of them."""
+    counts = collections.Counter(source.whole for source in sources)
+    found = []
     for source in sources:
-        turns[source.whole] += source.turns / _GROWTH ** max(source.order - 1, 0)
-    found: dict[Place | None, dict[Place, float]] = {}
-    nests: dict[Hashable, list[Place]] = {}
-    for source in sources:
+        turns = (1 + (counts[source.whole] - 1) * source.turns) / _GROWTH ** max(
+            source.order - 1, 0
+        )
         places = [places_of(code.co_filename, code, at) for code, at in source.frames]
-        line = places[0][0] if places else call
-        is_repeated = turns[source.whole] > MIN_TURNS - 0.5
-        nest = [loop for _, loops in reversed(places) for loop in loops] if is_repeated else []
-        nest = nest or _recursion(source.frames)
-        for key in {None, *nest[:1]}:
-            found.setdefault(key, collections.defaultdict(float))[line] += source.equations
-            nests[key, line] = nest
-    return found, nests
+        loops = [(loop, line) for line, nest in reversed(places) for loop in nest]
+        found.append(_Located(source, turns, places[0][0] if places else call, loops))
+    return found
+
+
+def _largest(parts: list[_Located], key: Callable[[_Located], Hashable]) -> list[_Located]:
+    """Of the groups with one key, that with the most equations."""
+    groups = collections.defaultdict(list)
+    for part in parts:
+        groups[key(part)].append(part)
+    return max(groups.values(), key=lambda g: sum(p.source.equations for p in g), default=[])
+
+
+def _nest(part: _Located) -> list[Place]:
+    """The long loops around an equation, or else a deep recursion."""
+    loops = [loop for loop, _ in part.loops] if part.turns > MANY_TURNS - 0.5 else []
+    return list(dict.fromkeys(loops)) or _recursion(part.source.frames)
+
+
+def _usual_turns(parts: list[_Located]) -> float:
+    """A derivative makes several equations of some operations, so the median is taken."""
+    if any(part.source.turns > 1 for part in parts):  # In a sample, only the mean is right.
+        return statistics.fmean(part.turns for part in parts)
+    return statistics.median({part.source.whole: part.turns for part in parts}.values())
 
 
 def _recursion(frames: Frames) -> list[Place]:
     if len(frames) < MIN_DEPTH:
         return []
     code, depth = collections.Counter(code for code, _ in frames).most_common(1)[0]
-    return [place_at(code.co_filename, code.co_firstlineno)] * (depth >= MIN_DEPTH)
+    return [place_at(code.co_filename, code.co_firstlineno)] if depth >= MIN_DEPTH else []
 
 
-def with_compile(clue: Clue, seconds: float, at: float) -> Clue:
-    """Adds the compile to a clue that its lowering gave."""
-    is_slow = clue.seconds + seconds >= SLOW_S
-    return clue._replace(seconds=seconds, at=at, evidence=float(is_slow), count=0)
+def _loop_advice(codes: Collection[CodeType]) -> str:
+    """`codes` have made the program. A library that keeps state in a trace has its own loops."""
+    users = (code for code in codes if is_users_file(code.co_filename))
+    usual = "jax.lax.scan or jax.vmap"
+    if "numpyro" in sys.modules and any("sample" in code.co_names for code in users):
+        return f"If it samples, use numpyro.contrib.control_flow.scan or a plate. Else use {usual}."
+    for package, scan in (("flax", "nn.scan or nnx.scan"), ("haiku", "hk.layer_stack")):
+        if any(f"{os.sep}{package}{os.sep}" in code.co_filename for code in codes):
+            return (
+                f"If it goes over layers, use {scan} and stack their parameters. Else use {usual}."
+            )
+    return f"Write it with {usual}, so that its body is compiled once."
+
+
+def _quoted(loop: Place, near: Place) -> str:
+    where = f"line {loop.line}" if loop.file == near.file else label(loop.file, loop.line)
+    return f"{where}, `{code_at(loop.file, loop.line)}`"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from jitonce.observe.diagnosis.compiled import Compiled
-from jitonce.observe.diagnosis.signature import Node, Traced, Tree
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.signature import Node, Traced, Tree
 from jitonce.observe.records import Clue
 
 MIN_NUMBERS = 500

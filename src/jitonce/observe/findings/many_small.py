@@ -1,35 +1,41 @@
 """Operations outside `jit`, whose compiles add up."""
 
-from jitonce.observe.diagnosis.compiled import Compiled
-from jitonce.observe.records import Clue, Repeat
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.records import Clue, Repeat, Standing
 
 MIN_COMPILES, MIN_SECONDS = 30, 0.5
 MIN_PIECES = 100  # that one operation splits into or joins
 
 _DETAIL = "Outside jit, $count were compiled one by one. This line's took longest."
 _ADVICE = (
-    "JAX's disk cache keeps them, with jax_persistent_cache_min_compile_time_secs=0. Or put them "
-    "in one jitted function that returns all that is needed later, as jax.jit(model.init) does, "
-    "but not a call that keeps its results in an object, as MCMC.run does. Where shapes depend on "
-    "values, use NumPy."
+    "Put those that only return arrays in one jitted function, as jax.jit(model.init) does. Where "
+    "shapes depend on values, use NumPy."
 )
 
 
-def clues(now: Compiled, seconds: float, at: float, recompiles: list[Repeat]) -> list[Clue]:
-    """`recompiles` have just come to light, maybe late, and are taken back out."""
-    if not now.is_eager:
+def clues(now: Compiled, seconds: float, at: float, repeats: list[Repeat]) -> list[Clue]:
+    """Those of `repeats` that are recompiles have just come to light, and are taken back out."""
+    if not now.is_eager or _is_of_many_pieces(now):
         return []
     clue = Clue("many_small", None, now.place, 0, _DETAIL, _ADVICE, at, 0, now.name, "operation")
-    if now.digest is not None and now.digest.width >= MIN_PIECES:
-        detail = f"Outside jit, $names is compiled as one program of {now.digest.width:,} pieces."
-        advice = "Split, join or iterate with NumPy, after np.asarray, or reshape one array."
-        wide = clue._replace(key=now.place.key, detail=detail, advice=advice)
-        return [wide._replace(seconds=seconds, evidence=1)]
-    changes = [(1, seconds), *((-1, repeat.entry.seconds) for repeat in recompiles)]
+    counted = [repeat for repeat in repeats if repeat.standing is not Standing.SET_UP]
+    changes = [(1, seconds), *((-1, repeat.entry.seconds) for repeat in counted)]
     return [
         clue._replace(count=sign, seconds=sign * spent, evidence=sign * _evidence(spent))
         for sign, spent in changes
     ]
+
+
+def of_many_pieces(now: Compiled, seconds: float, at: float) -> list[Clue]:
+    if not (now.digest and _is_of_many_pieces(now)):
+        return []
+    detail = f"Outside jit, {now.name} is compiled as one program of {now.digest.width:,} pieces."
+    advice = "Split, join or iterate with NumPy, after np.asarray, or reshape one array."
+    return [Clue("many_small", now.place.key, now.place, seconds, detail, advice, at)]
+
+
+def _is_of_many_pieces(now: Compiled) -> bool:
+    return now.is_eager and now.digest is not None and now.digest.width >= MIN_PIECES
 
 
 def _evidence(seconds: float) -> float:

@@ -3,18 +3,13 @@
 from collections.abc import Hashable
 
 from jitonce._compat import disk
-from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.reading.compiled import Compiled
 from jitonce.observe.records import Clue, clock
 
 MIN_PROCESSES = 3  # that began after the first had compiled
 MAX_FUNCTIONS = 256  # which leaves a ledger room for other findings
 
 _DETAIL = "$names was compiled anew in $count, with no disk cache to share."
-_ADVICE = (
-    "Keep the workers for all tasks, or run the script under `jitonce reuse`. Or set "
-    "jax_compilation_cache_dir, with jax_persistent_cache_min_compile_time_secs=0, which serves "
-    "equal programs."
-)
 
 
 class NewProcesses:
@@ -28,5 +23,7 @@ class NewProcesses:
         if now.is_eager or not is_first or disk.settings():
             return []
         self._compiled.add(key)
-        clue = Clue("disk_cache", key, now.place, seconds, _DETAIL, _ADVICE, at, 1 / MIN_PROCESSES)
+        advice = "Keep the workers for all tasks"
+        advice += ", or run the script under `jitonce reuse`." if now.prospect.is_stored else "."
+        clue = Clue("disk_cache", key, now.place, seconds, _DETAIL, advice, at, 1 / MIN_PROCESSES)
         return [clue._replace(name=now.name, noun="later worker", since=self._began)]

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable
 
-from jitonce.observe.records import Clue, Place
+from jitonce.observe.places import Place
+from jitonce.observe.records import Clue
 
 MIN_REPEATS, MIN_SECONDS = 2, 0.1
 MAX_SITES = 1024
@@ -23,9 +24,8 @@ class Retraces:
     def clues(self, place: Place, seconds: float, at: float) -> list[Clue]:
         detail = "This line was traced again $count, without a compile."
         advice = (
-            "Sharing a program spares the compile, but not the trace. Keep one jitted function "
-            "outside the loop, with what varies as arguments. Under jitonce.jit, "
-            "jitonce.trace_reasons() says why."
+            "Keep one jitted function outside the loop, with what varies as arguments. Under "
+            "jitonce.jit, jitonce.trace_reasons() says why."
         )
         evidence = min(1 / MIN_REPEATS, seconds / MIN_SECONDS)
         return [

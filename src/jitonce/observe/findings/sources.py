@@ -1,6 +1,5 @@
 """Traces a program's equations back to the user's lines, and to the loops around those."""
 
-import ast
 import functools
 import random
 from collections.abc import Hashable, Iterator
@@ -9,13 +8,11 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import frames, jaxprs
 from jitonce._origin import is_users_file
-from jitonce.observe.mentions import nodes_in
-from jitonce.observe.records import Place
-from jitonce.observe.stack import place_at
+from jitonce.observe.places import Place, place_at
+from jitonce.observe.reading.source import loops_around
 
 _SAMPLES = 1500  # equations of one jaxpr
 _SMALL = 50  # equations of an inner jaxpr that is not looked into
-_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 Frames = tuple[tuple[CodeType, int], ...]  # the user's, innermost first, with their instructions
 
@@ -29,12 +26,18 @@ class Source(NamedTuple):
     is_scan: bool = False  # that `unroll` writes out
 
 
+def line_of(eqn: Any) -> Place | None:
+    """The user's line that an equation comes from, inside its own trace."""
+    for code, instruction in Reader().users(*jaxprs.traceback_of(eqn))[0]:
+        return place_at(code.co_filename, jaxprs.line_of(code, instruction))
+    return None
+
+
 def line_of_callback(jaxpr: Any) -> Place | None:
     """The user's line behind the first equation that calls the host."""
     for eqn in jaxprs.opened(jaxpr).eqns:
-        if jaxprs.calls_the_host(eqn) and (own := Reader().users(*jaxprs.traceback_of(eqn))[0]):
-            code, instruction = own[0]
-            return place_at(code.co_filename, jaxprs.line_of(code, instruction))
+        if jaxprs.calls_the_host(eqn) and (place := line_of(eqn)):
+            return place
         if found := next(filter(None, map(line_of_callback, jaxprs.inner_jaxprs(eqn))), None):
             return found
     return None
@@ -89,16 +92,4 @@ class Reader:
 def places_of(file: str, code: CodeType, instruction: int) -> tuple[Place, list[Place]]:
     """A frame's line, and the loops of its own function around that, outermost first."""
     line = jaxprs.line_of(code, instruction)
-    starts = [
-        start
-        for start, end, is_statement in _loops_in(file)
-        if code.co_firstlineno + is_statement <= start <= line <= end
-    ]
-    return place_at(file, line), [place_at(file, start) for start in sorted(set(starts))]
-
-
-@functools.lru_cache(maxsize=16)
-def _loops_in(file: str) -> list[tuple[int, int, bool]]:
-    """The first and last line of each, and whether it is a statement."""
-    loops = [node for node in nodes_in(file) if isinstance(node, _LOOPS)]
-    return [(n.lineno, n.end_lineno or n.lineno, isinstance(n, ast.stmt)) for n in loops]
+    return place_at(file, line), loops_around(file, code, line)

@@ -1,6 +1,8 @@
 """Something ran that could not be observed. Any such finding fails a budget."""
 
-from jitonce.observe.records import NOWHERE, UNWATCHED, Clue, clock
+from jitonce.observe.places import NOWHERE
+from jitonce.observe.records import Clue, clock
+from jitonce.observe.results import UNWATCHED
 
 
 def _clue(detail: str, advice: str, name: str | None = None) -> Clue:

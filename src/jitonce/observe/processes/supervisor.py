@@ -82,9 +82,9 @@ def _note_survivors() -> None:
     )
 
 
-def exit_like(status: int, signals: Sequence[int] = (SIGTERM, SIGHUP)) -> NoReturn:
+def exit_like(status: int) -> NoReturn:
     """Ends this process as the script ended. Other signals give the number that a shell would."""
-    if -status in signals:
+    if -status in (SIGTERM, SIGHUP, SIGINT):  # A shell's loop ends on Ctrl-C only if we die of it.
         children.stop()
         signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})

@@ -8,7 +8,7 @@ from typing import Any
 
 from jitonce._origin import home_of, is_installed, is_installed_class
 from jitonce._programs.key import constant_token
-from jitonce.observe.records import is_cell
+from jitonce.observe.places import is_cell
 
 _WRAPPED = ("__wrapped__", "func", "__func__", "_fun", "fun", "f")
 _MAX_WRAPPERS = 16

@@ -1,14 +1,19 @@
 """All that decides a program's executable, apart from the data that may become arguments."""
 
+import sys
 from collections.abc import Hashable
+from types import FrameType
 from typing import NamedTuple
 
 from jitonce._compat import hooks, lowering
 from jitonce._compat.lowering import Call
 from jitonce._compat.primitives import RuleState
+from jitonce._origin import is_installed
 from jitonce._programs.data import Datum, Kind, data_of, places_of
 from jitonce._programs.opacity import function_token, has_opaque_lowering
 from jitonce._programs.outline import Outline, Purpose, outline_of
+from jitonce._programs.padded.refusal import Reason
+from jitonce._programs.padded.request import Request
 from jitonce._programs.tokens import Equal, Key
 
 
@@ -47,3 +52,24 @@ def keyed(call: Call, rules: RuleState, is_exact: bool) -> Keyed:
     surroundings = call.signature, settings, is_exact, is_opaque
     lasting = Key(outline.key, surroundings, *placements, *shapes, *fixed)
     return Keyed(Key(lasting, *functions), lasting, settings, rules, outline, data, is_opaque)
+
+
+def padding_request(call: Call, program: Keyed, is_watched: bool) -> Request:
+    """For a call that has no executable for its real sizes."""
+    obstacle = None
+    if call.places_itself() or call.has_compiler_options():
+        obstacle = Reason.PLACEMENT
+    elif is_watched:
+        obstacle = Reason.WATCHED
+    caller = _caller(sys._getframe()) if call.is_operation() else None
+    parts = call.name, call.jaxpr, program.outline, call.arguments, call.donated()
+    return Request(*parts, (call.name, program.settings), obstacle, caller)
+
+
+def _caller(frame: FrameType | None) -> Hashable:
+    """The stack up to the user's line. All code shares `add`, and two uses are no varying size."""
+    stack = []
+    while frame is not None:
+        stack.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back if is_installed(frame.f_globals) else None
+    return Key(*stack)

@@ -3,8 +3,6 @@
 import enum
 import inspect
 import itertools
-import linecache
-import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +11,15 @@ from typing import Any, TypeVar
 
 from jitonce._compat import calls, frames, libraries
 from jitonce._origin import JAX_FAMILY, is_installed, is_jax_function
-from jitonce.observe.records import NOWHERE, Place, is_cell
+from jitonce.observe.places import NOWHERE, Place, key_of, place_at
 
 T = TypeVar("T")
 
 _MAX_SITE = 16  # frames
 # These pass a call on, and build no function that the user has not asked for.
 _TRANSPARENT = frozenset({"jax", "jaxlib", "equinox", "jitonce", "jaxtyping", "beartype", "chex"})
+# One call of these runs a model once, however much of the user's code it calls back.
+_MODELLING = frozenset({"jax", "equinox", "flax", "optax", "haiku", "numpyro"})
 
 
 class Via(enum.Enum):
@@ -57,40 +57,49 @@ class Stack:
         self.library: list[FrameType] = []
         self.user: list[FrameType] = []
         self._of_jax: FrameType | None = None  # the outermost
-        self._of_family: FrameType | None = None
+        self._outer: FrameType | None = None
+        self.is_in_init = False  # of a model
         for frame in _outwards(sys._getframe(1)):
             code, package = frame.f_code, package_of(frame)
             is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
-            if package in JAX_FAMILY or is_generated or is_installed(frame.f_globals):
-                if not self.user:
-                    self.library.append(frame)
-                if package in JAX_FAMILY and package != "jitonce":
-                    self._of_family, self._of_jax = (
-                        frame,
-                        frame if package == "jax" else self._of_jax,
-                    )
-            else:
+            if not (package in JAX_FAMILY or is_generated or is_installed(frame.f_globals)):
+                if not self.user and self.library:
+                    self._outer = self.library[-1]
                 self.user.append(frame)
+                continue
+            if not self.user:
+                self.library.append(frame)
+            if package in _MODELLING and not (package == "equinox" and _is_method(frame)):
+                self._outer = (
+                    frame  # Any method of a module, such as `fit`, runs in one of Equinox's.
+                )
+                self.is_in_init |= code.co_name.startswith("init") or code.co_varnames[:1] == (
+                    "cls",
+                )
+            if package == "jax":
+                self._of_jax = frame
         # What runs while a function is traced, such as a constant's operations, is not that call.
         traces = (i for i, frame in enumerate(self.library) if frames.is_trace(frame))
         self.near = self.library[: next(traces, None)]
         self.place = place_of(self.user[0]) if self.user else NOWHERE
 
-    def site(self) -> Hashable:
-        """Tells apart the ways in which one line can be reached."""
-        return tuple([_line_key(f.f_code.co_filename, f.f_lineno) for f in self.user[:_MAX_SITE]])
+    def site(self) -> tuple[Hashable, ...]:
+        """The way through the user's code, which tells apart the ways to reach one line."""
+        return tuple(map(_position, self.user[:_MAX_SITE]))
+
+    def route(self) -> int:
+        """Equal for the same way from the user's line through the libraries."""
+        return hash(
+            tuple([(f.f_code.co_name, f.f_code.co_firstlineno, f.f_lineno) for f in self.library])
+        )
 
     def execution(self) -> object:
         """The same object throughout one call into JAX, such as a `grad` or a `tree_map`."""
         return _mark(self._of_jax or self.library[-1])
 
-    def model_call(self) -> object:
-        """As `execution`, but also throughout one of Flax, Equinox or Optax, such as `init`."""
-        return _mark(self._of_family or self.library[-1])
-
-    def users_call(self) -> object:
-        """The same object throughout the call that the user's line is making."""
-        return _mark(self.library[-1]) if self.user else object()
+    def outer_call(self) -> object:
+        """The same object throughout the user's call of a library, such as a model's `init`."""
+        return _mark(self._outer or self.library[-1])
 
     def jax_call(self) -> object:
         """The same object for the traces that lead to a compile, and for that compile."""
@@ -108,10 +117,6 @@ class Stack:
 
     def is_in_shard_map(self) -> bool:
         return any(map(frames.is_eager_shard_map, _outwards(self.library[0])))
-
-    def is_in_another_library(self) -> bool:
-        """Whether the user's call was to a package other than JAX."""
-        return package_of(self.library[-1]) != "jax"
 
     def layer(self) -> Any:
         """The module of Equinox or Flax that the user has called, if any."""
@@ -196,7 +201,11 @@ def _builds_functions(frame: FrameType) -> bool:
 
 
 def _mark(frame: FrameType) -> object:
-    """Stands for one run of a library's function. A frame cannot be kept, or weakly referred to."""
+    """Stands for one run of a library's function.
+
+    A frame cannot be weakly referred to, would keep its arrays alive if it were held, and mostly
+    passes its id on to the next run.
+    """
     if "locals" in frame.f_code.co_names or not frame.f_code.co_flags & 1:
         return object()  # its variables are somebody's business
     frame.f_locals.setdefault("<jitonce>", object())
@@ -213,17 +222,12 @@ def file_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__file__", file)) if file == "<dynamic-code>" else file
 
 
-def place_at(file: str, line: int) -> Place:
-    return Place(
-        file if file.startswith("<") else os.path.abspath(file), line, _line_key(file, line)
-    )
-
-
-def _line_key(file: str, line: int) -> Hashable:
-    """A line of a notebook is known by its text, since a cell gets a new file on each run."""
-    if is_cell(file) and (text := linecache.getline(file, line).strip()):
-        return text
-    return file, line
+def _position(frame: FrameType) -> Hashable:
+    """Tells two calls on one line apart. An instruction's offset can move as Python specialises."""
+    where: Any = frame.f_lasti
+    if sys.version_info >= (3, 11):
+        where = next(itertools.islice(frame.f_code.co_positions(), where // 2, None))[2:]
+    return key_of(frame.f_code.co_filename, frame.f_lineno), where
 
 
 def is_tracing_ahead_of_time() -> bool:

@@ -25,7 +25,7 @@ from jitonce._origin import (
     is_our_class,
 )
 from jitonce._programs.content import Content, content_of
-from jitonce.observe.diagnosis import functions
+from jitonce.observe.reading import functions
 
 MAX_OBJECTS = 600
 MAX_PARTS = 100  # of one object
@@ -76,6 +76,7 @@ class Description:
     content: Content | None = None  # of an array
     number: Any = None
     mentions: tuple[str, ...] = ()  # the names and strings in a function of the user's
+    written_at: tuple[str, int] | None = None  # of such a function: its file and line
     parts: dict[Step, "Description"] = dataclasses.field(default_factory=dict)
 
 
@@ -123,7 +124,9 @@ def _look(value: Any) -> tuple[Description, Parts]:
     by_identity = cls.__eq__ is object.__eq__ or cls.__hash__ is object.__hash__
     found = Description(text, look or text, sort, id(value), by_identity)
     if cls is FunctionType and not is_installed(value.__globals__):
-        found.mentions = _names_in(value.__code__)[1]
+        code = value.__code__
+        found.mentions = _names_in(code)[1]
+        found.written_at = code.co_filename, code.co_firstlineno
     return found, parts
 
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from jitonce._compat import core, frames, libraries
 from jitonce._origin import is_installed_class
-from jitonce.observe.diagnosis.description import (
+from jitonce.observe.reading.description import (
     Description,
     Fields,
     attributes,
     describe,
     parameter_names,
 )
-from jitonce.observe.stack import Call, Via
+from jitonce.observe.reading.stack import Call, Via
 
 _NUMBERS = (bool, int, float, complex)
 
@@ -49,6 +49,7 @@ class Node(NamedTuple):
     keys: tuple[Any, ...] | None
     children: tuple["Tree", ...]
     metadata: Static | None = None
+    cls: int = 0  # its id
 
     def labels(self) -> Sequence[str]:
         if self.keys is None:
@@ -151,7 +152,7 @@ class _Walker:
         arrays = iter(self.trees([item for item in items if id(item) not in inner], False))
         children = tuple([inner.get(id(item)) or next(arrays) for item in items])
         labels, metadata = self._class_of(value, items, data)
-        node = Node(type(value).__name__, labels, children, metadata)
+        node = Node(type(value).__name__, labels, children, metadata, id(type(value)))
         with contextlib.suppress(Exception):
             self._nodes[key] = node
         return node
@@ -182,7 +183,7 @@ class _Walker:
             keys = tuple(core.item_labels(value))
         elif cls is not tuple and cls is not list:
             return self._leaf(value, numbers_are_static)
-        return Node(cls.__name__, keys, self.trees(items, numbers_are_static))
+        return Node(cls.__name__, keys, self.trees(items, numbers_are_static), None, id(cls))
 
     def _leaf(self, value: Any, numbers_are_static: bool) -> Tree:
         is_number = type(value) in _NUMBERS and not numbers_are_static

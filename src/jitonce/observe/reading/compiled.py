@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import core, frames, libraries
 from jitonce._programs.digest import Digest, Likeness
-from jitonce.observe import stack as stacks
-from jitonce.observe.diagnosis import changes, comparison, functions, signature
-from jitonce.observe.diagnosis.changes import Cause, Change, Trail
-from jitonce.observe.diagnosis.description import Description, Sort, describe
-from jitonce.observe.diagnosis.signature import Signature
-from jitonce.observe.records import Place
-from jitonce.observe.stack import Call, Stack, Via
+from jitonce._programs.prospect import Prospect
+from jitonce.observe.places import Place, place_at
+from jitonce.observe.reading import functions, signature
+from jitonce.observe.reading import stack as stacks
+from jitonce.observe.reading.description import Description, describe
+from jitonce.observe.reading.signature import Signature
+from jitonce.observe.reading.stack import Call, Stack, Via
 
 # The operations behind `jnp.zeros`, `jnp.arange` and `jnp.asarray`.
 _CREATORS = frozenset({"broadcast_in_dim", "iota", "stage", "convert_element_type"})
@@ -47,20 +47,21 @@ class Compiled:
     def __init__(self, call: Call | None, stack: Stack) -> None:
         self.via = call.via if call else None
         self.is_solver = call is not None and call.is_solver
-        self.site, self.place = stack.site(), stack.place
-        self.execution, self.users_call = stack.execution(), stack.users_call()
-        self.model_call = stack.model_call()
+        self.place, self.site, self.route = stack.place, stack.site(), stack.route()
+        self.execution, self.outer_call = stack.execution(), stack.outer_call()
+        self.is_in_init = stack.is_in_init
         self.digest: Digest | None = None
+        self.options: dict[str, Any] = {}  # that it was lowered and compiled with
+        self.prospect = Prospect()
         self.clearing: Place | None = None  # where JAX's caches were last cleared before it
         self.signature: Signature | None = None
         self.library: Library | None = None
-        self.package: str | None = None  # of the function, unless it is the user's
+        self.package: str | None = None  # of the function, or the library that has run an operation
         self.descriptions: list[Description] = []  # of the functions
         self.functions: list[Reference] = []
         self.handle: Reference | None = None
         self.inner: Reference | None = None
         self.layer: Reference | None = None
-        self.instruction: int | None = None  # of the user's, that has called an operation itself
         self.is_creation = self.is_sampling = self.is_in_shard_map = False
         self.family: Hashable
         is_backward = stack.has(frames.is_backward_pass)
@@ -68,7 +69,7 @@ class Compiled:
             self.name = stack.innermost(frames.program_name) or "<unnamed>"
             self.kind = Kind.OPERATION if stack.has(frames.is_operation) else Kind.UNREAD
             self.kind = Kind.BACKWARD if is_backward else self.kind
-            self.family = self.site, self.name, tuple(frame.f_code for frame in stack.library)
+            self.family = self.site[:1], self.name, tuple(frame.f_code for frame in stack.library)
             return
         if frames.CAN_EXPLAIN or call.via is Via.JITONCE:
             with contextlib.suppress(Exception):  # the cause is then unknown
@@ -78,7 +79,7 @@ class Compiled:
         self.is_in_shard_map = call.via is Via.JIT and stack.is_in_shard_map()
         if self.is_in_shard_map or _is_operation(call, stack):
             self._note_operation(call, stack)
-            self.family = self.site, self.name, under
+            self.family = self.site[:1], self.name, under
         else:
             self._note_functions(call, stack)
             self.family = *map(functions.lineage, _relatives(call)), call.via, under, *call.static
@@ -86,11 +87,11 @@ class Compiled:
     def _note_operation(self, call: Call, stack: Stack) -> None:
         self.kind, self.is_sampling = Kind.OPERATION, stack.has(frames.is_sampling)
         self.name = "shard_map" if self.is_in_shard_map else self.name
+        if (package := stacks.package_of(stack.library[-1])) != "jax":
+            self.package = package
         has_operands = any(core.is_array(a) and a.ndim for a in call.args)
         self.is_creation = self.name in _CREATORS and not has_operands
-        if not stack.is_in_another_library():
-            self.instruction = stack.user[0].f_lasti if stack.user else None
-        elif (layer := stack.layer()) is not None:
+        if (layer := stack.layer()) is not None:
             self.layer = _refer(layer)
 
     def _note_functions(self, call: Call, stack: Stack) -> None:
@@ -101,7 +102,7 @@ class Compiled:
         self.library = call.entry and _library(call.entry)
         code = getattr(functions.innermost(call.function), "__code__", None)
         if code is not None and not stack.user:  # a thread pool has called it
-            self.place = stacks.place_at(code.co_filename, code.co_firstlineno)
+            self.place = place_at(code.co_filename, code.co_firstlineno)
         if self.library is not None and self.is_a_librarys:
             self.name = self.library.entry
         elif call.via is Via.CONTROL_FLOW:
@@ -130,57 +131,9 @@ class Compiled:
     def likeness(self, other: "Compiled") -> Likeness | None:
         return self.digest and other.digest and self.digest.likeness(other.digest)
 
-    def is_same_function(self, other: "Compiled") -> bool:
-        if self.is_solver:
-            return False
-        if self.via is Via.JITONCE:
-            is_kept = self.handle == other.handle
-            return is_kept or self.site == other.site or not self.captures_since(other)
-        if not self.functions:  # a module under `filter_jit`: another one only if both are in use
-            return self.handle == other.handle or other.is_dropped()
-        pairs = [(mine(), theirs()) for mine, theirs in zip(self.functions, other.functions)]
-        return all(a is b is not None or (b is not None and (a == b) is True) for a, b in pairs)
-
-    def could_have_used(self, other: "Compiled") -> bool:
-        """Whether JAX, had it kept that program, would have run it for an equal call.
-
-        It does not notice what a function reads. Transformations and operations can differ unseen.
-        """
-        is_plain = self.kind is Kind.FUNCTION and not self.is_transformed
-        return is_plain or self.likeness(other) is not Likeness.OTHER
-
     def is_dropped(self) -> bool:
         held = filter(None, [self.handle, *self.functions])
         return self.is_solver or any(found() is None for found in held)
-
-    def captures_since(self, old: "Compiled", path: str | None = None) -> tuple[Change, ...]:
-        """How the functions differ in what they reach."""
-        pairs = zip(old.descriptions, self.descriptions)
-        return tuple(change for a, b in pairs for change in changes.captured(a, b, Trail(path)))
-
-    def changes_since(self, old: "Compiled") -> list[Change]:
-        """How two calls of one function differ, with the change to blame first."""
-        if self.signature is None or old.signature is None:
-            return []
-        found = comparison.between(old.signature, self.signature, self.via is Via.JITONCE)
-        if self.via is Via.JITONCE:
-            found = _under_jitonce([*self.captures_since(old, "function"), *found])
-        if self.is_eager or self.via is Via.CONTROL_FLOW:  # bounds and lengths follow shapes
-            found.sort(key=lambda change: change.cause is not Cause.SHAPE)
-        return found
-
-
-def _under_jitonce(found: list[Change]) -> list[Change]:
-    """It makes arguments of captured arrays, so their content is the last thing to blame."""
-    blamed, contents = [], []
-    for change in found:
-        if change.cause is not Cause.STATIC_VALUE or change.sort is not Sort.ARRAY:
-            blamed.append(change)
-        elif change.is_resized:
-            blamed.append(change._replace(cause=Cause.SHAPE))
-        else:
-            contents.append(change)
-    return comparison.in_order(blamed) or contents
 
 
 def _refer(value: Any) -> Reference:

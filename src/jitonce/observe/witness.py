@@ -4,11 +4,12 @@ import contextlib
 from typing import Any
 
 from jitonce._programs.digest import digest_of
-from jitonce.observe.diagnosis.advice import advise
-from jitonce.observe.diagnosis.compiled import Compiled
+from jitonce.observe.advice import advise
+from jitonce.observe.diagnosis import pairs
 from jitonce.observe.diagnosis.culprit import Diagnosis, diagnose
 from jitonce.observe.diagnosis.scope import Scope
-from jitonce.observe.stack import Stack
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.stack import Stack
 
 
 class Witness:
@@ -29,7 +30,7 @@ class Witness:
         """Why the last call needed a compile, and the repair."""
         with contextlib.suppress(Exception):  # as when a call has not been noted
             earlier, now = self._seen
-            if changes := now.changes_since(earlier):
+            if changes := pairs.differences(earlier, now):
                 return _in_words(diagnose(now, earlier, changes, Scope(Stack().user)))
         return "something that it reads changes. See `jitonce.trace_reasons()`."
 

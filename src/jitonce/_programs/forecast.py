@@ -1,0 +1,124 @@
+"""What `reuse` would have done with the programs that plain JAX compiles.
+
+It takes the same keys, plans and padding rules, and compiles nothing. So it cannot know the little
+that `reuse` learns from an executable, or from how often a padded size is called.
+"""
+
+from types import CodeType, FunctionType
+from typing import Any
+
+import jax
+
+from jitonce._compat import devices, hooks, jaxprs, lowering, quiet, serial, transfers
+from jitonce._compat.primitives import LoweringRules
+from jitonce._programs import family as exact
+from jitonce._programs.callbacks import is_from_jax
+from jitonce._programs.keying import Keyed, keyed, padding_request
+from jitonce._programs.padded import family as padded
+from jitonce._programs.padded.executable import Sketch
+from jitonce._programs.padded.refusal import Refusal
+from jitonce._programs.padded.request import Reading, Request
+from jitonce._programs.prospect import Outcome, Prospect
+from jitonce._programs.table import Table
+from jitonce._programs.tokens import Equal, Same, Token
+
+_MAX_FAMILIES, _MAX_BYTES, _BYTES_PER_PART = 1024, 2**26, 2**10
+# Planning takes up to a tenth of a compile, so a family that it has not helped is given up.
+_VAIN_PLANS = 3
+_SMALL = 256  # elements, which fill the 1 KiB that a turn of a small loop may touch
+
+
+class _Data(exact.Family):
+    vain_plans = 0  # since one has last served
+
+
+class _Sizes(padded.Family):
+    _executable = Sketch
+
+    def _runner(self, *_: Any) -> bool:
+        return True
+
+
+class Forecaster:
+    """It keeps none of the user's arrays or closures. One thread may use it at a time."""
+
+    def __init__(self) -> None:
+        self._data: Table[_Data] = Table(_MAX_FAMILIES, _MAX_BYTES)
+        self._sizes: Table[_Sizes] = Table(_MAX_FAMILIES, _MAX_BYTES)
+        self._rules = LoweringRules()
+
+    def prospect(self, arguments: Any, jaxpr: Any, params: dict[str, Any]) -> Prospect:
+        """For a call of a `jit` that has just been lowered."""
+        if hooks.obstacle() is not None:
+            return Prospect()
+        call, is_watched = lowering.Call(arguments, jaxpr, params), transfers.is_watched()
+        with quiet.unobserved(), jax.transfer_guard("allow"):
+            rules = self._rules.state(devices.platform(call.device))
+            program = keyed(call, rules, rules.is_patched or call.has_compiler_options())
+            is_stored = _is_stored(call, program)
+            if program.is_opaque or _holds_objects(program.key.tokens[1:]):
+                return Prospect(is_stored=is_stored)
+            family = self._data.setdefault(program.key, _sized(_Data(), program))
+            has_new_sizes, plain = not family.versions, _with_data(family, call, program)
+            if not has_new_sizes:
+                return Prospect(plain, plain, is_stored)
+            outcome, refusal = self._with_sizes(padding_request(call, program, is_watched), program)
+        unpadded = refusal and f"`{refusal.operation}`: {refusal.reason.value}"
+        return Prospect(plain, outcome, is_stored, unpadded)
+
+    def _with_sizes(self, request: Request, program: Keyed) -> tuple[Outcome, Refusal | None]:
+        reading = Reading(request)
+        family = self._sizes.setdefault(reading.key, _sized(_Sizes(), program))
+        family.calls += 1
+        choice = family.with_existing(reading) or family.with_new(reading, None)
+        if choice.runner is None:
+            return Outcome.COMPILES, choice.refusal
+        return Outcome.PREPARES if choice.has_compiled else Outcome.SHARES, None
+
+
+def _with_data(family: _Data, call: lowering.Call, program: Keyed) -> Outcome:
+    family.calls += 1
+    data = program.data
+    if family.find(data) is not None:
+        family.vain_plans = 0
+        return Outcome.SHARES
+    if family.vain_plans >= _VAIN_PLANS:
+        return Outcome.COMPILES
+    pattern, setting = family.next_pattern(data), family.setting(call.device, len(call.devices) > 1)
+    # Only an executable shows which loops are small, so any may be that has a small array.
+    small = frozenset(aval.size for aval in (d.aval for d in data) if 1 < aval.size <= _SMALL)
+    plan = exact.rewrite(
+        call.jaxpr, program.outline, data, pattern, setting._replace(small_sizes=small)
+    ).plan
+    serves_later = plan.lifts() and not family.to_blame(plan)
+    family.vain_plans += bool(family.versions)
+    family.add(exact.Version(pattern, plan, None, 0.0, 0))
+    return Outcome.PREPARES if serves_later else Outcome.COMPILES
+
+
+def _sized(family: Any, program: Keyed) -> Any:
+    family.size = _BYTES_PER_PART * (program.outline.equations + len(program.data))
+    return family
+
+
+def _is_stored(call: lowering.Call, program: Keyed) -> bool:
+    eqns = [eqn for part in program.outline.each() for eqn in part.eqns]
+    if any(map(jaxprs.calls_the_host, eqns)) and not serial.takes_callbacks(list(call.devices)):
+        return False
+    names = {eqn.primitive.name for eqn in eqns}
+    return names.isdisjoint(("custom_partitioning", "inspect_sharding"))
+
+
+def _holds_objects(token: Token) -> bool:
+    """Whether a function's token holds more than code and modules."""
+    if type(token) is tuple:
+        return any(map(_holds_objects, token))
+    if type(token) is not Same:
+        return type(token) is Equal and not is_from_jax(type(token.value))
+    held = token.value
+    is_jaxs = type(held) is FunctionType and is_from_jax(held) and not held.__closure__
+    return not (is_jaxs or type(held) is CodeType or _is_namespace(held))
+
+
+def _is_namespace(value: Any) -> bool:
+    return type(value) is dict and "__builtins__" in value

@@ -1,0 +1,33 @@
+"""Executables that pile up, because JAX keeps each for as long as its function lives."""
+
+from jitonce._compat import backend
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.records import Clue
+
+MIN_EXECUTABLES = (
+    20  # More than a program's intended sizes, and than wait for a garbage collection.
+)
+
+_DETAIL = "Recompiles have left $count in memory: $names"
+_ADVICE = "End those recompiles. JAX keeps each for as long as its function lives."
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._alive: int | None = None  # at the last compile
+        self._piled = 0
+
+    def clues(self, now: Compiled, is_recompile: bool, at: float) -> list[Clue]:
+        """JAX frees those of a function that has died, so the live ones are counted."""
+        if self._alive is None and not is_recompile:
+            return []
+        earlier, self._alive = self._alive, backend.live_executables()
+        growth = 1 if earlier is None else self._alive - earlier
+        change = max(min(growth, 1) - (not is_recompile), -self._piled)
+        self._piled += change
+        if not change:
+            return []
+        clue = Clue("memory", None, now.place, 0.0, _DETAIL, _ADVICE, at, change / MIN_EXECUTABLES)
+        return [
+            clue._replace(name=now.name if change > 0 else None, noun="executable", count=change)
+        ]

@@ -1,0 +1,90 @@
+"""The one finding that explains a compile's time."""
+
+from typing import Any
+
+from jitonce._programs.digest import Digest
+from jitonce.observe.findings import disk_cache, large_constant, many_numbers, many_small
+from jitonce.observe.findings.constant_folding import Folding, folding_in
+from jitonce.observe.findings.large_program import Bulk, bulk_of
+from jitonce.observe.places import Place
+from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.stack import Stack
+from jitonce.observe.records import Clue
+from jitonce.observe.text import duration
+
+SLOW_S = (
+    1.0  # From here on JAX's disk cache stores a program. It is named if it takes most of a run.
+)
+VERY_SLOW_S = 5.0  # It is named in any run.
+_FOLDING_S = 0.25
+_FOLDED_ELEMENTS = 1000  # Smaller arrays are folded in no time.
+_ERROR = 4  # the factor by which the estimate of folding may be off
+
+
+class Suspicion:
+    """What may make a compile slow, read from its jaxpr, which may be gone afterwards."""
+
+    def __init__(
+        self, jaxpr: Any = None, digest: Digest | None = None, call: Place | None = None
+    ) -> None:
+        self._folding: Folding | None = None
+        self._bulk: Bulk | None = None
+        self._reported = 0.0  # seconds
+        if digest and call:
+            folding = folding_in(jaxpr) if digest.largest >= _FOLDED_ELEMENTS else None
+            self._folding = folding if folding and folding.seconds >= _FOLDING_S else None
+            self._bulk = bulk_of(jaxpr, digest.equations, call)
+
+    def before_compile(self, seconds: float, at: float) -> list[Clue]:
+        """The compile of a huge program may never end, so it is reported now."""
+        if self._folding or not (self._bulk and self._bulk.is_a_fault):
+            return []
+        self._reported = seconds
+        return [_large(self._bulk, seconds, at)]
+
+    def causes(
+        self, now: Compiled, stack: Stack, in_xla: float, seconds: float, at: float
+    ) -> list[Clue]:
+        """What an edit would end."""
+        if (folding := self._folding) and _FOLDING_S <= in_xla <= _ERROR * folding.seconds:
+            return [_folded(folding, now, in_xla, at)]
+        if self._bulk and self._bulk.is_a_fault:
+            return [_large(self._bulk, seconds - self._reported, at)]
+        return (
+            many_small.of_many_pieces(now, seconds, at)
+            or many_numbers.clues(now, seconds, at)
+            or large_constant.clues(now, stack, seconds, at)
+        )
+
+    def otherwise(
+        self, now: Compiled, is_recompile: bool, in_xla: float, seconds: float, at: float
+    ) -> list[Clue]:
+        if is_recompile or seconds < SLOW_S:
+            return []
+        if self._bulk:
+            clue = _large(self._bulk, seconds, at)
+        elif in_xla > seconds / 2 and (advice := disk_cache.how_to_store(now)):
+            detail = "$names compiles again in every run, since no disk cache is on."
+            clue = Clue("disk_cache", None, now.place, seconds, detail, advice, at)
+        else:
+            size = f", for {now.digest.equations:,} equations" if now.digest else ""
+            in_python = duration(seconds - in_xla)
+            detail = f"$names took {in_python} in Python and {duration(in_xla)} in XLA{size}."
+            advice = (
+                "Move what needs no tracing out of it, and jit a helper that it calls many times."
+            )
+            clue = Clue("slow_compile", None, now.place, seconds, detail, advice, at)
+        evidence, key = float(seconds >= VERY_SLOW_S), (now.place.key, now.name, "slow")
+        return [clue._replace(key=key, name=now.name, evidence=evidence, is_if_dominant=True)]
+
+
+def _large(bulk: Bulk, seconds: float, at: float) -> Clue:
+    return Clue("large_program", bulk.place.key, bulk.place, seconds, bulk.detail, bulk.advice, at)
+
+
+def _folded(folding: Folding, now: Compiled, seconds: float, at: float) -> Clue:
+    place, shape = folding.place or now.place, ",".join(map(str, folding.shape))
+    work = f"`{folding.operation}` on [{shape}]"
+    detail = f"No argument enters {work}, so XLA computed it while compiling {now.name}."
+    advice = "Compute it once outside the jitted function and pass the result, or make it smaller."
+    return Clue("constant_folding", place.key, place, seconds, detail, advice, at)

@@ -1,0 +1,80 @@
+"""What the user's source files say, beyond the lines that are on the stack."""
+
+import ast
+import functools
+import linecache
+from collections.abc import Iterable
+from types import CodeType, FrameType
+
+from jitonce.observe.places import Place, place_at
+from jitonce.observe.reading.stack import Stack, file_of
+
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def first_mention(stack: Stack, *names: str) -> Place | None:
+    """Of a variable, an attribute or a whole string, in the files of the user's frames."""
+    return next(filter(None, (_mention_in(file_of(frame), names) for frame in stack.user)), None)
+
+
+def loops_around(file: str, code: CodeType, line: int) -> list[Place]:
+    """Those of the line's own function, outermost first."""
+    starts = {
+        start
+        for start, end, is_statement in _loops_in(file)
+        if code.co_firstlineno + is_statement <= start <= line <= end
+        or (code.co_name == "<module>" and start <= line <= end)
+    }
+    return [place_at(file, start) for start in sorted(starts)]
+
+
+def innermost_loop(stack: Stack) -> Place | None:
+    """Of the user's, that is running."""
+    nests = (loops_around(file_of(frame), frame.f_code, frame.f_lineno) for frame in stack.user)
+    return next((nest[-1] for nest in nests if nest), None)
+
+
+def names_in_statement(frame: FrameType) -> list[str]:
+    """The variables that the frame's current statement mentions."""
+    return _names_by_line(file_of(frame)).get(frame.f_lineno, [])
+
+
+@functools.lru_cache(maxsize=64)
+def _mention_in(file: str, names: tuple[str, ...]) -> Place | None:
+    lines = [n.lineno for n in _nodes_in(file) if isinstance(n, ast.expr) and _word(n) in names]
+    return place_at(file, min(lines)) if lines else None
+
+
+@functools.lru_cache(maxsize=16)
+def _loops_in(file: str) -> list[tuple[int, int, bool]]:
+    """The first and last line of each, and whether it is a statement."""
+    loops = [node for node in _nodes_in(file) if isinstance(node, _LOOPS)]
+    return [(n.lineno, n.end_lineno or n.lineno, isinstance(n, ast.stmt)) for n in loops]
+
+
+@functools.lru_cache(maxsize=16)
+def _names_by_line(file: str) -> dict[int, list[str]]:
+    found: dict[int, list[str]] = {}
+    statements = (node for node in _nodes_in(file) if isinstance(node, ast.stmt))
+    for part in (part for statement in statements for part in ast.iter_child_nodes(statement)):
+        if isinstance(part, ast.expr):
+            read = (n for n in ast.walk(part) if isinstance(n, ast.Name))
+            names = [n.id for n in read if isinstance(n.ctx, ast.Load)]
+            for line in range(part.lineno, (part.end_lineno or part.lineno) + 1):
+                found.setdefault(line, []).extend(names)
+    return found
+
+
+def _nodes_in(file: str) -> Iterable[ast.AST]:
+    """Of a file or a cell, unless it cannot be parsed."""
+    try:
+        return ast.walk(ast.parse("".join(linecache.getlines(file))))
+    except (SyntaxError, ValueError):
+        return ()
+
+
+def _word(node: ast.expr) -> str | None:
+    match node:
+        case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Constant(value=str(word)):
+            return word
+    return None

@@ -1,0 +1,92 @@
+"""A watch's results in words."""
+
+from typing import NamedTuple
+
+from jitonce.observe import text
+from jitonce.observe.results import UNWATCHED, Finding, Recompile, Site, Verdict
+from jitonce.observe.text import counted, duration, label
+
+_SHOWN = 5  # entries, and findings
+_SITES, _WORTH_SITES_S = 3, 5.0  # of compile time that neither explains
+
+
+class Summary(NamedTuple):
+    """All that a watch has seen, at one moment."""
+
+    verdict: Verdict | None
+    recompiles: list[Recompile]
+    findings: list[Finding]
+    sites: list[Site]
+    total: Site
+    run_seconds: float
+    processes: int  # that have compiled
+    forgiven: int  # recompiles of the warm-up
+    exceeded: int | None  # the budget, if it has failed
+    is_block: bool  # and so no script that a command could run
+
+
+def verdict(seen: Summary) -> str | None:
+    """What to do, unless there is nothing."""
+    run = duration(seen.run_seconds)
+    if (found := seen.verdict) is not None:
+        gain = f"{duration(found.seconds)} of {run}, and {counted(found.compiles, 'compile')}"
+        when = ", from its second run on" if found.is_for_later_runs else ""
+        option = "store=DIR" if when else "pad=True" if "--pad" in found.command else ""
+        call = f" In Python, call `jitonce.reuse({option})` first." if seen.is_block else ""
+        return f"`{found.command}` would save {gain}{when}.{call}"
+    edits: list[Recompile | Finding] = [
+        *seen.recompiles[:1],
+        *[f for f in seen.findings if f.seconds][:1],
+    ]
+    if edit := max(edits, key=lambda edit: edit.seconds, default=None):
+        where = label(edit.file, edit.line)
+        return f"the repair for {where}, below, would save up to {duration(edit.seconds)} of {run}."
+    return None
+
+
+def totals(seen: Summary) -> str:
+    entries, total = seen.recompiles, seen.total
+    count, lost = sum(e.count for e in entries), duration(sum(e.seconds for e in entries))
+    loss = f"{lost} lost to {counted(count, 'recompile')}" if entries else "no recompiles"
+    if any(found.kind == UNWATCHED for found in seen.findings):
+        loss += " in what could be watched"
+    stages = {"tracing": total.trace_s, "lowering": total.lower_s, "compiling": total.compile_s}
+    parts = ", ".join(f"{stage} {duration(seconds)}" for stage, seconds in stages.items())
+    work = counted(total.compiles, "compile")
+    if seen.processes > 1:
+        work += f" in {seen.processes} processes, added up"
+    if total.loads:
+        work += f", {total.loads:,} of them loaded from the disk cache"
+    share = f"{total.seconds / max(seen.run_seconds, 1e-9):.0%} of {duration(seen.run_seconds)}"
+    sentences = [loss, f"{share} went to {work}: {parts}"]
+    if seen.forgiven:
+        sentences.append(f"Not counted: {counted(seen.forgiven, 'recompile')} in warm-up")
+    if seen.exceeded is not None:
+        because = "" if count > seen.exceeded else ", and unwatched work fails it"
+        sentences.append(f"The budget is {seen.exceeded}{because}")
+    return ". ".join(sentences) + "."
+
+
+def whole(seen: Summary) -> str:
+    head = filter(None, [verdict(seen), totals(seen)])
+    parts = ["\n".join(f"jitonce: {text.printable(line)}" for line in head)]
+    for items, noun in ((seen.recompiles, "cheaper site"), (seen.findings, "smaller finding")):
+        parts += map(str, items[:_SHOWN])
+        if len(items) > _SHOWN:
+            parts.append(f"... and {counted(len(items) - _SHOWN, noun)}.")
+    explained = sum(e.seconds for e in seen.recompiles) + sum(f.seconds for f in seen.findings)
+    if seen.total.seconds - explained >= _WORTH_SITES_S:
+        parts.append("\n".join(["The costliest lines:", *map(_site, seen.sites[:_SITES])]))
+    return "\n\n".join(parts)
+
+
+def live(entry: Recompile) -> str:
+    """One recompile in one line."""
+    what = f"{entry.function} recompiled, {duration(entry.seconds)}: {entry.differences[0]}"
+    return text.printable(f"jitonce: {label(entry.file, entry.line)}: {what}")
+
+
+def _site(site: Site) -> str:
+    what = f"{duration(site.seconds)}, {counted(site.compiles, 'compile')}"
+    line = f"  {label(site.file, site.line)}: {what}  {', '.join(site.functions)}"
+    return text.printable(line.rstrip())
