@@ -199,7 +199,7 @@ def test_wrong_calls(call, message):
             "`rate` changes",
             "jitonce.dynamic",
         ),
-        (lambda n: documented(np.ones(n)), "`x` changes", "jitonce.pad"),
+        (lambda n: documented(np.ones(n)), "`x` changes", "`pad=True`"),
     ],
 )
 def test_a_function_that_keeps_recompiling_warns_once(step, blame, remedy):

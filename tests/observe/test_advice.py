@@ -111,8 +111,10 @@ def closure_over_a_size(mended):
         return jax.jit(lambda x: x[:n])
 
     build = functools.cache(head) if mended else head
-    for n in (1, 2, 1, 2):
+    for turn, n in enumerate((1, 2, 1, 2)):
         yield build(n)(X)
+        if mended and turn == 1:
+            jitonce.end_warmup()
 
 
 @given(Repair.KEEP_EACH, "just the decision")
@@ -121,6 +123,8 @@ def closure_over_an_epoch_that_decides_a_branch(mended):
         return jax.jit(lambda x: jnp.sin(x) if is_late else x + 1)
 
     kept = functools.cache(build)
+    if mended:
+        kept(False)(X), kept(True)(X), jitonce.end_warmup()
     for epoch in range(4):
         rebuilt = jax.jit(lambda x: jnp.sin(x) if epoch >= 2 else x + 1)
         yield (kept(epoch >= 2) if mended else rebuilt)(X)

@@ -219,7 +219,7 @@ def short_last_batch():
 def eager_operations_on_new_shapes():
     picks = np.array([0, 2])
     for n in range(3, 9):
-        document = jnp.asarray(np.ones((n, 4), np.float32))
+        document = jax.device_put(np.ones((n, 4), np.float32))
         document[picks].sum() + document.sum()  # here
 
 

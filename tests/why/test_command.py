@@ -55,7 +55,7 @@ def test_the_script_runs_as_under_python(tmp_path, target):
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [("1 / 0", 1), ("import signal; signal.raise_signal(signal.SIGINT)", 130)],
+    [("1 / 0", 1), ("import signal; signal.raise_signal(signal.SIGINT)", -2)],
 )
 def test_the_report_also_comes_after_an_exception_or_ctrl_c(tmp_path, ending, status):
     done = why(tmp_path, LOOP + ending, "train.py")

@@ -26,7 +26,7 @@ def test_a_cell_is_judged_against_earlier_cells(run):
     assert "jitonce" not in run(STEP)[1]
     done, said = run(f"%%why\n{STEP}")
     assert (done.result, "step recompiled once" in said) == ((3,), True)
-    assert "each run of the cell" in said
+    assert "in a cell of its own" in said
     run("RATE = 3")
     run(STEP)
     said = run("%why")[1]

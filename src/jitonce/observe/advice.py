@@ -104,7 +104,7 @@ def _for_library(found: Diagnosis, is_equal: bool) -> Repair:
         return Repair.JIT_MODEL_ARGS
     if (now.library.package, now.library.entry) == ("numpyro", "SVI.run"):
         return Repair.SVI_UPDATE
-    if now.via is Via.CONTROL_FLOW:
+    if now.via is Via.CONTROL_FLOW or now.library.package == "jax":
         return Repair.AROUND_LIBRARY
     if _new_callable(found):
         return Repair.KEEP_CALLABLE if is_equal else Repair.AROUND_LIBRARY

@@ -38,7 +38,8 @@ class Engine:
 
     def __init__(self, warm: dict[int, Any]) -> None:
         self._history, self._set_up, self._varying = History(warm), SetUp(), Varying()
-        self._last: tuple[Compiled, Repeat] | None = None
+        self._last: tuple[Compiled, Repeat] | None = None  # recompile
+        self._forward: object = None  # the call into JAX that has last compiled a forward program
 
     def judge(self, now: Compiled, stack: Stack, cost: Cost) -> list[Repeat]:
         """If it repeats a compile, its own record comes last."""
@@ -47,7 +48,10 @@ class Engine:
             forward, repeat = self._last
             if forward.execution is now.execution or (match and forward.place == now.place):
                 return [_costing(repeat, now, cost, count=0)]  # the other half of one recompile
-        if match is None:
+        if now.kind is not Kind.BACKWARD:
+            self._forward = now.execution
+        # The gradient of what has just compiled for the first time is no repeat either.
+        if match is None or (now.kind is Kind.BACKWARD and now.execution is self._forward):
             return []
         own_clearing = None if match.changes else _own_clearing(now, match.earlier, stack)
         changes = [Change(Cause.CACHES_CLEARED)] if own_clearing else match.changes

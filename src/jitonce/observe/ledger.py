@@ -89,8 +89,11 @@ class _Entry:
         for found in new.differences if len(self.differences) < MAX_DIFFERENCES else ():
             self.differences.setdefault(found.path, found)
         if repeat.insight == self.shown.insight:
-            # A running majority vote, so that the path and the advice shown are those of most.
-            self.lead += 1 if (new.path, new.advice) == (old.path, old.advice) else -1
+            # A running majority vote, so that the path shown is the one that is mostly to blame.
+            is_alike = (new.path, new.program) == (old.path, old.program)
+            self.lead += 1 if is_alike else -1
+            if is_alike and repeat.padded.compiles:  # Its advice names the cure that would work.
+                self.shown = self.shown._replace(entry=dataclasses.replace(old, advice=new.advice))
         if self.lead < 0 or repeat.insight > self.shown.insight:
             self.shown, self.lead = repeat, 1
 

@@ -12,7 +12,7 @@ class Advice(NamedTuple):
     scenario: str | None = None
 
 
-_IF_INTENDED = "If these compiles are intended, call jitonce.end_warmup() after them."
+_IF_INTENDED = "If a few are intended, call jitonce.end_warmup() after them."
 
 
 class Repair(enum.Enum):
@@ -26,7 +26,7 @@ class Repair(enum.Enum):
     )
     KEEP_EACH = Advice(
         "The program's structure depends on {what}. Put functools.cache on a builder that takes "
-        "that as an argument, or just the decision if it decides a branch.",
+        f"that as an argument, or just the decision if it decides a branch. {_IF_INTENDED}",
         "lambda_in_loop",
     )
     JIT_AROUND = Advice(

@@ -8,6 +8,7 @@ from jitonce.observe.advice import advise
 from jitonce.observe.diagnosis import pairs
 from jitonce.observe.diagnosis.culprit import Diagnosis, diagnose
 from jitonce.observe.diagnosis.scope import Scope
+from jitonce.observe.diagnosis.varying import Varying
 from jitonce.observe.reading.compiled import Compiled
 from jitonce.observe.reading.stack import Stack
 
@@ -31,7 +32,8 @@ class Witness:
         with contextlib.suppress(Exception):  # as when a call has not been noted
             earlier, now = self._seen
             if changes := pairs.differences(earlier, now):
-                return _in_words(diagnose(now, earlier, changes, Scope(Stack().user)))
+                found = diagnose(now, earlier, changes, Scope(Stack().user))
+                return _in_words(Varying().with_earlier(found))
         return "something that it reads changes. See `jitonce.trace_reasons()`."
 
 

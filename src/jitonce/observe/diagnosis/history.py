@@ -20,6 +20,8 @@ from jitonce.observe.reading.stack import Via
 MAX_FAMILIES = 1024
 REMEMBERED = 12  # compiles in each family
 
+_SETTLING = (Cause.WEAK_TYPE, Cause.DTYPE, Cause.STRUCTURE, Cause.PLACEMENT)
+
 
 class Match(NamedTuple):
     earlier: Compiled | None  # None if it came before watching began
@@ -44,15 +46,17 @@ class History:
             self._families.popitem(last=False)
         earlier = list(reversed(compiles))
         compiles.append(now)
-        if earlier and first_call is now.outer_call and _is_part_of_one_call(now, earlier):
-            return None
         if now.kind is not Kind.FUNCTION:
             match = _operation(now, earlier) if earlier else None
         elif same := [other for other in earlier if pairs.is_same_function(other, now)]:
             match = _same_function(now, same)
         else:
             match = self._since_before_watching(now) or _new_function(now, earlier)
-        return match and match._replace(family=earlier)
+        if match is None or (
+            first_call is now.outer_call and _is_one_calls_need(now, match, earlier)
+        ):
+            return None
+        return match._replace(family=earlier)
 
     def _since_before_watching(self, now: Compiled) -> Match | None:
         function = now.inner and now.inner()
@@ -68,14 +72,16 @@ class History:
         return Match(None, comparison.in_order(min(filter(None, found), key=len)))
 
 
-def _is_part_of_one_call(now: Compiled, earlier: list[Compiled]) -> bool:
+def _is_one_calls_need(now: Compiled, match: Match, earlier: list[Compiled]) -> bool:
     """Within the call of a library that its code first compiled in, such as a model's `init`."""
-    if now.clearing is not earlier[0].clearing:
+    if not earlier or now.clearing is not earlier[0].clearing:
         return False
     if now.kind is not Kind.FUNCTION or now.is_in_init:
         return True
-    # A library that comes back the same way is looping, as over batches.
-    return now.is_a_librarys and all(other.route != now.route for other in earlier)
+    # A library that comes back the same way is looping. Its state may take a turn to settle.
+    is_looping = any(other.route == now.route for other in earlier)
+    is_settling = all(change.cause in _SETTLING for change in match.changes) and len(earlier) == 1
+    return now.is_a_librarys and (is_settling or not is_looping)
 
 
 def _type_changes(function: Any, now: Signature) -> Iterator[list[Change]]:

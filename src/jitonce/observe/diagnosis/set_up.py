@@ -101,7 +101,7 @@ def _is_next_layer(shape: Shape, earlier: Sequence[Shape]) -> bool:
     if shape in peers:
         return False
     if not peers or len(shape) < 2:
-        return len(peers) < len(earlier)
+        return {min(len(shape), 2), min(len(earlier[0]), 2)} == {1, 2}
     varying = {axis for peer in peers for axis, size in enumerate(shape) if peer[axis] != size}
     return any(
         shape[axis] in (*peer[:axis], *peer[axis + 1 :]) for axis in varying for peer in peers
