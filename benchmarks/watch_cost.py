@@ -2,8 +2,8 @@
 
     python benchmarks/watch_cost.py
 
-The two take turns in one process, and a ratio is the median over the rounds. Each round compiles a
-new function with other data, so every watched compile is also diagnosed as a recompile. Garbage is
+The two take turns in one process, and a ratio is the median over the rounds. Each round compiles anew,
+and but for the row of first compiles, a watched one is also diagnosed as a recompile. Garbage is
 collected before each turn, or a full collection could keep falling to the same side.
 """
 
@@ -25,6 +25,7 @@ SECONDS, MIN_ROUNDS = 40, 21
 X = jax.device_put(np.ones(8, np.float32))
 LEAVES = {f"w{i}": jax.device_put(np.ones(2, np.float32)) for i in range(10_000)}
 LAYERS = [eqx.nn.LayerNorm(2) for _ in range(5_000)]
+KEPT = jax.jit(lambda x: jnp.sin(x).sum())
 
 
 def chain(i: int) -> Any:
@@ -42,13 +43,22 @@ def table(i: int) -> Any:
     return jax.jit(lambda at: jnp.asarray(values)[at])(1)
 
 
+def cached_calls(_: int) -> Any:
+    for _ in range(10_000):
+        result = KEPT(X)
+    return result
+
+
 CASES: dict[str, Callable[[int], Any]] = {
     "an eager operation": lambda i: jnp.sin(np.ones(i + 2, np.float32)),
     "a tiny function": lambda i: jax.jit(lambda x: x * i)(X),
+    "a first compile of one": lambda i: jax.jit(eval(f"lambda x{i}: jnp.sin(x{i}) * 2"))(X),
+    "one on a new size": lambda i: KEPT(np.ones(i + 2, np.float32)),
     "10,000 equations": chain,
     "10,000 leaves in a dict": lambda i: jax.jit(lambda tree: tree["w0"] * i)(LEAVES),
     "10,000 leaves in 5,000 modules": lambda i: eqx.filter_jit(lambda m: m[0].bias * i)(LAYERS),
     "a constant of 64 MiB": table,
+    "nothing, in 10,000 cached calls": cached_calls,
 }
 
 
@@ -72,7 +82,7 @@ def main() -> None:
                 plain = seconds(case, 2 * len(pairs))
                 tracker.start()
                 pairs.append((plain, seconds(case, 2 * len(pairs) + 1)))
-        assert seen.count >= len(pairs) - 1
+        assert case is cached_calls or seen.compiles >= len(pairs)
         ratio = statistics.median(watched / plain for plain, watched in pairs[1:])
         usual = statistics.median(plain for plain, _ in pairs[1:])
         print(f"| {name} | {usual * 1e3:,.0f} ms | {ratio:.2f} |", flush=True)

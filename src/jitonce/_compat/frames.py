@@ -122,6 +122,12 @@ def jit_call(frame: FrameType) -> tuple[Any, Any, dict[str, Any]] | None:
     return found["args"], jaxpr, params
 
 
+def executable(frame: FrameType) -> Any:
+    """The one that XLA has just made here, if any."""
+    is_here = frame.f_code.co_name == "_cached_compilation"
+    return frame.f_locals.get("xla_executable") if is_here else None
+
+
 def lowering_options(frame: FrameType) -> dict[str, Any] | None:
     """What a program is lowered with here, besides its jaxpr. Most have an entry for each leaf."""
     if frame.f_code.co_name != "_resolve_and_lower":

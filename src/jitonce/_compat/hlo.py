@@ -50,6 +50,11 @@ class Choices:
         return {"results": self.results, "loops": self.loops}
 
 
+def loops_of(loaded: Any) -> Loops:
+    """For an executable as jaxlib has it."""
+    return _loops_in(loaded.hlo_modules()[0].to_string())
+
+
 def _loops_in(text: str) -> Loops:
     waiting = _SMALL_CALL.findall(text)
     number, sizes = text.count("xla_cpu_small_call"), set[int]()

@@ -30,6 +30,7 @@ class Digest(NamedTuple):
     results: frozenset[tuple[int, ...]]  # their shapes
     width: int  # the number of its inputs or of its results, whichever is more
     equations: int
+    distinct: int  # equations, with each inner jaxpr counted once
     largest: int  # the elements of any array in it
     calls_the_host: bool
     is_opaque: bool  # It holds functions or objects that may differ unseen.
@@ -65,6 +66,7 @@ class _Digester:
         self._met: dict[Outline, Digest] = {}
         self._arrays: dict[int, Content] = {}
         self._texts: dict[int, str] = {}
+        self._equations = 0
 
     def digest(self, jaxpr: Any, outline: Outline) -> Digest:
         if outline in self._met:
@@ -84,6 +86,7 @@ class _Digester:
         copies = [jaxprs.copies_of_body(outline.eqns[found.equation]) for found in outline.inner]
         is_opaque = any(deferred.role is not Role.RULE for deferred in held.functions)
         is_opaque |= not all(isinstance(value, type) for value in held.foreign)
+        self._equations += len(outline.eqns)
         self._met[outline] = Digest(
             hash(structure),
             (*own, *[found.constants for found in inner]),
@@ -91,6 +94,7 @@ class _Digester:
             frozenset([getattr(result.aval, "shape", ()) for result in opened.outvars]),
             max(len(opened.invars), len(opened.outvars)),
             len(outline.eqns) + sum(max(n, 1) * found.equations for n, found in zip(copies, inner)),
+            self._equations,
             max(
                 [*(getattr(a, "size", 0) for a in types.values()), *(d.largest for d in inner)],
                 default=0,

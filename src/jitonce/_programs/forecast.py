@@ -1,18 +1,21 @@
 """What `reuse` would have done with the programs that plain JAX compiles.
 
 It takes the same keys, plans and padding rules, and compiles nothing. So it cannot know the little
-that `reuse` learns from an executable, or from how often a padded size is called.
+that `reuse` learns from its own executables, or from how often a padded size is called.
 """
 
+import operator
+from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
 import jax
 
-from jitonce._compat import devices, hooks, jaxprs, lowering, quiet, serial, transfers
+from jitonce._compat import devices, hlo, hooks, jaxprs, lowering, quiet, serial, transfers
 from jitonce._compat.primitives import LoweringRules
 from jitonce._programs import family as exact
 from jitonce._programs.callbacks import is_from_jax
+from jitonce._programs.digest import Digest
 from jitonce._programs.keying import Keyed, keyed, padding_request
 from jitonce._programs.padded import family as padded
 from jitonce._programs.padded.executable import Sketch
@@ -23,9 +26,13 @@ from jitonce._programs.table import Table
 from jitonce._programs.tokens import Equal, Same, Token
 
 _MAX_FAMILIES, _MAX_BYTES, _BYTES_PER_PART = 1024, 2**26, 2**10
-# Planning takes up to a tenth of a compile, so a family that it has not helped is given up.
-_VAIN_PLANS = 3
-_SMALL = 256  # elements, which fill the 1 KiB that a turn of a small loop may touch
+# A forecast may take this share of its compile's time, or a moment. It is skipped if these rates, in
+# seconds for an equation, an input and a byte of data, say that it would take longer.
+_SHARE, _MOMENT_S, _RATES = 0.05, 0.002, (8e-6, 9e-6, 1e-9)
+# A plan takes longer, so a family that plans have not helped is given up, and one with too many
+# varying data, for which the time grows with their square.
+_VAIN_PLANS, _MOST_VARYING = 3, 256
+_MOST_STORED = 10**8  # bytes of data in a program. The store refuses entries of a few times that.
 
 
 class _Data(exact.Family):
@@ -47,10 +54,22 @@ class Forecaster:
         self._sizes: Table[_Sizes] = Table(_MAX_FAMILIES, _MAX_BYTES)
         self._rules = LoweringRules()
 
-    def prospect(self, arguments: Any, jaxpr: Any, params: dict[str, Any]) -> Prospect:
-        """For a call of a `jit` that has just been lowered."""
-        if hooks.obstacle() is not None:
+    def prospect(
+        self,
+        arguments: Sequence[Any],
+        jaxpr: Any,
+        params: dict[str, Any],
+        compiled: Any,
+        digest: Digest,
+        seconds: float,
+    ) -> Prospect:
+        """For a call of a `jit`, of which XLA has just made `compiled` in `seconds`."""
+        data_bytes = sum(array.nbytes for array in digest.arrays)
+        if hooks.obstacle() is not None or data_bytes > _MOST_STORED:
             return Prospect()
+        cost = sum(map(operator.mul, _RATES, (digest.distinct, digest.width, data_bytes)))
+        if cost > max(_SHARE * seconds, _MOMENT_S):
+            return Prospect(is_stored=not (digest.is_opaque or digest.calls_the_host))
         call, is_watched = lowering.Call(arguments, jaxpr, params), transfers.is_watched()
         with quiet.unobserved(), jax.transfer_guard("allow"):
             rules = self._rules.state(devices.platform(call.device))
@@ -59,7 +78,7 @@ class Forecaster:
             if program.is_opaque or _holds_objects(program.key.tokens[1:]):
                 return Prospect(is_stored=is_stored)
             family = self._data.setdefault(program.key, _sized(_Data(), program))
-            has_new_sizes, plain = not family.versions, _with_data(family, call, program)
+            has_new_sizes, plain = not family.versions, _with_data(family, call, program, compiled)
             if not has_new_sizes:
                 return Prospect(plain, plain, is_stored)
             outcome, refusal = self._with_sizes(padding_request(call, program, is_watched), program)
@@ -76,7 +95,7 @@ class Forecaster:
         return Outcome.PREPARES if choice.has_compiled else Outcome.SHARES, None
 
 
-def _with_data(family: _Data, call: lowering.Call, program: Keyed) -> Outcome:
+def _with_data(family: _Data, call: lowering.Call, program: Keyed, compiled: Any) -> Outcome:
     family.calls += 1
     data = program.data
     if family.find(data) is not None:
@@ -85,11 +104,11 @@ def _with_data(family: _Data, call: lowering.Call, program: Keyed) -> Outcome:
     if family.vain_plans >= _VAIN_PLANS:
         return Outcome.COMPILES
     pattern, setting = family.next_pattern(data), family.setting(call.device, len(call.devices) > 1)
-    # Only an executable shows which loops are small, so any may be that has a small array.
-    small = frozenset(aval.size for aval in (d.aval for d in data) if 1 < aval.size <= _SMALL)
-    plan = exact.rewrite(
-        call.jaxpr, program.outline, data, pattern, setting._replace(small_sizes=small)
-    ).plan
+    if len({entry for entry in pattern if isinstance(entry, int)}) > _MOST_VARYING:
+        return Outcome.COMPILES
+    if family.versions:
+        setting = setting._replace(small_sizes=hlo.loops_of(compiled).small_sizes)
+    plan = exact.rewrite(call.jaxpr, program.outline, data, pattern, setting).plan
     serves_later = plan.lifts() and not family.to_blame(plan)
     family.vain_plans += bool(family.versions)
     family.add(exact.Version(pattern, plan, None, 0.0, 0))

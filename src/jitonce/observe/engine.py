@@ -15,7 +15,7 @@ from jitonce.observe.diagnosis.set_up import SetUp
 from jitonce.observe.diagnosis.varying import Varying
 from jitonce.observe.places import Place
 from jitonce.observe.reading.compiled import Compiled, Kind
-from jitonce.observe.reading.source import first_mention, innermost_loop
+from jitonce.observe.reading.source import first_mention, running_loops
 from jitonce.observe.reading.stack import Stack, Via
 from jitonce.observe.records import Gain, Repeat, Standing
 from jitonce.observe.results import Difference, Recompile
@@ -57,8 +57,8 @@ class Engine:
         changes = [Change(Cause.CACHES_CLEARED)] if own_clearing else match.changes
         found = self._varying.with_earlier(diagnose(now, match.earlier, changes, Scope(stack.user)))
         repeat = _costing(_repeat(found, own_clearing or now.clearing), now, cost, count=1)
-        loop = None if now.kind is Kind.FUNCTION else innermost_loop(stack)
-        repeats = self._set_up.sorted(now, match, repeat, loop.key if loop else now.site)
+        loops = [] if now.kind is Kind.FUNCTION else running_loops(stack)
+        repeats = self._set_up.sorted(now, match, repeat, loops)
         if now.kind is not Kind.BACKWARD and repeats[-1].standing is Standing.RECOMPILE:
             self._last = now, repeat
         return repeats

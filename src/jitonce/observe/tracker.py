@@ -47,7 +47,6 @@ class _Lowered:
     lowering: float = 0.0
     digest: Digest | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    prospect: Prospect = field(default_factory=Prospect)
     ahead_of_time: Compiled | None = None  # whose arguments will be gone by then
     suspicion: Suspicion = field(default_factory=Suspicion)
 
@@ -152,16 +151,18 @@ class Tracker:
             lowered.options = stack.innermost(frames.lowering_options) or {}
             lowered.suspicion = Suspicion(jaxpr, lowered.digest, stack.place)
             records += lowered.suspicion.before_compile(lowered.tracing + lowered.lowering, at)
-        with contextlib.suppress(Exception):  # Nothing is then promised.
-            lowered.prospect = self._prospect(stack)
 
-    def _prospect(self, stack: Stack) -> Prospect:
+    def _prospect(self, stack: Stack, digest: Digest | None, seconds: float) -> Prospect:
         call = None if stack.has(frames.is_reuse_hook) else stack.innermost(frames.jit_call)
         # It may trace, so to wait for another thread could be a deadlock in JAX's caches.
-        if not (call and self._forecaster and self._forecasting.acquire(blocking=False)):
+        if not (call and digest and self._forecaster and self._forecasting.acquire(blocking=False)):
             return Prospect()
         try:
-            return self._forecaster.prospect(*call)
+            return self._forecaster.prospect(
+                *call, stack.innermost(frames.executable), digest, seconds
+            )
+        except Exception:  # Nothing is then promised.
+            return Prospect()
         finally:
             self._forecasting.release()
 
@@ -175,7 +176,8 @@ class Tracker:
         tracing = lowered.tracing + self._trace_seconds(stack, False)
         cost = Cost(tracing, lowered.lowering + event.seconds, at)
         now = lowered.ahead_of_time or _compiled(stack)
-        now.digest, now.prospect, now.clearing = lowered.digest, lowered.prospect, self._clearing
+        now.digest, now.clearing = lowered.digest, self._clearing
+        now.prospect = self._prospect(stack, lowered.digest, cost.seconds)
         now.options = {**lowered.options, **(stack.innermost(frames.compiler_options) or {})}
         with self._lock:
             repeats = self._engine.judge(now, stack, cost)

@@ -54,7 +54,7 @@ def diagnose(
     if any(change.cause in _BESIDE_THE_JAXPR for change in (*found, *since)):
         program = Likeness.OTHER
     if now.is_eager:  # The names of an operation's arguments are JAX's.
-        change = naming.growing_list(now, earlier, scope) or found[0]._replace(trail=Trail(None))
+        change = naming.growing_list(now, earlier, scope) or _of_operation(now, earlier, found[0])
         return Diagnosis(now, earlier, program, [change], False, [])
     if program is Likeness.SAME and now.digest and now.digest.is_opaque:
         is_doubtful = any(c.trail.library is None for change in found for c in change.inside)
@@ -108,6 +108,15 @@ def diagnose(
     blamed = comparison.in_order([*plain, *others]) if others else plain
     is_rebuilt = any(blamed[0] is change for change in others)
     return Diagnosis(now, earlier, program, blamed, is_rebuilt, varying, idle=idle, rebuilt=rebuilt)
+
+
+def _of_operation(now: Compiled, earlier: Compiled | None, change: Change) -> Change:
+    """A static size, as in `jnp.zeros(n)`, is a shape to the user."""
+    shapes = [max(c.digest.results, default=()) for c in (earlier, now) if c and c.digest]
+    if change.cause is Cause.STATIC_VALUE and len(set(shapes)) > 1:
+        before, after = (f"a result of shape {list(shape)}" for shape in shapes)
+        return Change(Cause.SHAPE, Trail(None), before, after)
+    return change._replace(trail=Trail(None))
 
 
 def _anew(change: Change, program: Likeness | None, varying: list[Change]) -> Change:

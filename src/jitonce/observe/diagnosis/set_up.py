@@ -17,6 +17,7 @@ from jitonce.observe.diagnosis import pairs
 from jitonce.observe.diagnosis.changes import Cause
 from jitonce.observe.diagnosis.history import MAX_FAMILIES, Match
 from jitonce.observe.reading.compiled import Compiled, Kind
+from jitonce.observe.reading.source import Loop
 from jitonce.observe.reading.stack import Via
 from jitonce.observe.records import Repeat, Standing
 
@@ -24,7 +25,9 @@ Shape = tuple[int, ...]
 
 
 @dataclass
-class _Loop:
+class _Course:
+    """What one loop has compiled again so far."""
+
     excused: list[Repeat] = field(default_factory=list)
     is_refuted: bool = False
     makes: tuple[object, Hashable] = (None, None)  # the call that last made an array, and its line
@@ -34,9 +37,11 @@ class _Loop:
 
 class SetUp:
     def __init__(self) -> None:
-        self._loops: OrderedDict[Hashable, _Loop] = OrderedDict()
+        self._loops: OrderedDict[Hashable, _Course] = OrderedDict()
 
-    def sorted(self, now: Compiled, match: Match, repeat: Repeat, loop: Hashable) -> list[Repeat]:
+    def sorted(
+        self, now: Compiled, match: Match, repeat: Repeat, loops: list[Loop]
+    ) -> list[Repeat]:
         """`repeat` with its standing, after any earlier ones that it shows to be recompiles."""
         as_set_up = repeat._replace(standing=Standing.SET_UP)
         if now.kind is Kind.FUNCTION:
@@ -45,7 +50,10 @@ class SetUp:
             change.cause in (Cause.CACHES_CLEARED, Cause.NEW_FUNCTION) for change in match.changes
         ):
             return [repeat]
-        state = self._loops[loop] = self._loops.pop(loop, _Loop())
+        if [loop.is_over_leaves for loop in loops] == [True]:  # as `tree_map` would, and only once
+            return [as_set_up]
+        key = loops[-1].place.key if loops else now.site
+        state = self._loops[key] = self._loops.pop(key, _Course())
         if len(self._loops) > MAX_FAMILIES:
             self._loops.popitem(last=False)
         is_explained = not state.is_refuted and _explains(state, now, match.family)
@@ -72,7 +80,7 @@ def _is_another_model(now: Compiled, match: Match) -> bool:
     return is_module or all(other.site != now.site for other in earlier)
 
 
-def _explains(loop: _Loop, now: Compiled, earlier: Sequence[Compiled]) -> bool:
+def _explains(loop: _Course, now: Compiled, earlier: Sequence[Compiled]) -> bool:
     """Whether an operation makes a model's parameters, or goes through its layers."""
     if any(_is_next_layer(new, old) for new, *old in zip(*map(_shapes, (now, *earlier)))):
         loop.in_this_layer = set()

@@ -19,6 +19,7 @@ FEW_TURNS = 3  # One of fewer, as over layers, only if it makes most of the prog
 MIN_DEPTH = 4  # of a recursion, or of nested derivatives
 _GROWTH = 3  # of an operation's equations, with each further derivative
 _NEST = 3  # loops that are named
+_RECURSION_ADVICE = "Compute it level by level on whole arrays, so that nothing is traced twice."
 
 
 class Bulk(NamedTuple):
@@ -50,11 +51,14 @@ def bulk_of(jaxpr: Any, equations: int, call: Place) -> Bulk | None:
     def of_loop(parts: list[_Located], place: Place, nest: list[Place]) -> Bulk:
         where = ", and in it ".join(_quoted(loop, place) for loop in nest[:_NEST])
         detail = f"{size}, {share(parts):.0%} of them from repeating {where}."
-        return Bulk(place, detail, _loop_advice(reader.codes.values()))
+        is_loop = any(nest[0] == loop for loop, _ in parts[0].loops)
+        advice = _loop_advice(reader.codes.values()) if is_loop else _RECURSION_ADVICE
+        return Bulk(place, detail, advice)
 
-    often = [part for part in found if part.turns > MANY_TURNS - 0.5]
     parts = _largest([p for p in found if _nest(p)], lambda part: _nest(part)[0])
-    if share(parts) * equations >= MIN_EQUATIONS:
+    # Some operations of a short loop's body come many times too, most of all in a gradient.
+    whole = [p for p in found if parts and p.loops[:1] and p.loops[0][0] == _nest(parts[0])[0]]
+    if share(parts) * equations >= MIN_EQUATIONS and share(parts) > share(whole) / 2:
         most = _largest(parts, lambda part: part.line)[-1]
         return of_loop(parts, most.line, _nest(most))
     if share(parts := [part for part in found if part.source.is_scan]) > 0.5:
@@ -71,7 +75,7 @@ def bulk_of(jaxpr: Any, equations: int, call: Place) -> Bulk | None:
             loop, place = _largest(inside, lambda part: part.loops[0])[0].loops[0]
             return of_loop(inside, place, [loop])
         inside = [part._replace(loops=part.loops[1:]) for part in inside]
-    if share(often) > 0.5:
+    if share(often := [part for part in found if part.turns > MANY_TURNS - 0.5]) > 0.5:
         place = _largest(often, lambda part: part.line)[0].line
         detail = f"{size}, {share(often):.0%} of them from code that is traced many times over."
         advice = "Where it goes over a pytree's leaves or layers, stack those and use vmap or scan."

@@ -92,4 +92,4 @@ class Reader:
 def places_of(file: str, code: CodeType, instruction: int) -> tuple[Place, list[Place]]:
     """A frame's line, and the loops of its own function around that, outermost first."""
     line = jaxprs.line_of(code, instruction)
-    return place_at(file, line), loops_around(file, code, line)
+    return place_at(file, line), [loop.place for loop in loops_around(file, code, line)]

@@ -5,6 +5,7 @@ import functools
 import linecache
 from collections.abc import Iterable
 from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from jitonce.observe.places import Place, place_at
 from jitonce.observe.reading.stack import Stack, file_of
@@ -17,21 +18,25 @@ def first_mention(stack: Stack, *names: str) -> Place | None:
     return next(filter(None, (_mention_in(file_of(frame), names) for frame in stack.user)), None)
 
 
-def loops_around(file: str, code: CodeType, line: int) -> list[Place]:
+class Loop(NamedTuple):
+    place: Place
+    is_over_leaves: bool  # of a pytree
+
+
+def loops_around(file: str, code: CodeType, line: int) -> list[Loop]:
     """Those of the line's own function, outermost first."""
-    starts = {
-        start
-        for start, end, is_statement in _loops_in(file)
-        if code.co_firstlineno + is_statement <= start <= line <= end
-        or (code.co_name == "<module>" and start <= line <= end)
-    }
-    return [place_at(file, start) for start in sorted(starts)]
+    first = 0 if code.co_name == "<module>" else code.co_firstlineno
+    return [
+        Loop(place_at(file, loop.lineno), _is_over_leaves(loop))
+        for loop in _loops_in(file)
+        if first + isinstance(loop, ast.stmt) <= loop.lineno <= line <= loop.end_lineno
+    ]
 
 
-def innermost_loop(stack: Stack) -> Place | None:
-    """Of the user's, that is running."""
-    nests = (loops_around(file_of(frame), frame.f_code, frame.f_lineno) for frame in stack.user)
-    return next((nest[-1] for nest in nests if nest), None)
+def running_loops(stack: Stack) -> list[Loop]:
+    """The user's, outermost first."""
+    nests = (loops_around(file_of(f), f.f_code, f.f_lineno) for f in reversed(stack.user))
+    return list(dict.fromkeys(loop for nest in nests for loop in nest))
 
 
 def names_in_statement(frame: FrameType) -> list[str]:
@@ -46,10 +51,15 @@ def _mention_in(file: str, names: tuple[str, ...]) -> Place | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _loops_in(file: str) -> list[tuple[int, int, bool]]:
-    """The first and last line of each, and whether it is a statement."""
+def _loops_in(file: str) -> list[Any]:
     loops = [node for node in _nodes_in(file) if isinstance(node, _LOOPS)]
-    return [(n.lineno, n.end_lineno or n.lineno, isinstance(n, ast.stmt)) for n in loops]
+    return sorted(loops, key=lambda loop: loop.lineno)
+
+
+def _is_over_leaves(loop: Any) -> bool:
+    heads = [loop] if isinstance(loop, ast.For) else getattr(loop, "generators", ())
+    words = (_word(node) for head in heads for node in ast.walk(head.iter))
+    return any(word and ("leaves" in word or "flatten_" in word) for word in words)
 
 
 @functools.lru_cache(maxsize=16)
@@ -73,7 +83,7 @@ def _nodes_in(file: str) -> Iterable[ast.AST]:
         return ()
 
 
-def _word(node: ast.expr) -> str | None:
+def _word(node: ast.AST) -> str | None:
     match node:
         case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Constant(value=str(word)):
             return word
