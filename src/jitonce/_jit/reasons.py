@@ -1,6 +1,7 @@
 """Why calls missed the shortcut and were traced, and when that is worth a warning.
 
-Why they compiled is a question for `observe.diagnosis`, which words the warning.
+That is read from the key that missed. Why they compiled is a question for `observe`, which words
+the warning and the remedies that the two have in common.
 """
 
 import collections
@@ -18,6 +19,8 @@ from jitonce._jit import cache
 from jitonce._jit.state import State
 from jitonce._jit.tracing import passed_paths
 from jitonce._origin import distance_to_user
+from jitonce.observe.repairs import PAD_UNDER_JITONCE, Repair
+from jitonce.observe.text import printable
 
 if TYPE_CHECKING:
     from jitonce._programs.padded.family import Choice
@@ -31,17 +34,11 @@ class Why(enum.Enum):
 
     FIRST = ""
     CHANGED = "It is static. Keep it the same, or pass the part that varies as an array argument."
-    NUMBER = (
-        "It is static. Pass it as a plain argument, or make it a JAX array with `jnp.asarray` or "
-        "`jitonce.dynamic`, so that it is traced."
-    )
-    SHAPE = (
-        "Pad it to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`. Or put every "
-        "transformation inside the function, and say `pad=True`."
-    )
-    UNPADDED = "Pad it by hand to a few sizes: `jitonce.pad(x, jitonce.bucket(len(x)))`."
-    PADDED = "Each size is traced. To spare that too, pad by hand with `jitonce.pad`."
-    TYPE = "Give it one dtype: `jnp.asarray(x, dtype)` also turns a weak type into a strong one."
+    NUMBER = Repair.MAKE_ARRAY.value.text.format(what="it")
+    SHAPE = Repair.PAD.value.text.format(pad=PAD_UNDER_JITONCE)
+    UNPADDED = Repair.FEW_SIZES.value.text.format(what="it", unpadded="")
+    PADDED = "Each size is traced, even where it shares a program."
+    TYPE = Repair.WEAK_TYPE.value.text.format(what="it")
     PINNED = "The trace depends on its content or its identity: pass it as an argument."
     TARGET = "Each needs a program of its own: keep one, and empty it in place."
     REBUILT = "Keep the function, or move that part out of it."
@@ -161,7 +158,7 @@ def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jax
         why, what = cause
         because = f"{what}. {why.value}" if why is Why.UNPADDED else witness.explanation()
         message = f"{history.name} keeps recompiling because {because}"
-        warnings.warn(message, RecompileWarning, stacklevel=distance_to_user())
+        warnings.warn(printable(message), RecompileWarning, stacklevel=distance_to_user())
 
 
 def trace_reasons() -> list[TraceReason]:

@@ -26,8 +26,8 @@ from jitonce._programs.table import Table
 from jitonce._programs.tokens import Equal, Same, Token
 
 _MAX_FAMILIES, _MAX_BYTES, _BYTES_PER_PART = 1024, 2**26, 2**10
-# A forecast may take this share of its compile's time, or a moment. It is skipped if these rates, in
-# seconds for an equation, an input and a byte of data, say that it would take longer.
+# A forecast may take this share of its compile's time, or a moment. It is skipped if these rates,
+# in seconds for an equation, an input and a byte of data, say that it would take longer.
 _SHARE, _MOMENT_S, _RATES = 0.05, 0.002, (8e-6, 9e-6, 1e-9)
 # A plan takes longer, so a family that plans have not helped is given up, and one with too many
 # varying data, for which the time grows with their square.

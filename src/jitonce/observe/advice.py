@@ -9,7 +9,7 @@ from jitonce.observe.diagnosis.culprit import Diagnosis
 from jitonce.observe.places import is_cell
 from jitonce.observe.reading.description import Sort
 from jitonce.observe.reading.stack import Via
-from jitonce.observe.repairs import Advice, Repair
+from jitonce.observe.repairs import PAD_UNDER_JITONCE, Advice, Repair
 from jitonce.observe.text import label
 
 _TAKE_ARGS = ("diffrax", "optimistix")
@@ -174,9 +174,7 @@ def advise(found: Diagnosis) -> Advice:
         holder=first.trail.library,
         library=now.library,
         helpers=f"{cure} or its authors" if cure else "its authors",
-        pad="Give jitonce.jit `pad=True`"
-        if now.via is Via.JITONCE
-        else f"Use {_command(found, True)}",
+        pad=PAD_UNDER_JITONCE if now.via is Via.JITONCE else f"Use {_command(found, True)}",
         ragged=f"Give {now.package} few sizes." if now.package else "Do this work in NumPy.",
         unpadded=f"Padding declines {now.prospect.unpadded}. " if now.prospect.unpadded else "",
     )

@@ -66,9 +66,12 @@ class Losses(NamedTuple):
     shared: Gain = Gain()
     padded: Gain = Gain()
 
+    def plus(self, other: "Losses") -> "Losses":
+        return Losses(*map(Gain.plus, self, other))
+
 
 def _sum(several: Iterable[Losses]) -> Losses:
-    return Losses(*(functools.reduce(Gain.plus, column) for column in zip(Losses(), *several)))
+    return functools.reduce(Losses.plus, several, Losses())
 
 
 class _Entry:
@@ -81,7 +84,7 @@ class _Entry:
         new, old = repeat.entry, self.shown.entry
         process = process if process in self.shares or len(self.shares) < MAX_PROCESSES else None
         losses = Losses(Gain(new.seconds, new.count), repeat.shared, repeat.padded)
-        self.shares[process] = _sum([self.shares.get(process, Losses()), losses])
+        self.shares[process] = losses.plus(self.shares.get(process, Losses()))
         if not new.count:
             return
         if repeat.is_one_of_many:

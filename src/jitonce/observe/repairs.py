@@ -12,6 +12,7 @@ class Advice(NamedTuple):
     scenario: str | None = None
 
 
+PAD_UNDER_JITONCE = "Give jitonce.jit `pad=True`, with any grad or vmap inside it"
 _IF_INTENDED = "If a few are intended, call jitonce.end_warmup() after them."
 
 
@@ -110,9 +111,7 @@ class Repair(enum.Enum):
     )
     FLAG = Advice(f"Each value of {{what}} has its own program. {_IF_INTENDED}")
     # Shapes
-    PAD = Advice(
-        f"{{pad}}, which shares a program among further sizes. {_IF_INTENDED}", "video_lengths"
-    )
+    PAD = Advice(f"{{pad}}: further sizes then share a program. {_IF_INTENDED}", "video_lengths")
     FEW_SIZES = Advice(f"{{unpadded}}Keep {{what}} to a few sizes. {_IF_INTENDED}")
     STACK = Advice("Each length of {what} is another program. Join its items with NumPy.")
     SETTLE_SHAPE = Advice(

@@ -155,15 +155,14 @@ def _new_function(now: Compiled, earlier: list[Compiled]) -> Match | None:
     """Another object with the same code has been compiled."""
     order = [Likeness.DATA, Likeness.SAME, Likeness.OTHER, None]
 
-    def distance(match: Match) -> tuple[int, ...]:
-        other, inside = match.earlier or now, match.changes[0].inside
-        return other.site != now.site, order.index(now.likeness(other)), len(inside)
-
-    matches = [
+    ranked = sorted(
+        earlier, key=lambda other: (other.site != now.site, order.index(now.likeness(other)))
+    )
+    matches = (
         Match(o, [Change(Cause.NEW_FUNCTION, before=now.name, inside=pairs.captures(o, now))])
-        for o in earlier
-    ]
-    match = min((m for m in matches if not _is_for_other_code(now, m)), key=distance, default=None)
+        for o in ranked
+    )
+    match = next((m for m in matches if not _is_for_other_code(now, m)), None)
     return match if match is None or frames.CAN_EXPLAIN else match._replace(changes=[])
 
 

@@ -283,6 +283,9 @@ def parameter_names(function: Any, count: int) -> list[str]:
     """Of the first `count` positional arguments."""
     names: list[str] = []
     rest = "args"
+    is_plain = type(function) is FunctionType and not vars(function)
+    if is_plain and count <= function.__code__.co_argcount:  # the usual case, and much quicker
+        return list(function.__code__.co_varnames[:count])
     with contextlib.suppress(TypeError, ValueError):
         for p in inspect.signature(function).parameters.values() if count else ():
             if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):

@@ -25,7 +25,11 @@ class Loop(NamedTuple):
 
 def loops_around(file: str, code: CodeType, line: int) -> list[Loop]:
     """Those of the line's own function, outermost first."""
-    first = 0 if code.co_name == "<module>" else code.co_firstlineno
+    return _loops_around(file, 0 if code.co_name == "<module>" else code.co_firstlineno, line)
+
+
+@functools.lru_cache(maxsize=1024)
+def _loops_around(file: str, first: int, line: int) -> list[Loop]:
     return [
         Loop(place_at(file, loop.lineno), _is_over_leaves(loop))
         for loop in _loops_in(file)
