@@ -19,7 +19,7 @@ SECTIONS = {
     "Padding": "bucket pad",
     "The cache": "trace_reasons TraceReason cache_info clear_cache follow trust ignore_fields",
     "Sharing without edits": "reuse Reuse",
-    "Watching": "watch end_warmup Watch Recompile Difference Finding Site",
+    "Watching": "watch end_warmup Watch Verdict Recompile Difference Finding Site",
     "Benchmarks": "asv.track",
     "Errors and warnings": "CaptureError RecompileError RecompileWarning ReuseWarning",
 }
@@ -31,7 +31,7 @@ API_HEAD = """\
 <!-- Written by `make docs` from the docstrings. -->
 
 The examples assume `import jax, jax.numpy as jnp, numpy as np, jitonce`.
-[What a diagnosis means](diagnosis.md) explains the fields of `Recompile`, `Finding` and `Site`."""
+[What a diagnosis means](diagnosis.md) explains the fields of `Verdict`, `Recompile`, `Finding` and `Site`."""
 COMMANDS_HEAD = """\
 # Command reference
 

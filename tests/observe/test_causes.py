@@ -1,5 +1,6 @@
 """Each cause, as a kind. The line to blame carries the comment `# here`."""
 
+import collections
 import dataclasses
 import functools
 import linecache
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38"
 
 X = array(1, 2, 3)
 PROGRAMS = []
+INSTALLED = {"__file__": np.__file__}
 
 
 def recompiles(cause, path=None, count=4, shows=()):
@@ -431,6 +433,37 @@ def data_that_a_library_hides_in_a_closure():
         fit(observed)  # here
 
 
+@recompiles("structure", "point", count=2, shows=("class Point", "another class Point"))
+def named_tuple_that_is_defined_anew():
+    f = jax.jit(lambda point: point.x + 1)
+    for _ in range(3):
+        f(collections.namedtuple("Point", "x")(X))  # here
+
+
+@recompiles("new_function", count=2, shows=("<lambda>", "equal-looking"))
+def growing_list_that_is_never_read():
+    log = []
+    for _ in range(3):
+        jax.jit(lambda x: log.append(1) or x + 1)(X)  # here
+
+
+@recompiles("shape", count=1)
+def variable_that_only_happens_to_have_the_shape():
+    fit = script(
+        "step = jax.jit(lambda x: x + 1)\nfit = lambda n: step(np.ones(n))", "p", **INSTALLED
+    )
+    for n in (3, 4):
+        unrelated = np.zeros(n)
+        fit.fit(n)  # here
+    return unrelated
+
+
+@recompiles("shape", count=1, shows=("[2]", "[3]"))
+def static_size_of_an_operation():
+    for n in (2, 3):
+        jax.lax.iota(np.float32, n).delete()  # here
+
+
 @pytest.mark.parametrize(("program", "cause", "path", "count", "shows"), PROGRAMS)
 def test_cause_line_and_path(program, cause, path, count, shows):
     check(program, cause, path, count, shows)
@@ -582,3 +615,58 @@ def test_the_time_of_an_eager_loop_includes_tracing_its_body(monkeypatch):
             jax.lax.scan(body, X, None, length=2)
     assert round(seen.recompiles[0].seconds, -2) == 200
     assert round(seen.sites[0].trace_s, -2) == 300
+
+
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+@pytest.mark.parametrize("option", ["compiler_options", "donate_argnums", "out_shardings"])
+def test_options_are_named_and_make_another_program(option, is_rebuilt):
+    second = jax.sharding.Mesh(np.array(jax.devices()), "d")
+    value = {
+        "compiler_options": {"xla_cpu_enable_fast_math": True},
+        "donate_argnums": 0,
+        "out_shardings": jax.sharding.NamedSharding(second, jax.sharding.PartitionSpec("d")),
+    }[option]
+    make = lambda: lambda x: x + 1
+    kept = make()
+    with jitonce.watch() as seen:
+        for options in ({}, {option: value}):
+            jax.jit(make() if is_rebuilt else kept, **options)(array(1, 2))
+    (entry,) = seen.recompiles
+    assert ("options", option) in [(found.cause, found.path) for found in entry.differences]
+    assert (entry.program, "reuse" in entry.advice) == ("other", False)
+
+
+def test_a_layout_is_a_cause():
+    layout = pytest.importorskip("jax.experimental.layout")
+    if not hasattr(layout, "Format"):
+        pytest.skip("needs a JAX that lays out arrays on the CPU")
+    x, f = jax.device_put(np.ones((2, 2), np.float32)), jax.jit(lambda v: v + 4)
+    formats = [layout.Format(layout.Layout(order), x.sharding) for order in ((0, 1), (1, 0))]
+    with jitonce.watch() as seen:
+        for v in [jax.device_put(x, found) for found in formats]:
+            f(v)
+    assert [(r.cause, r.path, r.program) for r in seen.recompiles] == [("layout", "v", "other")]
+
+
+def test_a_static_value_that_shapes_the_program_is_told_to_stay():
+    f = jax.jit(lambda steps, gain: gain * jnp.arange(steps), static_argnums=(0, 1))
+    with jitonce.watch() as seen:
+        for settings in [(2, 1.5), (2, 2.5), (3, 2.5), (4, 3.5)]:
+            f(*settings)
+    (entry,) = seen.recompiles
+    assert "Take `gain` out" in entry.advice
+    assert "Keep `steps` static" in entry.advice
+
+
+def test_a_package_in_a_target_folder_is_not_the_users(tmp_path, monkeypatch):
+    source = "import jax\nstep = jax.jit(lambda x: x + 1)\ndef run(x): return step(x)\n"
+    for name in ("targeted", "beside_it"):
+        (tmp_path / f"{name}.py").write_text(source)
+    (record := tmp_path / "targeted-1.dist-info" / "RECORD").parent.mkdir()
+    record.write_text("targeted.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, file in (("targeted", __file__), ("beside_it", tmp_path / "beside_it.py")):
+        with jitonce.watch() as seen:
+            for n in (1, 2):
+                __import__(name).run(np.ones(n))
+        assert [entry.file for entry in seen.recompiles] == [str(file)]

@@ -1,6 +1,7 @@
 """Where the time went that was no recompile. The line to blame carries the comment `# here`."""
 
 import functools
+import gc
 import json
 import linecache
 
@@ -13,7 +14,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import jitonce
 from jitonce._compat import disk
 from jitonce._compat.frames import CAN_EXPLAIN
-from jitonce.observe.findings import many_small, retraces, slow_compile
+from jitonce.observe.findings import many_small, memory, retraces, slow_compile
 
 from helpers import array, script
 
@@ -107,6 +108,63 @@ def test_a_loop_of_flaxs_layers_needs_its_scan():
     np.testing.assert_allclose(result, looped({"params": each}, x), rtol=1e-5)
 
 
+@pytest.mark.parametrize(("layers", "findings"), [(2, 0), (3, 1)])
+def test_a_few_large_layers(layers, findings):
+    sines = script("f = lambda x: " + "+".join(f"jnp.sin({i} * x)" for i in range(60)))
+
+    def model(x):
+        for _ in range(layers):
+            x = sines.f(x)  # here
+        return x.sum()
+
+    lower = lambda: jax.jit(jax.grad(model)).lower(X)
+    if findings:
+        assert "`for _ in range(layers):`" in only_finding(lower, "large_program").detail
+    else:
+        with jitonce.watch() as seen:
+            lower()
+        assert (seen.findings, seen.total.lower_s > 0) == ([], True)
+
+
+def windows(x):
+    return jax.lax.reduce_window(x, 0.0, jax.lax.add, (3, 3), (1, 1), "SAME")  # here
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_work_on_constants_is_estimated_and_found(is_constant, monkeypatch):
+    monkeypatch.setattr(slow_compile, "FOLDING_S", 1e-3)
+    monkeypatch.setattr(slow_compile, "ERROR", 1e9)
+    average = jax.jit(lambda x: x / jax.jit(windows)(jnp.ones(x.shape) if is_constant else x))
+    program = lambda: average(np.ones((40, 40), np.float32))
+    if is_constant:
+        assert "`reduce_window_sum` on [40,40]" in only_finding(program, "constant_folding").detail
+    else:
+        with jitonce.watch() as seen:
+            program()
+        assert (seen.findings, seen.compiles) == ([], 1)
+
+
+def test_a_compile_that_takes_most_of_a_run_gets_one_finding(monkeypatch):
+    monkeypatch.setattr(slow_compile, "SLOW_S", 1e-6)
+    monkeypatch.setattr(jitonce.Watch, "run_seconds", 1e-3)
+    with jitonce.watch() as seen:
+        jax.jit(advance)(X)
+    assert [found.kind for found in seen.findings] in (["disk_cache"], ["slow_compile"])
+    monkeypatch.setattr(jitonce.Watch, "run_seconds", 1e3)
+    assert seen.findings == []
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_executables_that_pile_up(is_kept, monkeypatch):
+    monkeypatch.setattr(memory, "MIN_EXECUTABLES", 4)
+    kept = jax.jit(lambda x, n: x + n, static_argnums=1)
+    gc.collect()
+    with jitonce.watch() as seen:
+        for n in range(6):
+            kept(X, n) if is_kept else jax.jit(lambda x: x + n)(X)
+    assert [found.kind for found in seen.findings] == ["memory"] * is_kept
+
+
 def test_nested_derivatives_are_not_blamed_on_a_short_loop():
     from jax.experimental.jet import jet
 
@@ -175,6 +233,7 @@ def test_a_rolled_loop_is_no_finding_and_gives_the_same():
 @pytest.mark.parametrize("is_slow", [False, True])
 def test_a_large_program_without_a_loop_is_a_finding_only_if_slow(is_slow, monkeypatch):
     monkeypatch.setattr(slow_compile, "SLOW_S", 1e-6 if is_slow else 1e6)
+    monkeypatch.setattr(slow_compile, "VERY_SLOW_S", 1e-6)
     with jitonce.watch() as seen:
         for _ in range(1):  # a loop around the call is not unrolled
             jax.jit(lambda tree: jax.tree_util.tree_map(advance, tree)[0])([X] * 150)

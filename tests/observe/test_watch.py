@@ -249,3 +249,23 @@ def test_a_watch_that_never_began_fails_later_budgets_too(monkeypatch):
     monkeypatch.setattr("jitonce.observe.tracker.Tracker", None)
     with jitonce.watch(), pytest.raises(jitonce.RecompileError, match="never"), jitonce.watch(9):
         pass
+
+
+def test_watching_does_not_make_jitonce_trace():
+    jitonce.clear_cache()
+    x, scales = array(1, 2, 3), list(map(array, (1, 2, 3)))
+    with jitonce.watch():
+        for scale in scales:
+            jitonce.jit(lambda x: scale * x)(x)
+    assert jitonce.cache_info().hits == 2
+
+
+def test_control_characters_in_names_are_escaped(capsys):
+    f = lambda tree: tree
+    f.__name__ = "\x1b[2Jf\n"
+    with jitonce.watch(live=True) as seen:
+        for n in (1, 2):
+            jax.jit(f)({"\x07": np.ones(n)})
+    said = str(seen) + capsys.readouterr().err
+    assert said.count(r"\x1b[2Jf\n") == 2
+    assert said.replace("\n", "").isprintable()

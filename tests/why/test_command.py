@@ -104,3 +104,17 @@ def test_the_pytest_mark(tmp_path):
     assert "2 failed, 2 passed" in done.stdout
     assert "test_it.py:8: <lambda> recompiled 2 times" in done.stdout
     assert "takes one whole number" in done.stdout
+
+
+@pytest.mark.parametrize("closing", ["2>&-", "2>/dev/full"])
+def test_a_stderr_that_takes_nothing_changes_neither_the_status_nor_the_json(tmp_path, closing):
+    (tmp_path / "train.py").write_text(LOOP + "raise SystemExit(7)")
+    command = f'"$0" -m jitonce why --live --json out.json train.py {closing}'
+    assert subprocess.run(["sh", "-c", command, sys.executable], cwd=tmp_path).returncode == 7
+    assert json.loads((tmp_path / "out.json").read_text())["recompiles"]
+
+
+def test_the_verdict_is_a_command_that_can_be_pasted(tmp_path):
+    source = "import jax\nfor _ in range(3): jax.jit(lambda x: x + 1)(1.0)"
+    done = why(tmp_path, source, "train.py", "two words")
+    assert done.stderr.startswith("jitonce: `jitonce reuse train.py 'two words'` would save ")

@@ -16,9 +16,9 @@ SLOW_S = (
     1.0  # From here on JAX's disk cache stores a program. It is named if it takes most of a run.
 )
 VERY_SLOW_S = 5.0  # It is named in any run.
-_FOLDING_S = 0.25
+FOLDING_S = 0.25
 _FOLDED_ELEMENTS = 1000  # Smaller arrays are folded in no time.
-_ERROR = 4  # the factor by which the estimate of folding may be off
+ERROR = 4  # the factor by which the estimate of folding may be off
 
 
 class Suspicion:
@@ -32,7 +32,7 @@ class Suspicion:
         self._reported = 0.0  # seconds
         if digest and call:
             folding = folding_in(jaxpr) if digest.largest >= _FOLDED_ELEMENTS else None
-            self._folding = folding if folding and folding.seconds >= _FOLDING_S else None
+            self._folding = folding if folding and folding.seconds >= FOLDING_S else None
             self._bulk = bulk_of(jaxpr, digest.equations, call)
 
     def before_compile(self, seconds: float, at: float) -> list[Clue]:
@@ -46,7 +46,7 @@ class Suspicion:
         self, now: Compiled, stack: Stack, in_xla: float, seconds: float, at: float
     ) -> list[Clue]:
         """What an edit would end."""
-        if (folding := self._folding) and _FOLDING_S <= in_xla <= _ERROR * folding.seconds:
+        if (folding := self._folding) and FOLDING_S <= in_xla <= ERROR * folding.seconds:
             return [_folded(folding, now, in_xla, at)]
         if self._bulk and self._bulk.is_a_fault:
             return [_large(self._bulk, seconds - self._reported, at)]

@@ -62,6 +62,7 @@ class Stack:
         for frame in _outwards(sys._getframe(1)):
             code, package = frame.f_code, package_of(frame)
             is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
+            is_generated |= package == "__channelexec__"  # the loop of a pytest-xdist worker
             if not (package in JAX_FAMILY or is_generated or is_installed(frame.f_globals)):
                 if not self.user and self.library:
                     self._outer = self.library[-1]
