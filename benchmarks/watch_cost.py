@@ -2,8 +2,8 @@
 
     python benchmarks/watch_cost.py
 
-The two take turns in one process, and a ratio is the median over the rounds. Each round compiles anew,
-and but for the row of first compiles, a watched one is also diagnosed as a recompile. Garbage is
+The two take turns in one process, and a ratio is the median over the rounds. Each round compiles
+anew, and a watched compile is also diagnosed as a recompile unless it is a first one. Garbage is
 collected before each turn, or a full collection could keep falling to the same side.
 """
 

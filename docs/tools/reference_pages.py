@@ -31,7 +31,7 @@ API_HEAD = """\
 <!-- Written by `make docs` from the docstrings. -->
 
 The examples assume `import jax, jax.numpy as jnp, numpy as np, jitonce`.
-[What a diagnosis means](diagnosis.md) explains the fields of `Verdict`, `Recompile`, `Finding` and `Site`."""
+[What a diagnosis means](diagnosis.md) explains the fields of a watch's results."""
 COMMANDS_HEAD = """\
 # Command reference
 

@@ -528,10 +528,13 @@ def new_function_on_ragged_input_beside_a_growing_log(mended):
         log.append(lambda: None)
 
 
-@given(Repair.STACK, "`history`")
+@given(Repair.FEW_SIZES, "`history`")
 def growing_list(mended):
-    total = np.sum if mended else jax.jit(lambda history: sum(history))
-    yield from (total([np.float32(rate) for rate in RATES[:n]]) for n in (1, 2, 3))
+    total = jax.jit(lambda history: sum(history))
+    lists = [[np.float32(rate) for rate in RATES[:n]] for n in (1, 2, 3)]
+    if mended:
+        list(map(total, lists)), jitonce.end_warmup()
+    yield from map(total, lists)
 
 
 @given(Repair.STACK, "`history`")
@@ -614,10 +617,12 @@ def state_that_gains_an_axis(mended):
         yield (mean := update(mean))
 
 
-@given(Repair.SAME_AXES, "`x`")
+@given(Repair.FEW_SIZES, "`x`")
 def one_example_after_a_batch(mended):
-    f, x = jax.jit(lambda x: x.sum()), np.ones(3)
-    yield from (f(x[None]), f(x[None] if mended else x))
+    centre, x = jax.jit(lambda x: x - x.mean(0)), np.arange(3.0)
+    if mended:
+        centre(x[None]), centre(x), jitonce.end_warmup()
+    yield from (centre(x[None]), centre(x))
 
 
 @given(Repair.BATCH_FIRST, "`means`")

@@ -124,6 +124,54 @@ def kept_bodies_from_one_factory():
         jax.lax.scan(body, np.float32(1), X)
 
 
+@counts(2)
+def three_kinds_of_closure_on_lines_of_their_own():
+    a, b, c = (jax.jit((lambda n: lambda x: x[:n])(n)) for n in (1, 2, 3))
+    a(X)
+    b(X)
+    c(X)
+
+
+@counts(13)
+def more_shapes_than_a_model_has():
+    for n in range(10, 24):
+        jnp.sin(ones(n, n + 1))
+
+
+@counts(2)
+def a_list_that_is_only_called_leaves():
+    leaves = [ones(n) for n in (3, 4, 5)]
+    for leaf in leaves:
+        jnp.sin(leaf)
+
+
+@counts(2)
+def ragged_calls_of_a_jitted_function_inside_one_gradient():
+    encode = jax.jit(lambda w, x: jnp.sin(w * x).sum())
+    jax.grad(lambda w: [encode(w, ones(n)) for n in (3, 4, 5)][-1])(1.0)
+
+
+@counts(14)
+def a_jitted_function_mapped_over_new_sizes():
+    (f := jax.jit(lambda p: p + 1))(ones(1))
+    jax.tree_util.tree_map(f, [ones(n) for n in range(2, 16)])
+
+
+@counts(2)
+def operations_mapped_over_new_sizes_after_the_warm_up():
+    jitonce.end_warmup()
+    jax.tree_util.tree_map(lambda x: jnp.sin(x), [ones(n) for n in (3, 4, 5)])
+
+
+@counts(0)
+def an_init_from_a_table_of_shapes():
+    params = {}
+    for name, shape in [("words", (11, 4)), ("places", (6, 4)), ("mix", (4, 4)), ("gain", (4,))]:
+        weights = jax.random.normal(KEY, shape)
+        params[name] = 0.02 * weights
+    return [jnp.linalg.norm(weights) for weights in params.values()]
+
+
 @counts(0)
 def a_training_and_an_evaluation_step_from_one_factory():
     def build(is_training):

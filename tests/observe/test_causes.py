@@ -458,9 +458,9 @@ def variable_that_only_happens_to_have_the_shape():
     return unrelated
 
 
-@recompiles("shape", count=1, shows=("[2]", "[3]"))
+@recompiles("shape", count=1, shows=("[211]", "[223]"))
 def static_size_of_an_operation():
-    for n in (2, 3):
+    for n in (211, 223):
         jax.lax.iota(np.float32, n).delete()  # here
 
 

@@ -154,6 +154,14 @@ def test_a_compile_that_takes_most_of_a_run_gets_one_finding(monkeypatch):
     assert seen.findings == []
 
 
+def test_a_slow_trace_is_not_blamed_on_a_constant(monkeypatch):
+    monkeypatch.setattr("jitonce.observe.tracker.Tracker._trace_seconds", lambda *_: 100.0)
+    table = np.arange(300_000, dtype=np.float32)
+    with jitonce.watch() as seen:
+        jax.jit(lambda i: jnp.asarray(table)[i])(1)
+    assert [found.kind for found in seen.findings] == ["slow_compile"]
+
+
 @pytest.mark.parametrize("is_kept", [False, True])
 def test_executables_that_pile_up(is_kept, monkeypatch):
     monkeypatch.setattr(memory, "MIN_EXECUTABLES", 4)

@@ -267,5 +267,5 @@ def test_control_characters_in_names_are_escaped(capsys):
         for n in (1, 2):
             jax.jit(f)({"\x07": np.ones(n)})
     said = str(seen) + capsys.readouterr().err
-    assert said.count(r"\x1b[2Jf\n") == 2
+    assert said.count(r"\x1b[2Jf\n") == 2 or not frames.CAN_EXPLAIN
     assert said.replace("\n", "").isprintable()

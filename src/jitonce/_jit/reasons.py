@@ -38,7 +38,7 @@ class Why(enum.Enum):
     SHAPE = Repair.PAD.value.text.format(pad=PAD_UNDER_JITONCE)
     UNPADDED = Repair.FEW_SIZES.value.text.format(what="it", unpadded="")
     PADDED = "Each size is traced, even where it shares a program."
-    TYPE = Repair.WEAK_TYPE.value.text.format(what="it")
+    TYPE = " ".join(r.value.text.format(what="it") for r in (Repair.DTYPE, Repair.WEAK_TYPE))
     PINNED = "The trace depends on its content or its identity: pass it as an argument."
     TARGET = "Each needs a program of its own: keep one, and empty it in place."
     REBUILT = "Keep the function, or move that part out of it."

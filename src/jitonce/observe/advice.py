@@ -26,7 +26,7 @@ _TRACES_A_NUMBER = (
 )
 _BY_DETAIL = {
     Detail.CALL_STYLE: Repair.CALL_STYLE,
-    Detail.LENGTH: Repair.STACK,
+    Detail.LENGTH: Repair.FEW_SIZES,
     Detail.ABSENT: Repair.FILL_NONE,
     Detail.KEY: Repair.KEY_STYLE,
     Detail.CLASS: Repair.KEEP_CLASS,
@@ -142,7 +142,7 @@ def _for_shape(found: Diagnosis) -> Repair:
     may_be_fed_back = before and (old not in before.results or len(new) > len(old))
     if before and now and may_be_fed_back and new in before.results & now.results:
         return Repair.SETTLE_SHAPE
-    return _for_sizes(found) if len(old) == len(new) else Repair.SAME_AXES
+    return _for_sizes(found) if len(old) == len(new) else Repair.FEW_SIZES
 
 
 def _for_sizes(found: Diagnosis) -> Repair:
@@ -175,7 +175,9 @@ def advise(found: Diagnosis) -> Advice:
         library=now.library,
         helpers=f"{cure} or its authors" if cure else "its authors",
         pad=PAD_UNDER_JITONCE if now.via is Via.JITONCE else f"Use {_command(found, True)}",
-        ragged=f"Give {now.package} few sizes." if now.package else "Do this work in NumPy.",
+        ragged="Keep to a few sizes."
+        if now.package or now.is_sampling
+        else "Do this work in NumPy.",
         unpadded=f"Padding declines {now.prospect.unpadded}. " if now.prospect.unpadded else "",
     )
     sentences = [text[0].upper() + text[1:] if text.startswith("the ") else text]

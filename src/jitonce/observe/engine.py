@@ -1,7 +1,7 @@
 """From a compile to the recompiles that it shows, as records."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitonce._programs.digest import Likeness
 from jitonce._programs.prospect import Outcome
@@ -17,20 +17,8 @@ from jitonce.observe.places import Place
 from jitonce.observe.reading.compiled import Compiled, Kind
 from jitonce.observe.reading.source import first_mention, running_loops
 from jitonce.observe.reading.stack import Stack, Via
-from jitonce.observe.records import Gain, Repeat, Standing
+from jitonce.observe.records import Cost, Gain, Repeat, Standing
 from jitonce.observe.results import Difference, Recompile
-
-
-class Cost(NamedTuple):
-    """Of one compile, which ended `at`."""
-
-    tracing: float
-    building: float  # lowering and compiling, which is what `reuse` spares
-    at: float
-
-    @property
-    def seconds(self) -> float:
-        return self.tracing + self.building
 
 
 class Engine:
@@ -58,7 +46,7 @@ class Engine:
         found = self._varying.with_earlier(diagnose(now, match.earlier, changes, Scope(stack.user)))
         repeat = _costing(_repeat(found, own_clearing or now.clearing), now, cost, count=1)
         loops = [] if now.kind is Kind.FUNCTION else running_loops(stack)
-        repeats = self._set_up.sorted(now, match, repeat, loops)
+        repeats = self._set_up.classify(now, match, repeat, loops)
         if now.kind is not Kind.BACKWARD and repeats[-1].standing is Standing.RECOMPILE:
             self._last = now, repeat
         return repeats

@@ -15,6 +15,24 @@ from jitonce.observe.results import Recompile
 clock = functools.partial(time.monotonic)
 
 
+class Cost(NamedTuple):
+    """The seconds of one compile, which ended `at`."""
+
+    tracing: float
+    lowering: float
+    compiling: float
+    at: float
+
+    @property
+    def building(self) -> float:
+        """The part that `reuse` can spare."""
+        return self.lowering + self.compiling
+
+    @property
+    def seconds(self) -> float:
+        return self.tracing + self.building
+
+
 class Gain(NamedTuple):
     """What a cure would spare."""
 

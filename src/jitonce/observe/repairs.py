@@ -112,14 +112,11 @@ class Repair(enum.Enum):
     FLAG = Advice(f"Each value of {{what}} has its own program. {_IF_INTENDED}")
     # Shapes
     PAD = Advice(f"{{pad}}: further sizes then share a program. {_IF_INTENDED}", "video_lengths")
-    FEW_SIZES = Advice(f"{{unpadded}}Keep {{what}} to a few sizes. {_IF_INTENDED}")
-    STACK = Advice("Each length of {what} is another program. Join its items with NumPy.")
+    FEW_SIZES = Advice(f"{{unpadded}}Keep {{what}} to a few shapes. {_IF_INTENDED}")
+    STACK = Advice("Each length of {what} is another program. Do this join with NumPy.")
     SETTLE_SHAPE = Advice(
         "The call returns {what} in another shape than it was given. Start at the shape that "
         "comes back, or mend the broadcasting that changes it."
-    )
-    SAME_AXES = Advice(
-        "Give {what} the same number of axes on every call: x[None] makes one example a batch."
     )
     BATCH_FIRST = Advice(
         "Under vmap, {what} is shared at first and batched later. Write the loop with jax.lax.scan."
@@ -136,7 +133,8 @@ class Repair(enum.Enum):
         "dtype_drift",
     )
     WEAK_TYPE = Advice(
-        "Give {what} a dtype from the start, as in jnp.asarray(0.0, jnp.float32).", "weak_type_flip"
+        "Give {what} its later dtype from the start, with jnp.asarray(value, dtype).",
+        "weak_type_flip",
     )
     STRUCTURE = Advice(
         f"Keep one pytree structure for {{what}}, with every key present. {_IF_INTENDED}",
@@ -145,7 +143,7 @@ class Repair(enum.Enum):
     KEEP_CLASS = Advice("The class of {what} is defined anew each time. Define it at module level.")
     FILL_NONE = Advice(
         "In place of None, make {what} an array that leaves the result as it is, such as 0 for a "
-        "sum or inf for a minimum: an `is None` branch will no longer run.",
+        "sum, ones for a mask or inf for a minimum: an `is None` branch will no longer run.",
         "state_starts_none",
     )
     CALL_STYLE = Advice(

@@ -28,20 +28,25 @@ class Summary(NamedTuple):
 def verdict(seen: Summary) -> str | None:
     """What to do, unless there is nothing."""
     run = duration(seen.run_seconds)
-    if (found := seen.verdict) is not None:
-        gain = f"{duration(found.seconds)} of {run}, and {counted(found.compiles, 'compile')}"
-        when = ", from its second run on" if found.is_for_later_runs else ""
-        option = "store=DIR" if when else "pad=True" if "--pad" in found.command else ""
-        call = f" In Python, call `jitonce.reuse({option})` first." if seen.is_block else ""
-        return f"`{found.command}` would save {gain}{when}.{call}"
-    edits: list[Recompile | Finding] = [
-        *seen.recompiles[:1],
-        *[f for f in seen.findings if f.seconds][:1],
-    ]
-    if edit := max(edits, key=lambda edit: edit.seconds, default=None):
-        where = label(edit.file, edit.line)
-        return f"the repair for {where}, below, would save up to {duration(edit.seconds)} of {run}."
-    return None
+    edits: list[Recompile | Finding] = [*seen.recompiles, *seen.findings]
+    edit = max((edit for edit in edits if edit.seconds), key=lambda e: e.seconds, default=None)
+    repair = edit and f"the repair for {label(edit.file, edit.line)}, below"
+    if (found := seen.verdict) is None:
+        return f"{repair}, would save up to {duration(edit.seconds)} of {run}." if edit else None
+    gain = f"{duration(found.seconds)} of {run}, and {counted(found.compiles, 'compile')}"
+    if found.is_for_later_runs:
+        condition, option = ", in each later run of the same programs", "store=DIR"
+    elif found.command.startswith("jitonce reuse --pad"):
+        condition, option = ", unless each size is called hundreds of times", "pad=True"
+    else:
+        condition = option = ""
+    sentences = [f"`{found.command}` would save {gain}{condition}."]
+    if seen.is_block:
+        sentences.append(f"In Python, call `jitonce.reuse({option})` first.")
+    is_fault = isinstance(edit, Finding) and edit.kind != "disk_cache"
+    if found.is_for_later_runs and is_fault and edit and edit.seconds > found.seconds / 2:
+        sentences.append(f"For the first run too, see {repair}.")
+    return " ".join(sentences)
 
 
 def totals(seen: Summary) -> str:

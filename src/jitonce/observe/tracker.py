@@ -12,7 +12,7 @@ from jitonce._compat import array_reads, backend, core, events, frames, moments
 from jitonce._compat.events import Event, Stage
 from jitonce._programs.digest import Digest, digest_of
 from jitonce._programs.prospect import Prospect
-from jitonce.observe.engine import Cost, Engine
+from jitonce.observe.engine import Engine
 from jitonce.observe.findings import many_small, unwatched
 from jitonce.observe.findings.disk_cache import DiskCache
 from jitonce.observe.findings.memory import Memory
@@ -23,7 +23,7 @@ from jitonce.observe.places import Place
 from jitonce.observe.reading import stack as stacks
 from jitonce.observe.reading.compiled import Compiled
 from jitonce.observe.reading.stack import Stack
-from jitonce.observe.records import Clue, Gain, Record, Spent, Standing, clock
+from jitonce.observe.records import Clue, Cost, Gain, Record, Spent, Standing, clock
 
 _NESTED = 2048  # events inside one other, whose time is told apart from its
 
@@ -174,7 +174,7 @@ class Tracker:
             lowered = self._lowered[module]  # It may be compiled again, with other options.
             self._lowered[module] = _Lowered(digest=lowered.digest, options=lowered.options)
         tracing = lowered.tracing + self._trace_seconds(stack, False)
-        cost = Cost(tracing, lowered.lowering + event.seconds, at)
+        cost = Cost(tracing, lowered.lowering, event.seconds, at)
         now = lowered.ahead_of_time or _compiled(stack)
         now.digest, now.clearing = lowered.digest, self._clearing
         now.prospect = self._prospect(stack, lowered.digest, cost.seconds)
@@ -194,9 +194,9 @@ class Tracker:
             records += self._memory.clues(now, is_recompile, at)
             records += many_small.clues(now, cost.seconds, at, repeats)
             records += (  # One compile gets one finding.
-                lowered.suspicion.causes(now, stack, event.seconds, cost.seconds, at)
+                lowered.suspicion.causes(now, stack, cost)
                 or self._disk_cache.clues(now, stack, event, module, at)
-                or lowered.suspicion.otherwise(now, is_recompile, event.seconds, cost.seconds, at)
+                or ([] if is_recompile else lowered.suspicion.otherwise(now, cost))
             )
 
     def _trace_seconds(self, stack: Stack, of_any_call: bool) -> float:

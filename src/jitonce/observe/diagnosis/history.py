@@ -27,6 +27,7 @@ class Match(NamedTuple):
     earlier: Compiled | None  # None if it came before watching began
     changes: list[Change]
     family: Sequence[Compiled] = ()  # all the earlier ones, the latest first
+    is_in_first_call: bool = False  # of the library that its code first compiled in
 
 
 class History:
@@ -52,11 +53,11 @@ class History:
             match = _same_function(now, same)
         else:
             match = self._since_before_watching(now) or _new_function(now, earlier)
-        if match is None or (
-            first_call is now.outer_call and _is_one_calls_need(now, match, earlier)
-        ):
+        is_in_first_call = bool(earlier) and first_call is now.outer_call
+        is_in_first_call = is_in_first_call and now.clearing is earlier[0].clearing
+        if match is None or (is_in_first_call and _is_librarys_business(now, match, earlier)):
             return None
-        return match._replace(family=earlier)
+        return match._replace(family=earlier, is_in_first_call=is_in_first_call)
 
     def _since_before_watching(self, now: Compiled) -> Match | None:
         function = now.inner and now.inner()
@@ -72,11 +73,9 @@ class History:
         return Match(None, comparison.in_order(min(filter(None, found), key=len)))
 
 
-def _is_one_calls_need(now: Compiled, match: Match, earlier: list[Compiled]) -> bool:
-    """Within the call of a library that its code first compiled in, such as a model's `init`."""
-    if not earlier or now.clearing is not earlier[0].clearing:
-        return False
-    if now.kind is not Kind.FUNCTION or now.is_in_init:
+def _is_librarys_business(now: Compiled, match: Match, earlier: list[Compiled]) -> bool:
+    """One call of a library, such as a model's `init`, may need many programs."""
+    if now.is_in_init or (now.kind is not Kind.FUNCTION and not now.is_called_back):
         return True
     # A library that comes back the same way is looping. Its state may take a turn to settle.
     is_looping = any(other.route == now.route for other in earlier)
@@ -142,8 +141,10 @@ def _same_function(now: Compiled, same: list[Compiled]) -> Match | None:
     if not same:
         return None
     match = _nearest(now, same)
-    if same[-1].execution is now.execution:  # One `grad` or `tree_map` may need several programs.
-        return match if match.changes and match.changes[0].detail is Detail.BATCHING else None
+    if same[0].execution is now.execution and not (
+        match.changes and any(map(is_in_same_loop, same))
+    ):
+        return None  # One `grad` may need several programs.
     # Two transformations, such as `jvp` and `jacfwd`, can have arguments that look alike.
     is_another = now.is_transformed and all(other.route != now.route for other in same)
     if is_another and not match.changes:

@@ -2,7 +2,8 @@
 
 A hand-written loop over a model's layers is such code, and one over ragged data is not. Only what
 they work on tells them apart. So a loop counts as set-up for as long as that explains each of its
-compiles, and at the first that it does not, all of them count.
+compiles, and at the first that it does not, all of them count. So do they once one operation has
+compiled as often as is remembered, since few models have that many shapes.
 """
 
 import math
@@ -15,7 +16,7 @@ import jax
 from jitonce._programs.digest import Likeness
 from jitonce.observe.diagnosis import pairs
 from jitonce.observe.diagnosis.changes import Cause
-from jitonce.observe.diagnosis.history import MAX_FAMILIES, Match
+from jitonce.observe.diagnosis.history import MAX_FAMILIES, REMEMBERED, Match
 from jitonce.observe.reading.compiled import Compiled, Kind
 from jitonce.observe.reading.source import Loop
 from jitonce.observe.reading.stack import Via
@@ -26,74 +27,86 @@ Shape = tuple[int, ...]
 
 @dataclass
 class _Course:
-    """What one loop has compiled again so far."""
+    """What one loop, or one function's code, has compiled again so far."""
 
     excused: list[Repeat] = field(default_factory=list)
     is_refuted: bool = False
-    makes: tuple[object, Hashable] = (None, None)  # the call that last made an array, and its line
+    maker: object = None  # the call that has last made an array to keep
+    drawn: Shape | None = None  # its shape, if it is random
     # The families that have compiled since the weights of a further layer were last met.
     in_this_layer: set[Hashable] | None = None
 
 
 class SetUp:
     def __init__(self) -> None:
-        self._loops: OrderedDict[Hashable, _Course] = OrderedDict()
+        self._courses: OrderedDict[Hashable, _Course] = OrderedDict()
 
-    def sorted(
+    def classify(
         self, now: Compiled, match: Match, repeat: Repeat, loops: list[Loop]
     ) -> list[Repeat]:
         """`repeat` with its standing, after any earlier ones that it shows to be recompiles."""
-        as_set_up = repeat._replace(standing=Standing.SET_UP)
-        if now.kind is Kind.FUNCTION:
-            return [as_set_up if _is_another_model(now, match) else repeat]
-        if any(
-            change.cause in (Cause.CACHES_CLEARED, Cause.NEW_FUNCTION) for change in match.changes
-        ):
+        as_set_up, earlier = repeat._replace(standing=Standing.SET_UP), match.family
+        if any(change.cause is Cause.CACHES_CLEARED for change in match.changes):
             return [repeat]
-        if [loop.is_over_leaves for loop in loops] == [True]:  # as `tree_map` would, and only once
+        is_function = now.kind is Kind.FUNCTION
+        if match.is_in_first_call and (not is_function or _is_mapped(now, earlier)):
             return [as_set_up]
-        key = loops[-1].place.key if loops else now.site
-        state = self._loops[key] = self._loops.pop(key, _Course())
-        if len(self._loops) > MAX_FAMILIES:
-            self._loops.popitem(last=False)
-        is_explained = not state.is_refuted and _explains(state, now, match.family)
-        if is_explained or (_runs_first(now, match.family) and not state.is_refuted):
-            state.excused = [*state.excused[-MAX_FAMILIES:], repeat]
+        key = now.family if is_function else loops[-1].place.key if loops else now.site
+        course = self._courses[key] = self._courses.pop(key, _Course())
+        if len(self._courses) > MAX_FAMILIES:
+            self._courses.popitem(last=False)
+        if not course.is_refuted and _is_set_up(course, now, match, loops):
+            course.excused = [*course.excused[-MAX_FAMILIES:], repeat]
             return [as_set_up]
-        excused, state.excused, state.is_refuted = state.excused, [], True
+        excused, course.excused, course.is_refuted = course.excused, [], True
         return [*(r._replace(standing=Standing.RETRACTED) for r in excused), repeat]
 
 
-def _runs_first(now: Compiled, earlier: Sequence[Compiled]) -> bool:
-    """Whether the user's code has come this way for the first time, as with a helper's next use."""
-    return all(other.site != now.site or other.outer_call is now.outer_call for other in earlier)
+def _is_mapped(now: Compiled, earlier: Sequence[Compiled]) -> bool:
+    """Whether JAX is taking a jitted function through a pytree, with no loop of the user's."""
+    return now.execution is earlier[0].execution and not now.is_transformed
 
 
-def _is_another_model(now: Compiled, match: Match) -> bool:
-    """Such as an evaluation step from the factory of the training step, or an actor's critic."""
+def _is_set_up(course: _Course, now: Compiled, match: Match, loops: list[Loop]) -> bool:
     earlier = match.family
-    if not earlier or any(now.likeness(other) is not Likeness.OTHER for other in earlier):
+    if not 0 < len(earlier) < REMEMBERED:
         return False
-    if any(pairs.is_same_function(other, now) for other in earlier) and not now.is_a_librarys:
+    if now.kind is Kind.FUNCTION:
+        return _is_another_model(now, earlier)
+    if any(change.cause is Cause.NEW_FUNCTION for change in match.changes):
         return False
-    is_module = now.via is Via.FILTER_JIT and not now.functions
-    return is_module or all(other.site != now.site for other in earlier)
+    # The user's code has come this way for the first time, as with a helper's next use.
+    runs_first = all(o.site != now.site or o.outer_call is now.outer_call for o in earlier)
+    is_like_tree_map = [loop.is_over_leaves for loop in loops] == [True]
+    return is_like_tree_map or _works_on_a_model(course, now, earlier) or runs_first
 
 
-def _explains(loop: _Course, now: Compiled, earlier: Sequence[Compiled]) -> bool:
+def _is_another_model(now: Compiled, earlier: Sequence[Compiled]) -> bool:
+    """An actor's critic, another use of a library, or the evaluation step of a step's factory."""
+    if any(now.likeness(other) is not Likeness.OTHER for other in earlier):
+        return False
+    is_elsewhere = all(other.site != now.site for other in earlier)
+    if now.is_a_librarys or any(pairs.is_same_function(other, now) for other in earlier):
+        return now.is_a_librarys and is_elsewhere
+    return (now.via is Via.FILTER_JIT and not now.functions) or (is_elsewhere and len(earlier) == 1)
+
+
+def _works_on_a_model(course: _Course, now: Compiled, earlier: Sequence[Compiled]) -> bool:
     """Whether an operation makes a model's parameters, or goes through its layers."""
-    if any(_is_next_layer(new, old) for new, *old in zip(*map(_shapes, (now, *earlier)))):
-        loop.in_this_layer = set()
-    is_in_layer = loop.in_this_layer is not None and now.family not in loop.in_this_layer
-    if loop.in_this_layer is not None:
-        loop.in_this_layer.add(now.family)
-    if loop.makes[0] is now.execution:
+    shapes = _shapes(now)
+    if any(_is_next_layer(new, old) for new, *old in zip(shapes, *map(_shapes, earlier))):
+        course.in_this_layer = set()
+    is_in_layer = course.in_this_layer is not None and now.family not in course.in_this_layer
+    if course.in_this_layer is not None:
+        course.in_this_layer.add(now.family)
+    if course.maker is now.execution:
         return True
     if now.is_creation or now.is_sampling:
         is_kept = _are_kept([other for other in earlier if other.execution is not now.execution])
-        loop.makes = (now.execution, now.is_sampling and now.place.key) if is_kept else (None, None)
+        course.maker = now.execution if is_kept else None
+        course.drawn = shapes[0] if is_kept and now.is_sampling else None
         return is_kept or is_in_layer
-    is_scaling = loop.makes[1] == now.place.key  # of what this line has drawn
+    is_scaling = shapes[0] == course.drawn
     return is_in_layer or is_scaling or all(_is_other_layer(now, other) for other in earlier)
 
 

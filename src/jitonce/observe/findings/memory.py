@@ -4,9 +4,7 @@ from jitonce._compat import backend
 from jitonce.observe.reading.compiled import Compiled
 from jitonce.observe.records import Clue
 
-MIN_EXECUTABLES = (
-    20  # More than a program's intended sizes, and than wait for a garbage collection.
-)
+MIN_EXECUTABLES = 20  # more than a program's intended sizes
 
 _DETAIL = "Recompiles have left $count in memory: $names"
 _ADVICE = "End those recompiles. JAX keeps each for as long as its function lives."

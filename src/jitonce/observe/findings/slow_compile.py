@@ -9,13 +9,12 @@ from jitonce.observe.findings.large_program import Bulk, bulk_of
 from jitonce.observe.places import Place
 from jitonce.observe.reading.compiled import Compiled
 from jitonce.observe.reading.stack import Stack
-from jitonce.observe.records import Clue
-from jitonce.observe.text import duration
+from jitonce.observe.records import Clue, Cost
+from jitonce.observe.text import counted, duration
 
-SLOW_S = (
-    1.0  # From here on JAX's disk cache stores a program. It is named if it takes most of a run.
-)
-VERY_SLOW_S = 5.0  # It is named in any run.
+# A compile that JAX's disk cache would store is named if it takes most of a run, and a very slow
+# one in any run.
+SLOW_S, VERY_SLOW_S = 1.0, 5.0
 FOLDING_S = 0.25
 _FOLDED_ELEMENTS = 1000  # Smaller arrays are folded in no time.
 ERROR = 4  # the factor by which the estimate of folding may be off
@@ -42,38 +41,37 @@ class Suspicion:
         self._reported = seconds
         return [_large(self._bulk, seconds, at)]
 
-    def causes(
-        self, now: Compiled, stack: Stack, in_xla: float, seconds: float, at: float
-    ) -> list[Clue]:
+    def causes(self, now: Compiled, stack: Stack, cost: Cost) -> list[Clue]:
         """What an edit would end."""
-        if (folding := self._folding) and FOLDING_S <= in_xla <= ERROR * folding.seconds:
-            return [_folded(folding, now, in_xla, at)]
+        seconds, at = cost.seconds, cost.at
+        if (folding := self._folding) and FOLDING_S <= cost.compiling <= ERROR * folding.seconds:
+            return [_folded(folding, now, cost.compiling, at)]
         if self._bulk and self._bulk.is_a_fault:
             return [_large(self._bulk, seconds - self._reported, at)]
+        if cost.tracing > max(SLOW_S, cost.building):  # None of the others would explain that.
+            return []
         return (
             many_small.of_many_pieces(now, seconds, at)
             or many_numbers.clues(now, seconds, at)
-            or large_constant.clues(now, stack, seconds, at)
+            or large_constant.clues(now, stack, cost.building, at)
         )
 
-    def otherwise(
-        self, now: Compiled, is_recompile: bool, in_xla: float, seconds: float, at: float
-    ) -> list[Clue]:
-        if is_recompile or seconds < SLOW_S:
+    def otherwise(self, now: Compiled, cost: Cost) -> list[Clue]:
+        seconds, at = cost.seconds, cost.at
+        if seconds < SLOW_S:
             return []
         if self._bulk:
             clue = _large(self._bulk, seconds, at)
-        elif in_xla > seconds / 2 and (advice := disk_cache.how_to_store(now)):
+        elif cost.building > cost.tracing and (advice := disk_cache.how_to_store(now)):
             detail = "$names compiles again in every run, since no disk cache is on."
             clue = Clue("disk_cache", None, now.place, seconds, detail, advice, at)
         else:
-            size = f", for {now.digest.equations:,} equations" if now.digest else ""
-            in_python = duration(seconds - in_xla)
-            detail = f"$names took {in_python} in Python and {duration(in_xla)} in XLA{size}."
-            advice = (
-                "Move what needs no tracing out of it, and jit a helper that it calls many times."
+            size = f", for {counted(now.digest.equations, 'equation')}" if now.digest else ""
+            times = f"{duration(cost.tracing)} to trace and {duration(cost.building)} to compile"
+            advice = "Move what needs no tracing out of it, and jit helpers that it calls often."
+            clue = Clue(
+                "slow_compile", None, now.place, seconds, f"$names took {times}{size}.", advice, at
             )
-            clue = Clue("slow_compile", None, now.place, seconds, detail, advice, at)
         evidence, key = float(seconds >= VERY_SLOW_S), (now.place.key, now.name, "slow")
         return [clue._replace(key=key, name=now.name, evidence=evidence, is_if_dominant=True)]
 

@@ -49,7 +49,7 @@ class Compiled:
         self.is_solver = call is not None and call.is_solver
         self.place, self.site, self.route = stack.place, stack.site(), stack.route()
         self.execution, self.outer_call = stack.execution(), stack.outer_call()
-        self.is_in_init = stack.is_in_init
+        self.is_in_init, self.is_called_back = stack.is_in_init, stack.is_called_back
         self.digest: Digest | None = None
         self.options: dict[str, Any] = {}  # that it was lowered and compiled with
         self.prospect = Prospect()

@@ -11,6 +11,11 @@ from jitonce.observe.places import Place, place_at
 from jitonce.observe.reading.stack import Stack, file_of
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_WALKS = {"items", "values"} | {
+    f"{prefix}{name}"
+    for prefix in ("", "tree_")
+    for name in ("leaves", "leaves_with_path", "flatten_with_path")
+}
 
 
 def first_mention(stack: Stack, *names: str) -> Place | None:
@@ -20,7 +25,7 @@ def first_mention(stack: Stack, *names: str) -> Place | None:
 
 class Loop(NamedTuple):
     place: Place
-    is_over_leaves: bool  # of a pytree
+    is_over_leaves: bool  # of a pytree, or the values of a dict
 
 
 def loops_around(file: str, code: CodeType, line: int) -> list[Loop]:
@@ -62,8 +67,8 @@ def _loops_in(file: str) -> list[Any]:
 
 def _is_over_leaves(loop: Any) -> bool:
     heads = [loop] if isinstance(loop, ast.For) else getattr(loop, "generators", ())
-    words = (_word(node) for head in heads for node in ast.walk(head.iter))
-    return any(word and ("leaves" in word or "flatten_" in word) for word in words)
+    calls = (node for head in heads for node in ast.walk(head.iter) if isinstance(node, ast.Call))
+    return any(_word(call.func) in _WALKS for call in calls)
 
 
 @functools.lru_cache(maxsize=16)

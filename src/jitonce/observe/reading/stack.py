@@ -59,6 +59,7 @@ class Stack:
         self._of_jax: FrameType | None = None  # the outermost
         self._outer: FrameType | None = None
         self.is_in_init = False  # of a model
+        self.is_called_back = False  # The user's line runs inside the outer call.
         for frame in _outwards(sys._getframe(1)):
             code, package = frame.f_code, package_of(frame)
             is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
@@ -74,6 +75,7 @@ class Stack:
                 self._outer = (
                     frame  # Any method of a module, such as `fit`, runs in one of Equinox's.
                 )
+                self.is_called_back = bool(self.user)
                 self.is_in_init |= code.co_name.startswith("init") or code.co_varnames[:1] == (
                     "cls",
                 )
