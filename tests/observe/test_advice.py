@@ -392,6 +392,17 @@ def float_through_filter_jit(mended):
     yield from (f(X, jitonce.dynamic(rate) if mended else rate) for rate in RATES)
 
 
+@given(Repair.MAKE_ARRAY, "would be trained too: pass it beside the model")
+def number_in_a_model_that_is_trained(mended):
+    def loss(model, rate):
+        return (model[0] * (model[1].p if rate is None else rate)).sum()
+
+    step, kept = eqx.filter_jit(eqx.filter_grad(loss)), eqx.nn.Dropout(0.0)
+    for rate in RATES:
+        arguments = ((X, kept), array(rate)) if mended else ((X, eqx.nn.Dropout(rate)), None)
+        yield jax.tree_util.tree_leaves(step(*arguments))
+
+
 @given(Repair.LEAVE_OUT, "`label`")
 def unread_label(mended):
     f = jax.jit(lambda x, label: x + 1, static_argnums=1)

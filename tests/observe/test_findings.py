@@ -126,6 +126,21 @@ def test_a_few_large_layers(layers, findings):
         assert (seen.findings, seen.total.lower_s > 0) == ([], True)
 
 
+def test_a_loop_over_a_pullback():
+    def jacobian(x):
+        _, pullback = jax.vjp(lambda x: advance(advance(x)), x)
+        return [pullback(row) for row in jnp.eye(50)]  # here
+
+    found = only_finding(lambda: jax.jit(jacobian).lower(np.ones(50)), "large_program")
+    assert "for row in" in found.detail
+
+
+def test_a_switch_of_many_branches():
+    branches = [lambda x, i=i: advance(advance(x + i)) for i in range(70)]
+    choose = jax.jit(lambda i: jax.lax.switch(i, branches, X))  # here
+    assert "Each branch" in only_finding(lambda: choose.lower(1), "large_program").advice
+
+
 def windows(x):
     return jax.lax.reduce_window(x, 0.0, jax.lax.add, (3, 3), (1, 1), "SAME")  # here
 

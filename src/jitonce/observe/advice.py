@@ -221,6 +221,9 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
     holders = [change for change in found.varying if change.detail is Detail.HELD]
     if holders and holders[0].trail.name and repair is Repair.PASS_ARGUMENT:
         yield f"Build `{holders[0].trail.name}` inside that function."
+    is_in_object = "." in (found.changes[0].trail.name or "") and found.now.via is not Via.NNX
+    if repair in (Repair.MAKE_ARRAY, Repair.MAKE_LEAF) and is_in_object:
+        yield "In a model that is trained, that would be trained too: pass it beside the model."
     if repair not in _TRACES_A_NUMBER:
         return
     if found.varying and (names := _listed(found.structural)):

@@ -43,7 +43,7 @@ def verdict(seen: Summary) -> str | None:
     sentences = [f"`{found.command}` would save {gain}{condition}."]
     if seen.is_block:
         sentences.append(f"In Python, call `jitonce.reuse({option})` first.")
-    is_fault = isinstance(edit, Finding) and edit.kind != "disk_cache"
+    is_fault = isinstance(edit, Finding) and edit.kind not in ("disk_cache", "many_small")
     if found.is_for_later_runs and is_fault and edit and edit.seconds > found.seconds / 2:
         sentences.append(f"For the first run too, see {repair}.")
     return " ".join(sentences)

@@ -20,6 +20,10 @@ MIN_DEPTH = 4  # of a recursion, or of nested derivatives
 _GROWTH = 3  # of an operation's equations, with each further derivative
 _NEST = 3  # loops that are named
 _RECURSION_ADVICE = "Compute it level by level on whole arrays, so that nothing is traced twice."
+_COPIER_ADVICE: dict[str | None, str] = {
+    "scan": "`unroll` writes out the loop's body for each turn. Lower it, or leave it out.",
+    "cond": "Each branch is compiled. If they differ in numbers alone, index an array of those.",
+}
 
 
 class Bulk(NamedTuple):
@@ -41,46 +45,82 @@ class _Located(NamedTuple):
 def bulk_of(jaxpr: Any, equations: int, call: Place) -> Bulk | None:
     if equations < MIN_EQUATIONS:
         return None
-    reader = Reader()
-    found = _located(list(reader.sources(jaxpr, ())), call)
-    size = f"A program has {equations:,} equations"
+    program = _Program(jaxpr, equations, call)
+    return (
+        program.long_loop()
+        or program.copied_body()
+        or program.high_derivative()
+        or program.short_loop()
+        or program.repeated_code()
+    )
 
-    def share(parts: list[_Located]) -> float:
-        return min(sum(part.source.equations for part in parts) / equations, 1)
 
-    def of_loop(parts: list[_Located], place: Place, nest: list[Place]) -> Bulk:
-        where = ", and in it ".join(_quoted(loop, place) for loop in nest[:_NEST])
-        detail = f"{size}, {share(parts):.0%} of them from repeating {where}."
-        is_loop = any(nest[0] == loop for loop, _ in parts[0].loops)
-        advice = _loop_advice(reader.codes.values()) if is_loop else _RECURSION_ADVICE
-        return Bulk(place, detail, advice)
+class _Program:
+    def __init__(self, jaxpr: Any, equations: int, call: Place) -> None:
+        self._reader, self._equations, self._call = Reader(), equations, call
+        self._parts = _located(list(self._reader.sources(jaxpr, ())), call)
+        self._often = [part for part in self._parts if part.turns > MANY_TURNS - 0.5]
 
-    parts = _largest([p for p in found if _nest(p)], lambda part: _nest(part)[0])
-    # Some operations of a short loop's body come many times too, most of all in a gradient.
-    whole = [p for p in found if parts and p.loops[:1] and p.loops[0][0] == _nest(parts[0])[0]]
-    if share(parts) * equations >= MIN_EQUATIONS and share(parts) > share(whole) / 2:
+    def long_loop(self) -> Bulk | None:
+        if not (parts := _largest([p for p in self._parts if _nest(p)], lambda p: _nest(p)[0])):
+            return None
         most = _largest(parts, lambda part: part.line)[-1]
-        return of_loop(parts, most.line, _nest(most))
-    if share(parts := [part for part in found if part.source.is_scan]) > 0.5:
-        advice = "`unroll` writes out the loop's body for each turn. Lower it, or leave it out."
-        place = _largest(parts, lambda part: part.line)[0].line
-        return Bulk(place, f"{size}, {share(parts):.0%} of them from this line.", advice)
-    if share([part for part in found if part.source.order >= MIN_DEPTH]) > 0.5:
-        detail = f"{size}, from derivatives nested {max(p.source.order for p in found)} deep."
+        # Some operations of a short loop's body come many times too, most of all in a gradient.
+        whole = [p for p in self._parts if p.loops and p.loops[0][0] == _nest(most)[0]]
+        if self._share(parts) <= self._share(whole) / 2:
+            return None
+        if self._share(parts) * self._equations < MIN_EQUATIONS:
+            # What a loop gets from a pullback or from `linearize` has the lines of the original.
+            replayed = [part for part in self._often if not part.loops]
+            if self._share(replayed) <= 0.5:
+                return None
+            parts = [*parts, *replayed]
+        is_loop = any(_nest(most)[0] == loop for loop, _ in most.loops)
+        advice = _loop_advice(self._reader.codes.values()) if is_loop else _RECURSION_ADVICE
+        return Bulk(most.line, self._from_loops(parts, most.line, _nest(most)), advice)
+
+    def copied_body(self) -> Bulk | None:
+        copied = [part for part in self._parts if part.source.copier in _COPIER_ADVICE]
+        if self._share(parts := _largest(copied, lambda part: part.source.copier)) <= 0.5:
+            return None
+        most = _largest(parts, lambda part: part.line)[0]
+        return Bulk(most.line, self._from(parts, "this line"), _COPIER_ADVICE[most.source.copier])
+
+    def high_derivative(self) -> Bulk | None:
+        if self._share(parts := [p for p in self._parts if p.source.order >= MIN_DEPTH]) <= 0.5:
+            return None
+        what = f"derivatives nested {max(part.source.order for part in parts)} deep"
         advice = "For high orders along one direction, use jax.experimental.jet."
-        return Bulk(call, detail, advice)
-    inside = found
-    while inside := _largest([p for p in inside if p.loops], lambda part: part.loops[0][0]):
-        if share(inside) > 0.5 and _usual_turns(inside) > FEW_TURNS - 0.5:
-            loop, place = _largest(inside, lambda part: part.loops[0])[0].loops[0]
-            return of_loop(inside, place, [loop])
-        inside = [part._replace(loops=part.loops[1:]) for part in inside]
-    if share(often := [part for part in found if part.turns > MANY_TURNS - 0.5]) > 0.5:
-        place = _largest(often, lambda part: part.line)[0].line
-        detail = f"{size}, {share(often):.0%} of them from code that is traced many times over."
+        return Bulk(self._call, self._from(parts, what), advice)
+
+    def short_loop(self) -> Bulk | None:
+        parts = self._parts
+        while parts := _largest([p for p in parts if p.loops], lambda part: part.loops[0][0]):
+            if self._share(parts) > 0.5 and _usual_turns(parts) > FEW_TURNS - 0.5:
+                loop, line = _largest(parts, lambda part: part.loops[0])[0].loops[0]
+                detail = self._from_loops(parts, line, [loop])
+                return Bulk(line, detail, _loop_advice(self._reader.codes.values()))
+            parts = [part._replace(loops=part.loops[1:]) for part in parts]
+        return None
+
+    def repeated_code(self) -> Bulk | None:
+        if self._share(self._often) <= 0.5:
+            return None
+        line = _largest(self._often, lambda part: part.line)[0].line
         advice = "Where it goes over a pytree's leaves or layers, stack those and use vmap or scan."
-        return Bulk(place, detail, advice, is_a_fault=False)
-    return None
+        detail = self._from(self._often, "code that is traced many times over")
+        return Bulk(line, detail, advice, is_a_fault=False)
+
+    def _share(self, parts: list[_Located]) -> float:
+        return min(sum(part.source.equations for part in parts) / self._equations, 1)
+
+    def _from(self, parts: list[_Located], what: str) -> str:
+        size = f"A program has {self._equations:,} equations"
+        return f"{size}, {self._share(parts):.0%} of them from {what}."
+
+    def _from_loops(self, parts: list[_Located], near: Place, nest: list[Place]) -> str:
+        where = ", and in it ".join(_quoted(loop, near) for loop in nest[:_NEST])
+        return self._from(parts, f"repeating {where}")
 
 
 def _located(sources: list[Source], call: Place) -> list[_Located]:
@@ -133,10 +173,8 @@ def _loop_advice(codes: Collection[CodeType]) -> str:
         return f"If it samples, use numpyro.contrib.control_flow.scan or a plate. Else use {usual}."
     for package, scan in (("flax", "nn.scan or nnx.scan"), ("haiku", "hk.layer_stack")):
         if any(f"{os.sep}{package}{os.sep}" in code.co_filename for code in codes):
-            return (
-                f"If it goes over layers, use {scan} and stack their parameters. Else use {usual}."
-            )
-    return f"Write it with {usual}, so that its body is compiled once."
+            return f"If it goes over like layers, use {scan} and stack their parameters. Else use {usual}."
+    return f"If its turns have the same shapes, write it with {usual}."
 
 
 def _quoted(loop: Place, near: Place) -> str:

@@ -13,6 +13,7 @@ from jitonce.observe.reading.source import loops_around
 
 _SAMPLES = 1500  # equations of one jaxpr
 _SMALL = 50  # equations of an inner jaxpr that is not looked into
+_BRANCHES = 16  # of a `switch` that is itself to blame for their size
 
 Frames = tuple[tuple[CodeType, int], ...]  # the user's, innermost first, with their instructions
 
@@ -23,7 +24,7 @@ class Source(NamedTuple):
     turns: float
     equations: float
     order: int  # of the derivative that it belongs to
-    is_scan: bool = False  # that `unroll` writes out
+    copier: str | None = None  # its primitive, if that writes out a body many times
 
 
 def line_of(eqn: Any) -> Place | None:
@@ -62,13 +63,12 @@ class Reader:
             inner = list(jaxprs.inner_jaxprs(eqn))
             size = sum(jaxprs.size(found, self._sizes) for found in inner)
             whole = own, outer, tuple(instructions[:depth])
-            if (copies := jaxprs.copies_of_body(eqn)) > 1:
-                yield Source(
-                    own + outer, (whole, "scan"), scale, scale * copies * size, order, True
-                )
+            copies, name = jaxprs.copies_of_body(eqn), eqn.primitive.name
+            if copies > 1 or len(inner) >= _BRANCHES:
+                yield Source(own + outer, (whole, name), scale, scale * copies * size, order, name)
                 continue
             if size < _SMALL or self._room <= 0:
-                yield Source(own + outer, (whole, eqn.primitive), scale, scale * (1 + size), order)
+                yield Source(own + outer, (whole, name), scale, scale * (1 + size), order)
                 continue
             for found in inner:
                 for source in self.sources(found, own + outer, scale):
