@@ -1,5 +1,6 @@
 """Chooses the repair for a diagnosis, and fits its words to the program."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 from jitonce._programs.digest import Likeness
@@ -10,7 +11,6 @@ from jitonce.observe.places import is_cell
 from jitonce.observe.reading.description import Sort
 from jitonce.observe.reading.stack import Via
 from jitonce.observe.repairs import PAD_UNDER_JITONCE, Advice, Repair
-from jitonce.observe.text import label
 
 _TAKE_ARGS = ("diffrax", "optimistix")
 _WRAPPERS = {
@@ -190,9 +190,8 @@ def advise(found: Diagnosis) -> Advice:
 def _cure(found: Diagnosis) -> str | None:
     """The form of `reuse` that would share this program, or the next like it."""
     plain, padded = found.now.prospect[:2]
-    return (
-        None if plain is padded is Outcome.COMPILES else _command(found, plain is Outcome.COMPILES)
-    )
+    needs_padding = plain is Outcome.COMPILES
+    return None if needs_padding and padded is plain else _command(found, needs_padding)
 
 
 def _command(found: Diagnosis, pads: bool) -> str:
@@ -239,7 +238,8 @@ def _new_callable(found: Diagnosis) -> str | None:
     values = [change.value for change in found.rebuilt]
     if not (found.now.package and values and all(value and value.written_at for value in values)):
         return None
-    places = [f"`{v.text}` ({label(*v.written_at)})" for v in values if v and v.written_at]
+    written = [(value.text, *value.written_at) for value in values if value and value.written_at]
+    places = [f"`{name}` ({os.path.basename(file)}:{line})" for name, file, line in written]
     return " and ".join(dict.fromkeys(places))
 
 

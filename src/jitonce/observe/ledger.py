@@ -137,14 +137,9 @@ class _Evidence:
 
     def finding(self) -> Finding:
         """At the costliest of its lines."""
-        first, place = (
-            self.first,
-            max(self.seconds, key=lambda p: (self.seconds[p], self.counts[p])),
-        )
-        words = {
-            "count": text.counted(self.counts.total(), first.noun),
-            "names": ", ".join(self.names),
-        }
+        first, count = self.first, self.counts.total()
+        place = max(self.seconds, key=lambda place: (self.seconds[place], self.counts[place]))
+        words = {"count": text.counted(count, first.noun), "names": ", ".join(self.names)}
         detail = string.Template(first.detail).safe_substitute(words)
         seconds = sum(self.seconds.values())
         return Finding(first.kind, place.file, place.line, seconds, detail, first.advice)

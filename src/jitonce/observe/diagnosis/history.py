@@ -53,8 +53,8 @@ class History:
             match = _same_function(now, same)
         else:
             match = self._since_before_watching(now) or _new_function(now, earlier)
-        is_in_first_call = bool(earlier) and first_call is now.outer_call
-        is_in_first_call = is_in_first_call and now.clearing is earlier[0].clearing
+        is_uncleared = bool(earlier) and now.clearing is earlier[0].clearing
+        is_in_first_call = is_uncleared and first_call is now.outer_call
         if match is None or (is_in_first_call and _is_librarys_business(now, match, earlier)):
             return None
         return match._replace(family=earlier, is_in_first_call=is_in_first_call)

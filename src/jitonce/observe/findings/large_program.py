@@ -173,7 +173,7 @@ def _loop_advice(codes: Collection[CodeType]) -> str:
         return f"If it samples, use numpyro.contrib.control_flow.scan or a plate. Else use {usual}."
     for package, scan in (("flax", "nn.scan or nnx.scan"), ("haiku", "hk.layer_stack")):
         if any(f"{os.sep}{package}{os.sep}" in code.co_filename for code in codes):
-            return f"If it goes over like layers, use {scan} and stack their parameters. Else use {usual}."
+            return f"For like layers, use {scan} and stack their parameters. Else {usual}."
     return f"If its turns have the same shapes, write it with {usual}."
 
 

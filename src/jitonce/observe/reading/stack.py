@@ -71,14 +71,11 @@ class Stack:
                 continue
             if not self.user:
                 self.library.append(frame)
+            # Any method of a module, such as `fit`, runs inside a method of Equinox's.
             if package in _MODELLING and not (package == "equinox" and _is_method(frame)):
-                self._outer = (
-                    frame  # Any method of a module, such as `fit`, runs in one of Equinox's.
-                )
-                self.is_called_back = bool(self.user)
-                self.is_in_init |= code.co_name.startswith("init") or code.co_varnames[:1] == (
-                    "cls",
-                )
+                is_constructor = code.co_varnames[:1] == ("cls",)
+                self._outer, self.is_called_back = frame, bool(self.user)
+                self.is_in_init |= is_constructor or code.co_name.startswith("init")
             if package == "jax":
                 self._of_jax = frame
         # What runs while a function is traced, such as a constant's operations, is not that call.
@@ -92,9 +89,7 @@ class Stack:
 
     def route(self) -> int:
         """Equal for the same way from the user's line through the libraries."""
-        return hash(
-            tuple([(f.f_code.co_name, f.f_code.co_firstlineno, f.f_lineno) for f in self.library])
-        )
+        return hash(tuple([(frame.f_code.co_name, frame.f_lineno) for frame in self.library]))
 
     def execution(self) -> object:
         """The same object throughout one call into JAX, such as a `grad` or a `tree_map`."""
