@@ -263,6 +263,18 @@ def test_a_large_program_without_a_loop_is_a_finding_only_if_slow(is_slow, monke
     assert ["loop" in found.detail for found in seen.findings] == [False] * is_slow
 
 
+def test_the_line_that_maps_a_function_over_rows(monkeypatch):
+    monkeypatch.setattr(slow_compile, "SLOW_S", 1e-6)
+    monkeypatch.setattr(slow_compile, "VERY_SLOW_S", 1e-6)
+    row = script("def f(x):\n x = x * x + x\n return x * x - x").f
+
+    @jax.jit
+    def first(rows):
+        return next(iter(list(map(row, rows))))  # here
+
+    assert "many times" in only_finding(lambda: first([X] * 130), "large_program").detail
+
+
 def test_stacked_inputs_make_a_small_program_and_give_the_same():
     leaves = [np.float32([i, 1, 2]) / 150 for i in range(150)]
     with jitonce.watch() as seen:

@@ -137,7 +137,7 @@ class Repair(enum.Enum):
         "weak_type_flip",
     )
     STRUCTURE = Advice(
-        f"Keep one pytree structure for {{what}}, with every key present. {_IF_INTENDED}",
+        f"Keep one pytree structure for {{what}}, with the same keys each time. {_IF_INTENDED}",
         "state_starts_none",
     )
     KEEP_CLASS = Advice("The class of {what} is defined anew each time. Define it at module level.")

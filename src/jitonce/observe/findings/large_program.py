@@ -39,6 +39,7 @@ class _Located(NamedTuple):
     source: Source
     turns: float  # for which its operation was traced
     line: Place  # the innermost of the user's
+    lines: list[Place]  # all of those, outermost first
     loops: list[tuple[Place, Place]]  # around it, outermost first, each with the line in its body
 
 
@@ -106,8 +107,13 @@ class _Program:
     def repeated_code(self) -> Bulk | None:
         if self._share(self._often) <= 0.5:
             return None
-        line = _largest(self._often, lambda part: part.line)[0].line
-        advice = "Where it goes over a pytree's leaves or layers, stack those and use vmap or scan."
+        # The innermost line that nearly all of it has come through is the one that repeats it.
+        parts, line = self._often, self._call
+        while parts := _largest([p for p in parts if p.lines], lambda part: part.lines[0]):
+            if self._share(parts) > 0.75 * self._share(self._often) or line is self._call:
+                line = parts[0].lines[0]
+            parts = [part._replace(lines=part.lines[1:]) for part in parts]
+        advice = "If it goes over leaves, layers or rows, stack those and use vmap or scan."
         detail = self._from(self._often, "code that is traced many times over")
         return Bulk(line, detail, advice, is_a_fault=False)
 
@@ -133,7 +139,8 @@ def _located(sources: list[Source], call: Place) -> list[_Located]:
         )
         places = [places_of(code.co_filename, code, at) for code, at in source.frames]
         loops = [(loop, line) for line, nest in reversed(places) for loop in nest]
-        found.append(_Located(source, turns, places[0][0] if places else call, loops))
+        lines = [line for line, _ in reversed(places)]
+        found.append(_Located(source, turns, lines[-1] if lines else call, lines, loops))
     return found
 
 
