@@ -129,7 +129,7 @@ def test_a_few_large_layers(layers, findings):
 def test_a_loop_over_a_pullback():
     def jacobian(x):
         _, pullback = jax.vjp(lambda x: advance(advance(x)), x)
-        return [pullback(row) for row in jnp.eye(50)]  # here
+        return [pullback(x * row) for row in range(50)]  # here
 
     found = only_finding(lambda: jax.jit(jacobian).lower(np.ones(50)), "large_program")
     assert "for row in" in found.detail

@@ -228,8 +228,9 @@ def _compiled(stack: Stack) -> Compiled:
 
 def _forecaster() -> Any:
     """None on a release that `reuse` does not run on."""
-    if not backend.can_reuse():
-        return None
-    from jitonce._programs.forecast import Forecaster
+    with contextlib.suppress(Exception):  # Its hooks may have moved, which ends no watch.
+        if backend.can_reuse():
+            from jitonce._programs.forecast import Forecaster
 
-    return Forecaster()
+            return Forecaster()
+    return None
