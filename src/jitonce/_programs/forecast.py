@@ -16,7 +16,7 @@ from jitonce._compat.primitives import LoweringRules
 from jitonce._programs import family as exact
 from jitonce._programs.callbacks import is_from_jax
 from jitonce._programs.digest import Digest
-from jitonce._programs.keying import Keyed, keyed, padding_request
+from jitonce._programs.keying import Keyed, forbids_lifting, keyed, padding_request
 from jitonce._programs.padded import family as padded
 from jitonce._programs.padded.executable import Sketch
 from jitonce._programs.padded.refusal import Refusal
@@ -73,7 +73,7 @@ class Forecaster:
         call, is_watched = lowering.Call(arguments, jaxpr, params), transfers.is_watched()
         with quiet.unobserved(), jax.transfer_guard("allow"):
             rules = self._rules.state(devices.platform(call.device))
-            program = keyed(call, rules, rules.is_patched or call.has_compiler_options())
+            program = keyed(call, rules, forbids_lifting(call, rules))
             is_stored = _is_stored(call, program)
             if program.is_opaque or _holds_objects(program.key.tokens[1:]):
                 return Prospect(is_stored=is_stored)

@@ -27,6 +27,11 @@ class Keyed(NamedTuple):
     is_opaque: bool  # Lowering it runs code that the key cannot vouch for.
 
 
+def forbids_lifting(call: Call, rules: RuleState) -> bool:
+    """The table of exact rules is made for JAX's own lowering, and for XLA's usual options."""
+    return rules.is_patched or call.has_compiler_options()
+
+
 def keyed(call: Call, rules: RuleState, is_exact: bool) -> Keyed:
     """With `is_exact`, no constant becomes an argument. Raises an exception if there is no key."""
     outline = outline_of(call.jaxpr, Purpose.LOWER)

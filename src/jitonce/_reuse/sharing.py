@@ -22,7 +22,7 @@ from jitonce._programs.data import Datum
 from jitonce._programs.exact.host import Values
 from jitonce._programs.exact.plan import Plan
 from jitonce._programs.family import Family, Match, Pattern, Rewrite, Version, rewrite
-from jitonce._programs.keying import Keyed, keyed
+from jitonce._programs.keying import Keyed, forbids_lifting, keyed
 from jitonce._programs.padded.family import Runner
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._programs.table import Table
@@ -98,8 +98,7 @@ class Sharer:
 
     def _look_up(self, call: Call, is_exact: bool) -> _Found:
         rules = self._rules.state(devices.platform(call.device))
-        # The table is made for JAX's own lowering, and for XLA's usual options.
-        is_exact = is_exact or rules.is_patched or call.has_compiler_options()
+        is_exact = is_exact or forbids_lifting(call, rules)
         program = keyed(call, rules, is_exact)
         family = self.table.setdefault(program.key, Family())
         family.calls += 1

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from jitonce._reuse.mode import Mode
 from jitonce._reuse.records import Blame, Compiled, Limit, Limited, Loaded, Purpose, Record, Shared
+from jitonce.observe.text import counted, duration
 
 MAX_PLACES = 4096
 SHOWN = 3
@@ -116,14 +117,14 @@ class Tally:
 
     def _counts(self) -> list[str]:
         where = f" in {len(self._processes):,} processes" if len(self._processes) > 1 else ""
-        saved = f", which saved about {_time(self.saved_seconds)}" if self.shared else ""
+        saved = f", which saved about {duration(self.saved_seconds)}" if self.shared else ""
         counts = [(self._purposes[purpose], purpose.value) for purpose in Purpose]
         aims = "".join(f", {count:,} of them {aim}" for count, aim in counts if count)
         sources = [(self.from_store, "the store"), (self.loaded, "JAX's disk cache")]
         loaded = "".join(f" {count:,} loaded from {source}." for count, source in sources if count)
         return [
-            f"jitonce reuse: {_count(self.shared, 'compile')} avoided{where}{saved}.",
-            f"{_count(self.compiled, 'program')} compiled{aims}.{loaded}",
+            f"jitonce reuse: {counted(self.shared, 'compile')} avoided{where}{saved}.",
+            f"{counted(self.compiled, 'program')} compiled{aims}.{loaded}",
         ]
 
     def _leftovers(self, why: str, mode: Mode) -> list[str]:
@@ -139,8 +140,8 @@ class Tally:
         if repeated := self._repeated():
             lines.append("Still compiled again from the same place:")
             for place in repeated[:SHOWN]:
-                times = _count(place.compiles, "more time")
-                lines.append(f"  {place.line}  {place.name}: {times}, {_time(place.seconds)}")
+                times = counted(place.compiles, "more time")
+                lines.append(f"  {place.line}  {place.name}: {times}, {duration(place.seconds)}")
             if len(repeated) > SHOWN:
                 lines.append(f"  and {len(repeated) - SHOWN} more")
             lines.append(f"{_STRUCTURE if mode is Mode.PAD else ''}`{why}` says what differs.")
@@ -151,7 +152,7 @@ class Tally:
         lines = []
         for refusal, declines in sorted(refusals.items(), key=lambda item: -item[1].seconds):
             values = ", ".join([*declines.values, "..."] if declines.has_more else declines.values)
-            cost = f"{_count(declines.compiles, 'compile')}, {_time(declines.seconds)}"
+            cost = f"{counted(declines.compiles, 'compile')}, {duration(declines.seconds)}"
             what = f"{values} in `{refusal.operation}`" if values else f"`{refusal.operation}`"
             lines.append(f"  {refusal.line}  {what}: {cost}")
             lines.append(f"    {refusal.reason}")
@@ -167,11 +168,3 @@ class Tally:
                 total.compiles += place.compiles - 1
                 total.seconds += place.seconds
         return sorted(found.values(), key=lambda place: -place.seconds)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"

@@ -112,7 +112,7 @@ def diagnose(
 
 def _of_operation(now: Compiled, earlier: Compiled | None, change: Change) -> Change:
     """A static size, as in `jnp.zeros(n)`, is a shape to the user."""
-    shapes = [max(c.digest.results, default=()) for c in (earlier, now) if c and c.digest]
+    shapes = [c.result_shape for c in (earlier, now) if c and c.digest]
     if change.cause is Cause.STATIC_VALUE and len(set(shapes)) > 1:
         before, after = (f"a result of shape {list(shape)}" for shape in shapes)
         return Change(Cause.SHAPE, Trail(None), before, after)

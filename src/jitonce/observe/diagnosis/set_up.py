@@ -111,9 +111,8 @@ def _works_on_a_model(course: _Course, now: Compiled, earlier: Sequence[Compiled
 
 
 def _shapes(compiled: Compiled) -> list[Shape]:
-    results = [max(compiled.digest.results, default=())] if compiled.digest else [()]
     traced = compiled.signature.traced() if compiled.signature else ()
-    return [*results, *(operand.shape for _, operand in traced)]
+    return [compiled.result_shape, *(operand.shape for _, operand in traced)]
 
 
 def _is_next_layer(shape: Shape, earlier: Sequence[Shape]) -> bool:
@@ -132,7 +131,7 @@ def _is_next_layer(shape: Shape, earlier: Sequence[Shape]) -> bool:
 def _are_kept(makers: Sequence[Compiled]) -> bool:
     """Whether there are still arrays as large as those that they have made."""
     sizes = set(map(math.prod, {array.shape for array in jax.live_arrays()}))
-    return all(math.prod(_shapes(maker)[0]) in sizes for maker in makers)
+    return all(math.prod(maker.result_shape) in sizes for maker in makers)
 
 
 def _is_other_layer(now: Compiled, other: Compiled) -> bool:

@@ -128,12 +128,17 @@ class Compiled:
     def is_transformed(self) -> bool:
         return bool(self.signature and (self.signature.transformations or self.signature.batching))
 
+    @property
+    def result_shape(self) -> tuple[int, ...]:
+        """Of an operation. If it has several results, one stands for all."""
+        return max(self.digest.results, default=()) if self.digest else ()
+
     def likeness(self, other: "Compiled") -> Likeness | None:
         return self.digest and other.digest and self.digest.likeness(other.digest)
 
     def is_dropped(self) -> bool:
         held = filter(None, [self.handle, *self.functions])
-        return self.is_solver or any(found() is None for found in held)
+        return any(found() is None for found in held)
 
 
 def _refer(value: Any) -> Reference:

@@ -3,7 +3,6 @@
 import ast
 import functools
 import linecache
-from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -84,12 +83,13 @@ def _names_by_line(file: str) -> dict[int, list[str]]:
     return found
 
 
-def _nodes_in(file: str) -> Iterable[ast.AST]:
+@functools.lru_cache(maxsize=16)
+def _nodes_in(file: str) -> list[ast.AST]:
     """Of a file or a cell, unless it cannot be parsed."""
     try:
-        return ast.walk(ast.parse("".join(linecache.getlines(file))))
+        return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
     except (SyntaxError, ValueError):
-        return ()
+        return []
 
 
 def _word(node: ast.AST) -> str | None:
