@@ -12,6 +12,9 @@ BASE ?= main
 AGAINST ?= .
 SITE ?= .asv/site
 SUMMARY ?= .asv/summary.md
+DEVICE ?= gpu
+REPEAT ?= 1
+GPU_RESULTS ?= $(if $(filter gpu,$(DEVICE)),benchmarks/results/gpu/run.json,.asv/rehearsal.json)
 # `make history` sets each of these against REFERENCE.
 RELEASES ?= 0.4.25 0.4.31 0.4.33 0.4.38 0.5.3 0.6.2 0.7.2 0.8.2 0.9.2 0.11.2 latest
 REFERENCE ?= 0.10.2
@@ -30,7 +33,7 @@ unexport JAX
 # Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test test-quick test-checked test-newest-python lint lint-workflows docs site figures bench gate compare history row measure-row
+.PHONY: setup test test-quick test-checked test-newest-python lint lint-workflows docs site figures gpu bench gate compare history row measure-row
 
 setup: .venv/installed
 
@@ -85,10 +88,19 @@ site: setup
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . $(SITE)
 	cp $(SITE)/README.html $(SITE)/index.html
 
-# The published figures: all those of the CPU, or the sets that FIGURES names.
+# The published figures: all of them, or the sets that FIGURES names.
 figures: setup
 	$(BIN)/python benchmarks/figures/measure.py $(FIGURES)
 	$(MAKE) docs
+
+# With the Python at hand, which needs JAX, Equinox, Optax, Click, Rich and psutil. It installs
+# nothing, takes the headline scenarios first, and goes on where it stopped. DEVICE=cpu rehearses.
+gpu: measure = PYTHONPATH=src $(PYTHON) -m jitonce run --device $(DEVICE) --repeat $(REPEAT) \
+	--timeout 120 --resume --json '$(GPU_RESULTS)'
+gpu:
+	@mkdir -p '$(dir $(GPU_RESULTS))'
+	$(measure) $(SCENARIOS) scenarios/ || [ $$? = 1 ]
+	$(measure) --size large
 
 # Two samples keep it within ten minutes on two cores. Three give narrower intervals.
 bench: export JITONCE_REPEAT ?= 2
@@ -96,9 +108,10 @@ bench: setup $(ASV_MACHINE)
 	@$(BIN)/python benchmarks/rows/bench.py $(addprefix --row ,$(ROWS)) \
 		$(if $(MACHINE),--machine $(MACHINE)) $(SCENARIOS)
 
-# The gate on the newest row, whose packages are pinned. The cost per call is held against BASE's.
+# On the newest row, whose packages are pinned: the counts, and the cost per call against BASE's.
 gate: setup
-	$(ROW_TOOL) python newest -m jitonce check --base '$(BASE)'
+	$(ROW_TOOL) python newest -m jitonce check
+	$(ROW_TOOL) python newest -m jitonce compare '$(BASE)' . --kind dispatch --budget 2
 
 # The working tree against BASE, in turns on the newest row. Fails on `slower` or `differs`.
 compare: setup

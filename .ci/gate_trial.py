@@ -1,11 +1,9 @@
-"""Measures the timing gate itself: its false alarms, and how often it catches a planted doubling.
+"""Measures how `jitonce compare` judges the cost per call: its false alarms, and its catches.
 
-Run it from the repository's root on a quiet machine: `python .ci/gate_trial.py`.
+It takes the last commit of this repository, as it is and with a planted doubling.
 """
 
-import os
-import re
-import shutil
+import json
 import subprocess
 import sys
 import tempfile
@@ -26,30 +24,33 @@ Jitted.__call__ = _twice
 """
 
 
-def trial(source: Path, runs: int, title: str) -> None:
-    command = [sys.executable, "-m", "jitonce", "check", "--dispatch-only"]
-    variables = {**os.environ, "PYTHONPATH": str(source)}
-    failures, changes = 0, []
-    for _ in range(runs):
-        done = subprocess.run(command, env=variables, capture_output=True, text=True)
-        overall = re.search(r"overall: ([\d.]+)", done.stdout)
-        if overall is None:
-            sys.exit(done.stdout + done.stderr)
-        failures += done.returncode == 1
-        changes.append(float(overall[1]))
-    print(f"| {title} | {failures} of {runs} | {min(changes):.2f} to {max(changes):.2f} |")
+def compare(clone: Path) -> tuple[bool, list[float]]:
+    """Whether it has failed, and B / A for the steady step of each case that calls the library."""
+    options = "--kind", "dispatch", "--budget", "2", "--json", "out.json"
+    command = [sys.executable, "-m", "jitonce", "compare", "HEAD", ".", *options]
+    done = subprocess.run(command, cwd=clone, capture_output=True, text=True)
+    if done.returncode > 1:
+        sys.exit(done.stderr)
+    rows = json.loads((clone / "out.json").read_text())["comparisons"]
+    ours = [r for r in rows if r["variant"] == "workload" and r["scenario"] != "dispatch_watched"]
+    return bool(done.returncode), [row["ratio"] for row in ours if row["key"] == "warm_step_s"]
+
+
+def trial(clone: Path, runs: int, title: str) -> None:
+    failures, by_run = zip(*(compare(clone) for _ in range(runs)))
+    ratios = [ratio for found in by_run for ratio in found]
+    print(f"| {title} | {sum(failures)} of {runs} | {min(ratios):.2f} to {max(ratios):.2f} |")
 
 
 def main() -> None:
-    print(
-        "| library | runs that failed | overall change from the baseline |\n| --- | ---: | ---: |"
-    )
-    trial(Path("src").resolve(), 20, "unchanged")
+    print("| library | runs that failed | B / A of a steady step |\n| --- | ---: | ---: |")
     with tempfile.TemporaryDirectory() as scratch:
-        shutil.copytree("src/jitonce", Path(scratch, "jitonce"))
-        with Path(scratch, "jitonce/_jit/jit.py").open("a") as file:
+        clone = Path(scratch, "clone")
+        subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], clone], check=True)
+        trial(clone, 20, "unchanged")
+        with (clone / "src/jitonce/_jit/jit.py").open("a") as file:
             file.write(DOUBLING)
-        trial(Path(scratch), 10, "doubled")
+        trial(clone, 3, "doubled")
 
 
 if __name__ == "__main__":

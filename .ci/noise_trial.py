@@ -11,8 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from jitonce.harness import apart
-from jitonce.harness.records import Run, read_run
+from jitonce.harness import judge
+from jitonce.harness.records import Run
+from jitonce.harness.run_files import read_run
 
 SCENARIOS = (Path(__file__).parents[1] / "benchmarks/headline.txt").read_text().split()
 
@@ -28,7 +29,7 @@ def measure(repeat: int) -> Run:
 
 def line(count: int, repeat: int) -> str:
     pairs = itertools.combinations([measure(repeat) for _ in range(count)], 2)
-    rows = [row for pair in pairs for row in apart.compare(*pair).comparisons if row.interval]
+    rows = [row for pair in pairs for row in judge.of_runs(*pair).comparisons if row.interval]
     factors = [max(row.ratio, 1 / row.ratio) for row in rows if row.ratio]
     usual = statistics.median(factors), statistics.quantiles(factors, n=20)[-1], max(factors)
     claimed = sum(row.verdict != "undecided" for row in rows)

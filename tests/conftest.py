@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -14,9 +15,27 @@ SECOND_DEVICE = "--xla_force_host_platform_device_count=2"  # for the tests of p
 
 os.environ["XLA_FLAGS"] = f"{SECOND_DEVICE} {os.environ.get('XLA_FLAGS', HASTE)}"
 os.environ["JAX_PLATFORMS"] = "cpu"
-if os.environ.get("JITONCE_DEVICE") == "gpu":  # for the library, `reuse` and the watch
+WANTS_GPU = os.environ.get("JITONCE_DEVICE") == "gpu"
+if WANTS_GPU:  # for the library, `reuse` and the watch
     os.environ["JAX_PLATFORMS"] = "cuda,cpu"
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+def pytest_sessionstart():
+    """Where it sees no card, JAX drops `cuda` from its platforms without a word."""
+    if os.environ.get("JITONCE_DEVICE", "cpu") not in ("cpu", "gpu"):
+        raise pytest.UsageError("JITONCE_DEVICE must be cpu or gpu")
+    if not WANTS_GPU:
+        return
+    code = "import jax; assert jax.default_backend() == 'gpu', 'it fell back to the CPU'"
+    if (done := subprocess.run([sys.executable, "-c", code], capture_output=True)).returncode:
+        said = done.stderr.decode().strip().splitlines()[-1:]
+        raise pytest.UsageError(f"JITONCE_DEVICE=gpu, but JAX has no GPU: {''.join(said)}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not WANTS_GPU:
+        pytest.skip("needs a GPU, and JITONCE_DEVICE=gpu")
 
 
 class Repository:

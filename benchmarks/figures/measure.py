@@ -1,4 +1,4 @@
-"""Measures the published figures, one at a time. Run it through `make figures`, on an idle machine.
+"""Measures the CPU's figures, one at a time. Run it through `make figures`, on an idle machine.
 
 Each set of figures has a folder in benchmarks/results/, which is replaced only if all its commands
 succeed. `about.json` there says how and where it was measured, and `make docs` writes the tables.
@@ -25,7 +25,6 @@ from jitonce.harness.runner import Harness
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks/results"
 HEAD = git.resolve(ROOT, "HEAD")
-HEADLINE = " ".join((ROOT / "benchmarks/headline.txt").read_text().split())
 ROWS = " ".join(
     row["env"]["JAX"] for row in json.loads((ROOT / "asv.conf.json").read_text())["include"]
 )
@@ -34,7 +33,6 @@ ROWS = " ".join(
 class Figures(NamedTuple):
     commands: list[str]  # for the shell. `{out}` is the folder
     collect: Callable[[Path], None] | None = None  # what the commands have stored elsewhere
-    device: str = "cpu"
 
 
 def from_asv(out: Path) -> None:
@@ -73,7 +71,7 @@ FIGURES = {
             ),
         ]
     ),
-    "slow_paths": printed_by("benchmarks/slow_paths.py"),
+    "slow_paths": printed_by("benchmarks/costs/slow_paths.py"),
     "reuse_repeats": printed_by("benchmarks/reuse/repeats.py"),
     "reuse_processes": printed_by("benchmarks/reuse/processes.py"),
     "reuse_stored": printed_by("benchmarks/reuse/stored.py"),
@@ -82,20 +80,17 @@ FIGURES = {
     "pad_new_sizes": printed_by("benchmarks/padding/new_sizes.py"),
     "pad_many_sizes": printed_by("benchmarks/padding/many_sizes.py"),
     "pad_warm": printed_by("benchmarks/padding/warm.py"),
-    "watch_cost": printed_by("benchmarks/watch_cost.py"),
+    "watch_cost": printed_by("benchmarks/costs/watching.py"),
     "judge": printed_by(".ci/judge_trial.py"),
     "judge_busy": printed_by(".ci/judge_trial.py --busy"),
     "gate": printed_by(".ci/gate_trial.py"),
     "noise": printed_by(".ci/noise_trial.py"),
-    "gpu": Figures(
-        [f"jitonce run --device gpu --repeat 3 --json {{out}}/run.json {HEADLINE}"], device="gpu"
-    ),
 }
 
 
 def measure(figures: Figures) -> Path:
     """Into a new folder outside the repository."""
-    with Harness(figures.device) as harness:
+    with Harness() as harness:
         where = harness.environment
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     out = Path(tempfile.mkdtemp(prefix="jitonce-figures-"))
@@ -125,7 +120,7 @@ def as_typed(command: str) -> str:
 def main(names: tuple[str, ...]) -> None:
     # Stored on the way out: a changed result would have each later set name its commit as edited.
     with contextlib.ExitStack() as at_the_end:
-        for name in names or [name for name in FIGURES if FIGURES[name].device == "cpu"]:
+        for name in names or FIGURES:
             click.echo(f"== {name}", err=True)
             try:
                 at_the_end.callback(store, name, measure(FIGURES[name]))

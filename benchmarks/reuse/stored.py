@@ -60,7 +60,7 @@ def lookups(empty: str, full: str) -> None:
 def warm_steps(full: str) -> None:
     """Each side reads the file anew, so that it has functions of its own."""
     print("\n| workload | warm step, loaded from that store / with no store |\n| --- | ---: |")
-    for workload in catalogue.workloads():
+    for workload in catalogue.select([], ["workload"]):
         sys.path.append(str(workload.path.parent))
         steps, loaded = [], []
         jax.clear_caches()

@@ -52,7 +52,7 @@ def warmed(make: Callable[[str], Callable[[int], Any]], size: str, steps: int) -
 
 
 def suite() -> Iterator[tuple[str, float]]:
-    chosen = [(found, "workload", found.sizes[-1]) for found in catalogue.workloads()]
+    chosen = [(found, "workload", found.sizes[-1]) for found in catalogue.select([], ["workload"])]
     chosen += [(s, "manual", "large") for s in catalogue.built_in() if "large" in s.sizes]
     sys.path += {str(scenario.path.parent) for scenario, _, _ in chosen}
     for scenario, variant, size in chosen:

@@ -32,7 +32,7 @@ COMPANIONS = {
 }
 TOOLS = ["asv-runner", "pytest", "pytest-xdist", "hypothesis"]
 # Of the project's requirements: those that come with JAX, and those that build environments.
-LEFT_OUT = ("jax", "numpy", "scipy", "uv", "pypi-simple", "requests")
+LEFT_OUT = ("jax", "numpy", "scipy", "uv")
 # Before 0.4.13 only conda-forge has a jaxlib, and none for ARM Linux.
 CONDA_BEFORE, CONDA_PYTHON = Version("0.4.13"), "3.10"
 WITH_CONDA = {"numpy": "1.24.4", "scipy": "1.10.1"}
@@ -97,7 +97,7 @@ def main() -> None:
 def add(release: str, cuda: int | None) -> None:
     """Adds RELEASE (such as 0.9.2, or `latest`) as a row, with its pins, and prints its number."""
     try:
-        found = index.find(release, index.fetch())
+        found = index.find(release)
         row, pinned = resolve(found, cuda)
     except (InputError, uv.Refusal) as error:
         raise click.ClickException(str(error)) from None

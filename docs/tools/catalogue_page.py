@@ -33,7 +33,7 @@ def links(addresses: list[str]) -> str:
 
 def workloads() -> str:
     lines = ["| workload | what it runs | a public report on such a program |", "| --- " * 3 + "|"]
-    for w in catalogue.workloads():
+    for w in catalogue.select([], ["workload"]):
         link = f"[{w.name}](../workloads/{w.name}.py)"
         lines.append(f"| {link} | {w.lesson.title} | {links(w.lesson.sources)} |")
     return "\n".join(lines)
@@ -54,7 +54,7 @@ def releases(scenario: Scenario, table: expected.Expected) -> str:
 
 
 def render() -> str:
-    table = expected.counts(ROOT / "benchmarks/expected_counts.csv")
+    table = expected.Expected(ROOT / "benchmarks/expected_counts.csv")
     scenarios = sorted(catalogue.built_in(), key=lambda s: s.lesson.kind)
     index = ["| kind | scenario | pitfall |", "| --- | --- | --- |"]
     index += [f"| {s.lesson.kind} | [{s.name}](#{s.name}) | {s.lesson.title} |" for s in scenarios]

@@ -13,13 +13,14 @@ from pathlib import Path
 import click
 
 from jitonce.harness import stored
-from jitonce.harness.ratios import within_run
-from jitonce.harness.records import MAIN_VARIANTS, REUSE, Result, Run, read_run
+from jitonce.harness.intervals import within_run
+from jitonce.harness.records import KEY_NAMES, MAIN_VARIANTS, REUSE, Result, Run
+from jitonce.harness.run_files import read_run
 from jitonce.harness.upgrades import history
 from jitonce.harness.verdicts import Comparison
 from jitonce.report import charts, markdown, sections, tables, timeline
 from jitonce.report.document import Cell, Table
-from jitonce.report.figures import KEY_NAMES, factor, ratio_cell, seconds, times
+from jitonce.report.figures import factor, ratio_cell, seconds, times
 
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
 RESULTS = BENCHMARKS / "results"
@@ -29,7 +30,7 @@ HEADLINE = (BENCHMARKS / "headline.txt").read_text().split()
 COLUMNS: dict[str, Callable[[Result], str]] = {
     "recompiles": lambda result: str(result.recompiles),
     "compile time": lambda result: seconds(result.compile_s),
-    "steady step": lambda result: seconds(tables.steady_step(result)),
+    "steady step": lambda result: seconds(result.steady_step_s),
     "mean step": lambda result: seconds(result.step_s),
 }
 TABLES: dict[str, Callable[[], list[str]]] = {}
@@ -63,8 +64,6 @@ def source(name: str, with_jax: bool = True) -> str:
     about = json.loads((RESULTS / name / "about.json").read_text())
     where, (first, *others) = about["environment"], about["commands"]
     hardware = f"{where['cores']} cores of an {where['processor']}"
-    if where["device"] == "gpu":
-        hardware = f"an {where['device_name']} with CUDA {where['cuda']}, beside {hardware}"
     command = "these commands" if others else f"`{first}`"
     software = f", with JAX {where['jax']} and Python {where['python']}" * with_jax
     return f"From {command}, on {hardware}{software}."
@@ -107,7 +106,7 @@ def side_by_side(
             for column in COLUMNS.values()
         ]
         gains = [ratio_cell(within_run(found["naive"], found[v])).text for v in speed_ups]
-        return [name, found["naive"].steps, *cells, *gains]
+        return [name, found["naive"].steps or "-", *cells, *gains]
 
     header = ["scenario", "steps", *COLUMNS, *(f"speed-up of {v}" for v in speed_ups)]
     return grid(header, (line(*item) for item in scenarios.items()))
@@ -158,7 +157,18 @@ def large() -> list[str]:
 
 @table
 def gpu() -> list[str]:
-    return with_fixes("gpu") if (RESULTS / "gpu").exists() else ["Nothing has been measured yet."]
+    """Whatever `make gpu` has stored, though it was cut short or had failures."""
+    files, parts = sorted((RESULTS / "gpu").glob("*.json")), []
+    for run in stored.load(files) if files else ():
+        if stored.device_of(run) != "gpu":
+            raise click.ClickException(f"{run.origin} was not measured on a GPU")
+        found = {tables.title_of(*key): v for key, v in tables.by_scenario(run).items()}
+        repeat = max(len(result.samples.get("step_s", ())) for result in run.results)
+        hardware = f"{tables.hardware(run.environment)}, {run.environment.get('processor')}"
+        parts += [f"From `make gpu REPEAT={repeat}`, with {markdown.escape(hardware)}."]
+        whole = {name: v for name, v in found.items() if v.keys() >= {*MAIN_VARIANTS, REUSE}}
+        parts += [side_by_side(whole, [*MAIN_VARIANTS, REUSE], ["fixed", REUSE])]
+    return parts or ["Nothing has been measured yet."]
 
 
 @table

@@ -19,3 +19,11 @@ class ReuseWarning(UserWarning):
 
 class InputError(Exception):
     """A wrong call or an unusable file. The command line prints it and exits with 2."""
+
+
+class Unavailable(InputError):
+    """One release, or commit, cannot be installed or run, though others may."""
+
+    def __init__(self, release: str, reason: str, title: str | None = None) -> None:
+        super().__init__(f"{title or f'JAX {release}'} {reason}")
+        self.release, self.reason = release, reason

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import shutil
+import tempfile
 import tokenize
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,10 +14,25 @@ from typing import Any
 
 from jitonce._errors import InputError
 
+# A socket's path has about 100 bytes, of which asv and multiprocessing take some 35 each.
+_LONGEST_SCRATCH = 32
+
 
 def cache_folder() -> Path:
     usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "jitonce")
     return Path(os.path.expanduser(os.environ.get("JITONCE_CACHE_DIR") or usual)).absolute()
+
+
+@contextlib.contextmanager
+def short_scratch() -> Iterator[Path]:
+    """A temporary folder that can hold sockets. Under a long `TMPDIR`, a link in /tmp names it."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if len(os.fsencode(folder)) > _LONGEST_SCRATCH and os.access("/tmp", os.W_OK):
+            link = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "t")
+            link.symlink_to(folder)
+            folder = link
+        yield folder
 
 
 def read_text(path: Path) -> str:
@@ -52,8 +68,11 @@ def read_json(path: Path) -> Any:
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """So that a file is read, changed and written as one step. The lock is that of its folder."""
-    import fcntl  # Windows has none, and may still read reports
-
+    try:
+        import fcntl
+    except ImportError:  # on Windows
+        yield
+        return
     folder = os.open(path.resolve().parent, os.O_RDONLY)  # the file itself is replaced
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
@@ -97,6 +116,13 @@ class Store:
         self._path, self._warn = path and path.absolute(), warn
         is_taken = path is not None and path.is_file() and path.stat().st_size > 0
         self._partial = self._unused("partial") if is_taken else None
+
+    def go_on(self, with_copy: bool) -> None:
+        """What is stored from now on includes what the file has, or else a copy of it is kept."""
+        self._partial = None
+        if with_copy and self._path is not None:
+            shutil.copy2(self._path, previous := self._unused("previous"))
+            self._warn(f"some results are measured again, so {previous.name} keeps the old ones")
 
     def keep(self, text: str) -> None:
         """Stores what there is so far: beside the file, if that holds something."""

@@ -7,7 +7,6 @@ In a module under asv's `benchmark_dir`:
 """
 
 import contextlib
-import hashlib
 import importlib.metadata
 import math
 import os
@@ -23,27 +22,34 @@ from packaging.requirements import Requirement
 
 from jitonce import _files
 from jitonce._errors import InputError
-from jitonce.harness import asv_call, asv_notes, catalogue, git, ratios, scenario
+from jitonce.harness import asv_call, asv_notes, catalogue, git, intervals, scenario
 from jitonce.harness.bench import DEFAULT_TIMEOUT
-from jitonce.harness.records import COUNTS, DISPATCH_CASES, METHOD, SAMPLED, Result, Run
+from jitonce.harness.records import COUNTS, KEY_NAMES, SAMPLED, Result, Run
 from jitonce.harness.runner import Harness
 
 # Processes for each variant. One at the large size can take a minute on an old JAX.
 DEFAULT_REPEAT = {"small": 3, "large": 2}
 
-# How far identical code may differ between two runs. Timings have `ratios.NOISE`.
-_DISPATCH_NOISE = 1.5
+# What people look at. Each is one tile of asv's site, and the notes have the other keys.
+TRACKED = ("compile_s", "warm_step_s", "step_s", "recompiles")
+# How far the memory of identical code may differ between runs. Timings have `intervals.NOISE`.
 _NOISE_BYTES = 1e6
 
 Measured = tuple[Run, int]  # with the number under which its notes are filed
 
 
-def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None = None) -> None:
+def track(
+    namespace: dict[str, Any],
+    *paths: str | Path,
+    pins: str | Path | None = None,
+    keys: Sequence[str] = TRACKED,
+) -> None:
     """Makes asv benchmarks of scenarios and workloads: one class for each file and size.
 
     - `namespace`: the `globals()` of a module under asv's `benchmark_dir`.
     - `*paths`: their files, or folders of them, relative to the folder of asv.conf.json.
     - `pins`: a file of `name==version` lines that the environment must match.
+    - `keys`: the [figures](method.md) that asv tracks, each as `track_KEY`.
 
     >>> import jitonce.asv
     >>> benchmarks = {"__name__": "suite", "__file__": "benchmarks/suite.py"}  # as in that file
@@ -51,6 +57,8 @@ def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None
     >>> benchmarks["partial_scan"].track_compile_s.unit
     'seconds'
     """
+    if unknown := [key for key in keys if key not in (*COUNTS, *SAMPLED)]:
+        raise InputError(f"{unknown[0]!r} is none of the keys {', '.join((*COUNTS, *SAMPLED))}")
     project = _Project(namespace, pins)
     for path in paths:
         for found in catalogue.at(project.call.root / path):
@@ -58,35 +66,8 @@ def track(namespace: dict[str, Any], *paths: str | Path, pins: str | Path | None
                 raise InputError(f"{found.path}: asv tracks workloads and scenarios, not tests")
             for size in found.sizes:
                 name = re.sub(r"\W", "_", found.name) + ("" if size == "small" else f"_{size}")
-                _add_class(namespace, name, _scenario_members(found, size, project))
-
-
-def track_dispatch(namespace: dict[str, Any], pins: str | Path | None = None) -> None:
-    """Adds the dispatch benchmark to `namespace`."""
-    project = _Project(namespace, pins)
-
-    def setup_cache(self: Any) -> Measured:
-        with project.harness() as harness:
-            run = harness.new_run()
-            run.dispatch = harness.dispatch()
-        return run, project.notes.file(run)
-
-    def track_ratio(self: Any, measured: Measured, pair: str) -> Any:
-        ratio = next(d.ratio for d in measured[0].dispatch if f"{d.case}/{d.peer}" == pair)
-        return {"samples": _spread([ratio or math.nan], _DISPATCH_NOISE), "number": measured[1]}
-
-    track_ratio.unit = "ratio"  # type: ignore[attr-defined]
-    pairs = [f"{case}/{peer}" for case, peers in DISPATCH_CASES.items() for peer in peers]
-    code = Path(catalogue.__file__).with_name("dispatch.py").read_bytes()
-    members = {
-        "params": [pairs],
-        "param_names": ["case/peer"],
-        "version": f"{METHOD}-{hashlib.sha256(code).hexdigest()[:12]}",
-        "timeout": project.timeout + DEFAULT_TIMEOUT,
-        "setup_cache": setup_cache,
-        "track_ratio": track_ratio,
-    }
-    _add_class(namespace, "dispatch", members)
+                trackers = {f"track_{key}": _tracker(name, key) for key in keys}
+                _add_class(namespace, name, _scenario_members(found, size, project) | trackers)
 
 
 def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") -> dict[str, Any]:
@@ -95,8 +76,7 @@ def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") 
     def setup_cache(self: Any) -> Measured:
         with project.harness() as harness:
             run = harness.new_run()
-            run.results = harness.measure(found, size, repeat)
-        run.lessons[found.name] = found.lesson
+            run.add(found.name, found.lesson, harness.measure(found, size, repeat))
         return run, project.notes.file(run)
 
     return {
@@ -105,39 +85,40 @@ def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") 
         "version": found.version,
         "timeout": repeat * len(found.variants) * project.timeout + DEFAULT_TIMEOUT,
         "setup_cache": setup_cache,
-        **{f"track_{key}": _tracker(key) for key in (*COUNTS, *SAMPLED)},
     }
 
 
-def _tracker(key: str) -> Callable[..., Any]:
+def _tracker(name: str, key: str) -> Callable[..., Any]:
     def track_key(self: Any, measured: Measured, variant: str, size: str) -> Any:
         result: Result = next(r for r in measured[0].results if r.variant == variant)
         if result.is_broken:
             said = f"{result.scenario} {variant}: {result.status}: {result.reason}"
             raise RuntimeError("\n".join(filter(None, (said, result.stack))))
-        if result.status == "skipped" or getattr(result, key) is None:
+        source = result.steady_key if key == "warm_step_s" else key
+        if result.status == "skipped" or getattr(result, source) is None:
             return math.nan
         if key in COUNTS:
             samples = [getattr(result, key)] * 2  # one would have an infinite interval
         else:
-            slack = _NOISE_BYTES if key.endswith("bytes") else 0.0
-            samples = _spread(result.samples[key], ratios.noise_of(result.samples[key]), slack)
+            samples = _spread(result.samples[source], _NOISE_BYTES if key.endswith("bytes") else 0)
         return {"samples": samples, "number": measured[1]}
 
     unit = "count" if key in COUNTS else "bytes" if key.endswith("bytes") else "seconds"
-    track_key.unit = unit  # type: ignore[attr-defined]
+    title = KEY_NAMES.get(key, key)
+    vars(track_key).update(unit=unit, pretty_name=f"{name}: {title}")
+    vars(track_key).update(pretty_source=f"The {title} of each variant")
     return track_key
 
 
-def _spread(samples: Sequence[float], noise: float, slack: float = 0.0) -> list[float]:
-    """The median and quartiles of the samples, between two ends that allow for `noise`.
+def _spread(samples: Sequence[float], slack: float = 0.0) -> list[float]:
+    """The median and quartiles of the samples, between two ends that allow for noise.
 
     asv finds a change where the intervals of two runs do not overlap. Those runs are measured
     apart, and the samples of one know nothing of the drift between them.
     """
     quartiles = statistics.quantiles([*samples] * (1 + (len(samples) < 2)), method="inclusive")
-    ends = [*samples, quartiles[1] / noise**0.5, quartiles[1] * noise**0.5]
-    return [min(ends) - slack, *quartiles, max(ends) + slack]
+    interval = intervals.of_one_run(samples)
+    return [interval.low - slack, *quartiles, interval.high + slack]
 
 
 def _add_class(namespace: dict[str, Any], name: str, members: dict[str, Any]) -> None:

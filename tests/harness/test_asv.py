@@ -1,24 +1,27 @@
 """A user's own repository, tracked by asv as the docs say."""
 
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from jitonce.asv import _spread, check_pins
+from jitonce._errors import InputError
+from jitonce.asv import TRACKED, _spread, check_pins, track
 from jitonce.harness import stored
-from jitonce.harness.ratios import noise_of
 
 from helpers import cli
 
 pytest.importorskip("asv")
 
-
+ROOT = Path(__file__).parents[2]
 CONF = """{
   // "results_dir": "not this one",
   "version": 1, "project": "mine", "repo": ".", "branches": ["HEAD"], /* as in the docs */
   "environment_type": "existing", "launch_method": "forkserver", "results_dir": "out",
+  "plugins": [".jitonce.asv_plugin"],
 }"""
 # An upgrade in place: the same interpreter has another JAX.
 SITE = """
@@ -49,9 +52,11 @@ def asv(repository, write, tmp_path):
     return asv
 
 
-def test_tracking_a_users_scenarios(asv, write, repository):
+def test_tracking_a_users_scenarios(asv, write, repository, tmp_path):
     write(fixed="lambda i: i + 1", name="repository/scenarios/wrong")
-    assert "wrong fixed: mismatch" in asv("run", "--show-stderr").stdout
+    write(top="NEEDS = 'absent'", name="repository/scenarios/skipped")
+    (long := tmp_path / ("long" * 30)).mkdir()
+    assert "wrong fixed: mismatch" in asv("run", "--show-stderr", TMPDIR=str(long)).stdout
 
     (found,) = stored.load([repository.root / "out"])
     cells = {(r.scenario, r.variant): r for r in found.results}
@@ -63,16 +68,45 @@ def test_tracking_a_users_scenarios(asv, write, repository):
     assert found.environment["commit"] == repository.git("rev-parse", "HEAD")
 
     assert asv("publish").returncode == 0
-    assert (repository.root / "html/index.html").exists()
+    tiles = json.loads((repository.root / "html/index.json").read_text())["benchmarks"]
+    assert tiles.keys() == {f"suite.{s}.track_{k}" for s in ("bites", "wrong") for k in TRACKED}
+    steady = "suite.bites.track_warm_step_s.json"
+    assert len(json.loads((repository.root / "html/graphs/summary" / steady).read_text())) == 2
+    (graph,) = (repository.root / "html/graphs").glob(f"arch*/**/{steady}")
+    ((_, lines),) = json.loads(graph.read_text())
+    assert lines[:2] == [cells["bites", "naive"].step_s, cells["bites", "fixed"].warm_step_s]
+    # What asv does not track is in the notes.
+    assert (cells["bites", "naive"].warm_step_s, cells["bites", "naive"].retraces) == (None, 4)
+    assert cells["skipped", "naive"].reason == "needs absent, which is not installed"
+
+
+def test_further_keys_are_tracked_on_request():
+    namespace = {"__name__": "suite", "__file__": str(ROOT / "benchmarks/suite.py")}
+    track(namespace, "scenarios/python_ints.py", keys=["equations"])
+    tracked = [name for name in vars(namespace["python_ints"]) if name.startswith("track_")]
+    assert tracked == ["track_equations", "track_notes"]
+    with pytest.raises(InputError, match="'time' is none of the keys"):
+        track(namespace, "scenarios", keys=["time"])
+
+
+def test_our_benchmarks_load_without_jax():
+    """asv imports them all into its fork server, where JAX would take a GPU's memory."""
+    code = (
+        "import importlib, pkgutil, sys\n"
+        "for module in pkgutil.iter_modules(['benchmarks'], 'benchmarks.'):\n"
+        "    importlib.import_module(module.name)\n"
+        "assert 'benchmarks.suite' in sys.modules and 'jax' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
 def test_asv_compare_finds_no_change_in_notes_or_counts(asv, repository):
     """The first commit is measured as it was before the `reuse` variant."""
     suite = (repository.root / "benchmarks/suite.py").read_text()
     repository.commit({"benchmarks/suite.py": f"{suite}bites.params[0].remove('reuse')\n"})
-    asv("run", "-b", "notes|recompiles|equations")
+    asv("run", "-b", "notes|recompiles")
     repository.commit({"benchmarks/suite.py": suite})
-    asv("run", "-b", "notes|recompiles|equations")
+    asv("run", "-b", "notes|recompiles")
     before, after = stored.load([repository.root / "out"])
     assert {before.has_reuse, after.has_reuse} == {False, True}
     assert cli("report", "out", "--compare", "HEAD~", "HEAD").returncode == 0
@@ -88,7 +122,7 @@ def test_asv_sees_only_changes_beyond_the_noise(samples, slowdown, is_found):
     from asv._stats import is_different
     from asv_runner.statistics import compute_stats
 
-    a, b = (_spread([x * k for x in samples], noise_of(samples)) for k in (1, slowdown))
+    a, b = (_spread([x * k for x in samples]) for k in (1, slowdown))
     (median, first), (_, second) = compute_stats(a, 1), compute_stats(b, 1)
     assert median == 1
     assert is_different(a, b, first, second) == is_found

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from jitonce._errors import InputError
-from jitonce.harness import origins, ruling, scenario, suites, verdicts
+from jitonce.harness import judge, origins, ruling, scenario, suites
 from jitonce.harness.verdicts import Comparison, Outcome
 from jitonce.report import comparison, html, markdown
 
@@ -62,7 +62,7 @@ def test_a_stack_in_place_of_a_broadcast_is_pinned_to_its_line(repository, compa
     ],
 )
 def test_sizes_go_by_the_threshold(a, b, verdict):
-    assert verdicts.of_sizes([a], [b], 1.15)["verdict"] == verdict
+    assert judge.of_counts([a], [b], 1.15)["verdict"] == verdict
 
 
 def origin(operation, line, code, count):

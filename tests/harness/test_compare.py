@@ -64,7 +64,7 @@ def step(x):
         "slower"
     ] * 3
     assert (done.verdicts["outputs"], done.verdicts["recompiles"]) == ("same", "same")
-    assert "1 equations became 2" in done.stdout
+    assert "1 equation became 2" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from helpers import cli
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = catalogue.built_in()
-COUNTS = expected.counts(ROOT / "benchmarks/expected_counts.csv")
+COUNTS = expected.Expected(ROOT / "benchmarks/expected_counts.csv")
 ROWS = [row["env"]["JAX"] for row in json.loads((ROOT / "asv.conf.json").read_text())["include"]]
 
 each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.name)
@@ -21,11 +21,11 @@ each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.n
 
 @each_scenario
 def test_variants_agree_and_counts_are_as_expected(scenario, harness):
-    run, verdict = harness.new_run(), gate.Verdict()
+    run, verdict = harness.new_run(), gate.Findings()
     run.results = harness.measure(scenario, warm=False)
     for result in run.results:  # these follow Equinox and Optax, which only the rows pin
         result.retraces = result.equations = None
-    gate.judge_counts(run, [scenario], "small", COUNTS, verdict)
+    gate.check(run, [scenario], "small", COUNTS, verdict)
     assert verdict.problems + verdict.differences == []
     assert not run.has_failures
 
@@ -52,12 +52,13 @@ def test_every_row_has_counts_and_no_fix_compiles_more_than_manual(scenario):
         manual, fixed = (
             COUNTS.cells[scenario.name, size, v, "recompiles"] for v in ("manual", "fixed")
         )
-        assert all(fixed[row] <= manual[row] for row in ROWS)
+        extra = scenario.name == "growing_data_set"  # `pad=True` waits for a size to vary
+        assert all(fixed[row] == manual[row] or fixed[row] <= manual[row] + extra for row in ROWS)
 
 
 # Here an argument could change how XLA compiles the loop, and so a result.
 DECLINED = {("blackjax_new_data", "0.12.1"), ("diffrax_sweep", "0.12.1")}
-DECLINED |= {("fori_local_body", row) for row in ROWS}
+DECLINED |= {(name, row) for name in ("fori_local_body", "pmap_static_value") for row in ROWS}
 
 
 @each_scenario
@@ -84,16 +85,21 @@ def test_the_catalogue_is_large_and_bites():
 
 @pytest.mark.parametrize("workload", catalogue.workloads(), ids=lambda s: s.name)
 def test_a_workload_runs_without_recompiling(workload, harness):
-    (result,) = harness.measure(workload)
-    assert workload.lesson.kind == result.variant == "workload"
-    assert result.recompiles == 0 or gate.lacks_something_optional(result, workload), result.reason
+    run = harness.new_run()
+    run.add(workload.name, workload.lesson, harness.measure(workload))
+    assert run.results[0].variant == "workload"
+    for r in run.results:
+        is_sound = (r.status, r.recompiles) == ("ok", 0)
+        assert is_sound or gate.lacks_something_optional(r, workload), r.reason
+    assert len(run.dispatch) == len(run.results) - 1
+    assert all(entry.ratio == entry.call_s / entry.peer_call_s for entry in run.dispatch)
 
 
 def test_workloads_are_listed_apart_and_run_only_when_asked_for():
     pitfalls, _, workloads = cli("list").stdout.partition("\nworkload ")
     assert ("long_scan" in pitfalls, "long_scan" in workloads) == (False, True)
     assert catalogue.select([]) == SCENARIOS
-    assert catalogue.select([], ["workload"]) == catalogue.workloads()
+    assert catalogue.select([], ["workload", "dispatch"]) == catalogue.workloads()
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,7 @@ from click.testing import CliRunner
 from jitonce._errors import InputError
 from jitonce.cli import main
 from jitonce.harness import expected, gate, scenario
-from jitonce.harness.records import DISPATCH_CASES, METHOD, Dispatch, Result, Run
-from jitonce.harness.runner import Harness
+from jitonce.harness.records import METHOD, Result, Run
 
 from helpers import cli
 
@@ -84,7 +83,7 @@ def test_a_new_release_is_held_against_the_nearest_earlier_one(check):
 
 def test_an_update_keeps_the_other_releases(check, tmp_path):
     check("--update", jax="0.10.0", naive={"recompiles": 2})
-    cells = expected.counts(tmp_path / "expected_counts.csv").cells
+    cells = expected.Expected(tmp_path / "expected_counts.csv").cells
     assert cells["planted", "small", "naive", "recompiles"] == {
         "0.4.3": 9,
         "0.4.13": 4,
@@ -106,7 +105,7 @@ def test_an_update_keeps_the_other_releases(check, tmp_path):
 def test_a_damaged_table(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(InputError, match=f"t.csv.*{message}"):
-        expected.counts(tmp_path / "t.csv")
+        expected.Expected(tmp_path / "t.csv")
 
 
 @pytest.mark.parametrize(
@@ -128,16 +127,11 @@ def test_a_table_saved_by_a_spreadsheet(tmp_path, text):
         ("planted", "small", "naive", "recompiles"): {"0.4.3": 9, "0.4.13": 4},
         ("planted", "small", "fixed", "recompiles"): {"0.4.3": 0},
     }
-    table = expected.counts(tmp_path / "t.csv")
+    table = expected.Expected(tmp_path / "t.csv")
     assert table.cells == wanted
     table.save()
-    assert expected.counts(tmp_path / "t.csv").cells == wanted
+    assert expected.Expected(tmp_path / "t.csv").cells == wanted
     assert ("spring" in (tmp_path / "t.csv").read_text()) == ("spring" in text)
-
-
-def test_ratios_with_decimal_commas(tmp_path):
-    (tmp_path / "t.csv").write_text("Case;Peer;0.4.3\nkept;jax.jit;1,38\n")
-    assert expected.ratios(tmp_path / "t.csv").cells == {("kept", "jax.jit"): {"0.4.3": 1.38}}
 
 
 def test_a_missing_table_is_a_wrong_call(check, tmp_path):
@@ -160,61 +154,9 @@ def test_counts_that_belong_to_one_release(check, key):
     assert check(jax="0.10.0", fixed={key: 14}).exit_code == 0
 
 
-def test_counts_of_the_first_method_are_still_judged(write, tmp_path):
-    path = write(top="")
-    (tmp_path / "expected_counts.csv").write_text(TABLE)
-    version = scenario.load(path).version_under(1)
-    results = [
-        Result("planted", variant, "small", "ok", version=version, recompiles=count)
-        for variant, count in [("naive", 4), ("fixed", 0)]
-    ]
-    (tmp_path / "run.json").write_text(Run({"jax": "0.4.13", "method": 1}, results).to_json())
-    done = CliRunner().invoke(main, ["check", str(path), "--results", str(tmp_path / "run.json")])
-    assert done.exit_code == 0
-
-
-@pytest.mark.parametrize(
-    ("slowdown", "passes"),
-    [
-        (lambda case: 1.1, True),
-        (lambda case: 0.5, True),
-        (lambda case: 1.5, False),
-        (lambda case: 2 if case == "everyday" else 1, False),
-        (lambda case: None if case == "kept" else 1, False),
-    ],
-)
-def test_the_timing_gate(tmp_path, slowdown, passes):
-    def run(factor):
-        pairs = [(case, peer) for case, peers in DISPATCH_CASES.items() for peer in peers]
-        return Run({"jax": "1.0"}, dispatch=[Dispatch(*pair, factor(pair[0])) for pair in pairs])
-
-    table, verdict = expected.ratios(tmp_path / "t.csv"), gate.Verdict()
-    gate.update_dispatch(run(lambda case: 1.0), table)
-    gate.judge_dispatch(run(slowdown), table, verdict)
-    assert verdict.passes == passes
-
-
-def test_the_dispatch_benchmark_measures_every_case(harness):
-    found = harness.dispatch()
-    assert {entry.case for entry in found} == set(DISPATCH_CASES)
-    assert all(entry.ratio > 0 and entry.call_s > 0 for entry in found)
-
-
-def test_the_cost_per_call_is_held_against_a_base_that_is_measured_now(repository, monkeypatch):
-    """Both are far above the stored baseline, as they might be on another machine."""
-    pairs = [(case, peer) for case, peers in DISPATCH_CASES.items() for peer in peers]
-
-    def dispatch(harness):
-        ratio = float((harness.side.folder or repository.root).joinpath("ratio").read_text())
-        return [Dispatch(*pair, ratio) for pair in pairs]
-
-    def check(base):
-        return CliRunner().invoke(main, ["check", "--dispatch-only", "--base", base])
-
-    monkeypatch.setattr(Harness, "dispatch", dispatch)
-    for ratio in ("10", "20"):
-        repository.commit({"src/jitonce/__init__.py": "__all__ = []", "ratio": ratio})
-    assert [check(base).exit_code for base in ("HEAD", "HEAD~", "absent")] == [0, 1, 2]
+def test_a_skip_on_an_earlier_release_says_nothing_of_a_later_one(check, tmp_path):
+    (tmp_path / "expected_counts.csv").write_text(TABLE.replace("0,\n", "skip,\n"))
+    assert "not judged: the table has it as skipped, on JAX 0.4.3" in check().output
 
 
 def test_measuring_a_users_file_from_first_update_to_regression(write, tmp_path):
@@ -229,20 +171,20 @@ def test_measuring_a_users_file_from_first_update_to_regression(write, tmp_path)
 
 def test_updates_at_once_keep_each_others_rows(tmp_path):
     def update(name):
-        with expected.counts(tmp_path / "t.csv").editing() as table:
+        with expected.Expected(tmp_path / "t.csv").editing() as table:
             time.sleep(0.02)
             table.set((name, "small", "workload", "recompiles"), "1.0", 0)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(update, "abcd"))
-    assert sorted(row[0] for row in expected.counts(tmp_path / "t.csv").cells) == list("abcd")
+    assert sorted(row[0] for row in expected.Expected(tmp_path / "t.csv").cells) == list("abcd")
 
 
 def test_an_update_keeps_rows_that_were_written_while_it_measured(check, tmp_path, monkeypatch):
     def meanwhile(*arguments):
         (tmp_path / "expected_counts.csv").write_text(TABLE + "other,small,workload,1,\n")
 
-    monkeypatch.setattr(gate, "judge_counts", meanwhile)
+    monkeypatch.setattr(gate, "check", meanwhile)
     check("--update")
     assert "other" in (tmp_path / "expected_counts.csv").read_text()
 
@@ -250,9 +192,9 @@ def test_an_update_keeps_rows_that_were_written_while_it_measured(check, tmp_pat
 @pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", "'=a", "a;=1+1", "'a"])
 def test_a_name_never_becomes_a_formula(tmp_path, name):
     row = name, "small", "workload", "recompiles"
-    with expected.counts(tmp_path / "t.csv").editing() as table:
+    with expected.Expected(tmp_path / "t.csv").editing() as table:
         table.set(row, "1.0", 0)
-    assert list(expected.counts(tmp_path / "t.csv").cells) == [row]
+    assert list(expected.Expected(tmp_path / "t.csv").cells) == [row]
     for delimiter in ",;":
         lines = csv.reader((tmp_path / "t.csv").read_text().splitlines(), delimiter=delimiter)
         assert not any(cell.startswith(tuple("=+-@")) for line in lines for cell in line)

@@ -1,6 +1,11 @@
-"""What can be tested of the GPU path without a card."""
+"""The GPU path. Only the tests that are marked `gpu` meet a card, and the others a stand-in."""
 
+import json
+import os
+import subprocess
+import sys
 import types
+from pathlib import Path
 
 import jax
 import pytest
@@ -36,6 +41,26 @@ def test_processes_keep_the_cpu_for_callbacks_and_share_the_card(tmp_path, monke
     assert (found["JAX_PLATFORMS"], found["XLA_PYTHON_CLIENT_PREALLOCATE"]) == ("cuda,cpu", "false")
 
 
+def test_the_tests_fail_if_a_gpu_is_asked_for_and_absent():
+    variables = {**os.environ, "JITONCE_DEVICE": "gpu", "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "pytest", "--collect-only", Path(__file__)]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "JITONCE_DEVICE=gpu, but JAX has no GPU" in done.stderr
+
+
+@pytest.mark.gpu
+def test_a_scenario_is_measured_on_the_card(tmp_path):
+    done = cli("run", "python_ints", "--device", "gpu", "--repeat", 1, "--json", tmp_path / "o")
+    assert done.returncode == 0, done.stdout + done.stderr
+    run = json.loads((tmp_path / "o").read_text())
+    assert run["environment"]["device_name"] == jax.devices()[0].device_kind
+    assert run["environment"]["cuda"]
+    assert [result["recompiles"] for result in run["results"][:3]] == [20, 0, 0]
+    assert all(result["peak_device_bytes"] > 0 for result in run["results"][:3])
+
+
+@pytest.mark.gpu
 def test_the_programs_that_load_the_libraries_compile():
     with Recorder() as recorder:
         startup.start_device_libraries()

@@ -91,6 +91,8 @@ def test_tolerance_and_its_allowance_for_a_gpu(measure, harness, monkeypatch):
     assert measure(*variants, top="TOLERANCE = 0.01")[1].status == "ok"
     monkeypatch.setattr(harness, "device", "gpu")
     assert measure(*variants)[1].status == "ok"
+    assert measure(*variants, top="TOLERANCE = 1e-4")[1].status == "mismatch"
+    assert measure(*variants, top="TOLERANCE = 0")[1].status == "mismatch"
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,13 @@
 """The variant that every scenario gains: its naive code under `jitonce.reuse()`."""
 
 import json
-import os
-import runpy
-import types
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from jitonce.cli import main
-from jitonce.harness import apart, catalogue, expected, scenario, sides
+from jitonce.harness import catalogue, scenario, sides
 from jitonce.harness.records import METHOD, Lesson, Result, Run
 from jitonce.harness.runner import Harness
 from jitonce.report import tables
@@ -55,16 +52,13 @@ def test_it_pads_in_a_scenario_of_shapes(harness, write):
     assert (naive.recompiles, reuse.recompiles, reuse.status) == (4, 1, "ok")
 
 
-def test_a_run_says_that_it_padded_and_is_not_held_against_one_that_did_not():
-    def run(pads, recompiles):
-        results = [Result("planted", "reuse", "small", "ok", recompiles=recompiles)]
-        lessons = {"planted": Lesson("", "", reuse_pads=pads)}
-        return Run({"jax": "0.7.2", "method": METHOD}, results, lessons=lessons)
+def test_a_run_says_that_it_padded():
+    def legend(pads):
+        results = [Result("planted", "reuse", "small", "ok", recompiles=1)]
+        return str(tables.legend([Run({}, results, {"planted": Lesson("", reuse_pads=pads)})]))
 
-    assert "with pad=True in planted" in str(tables.legend([run(True, 1)]))
-    assert "pad=True" not in str(tables.legend([run(False, 1)]))
-    assert apart.compare(run(True, 1), run(True, 4)).comparisons
-    assert not apart.compare(run(True, 1), run(False, 4)).comparisons
+    assert "with pad=True in planted" in legend(True)
+    assert "pad=True" not in legend(False)
 
 
 def test_a_files_own_variant_of_that_name_wins(harness, write):
@@ -81,7 +75,7 @@ def test_a_helper_of_that_name_is_no_variant(write):
 
 
 def test_a_workload_gains_nothing():
-    assert {workload.variants for workload in catalogue.workloads()} == {("workload",)}
+    assert not any("reuse" in workload.variants for workload in catalogue.workloads())
 
 
 @pytest.mark.parametrize(
@@ -112,19 +106,9 @@ def test_compare_takes_it_on_request_and_only_where_both_sides_have_it(repositor
     assert compare("HEAD~", "--reuse") == (0, set(), {"reuse"})
 
 
-def test_asvs_parameters_are_the_same_on_a_commit_that_lacks_it():
-    skip_reuse = runpy.run_path(str(ROOT / "benchmarks/_older_commits.py"))["skip_reuse"]
-    older = types.SimpleNamespace(setup_cache=None, params=[["naive", "fixed"], ["small"]])
-    skip_reuse({"planted": older, "os": os})
-    assert older.params == [["naive", "fixed", "reuse"], ["small"]]
-    older.setup(older, None, "fixed", "small")
-    with pytest.raises(NotImplementedError):
-        older.setup(older, None, "reuse", "small")
-
-
 # The gate.
 
-OLDER_TABLE = "scenario,size,variant,0.4.3\nplanted,small,naive,4\nplanted,small,fixed,0\n"
+TABLE = "scenario,size,variant,0.4.3\nplanted,small,naive,4\nplanted,small,fixed,0\n"
 SKIPPED = {"status": "skipped", "reason": "it is off"}
 MISMATCH = {"status": "mismatch", "reason": "it differs"}
 
@@ -138,7 +122,7 @@ def check(tmp_path, results, *arguments, jax="0.7.2"):
 @pytest.fixture
 def check_planted(write, tmp_path):
     path = write()
-    (tmp_path / "expected_counts.csv").write_text(OLDER_TABLE)
+    (tmp_path / "expected_counts.csv").write_text(TABLE)
 
     def check_planted(reuse, *options, **environment):
         found = {"naive": {"recompiles": 4}, "fixed": {"recompiles": 0}, "reuse": reuse}
@@ -152,12 +136,11 @@ def check_planted(write, tmp_path):
     return check_planted
 
 
-@pytest.mark.parametrize("reuse", [None, SKIPPED, MISMATCH, {"recompiles": 3}])
-def test_a_table_without_it_passes(check_planted, reuse):
-    done = check_planted(reuse)
-    assert (done.exit_code, "2 counts are as expected" in done.output) == (0, True)
-    assert ("`reuse` is not judged" in done.output) == (reuse == {"recompiles": 3})
-    assert ("mismatch, not judged: it differs" in done.output) == (reuse == MISMATCH)
+def test_a_table_without_it_fails_and_names_the_step(check_planted):
+    done = check_planted({"recompiles": 3})
+    assert done.exit_code == 1
+    assert "planted reuse: 3 recompiles, with no entry in the table" in done.output
+    assert "--update" in done.output
 
 
 @pytest.mark.parametrize("sample", ["run-method-2.json", "asv-method-2"])
@@ -171,46 +154,16 @@ def test_once_recorded_it_is_held_like_any_variant(check_planted):
     assert check_planted({"recompiles": 1}, "--update").exit_code == 0
     assert "3 counts are as expected" in check_planted({"recompiles": 1}).output
     for reuse, said in [
-        ({"recompiles": 2}, "planted reuse: expected 1 recompiles, found 2"),
+        ({"recompiles": 2}, "planted reuse: expected 1 recompile, found 2"),
         (SKIPPED, "planted reuse: expected 1, found skip (it is off)"),
         (MISMATCH, "planted reuse: mismatch: it differs"),
     ]:
         done = check_planted(reuse)
         assert (done.exit_code, said in done.output) == (1, True)
-    assert check_planted(None).exit_code == 0  # a stored run that is older than the variant
+    assert "planted reuse: has no result" in check_planted(None).output
 
 
 def test_a_skip_on_an_old_release_says_nothing_of_a_new_one(check_planted):
     check_planted(SKIPPED, "--update", jax="0.4.3")
     assert check_planted({"recompiles": 1}).exit_code == 0
     assert check_planted({"recompiles": 1}, jax="0.4.3").exit_code == 1
-
-
-def test_an_update_records_no_broken_result(check_planted, tmp_path):
-    assert check_planted(MISMATCH, "--update").exit_code == 0
-    assert "reuse" not in (tmp_path / "expected_counts.csv").read_text()
-
-
-def test_the_whole_catalogue_passes_with_an_older_table_or_run(tmp_path):
-    added = {s.name for s in catalogue.select([], ["inside libraries"])}
-    table = expected.counts(ROOT / "benchmarks/expected_counts.csv")
-    results = [
-        Result(name, variant, size, "ok", recompiles=cells["0.10.2"])
-        for (name, size, variant, count), cells in table.cells.items()
-        if count == "recompiles" and size == "small"
-    ]
-
-    def status(results, *options):
-        return check(tmp_path, results, *options, jax="0.10.2").exit_code
-
-    def without(names, variant=None):
-        return [r for r in results if r.scenario not in names and r.variant != variant]
-
-    older = expected.counts(tmp_path / "older.csv")
-    older.cells = {k: v for k, v in table.cells.items() if k[0] not in added and k[2] != "reuse"}
-    older.save()
-    assert status(results) == status(results, "--expected", older.path) == 0
-    assert status(without(added, "reuse")) == 0
-    assert status(without(added)) == status(without({"python_ints"}, "reuse")) == 1
-    assert status([r for r in results if r.cell != ("python_ints", "small", "reuse")]) == 1
-    assert status(results, "--expected", older.path, "diffrax_sweep") == 1

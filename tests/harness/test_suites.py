@@ -140,7 +140,7 @@ def test_check_measures_the_checkout_and_not_an_installed_copy(repository, tmp_p
     repository.write({"code/mine.py": MINE.format("2 + 1")})
     done = cli("check", "tests/test_it.py::test_step", env=variables)
     assert done.returncode == 1
-    assert "test_it::test_step workload: expected 1 equations, found 2" in done.stdout
+    assert "test_it::test_step workload: expected 1 equation, found 2" in done.stdout
     assert f"Imported from the checkout {repository.root}" in done.stdout
 
 

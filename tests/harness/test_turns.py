@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from jitonce.harness import scenario
-from jitonce.harness.comparing import Judge
 from jitonce.harness.probe import clock
 from jitonce.harness.runner import Harness
+from jitonce.harness.sampling import Sampler
 from jitonce.report import tables
 
 can_pin = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
@@ -104,9 +104,9 @@ def compare_on_two_cores(harness, write, monkeypatch):
 
     def compare(*arguments):
         planted = scenario.load(write(*arguments)).as_written()
-        judge = Judge(harness, harness, [planted], "small", threshold=1000)
-        rows = judge.compare(planted, budget=0)
-        used = [side["cores_used"] for side in judge.outcome.sides]
+        sampler = Sampler(harness, harness, [planted], "small", threshold=1000)
+        rows = sampler.compare(planted, budget=0)
+        used = [side["cores_used"] for side in sampler.outcome.sides]
         return {row.variant: row for row in rows if row.key == "outputs"}, used == [cores, cores]
 
     return compare

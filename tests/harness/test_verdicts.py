@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import mstats
 
-from jitonce.harness import ratios, verdicts
+from jitonce.harness import intervals, judge, verdicts
 
 
 def pairs(ratio, count, noise, seed=0):
@@ -23,7 +23,7 @@ def pairs(ratio, count, noise, seed=0):
 
 def sequential(samples, rows=4):
     for count in range(1, len(samples) + 1):
-        verdict = verdicts.of_timings(samples[:count], 1.15, rows).get("verdict", "undecided")
+        verdict = judge.of_timings(samples[:count], 1.15, rows).get("verdict", "undecided")
         if verdict != "undecided":
             break
     return verdict
@@ -34,7 +34,7 @@ def sequential(samples, rows=4):
     [(1, "same"), (1.05, "same"), (1.3, "slower"), (100, "slower"), (0.7, "faster")],
 )
 def test_clear_cases(ratio, verdict):
-    found = verdicts.of_timings(pairs(ratio, 8, 0.01), 1.15, 4)
+    found = judge.of_timings(pairs(ratio, 8, 0.01), 1.15, 4)
     assert found["verdict"] == verdict
     assert found["low"] < ratio < found["high"]
     assert found["ratio"] == pytest.approx(found["b"] / found["a"])
@@ -44,7 +44,7 @@ def test_the_interval_is_about_scipys_for_a_trimmed_mean():
     samples = pairs(1.2, 60, 0.5)
     logs = np.log([b / a for a, b in samples])
     wanted = mstats.trimmed_mean_ci(logs, limits=(1 / 6, 1 / 6))
-    assert ratios.in_turns(samples)[1:] == pytest.approx(np.exp(wanted), rel=0.01)
+    assert intervals.in_turns(samples)[1:] == pytest.approx(np.exp(wanted), rel=0.01)
 
 
 def test_hundreds_of_noisy_rows_raise_no_alarm_however_often_we_look():
@@ -58,7 +58,7 @@ def test_a_change_among_them_is_still_found():
 
 
 def test_two_samples_decide_nothing():
-    assert verdicts.of_timings([(1, 9), (1, 9)], 1.15, 1)["verdict"] == "undecided"
+    assert judge.of_timings([(1, 9), (1, 9)], 1.15, 1)["verdict"] == "undecided"
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,9 @@ def test_two_samples_decide_nothing():
     [(pairs(1, 5, 0.15, 3), "--budget"), ([(1, 1.13), (1, 1.17)] * 4, "--threshold 1.19")],
 )
 def test_undecided_says_what_would_decide(samples, advice):
-    row = verdicts.Comparison("s", "v", "small", "step_s", **verdicts.of_timings(samples, 1.15, 4))
+    row = verdicts.Comparison("s", "v", "small", "step_s", **judge.of_timings(samples, 1.15, 4))
     assert row.verdict == "undecided"
-    assert advice in verdicts.what_would_decide(row, 1.15, 30)
+    assert advice in judge.what_would_decide(row, 1.15, 30)
 
 
 @pytest.mark.parametrize(
@@ -77,14 +77,14 @@ def test_undecided_says_what_would_decide(samples, advice):
         ([0, 0], [0, 0], "same"),
         ([0], [1], "slower"),
         ([5, 6], [4, 4], "faster"),
-        ([1, 2], [2, 1], None),
+        ([1, 2], [2, 1], "undecided"),
     ],
 )
 def test_counts(a, b, verdict):
-    assert verdicts.of_counts(a, b).get("verdict") == verdict
+    assert judge.of_counts(a, b)["verdict"] == verdict
 
 
 def test_a_step_that_compiles_nothing_has_no_ratio():
-    found = verdicts.of_timings([(0.0, 0.0)] * 3, 1.15, 4)
+    found = judge.of_timings([(0.0, 0.0)] * 3, 1.15, 4)
     assert (found["verdict"], found["ratio"]) == ("same", None)
     assert not math.isnan(found["a"])

@@ -14,9 +14,10 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jitonce
+from jitonce._jit import resolve
 from jitonce.observe.recorder import Recorder
 
-from helpers import array, assert_same, compiles
+from helpers import array, assert_same, compiles, counts_traces
 
 X = array(1, 2, 3)
 BUILDERS = []
@@ -265,3 +266,16 @@ def test_training_a_rebuilt_model_with_a_rebuilt_optimiser():
         assert update(trained, state, rule)[0].activation is model.activation
 
     assert compiles(train) == 0
+
+
+@counts_traces
+def test_a_first_call_with_an_effect_does_not_slow_the_other_shapes(monkeypatch):
+    settings = {}
+    jitted = jitonce.jit(lambda x: x * settings.setdefault("scale", 2.0))
+    inputs = [np.ones(length, np.float32) for length in (2, 3, 4)]
+    for x in inputs * 2:
+        jitted(x)
+    misses = []
+    monkeypatch.setattr(resolve, "is_worth_retrying", lambda error: not misses.append(error))
+    assert [jitted(x).sum() for x in inputs[1:]] == [6, 8]
+    assert misses == []

@@ -17,7 +17,8 @@ from helpers import JAX
 pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38")
 
 SCENARIOS = {scenario.name: scenario for scenario in catalogue.built_in()}
-COUNTS = expected.counts(catalogue.folder("benchmarks") / "expected_counts.csv")
+IN_ONE_PROCESS = [name for name, scenario in SCENARIOS.items() if not scenario.new_process]
+COUNTS = expected.Expected(catalogue.folder("benchmarks") / "expected_counts.csv")
 
 # Scenario -> (text on the line to blame, the path to blame)
 BLAME = {
@@ -38,6 +39,7 @@ BLAME = {
     "fori_local_body": ("jax.lax.fori_loop(", "dt"),
     "fresh_transform": ("jax.jit(jax.grad", None),
     "growing_cache": ("decode(weights", "cache"),
+    "growing_data_set": ("rate(points", "points"),
     "hash_without_eq": ("jax.lax.scan(Smoother", None),
     "jit_of_partial": ("jax.jit(Partial", "temperature"),
     "keyword_or_positional": ("score(queries", ("documents", "queries")),
@@ -47,6 +49,7 @@ BLAME = {
     "optimiser_rebuilt": ("jitted(optax.adam", "optimiser"),
     "optimistix_closure": ("optx.least_squares(lambda", "fn.<observed>"),
     "partial_scan": ("jax.lax.scan(Partial", None),
+    "pmap_static_value": ("sampler(weights", "guidance"),
     "pullback_argument": ("backward(forward(", "pullback"),
     "python_ints": ("jitted_pool(layer", "counts['batch']"),
     "ragged_graphs": ("loss_and_grads(params", "batch.links"),
@@ -82,9 +85,9 @@ def recompiles(name, variant, monkeypatch):
 
 
 def test_every_scenario_that_bites_is_listed():
-    assert {name for name in SCENARIOS if expected_count(name, "naive") not in (0, "skip")} <= {
-        *BLAME
-    }
+    assert {
+        name for name in IN_ONE_PROCESS if expected_count(name, "naive") not in (0, "skip")
+    } <= {*BLAME}
 
 
 def test_advice_points_to_scenarios_that_exist():
@@ -102,6 +105,6 @@ def test_naive_is_explained(name, monkeypatch):
         assert entry.path is None if path is None else entry.path.startswith(path)
 
 
-@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "video_lengths"])
+@pytest.mark.parametrize("name", sorted({*IN_ONE_PROCESS} - {"video_lengths", "growing_data_set"}))
 def test_fixed_is_clean(name, monkeypatch):
     assert recompiles(name, "fixed", monkeypatch) == []

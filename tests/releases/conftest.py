@@ -3,6 +3,8 @@
 import http.server
 import io
 import json
+import ssl
+import subprocess
 import sys
 import sysconfig
 import threading
@@ -58,15 +60,21 @@ def wheels():
 
 class Index(http.server.BaseHTTPRequestHandler):
     WHEELS = {name: (data, day) for (name, data), day in wheels()}
+    errors, authorization, has_dates = {}, None, True  # by the start of a path, the next statuses
 
     def do_GET(self):
+        due = [statuses for path, statuses in self.errors.items() if self.path.startswith(path)]
+        if due and due[0]:
+            return self.send_error(due[0].pop())
+        if self.authorization not in (None, self.headers["Authorization"]):
+            return self.send_error(401)
         last = self.path.strip("/").rpartition("/")[2]
         files = [
             {
                 "filename": name,
                 "url": f"/files/{name}",
                 "hashes": {},
-                "upload-time": f"2024-01-{day:02}T00:00:00Z",
+                **({"upload-time": f"2024-01-{day:02}T00:00:00Z"} if self.has_dates else {}),
                 "yanked": f"-{YANKED}-" in name,
             }
             for name, (_, day) in self.WHEELS.items()
@@ -108,6 +116,34 @@ def index(served, monkeypatch, tmp_path):
 @pytest.fixture
 def empty_cache(index, monkeypatch, tmp_path):
     monkeypatch.setenv("JITONCE_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def faults(empty_cache, monkeypatch, tmp_path):
+    """The index's class, on which a test may set faults. uv has cached nothing, and gives up."""
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    for name, value in {"errors": {}, "authorization": None, "has_dates": True}.items():
+        monkeypatch.setattr(Index, name, value)
+    return Index
+
+
+@pytest.fixture
+def secure(index, monkeypatch, tmp_path):
+    """Serves the index over TLS, and gives the file of its certificate."""
+    command = (
+        "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=index"
+    )
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    subprocess.run(f"{command} {extensions}".split(), cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"https://127.0.0.1:{server.server_port}/simple")
+        yield "cert.pem"
+        server.shutdown()
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """Environments for releases: what goes into them, and how they are kept."""
 
+import base64
 import datetime
 import json
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 from packaging.version import Version
 
-from jitonce._errors import InputError
+from jitonce._errors import InputError, Unavailable
 from jitonce.cli import main
 from jitonce.harness import sides
 from jitonce.harness.releases import cache, pins, uv
@@ -26,7 +29,7 @@ def get(release, extras=()):
 
 
 def resolved(release, required=(), optional=()):
-    found = listing.find(release, listing.fetch())
+    found = listing.find(release)
     return set(pins.resolve(found, sys.executable, "cpu", required, optional).pins)
 
 
@@ -35,6 +38,7 @@ def offline(monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}/simple"
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
         yield lambda: monkeypatch.setenv("UV_DEFAULT_INDEX", address)
 
 
@@ -72,7 +76,7 @@ def test_which_cuda_a_gpu_gets(monkeypatch, builds, required, chosen):
         return [f"plugin-cuda{n}" for n in builds if any(f"[cuda{n}]" in line for line in lines)]
 
     monkeypatch.setattr(pins, "of_its_date", of_its_date)
-    release = listing.Release(Version("1.0.0"), datetime.datetime.now(), False, (11,))
+    release = listing.Release(Version("1.0.0"), datetime.datetime.now())
     assert pins.resolve(release, "python", "gpu", required, []).pins == [f"plugin-cuda{chosen}"]
 
 
@@ -135,16 +139,75 @@ def test_no_network(empty_cache, offline):
     assert "secret" not in done.output
 
 
-def test_a_network_that_fails_midway_is_not_blamed_on_the_release(
-    empty_cache, offline, monkeypatch
-):
-    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
-    with cache.Supplier("cpu", [], [], print) as supplier:
-        assert supplier.releases
-        offline()
-        with pytest.raises(InputError, match="cannot be reached") as raised:
-            supplier.get("1.0.0")
-    assert not isinstance(raised.value, listing.Unavailable)
+@pytest.mark.parametrize("path", ["/simple/helper", "/simple/optional", "/files/helper"])
+@pytest.mark.parametrize("status", [503, 401, 403])
+def test_a_passing_error_is_blamed_on_nothing_and_not_remembered(faults, path, status):
+    def supplied():
+        with cache.Supplier("cpu", [], ["optional"], print) as supplier:
+            return supplier.get("1.0.4")
+
+    faults.errors[path] = [status] * 99
+    with pytest.raises(InputError, match="cannot be reached") as raised:
+        supplied()
+    assert not isinstance(raised.value, Unavailable)
+    faults.errors.clear()
+    assert "optional==1" in supplied().pins
+
+
+def test_the_listing_is_tried_again_after_a_503(faults, monkeypatch):
+    monkeypatch.delenv("UV_HTTP_RETRIES")
+    faults.errors["/simple/jax"] = [503]
+    assert listing.find("latest").name == "1.1.0"
+
+
+def test_an_index_and_credentials_that_only_uv_has(faults, monkeypatch, tmp_path):
+    address = os.environ["UV_DEFAULT_INDEX"]
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    (tmp_path / "uv.toml").write_text(
+        f'[[index]]\nname = "ours"\nurl = "{address}"\ndefault = true'
+    )
+    monkeypatch.setenv("UV_CONFIG_FILE", "uv.toml")
+    faults.authorization = f"Basic {base64.b64encode(b'me:secret').decode()}"
+    with pytest.raises(InputError, match="credentials"):
+        listing.find("latest")
+    monkeypatch.setenv("UV_INDEX_OURS_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OURS_PASSWORD", "secret")
+    assert get("latest").jax == "1.1.0"
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_a_certificate_in_ssl_cert_file(faults, secure, monkeypatch):
+    with pytest.raises(InputError, match="cannot be reached"):
+        listing.find("latest")
+    monkeypatch.setenv("SSL_CERT_FILE", secure)
+    assert listing.find("latest").name == "1.1.0"
+
+
+def test_an_index_without_dates(faults, capsys):
+    faults.has_dates = False
+    made = get("1.0.0")
+    assert ("helper==3" in made.pins, made.is_dated) == (True, False)
+    assert "gives no upload dates" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("table", ["", "[pip]\n"])
+def test_the_users_cutoff_changes_nothing(empty_cache, monkeypatch, tmp_path, table):
+    (tmp_path / "uv.toml").write_text(f'{table}exclude-newer = "2024-01-03"\nresolution = "lowest"')
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    assert set(get("latest", ["young"]).pins) >= {"jax==1.1.0", "helper==2", "young==1"}
+
+
+def test_the_releases_between_two_include_the_yanked(index):
+    found = {release.name: release.obstacle for release in listing.between("1.0.1", "1.1")}
+    assert found == {
+        "1.0.1": None,
+        "1.0.2": "was yanked",
+        "1.0.3": None,
+        "1.0.4": None,
+        "1.1.0": None,
+    }
+    assert [release.name for release in listing.last_of_each_series()] == ["1.0.4", "1.1.0"]
+    assert listing.find("previous").name == "1.0.4"
 
 
 def test_no_uv(empty_cache, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitonce.harness.releases.index import Unavailable
+from jitonce._errors import Unavailable
 from jitonce.harness.upgrades.search import Change, Exact, Factor, Search
 from jitonce.harness.verdicts import Comparison
 

@@ -18,7 +18,7 @@ def test_the_page_works_offline_and_fits(store, report, tmp_path, width):
     from playwright.sync_api import sync_playwright
 
     releases = ["0.4.3", "0.4.13", "0.4.38", "0.7.2", "0.10.2"]
-    broken = store("0.12.1", fixed={"status": "failed", "reason": "<b>it broke</b>"})
+    broken = store("0.4.1", fixed={"status": "failed", "reason": "<b>it broke</b>"})
     report(*map(store, releases), broken, "-o", tmp_path / "page.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=BROWSER)
@@ -27,10 +27,14 @@ def test_the_page_works_offline_and_fits(store, report, tmp_path, width):
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.goto((tmp_path / "page.html").as_uri())
+        if width > 1000:
+            for text in ("costs most a step", "fixed buys", "What changed between releases"):
+                assert page.get_by_text(text).bounding_box()["y"] < 800
         story = page.get_by_text("The story.")
         assert not story.is_visible()
         page.get_by_text("toy: A toy.").click()
         assert story.is_visible()
+        page.get_by_text("JAX 0.4.1", exact=True).click()
         assert page.get_by_text("<b>it broke</b>").is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4

@@ -9,12 +9,11 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 from jitonce.harness import stored
-from jitonce.harness.ratios import within_run
-from jitonce.harness.records import COUNTS, SAMPLED, Lesson, Result
+from jitonce.harness.intervals import within_run
+from jitonce.harness.records import Lesson, Result
 
 from helpers import cli
 
-STORED = {*COUNTS, *SAMPLED} - {"lower_s", "peak_device_bytes", "operations"}  # by the samples
 SAMPLES = Path(__file__).parent / "samples"
 FORMATS = ["terminal", "markdown", "html"]
 
@@ -169,42 +168,6 @@ def test_results_are_not_overwritten(store, report):
     path = store()
     assert report(path, "--format", "html", "-o", path).exit_code == 2
     assert stored.load([path])
-
-
-@pytest.mark.parametrize("sample", ["run-format-1.json", "asv-format-1"])
-def test_stored_results_open_whole(sample):
-    """These files are as released. Never edit them: add new ones beside them."""
-    runs = stored.load([SAMPLES / sample])
-    run = runs[0]
-    naive, fixed = (
-        next(r for r in run.results if r.cell == ("unravel_static", "small", variant))
-        for variant in ("naive", "fixed")
-    )
-    assert (run.jax, naive.recompiles, fixed.recompiles) == ("0.4.3", 20, 0)
-    assert all(getattr(fixed, key) is not None for key in STORED - {"equations"})
-    assert naive.warm_step_s is None
-    assert len(fixed.samples["step_s"]) == 3
-    assert within_run(naive, fixed).low > 1
-    assert "ravel_pytree" in run.lessons["unravel_static"].code["naive"]
-
-
-@pytest.mark.parametrize("sample", ["run-method-2.json", "asv-method-2"])
-def test_results_measured_in_turns_open_whole(sample):
-    (run,) = stored.load([SAMPLES / sample])
-    naive, manual, fixed = (
-        next(r for r in run.results if r.cell == ("unravel_static", "small", variant))
-        for variant in ("naive", "manual", "fixed")
-    )
-    assert (run.environment["method"], naive.recompiles, manual.recompiles) == (2, 20, 0)
-    assert all(getattr(fixed, key) is not None for key in STORED)
-    assert (fixed.pinned, len(fixed.cores), len(fixed.samples["step_s"])) == (True, 1, 2)
-
-
-def test_asv_results_open_without_their_notes(tmp_path, report):
-    shutil.copytree(
-        SAMPLES / "asv-format-1", tmp_path / "r", ignore=shutil.ignore_patterns("*.notes")
-    )
-    assert "unravel_static: recompiles on 0.4.3, gone by 0.4.13" in report(tmp_path / "r").output
 
 
 def test_a_comparison_of_nothing_is_no_all_clear(store, report):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from jitonce.harness.records import read_run
+from jitonce.harness.run_files import read_run
 
 SKIPPED = {"status": "skipped", "reason": "this JAX is too old"}
 FAILED = {"status": "failed", "reason": "it broke"}
@@ -53,7 +53,7 @@ def test_across_releases(store_with, report):
     output = report(*files).output
     assert re.search(r"toy +20 +20 / 0 +20 / 0 / 1 +20 / 0 / 2", output)
     assert output.count("is skipped on 1, runs on 2") == 1
-    assert "toy: reuse recompiles 1 times on 2, 2 on 3" in output
+    assert "toy: reuse recompiles 1 time on 2, 2 on 3" in output
     assert "Speed-up of reuse over naive" in report(*files, "--ratios-only").output
     assert "<img" in report(*files, "--format", "html").output
 
@@ -65,7 +65,7 @@ def test_across_releases(store_with, report):
         ((), None, 0),
         (SKIPPED, (), 0),
         ((), SKIPPED, 0),
-        (None, FAILED, 0),
+        (None, FAILED, 1),
         ((), FAILED, 1),
         ((), {"recompiles": 2}, 1),
     ],

@@ -81,7 +81,10 @@ class Jitted(Generic[P, R]):
             call.run_eagerly()  # as JAX does, to stop in the line that made the NaN
             raise
         if shortcut is not None and not checking.IS_ON:
-            self._shortcuts = cache.with_shortcut(self._shortcuts, shortcut)
+            # Two entries may pass one call. One with a single variant runs it unchecked, and JAX
+            # takes a millisecond to refuse another shape, so those that pick are asked first.
+            shortcuts = cache.with_shortcut(self._shortcuts, shortcut)
+            self._shortcuts = tuple(sorted(shortcuts, key=lambda s: s.entry.variant is not None))
         return result
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:

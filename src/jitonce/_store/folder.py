@@ -31,6 +31,8 @@ class Store:
     """Raises an `OSError` that says why, for a folder that must not be used. It makes none yet."""
 
     def __init__(self, path: "str | os.PathLike[str]") -> None:
+        if not hasattr(os, "geteuid"):
+            raise PermissionError("a store holds code, and on Windows its owner cannot be checked")
         if not os.fspath(path):
             raise FileNotFoundError("the name of the store's folder is empty")
         self.path = Path(os.path.expanduser(path)).absolute()

@@ -13,12 +13,12 @@ from pathlib import Path
 import click
 
 from jitonce import _files
-from jitonce._errors import InputError
+from jitonce._errors import InputError, Unavailable
 from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue, git, sides
 from jitonce.harness.collecting import collected
-from jitonce.harness.comparing import DEFAULT_BUDGET
 from jitonce.harness.releases import index
+from jitonce.harness.sampling import DEFAULT_BUDGET
 from jitonce.harness.scenario import Scenario, needs_of, with_helpers
 from jitonce.harness.upgrades import merges, trials
 from jitonce.harness.upgrades.finding import Finding
@@ -116,7 +116,7 @@ def command(
                 showing.warn(f"{bad} does not descend from {good}, so their fork {fork} stands in")
         else:
             points = Releases(supplier)
-            releases = index.between(str(first), str(last), supplier.releases)
+            releases = index.between(str(first), str(last))
             line = [found.name for found in releases]
             skipped = {found.name: found.obstacle for found in releases if found.obstacle}
         ends = line[0], line[-1]
@@ -178,7 +178,7 @@ def _scenario(name: str, variant: str | None, size: str) -> Scenario:
     return dataclasses.replace(scenario, variants=(variant,))
 
 
-def _tell(event: Change | index.Unavailable, points: Points) -> None:
+def _tell(event: Change | Unavailable, points: Points) -> None:
     if isinstance(event, Change):
         showing.progress(one_line(f"{bisection.span(event, points)}: {bisection.measured(event)}"))
     else:

@@ -14,7 +14,7 @@ from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue, ruling, sides
 from jitonce.harness.bench import Bench
 from jitonce.harness.collecting import collected
-from jitonce.harness.comparing import DEFAULT_BUDGET, Judge
+from jitonce.harness.sampling import DEFAULT_BUDGET, Sampler
 from jitonce.report import comparison, terminal
 
 _ONLY_STATES = "--jax sets the release of both sides, so each must be a revision or `.`"
@@ -111,14 +111,14 @@ def command(
         after = stack.enter_context(Bench(device, timeout, False, second))
         scenarios = collected(scenarios, after, before)
         accepted = [ruling.acceptance(text, scenarios) for text in intended]
-        judge = Judge(before, after, scenarios, size, threshold)
+        sampler = Sampler(before, after, scenarios, size, threshold)
         for scenario in measuring.with_progress(scenarios):
-            rows = judge.compare(scenario, DEFAULT_BUDGET[size] if budget is None else budget)
+            rows = sampler.compare(scenario, DEFAULT_BUDGET[size] if budget is None else budget)
             tally = Counter("failed" if row.by_side else row.verdict for row in rows).items()
             click.echo(", ".join(f"{n} {verdict}" for verdict, n in tally) or "skipped", err=True)
-            ruling.rule(judge.outcome, accepted)
-            store.keep(judge.outcome.to_json())
-    outcome = judge.outcome
+            ruling.rule(sampler.outcome, accepted)
+            store.keep(sampler.outcome.to_json())
+    outcome = sampler.outcome
     store.finish(outcome.to_json(), bool(outcome.comparisons), outcome.has_failures)
     blocks = comparison.in_turns(outcome, show_all)
     showing.show(blocks, form, output)

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from jitonce import _files
-from jitonce._errors import InputError
+from jitonce._errors import InputError, Unavailable
 from jitonce.cli import measuring, showing
 from jitonce.harness import catalogue
 from jitonce.harness.collecting import collected
@@ -69,24 +69,25 @@ def command(
     store = _files.Store(out, showing.warn)
     with ExitStack() as stack:
         supplier = stack.enter_context(measuring.supplier(device, extras, scenarios))
-        base, others = _releases(supplier.releases, lists, reference)
+        base, others = _releases(lists, reference)
         points = Releases(supplier)
         pairs = stack.enter_context(Pairs(points, device, size, DEFAULT_THRESHOLD, timeout))
         scenarios = collected(scenarios, pairs.bench(base))
         found = history.History(base)
+        seconds = history.DEFAULT_BUDGET[size] if budget is None else budget
         for position, release in enumerate(others, 1):
             try:
-                judge = pairs.judge(base, release, scenarios, history.KEYS)
-            except index.Unavailable as refusal:
+                sampler = pairs.sampler(base, release, scenarios, history.KEYS)
+            except Unavailable as refusal:
                 if refusal.release == base:
                     raise
                 found.skipped[release] = refusal.reason
                 showing.progress(f"skipped: {refusal}")
                 continue
-            found.points[release] = judge.outcome
+            found.points[release] = sampler.outcome
             for scenario in scenarios:
                 showing.progress(f"[{position}/{len(others)}] JAX {release}: {scenario.name}")
-                judge.compare(scenario, history.DEFAULT_BUDGET[size] if budget is None else budget)
+                sampler.compare(scenario, seconds)
                 store.keep(found.to_json())
     store.finish(found.to_json(), found.has_timings, found.has_failures)
     blocks = timeline.document(found)
@@ -98,14 +99,12 @@ def command(
     sys.exit(int(found.has_failures))
 
 
-def _releases(
-    known: list[index.Release], lists: tuple[str, ...], reference: str | None
-) -> tuple[str, list[str]]:
+def _releases(lists: tuple[str, ...], reference: str | None) -> tuple[str, list[str]]:
     """The reference, and the others in order."""
     words = [word for text in lists for word in text.replace(",", " ").split()]
-    chosen = {index.find(word, known) for word in words or history.last_of_each_series(known)}
-    ordered = [release.name for release in known if release in chosen]
-    base = index.find(reference, known).name if reference else ordered[-1]
+    chosen = set(map(index.find, words)) if words else index.last_of_each_series()
+    ordered = [release.name for release in sorted(chosen, key=lambda release: release.version)]
+    base = index.find(reference).name if reference else ordered[-1]
     if not (others := [name for name in ordered if name != base]):
         raise InputError(f"a history needs another release beside the reference, JAX {base}")
     return base, others

@@ -24,8 +24,8 @@ def command(names: tuple[str, ...], kinds: tuple[str, ...], size: str | None, re
     if not (names or kinds):
         scenarios += [s for s in catalogue.workloads() if size is None or size in s.sizes]
     pitfalls = Table(["scenario", "kind", "sizes", "pitfall"], labels=4)
-    workloads = Table(["workload", "sizes", "what it runs"], labels=3)
+    workloads = Table(["workload", "kind", "sizes", "what it runs"], labels=4)
     for s in sorted(scenarios, key=lambda s: s.lesson.kind):
-        table, kind = (workloads, []) if WORKLOAD in s.variants else (pitfalls, [s.lesson.kind])
-        table.rows.append([*map(Cell, (s.name, *kind, ", ".join(s.sizes), s.lesson.title))])
+        table = workloads if WORKLOAD in s.variants else pitfalls
+        table.rows.append([*map(Cell, (s.name, s.lesson.kind, ", ".join(s.sizes), s.lesson.title))])
     terminal.show([table for table in (pitfalls, workloads) if table.rows])

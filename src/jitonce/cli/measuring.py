@@ -3,20 +3,22 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jitonce import _files
 from jitonce.cli import showing
-from jitonce.harness import catalogue, sides, stored
+from jitonce.harness import catalogue, git, sides
 from jitonce.harness.bench import DEFAULT_TIMEOUT
 from jitonce.harness.records import SIZES, Run
-from jitonce.harness.releases.cache import Supplier
 from jitonce.harness.runner import Harness
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.verdicts import DEFAULT_THRESHOLD
 from jitonce.report.document import Block, Paragraph
+
+if TYPE_CHECKING:
+    from jitonce.harness.releases.cache import Supplier
 
 
 class FiniteRange(click.FloatRange):
@@ -94,7 +96,7 @@ def budget_option(defaults: dict[str, float]) -> Any:
     )
 
 
-def supplier(device: str, extras: Sequence[str], scenarios: Sequence[Scenario]) -> Supplier:
+def supplier(device: str, extras: Sequence[str], scenarios: Sequence[Scenario]) -> "Supplier":
     needs = [(scenario.path, module) for scenario in scenarios for module in scenario.needs]
     return sides.supplier(device, extras, needs, showing.progress)
 
@@ -108,7 +110,7 @@ def source_of(harness: Harness, scenarios: Sequence[Scenario]) -> list[Block]:
     if side.folder is None:
         return [Paragraph("This folder is in no project, so packages came as they are installed.")]
     where = f"the checkout {side.folder}"
-    where += f" at {stored.short(side.commit)}" if side.commit else ""
+    where += f" at {git.short(side.commit)}" if side.commit else ""
     if packages:
         return [Paragraph(f"Imported from {where}: {packages}.")]
     return [Paragraph(f"No package was imported from {where}.")]
@@ -123,28 +125,19 @@ def with_progress(scenarios: Sequence[Scenario]) -> Iterator[Scenario]:
 
 def measure(
     harness: Harness,
+    run: Run,
     scenarios: Sequence[Scenario],
     size: str,
     repeat: int,
-    with_dispatch: bool,
     store: _files.Store,
     warm: bool = True,
-) -> Run:
-    """Measures with progress on stderr. Results are stored as they come, so none is lost."""
-    run = harness.new_run()
+) -> None:
+    """Adds to `run`, with progress on stderr. Results are stored as they come, so none is lost."""
     for scenario in with_progress(scenarios):
         results = harness.measure(scenario, size, repeat, warm)
-        run.results += results
-        run.lessons[scenario.name] = scenario.lesson
+        run.add(scenario.name, scenario.lesson, results)
         unsound = (r.status for r in results if r.status != "ok" and not run.is_skipped_reuse(r))
         click.echo(next(unsound, "ok"), err=True)
         store.keep(run.to_json())
-    if with_dispatch:
-        click.echo("dispatch benchmark ...", err=True)
-        try:
-            run.dispatch = harness.dispatch()
-        except RuntimeError as error:
-            raise click.ClickException(str(error)) from None
-    has_figures = bool(run.dispatch) or any(result.status == "ok" for result in run.results)
+    has_figures = any(result.status == "ok" for result in run.results)
     store.finish(run.to_json(), has_figures, run.has_failures)
-    return run

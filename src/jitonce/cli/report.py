@@ -7,7 +7,7 @@ import click
 
 from jitonce import _files
 from jitonce.cli import showing
-from jitonce.harness import apart, stored
+from jitonce.harness import judge, ruling, stored
 from jitonce.harness.upgrades import history
 from jitonce.report import comparison, portable, sections, timeline
 from jitonce.report.document import Paragraph
@@ -82,7 +82,7 @@ def command(
     runs = stored.only(runs, names) if names and runs else runs
     shown = stored.latest(runs)
     if compare:
-        found = [(*pair, apart.compare(*pair)) for pair in stored.pairs(runs, *compare)]
+        found = [(*pair, judge.of_runs(*pair)) for pair in stored.pairs(runs, *compare)]
         blocks = comparison.apart(found, show_all)
     else:
         blocks = [sections.TITLE, *(timeline.document(past) if past else ())]
@@ -95,11 +95,11 @@ def command(
 
         drawn = [timeline.chart(past)] if past and past.has_timings else sections.main_charts(shown)
         if not drawn:
-            raise click.UsageError("--chart needs results for two JAX versions from one machine")
+            raise click.UsageError("--chart needs one run, or two JAX versions from one machine")
         _files.write_text(chart, charts.svg(drawn[0]))
     if output is not None:  # whoever reads the file has not seen the warnings
         blocks += [Paragraph(text, "bad") for text in unread]
     showing.show(blocks, form, output)
     if compare:
-        sys.exit(int(apart.has_worsened(found, fail_on_slower)))
+        sys.exit(int(ruling.has_worsened([outcome for *_, outcome in found], fail_on_slower)))
     sys.exit(int(any(run.has_failures for run in shown)))

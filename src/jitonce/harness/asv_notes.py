@@ -7,19 +7,21 @@ asv's figures names its notes in its `number` statistic, which asv stores and do
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jitonce import _files
 from jitonce._errors import InputError
-from jitonce.harness.records import Run, read_run
+from jitonce.harness import migrations
+from jitonce.harness.migrations import Row
+from jitonce.harness.records import Run
+from jitonce.harness.run_files import read_run
 
 BENCHMARK = "notes"  # `track_notes` names the notes of the variants that have no figures
 FOLDER = "jitonce-notes"
 _INSTALLED = ("jax", "jaxlib", "numpy", "equinox", "optax", "flax", "device", "method")
 
-Row = dict[str, Any]
 Identity = tuple[Any, ...]
 
 
@@ -29,16 +31,17 @@ def identity_of(environment: dict[str, Any]) -> Identity:
     return tuple(str(environment.get(key)) for key in (*_INSTALLED, *card))
 
 
-def rows_of(document: dict[str, Any]) -> Iterator[tuple[str, Row]]:
-    for name, values in document["results"].items():
-        yield name, dict(zip(document["result_columns"], values))
+def rows_of(document: dict[str, Any]) -> dict[str, Row]:
+    """By the name of their benchmark."""
+    return {
+        name: migrations.asv_row(name, dict(zip(document["result_columns"], values)))
+        for name, values in document["results"].items()
+    }
 
 
-def numbers_in(name: str, row: Row) -> list[int | None]:
+def numbers_in(row: Row) -> list[int | None]:
     """The number of the notes behind each of a row's figures, where it has one."""
     found = row.get("stats_number") or []
-    if not found and name.endswith(f".track_{BENCHMARK}"):  # under method 1 it was the figure
-        found = row.get("result") or []
     return [int(n) if isinstance(n, (int, float)) and 1 < n < math.inf else None for n in found]
 
 
@@ -65,7 +68,7 @@ class Notes:
             try:
                 self._read[number] = read_run(path) if path.exists() else None
             except InputError as error:
-                self._warn(f"{error}. Its results lack their reasons and intervals")
+                self._warn(f"{error}. Its results have only the figures that asv tracks")
         return self._read[number]
 
     def set_aside(self, path: Path, document: dict[str, Any], now: Identity | None) -> None:
@@ -76,22 +79,20 @@ class Notes:
         if document.get("set_aside"):
             return
         foreign: dict[Identity, dict[str, Any]] = {}
-        for name, row in rows_of(document):
-            found = filter(None, map(self.get, self._behind(name, row, document)))
+        for name in (rows := rows_of(document)):
+            found = filter(None, map(self.get, _behind(name, rows)))
             for identity in {identity_of(notes.environment) for notes in found} - {now}:
                 foreign.setdefault(identity, {})[name] = document["results"][name]
-        for identity, rows in foreign.items():
+        for identity, theirs in foreign.items():
             ending = f"-jax{identity[0]}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:6]}"
             copy = path.with_name(f"{path.stem}{ending}.json")
             earlier = _files.read_json(copy)["results"] if copy.exists() else {}
-            renamed = {"env_name": document["env_name"] + ending, "results": {**earlier, **rows}}
+            renamed = {"env_name": document["env_name"] + ending, "results": earlier | theirs}
             _files.write_text(copy, json.dumps({**document, **renamed, "set_aside": True}))
 
-    @staticmethod
-    def _behind(name: str, row: Row, document: dict[str, Any]) -> list[int | None]:
-        """A row's own numbers, or else that of its class."""
-        if any(own := numbers_in(name, row)):
-            return own
-        shared = f"{name.rpartition('.track_')[0]}.track_{BENCHMARK}"
-        values = document["results"].get(shared, ())
-        return numbers_in(shared, dict(zip(document["result_columns"], values)))
+
+def _behind(name: str, rows: dict[str, Row]) -> list[int | None]:
+    """A row's own numbers, or else that of its class."""
+    if any(own := numbers_in(rows[name])):
+        return own
+    return numbers_in(rows.get(f"{name.rpartition('.track_')[0]}.track_{BENCHMARK}", {}))

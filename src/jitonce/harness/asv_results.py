@@ -1,7 +1,7 @@
 """Reads asv's result files into runs.
 
-The figures come from asv, and the rest from their notes. A result whose notes are lost still opens,
-without its reasons and intervals.
+The tracked figures come from asv, and the rest from their notes. A result whose notes are lost
+still opens, with the tracked figures alone.
 """
 
 import ast
@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jitonce._errors import InputError
-from jitonce.harness.asv_notes import BENCHMARK, Notes, Row, identity_of, numbers_in, rows_of
-from jitonce.harness.records import COUNTS, REUSE, SAMPLED, Dispatch, Result, Run
+from jitonce.harness import migrations
+from jitonce.harness.asv_notes import BENCHMARK, Notes, identity_of, numbers_in, rows_of
+from jitonce.harness.migrations import Row
+from jitonce.harness.records import COUNTS, SAMPLED, Result, Run
 
 _NO_REASON = "asv stores no reason: `asv run --show-stderr` prints it"
 
@@ -58,9 +60,9 @@ class Reader:
 
     def _convert(self, document: dict[str, Any], path: Path, notes: Notes) -> list[Run]:
         classes: dict[str, dict[str, Row]] = defaultdict(dict)
-        for name, row in rows_of(document):
+        for name, row in rows_of(document).items():
             owner, _, key = name.rpartition(".track_")
-            classes[owner.rpartition(".")[2]][key] = {**row, "numbers": numbers_in(name, row)}
+            classes[owner.rpartition(".")[2]][key] = row
         entries = [
             (number, notes.get(number) or Run({}), entry)
             for name, rows in classes.items()
@@ -98,7 +100,7 @@ def _environment(document: dict[str, Any], noted: dict[str, Any]) -> dict[str, A
         "device": device,
         "device_name": machine.get("cpu") if device == "cpu" else "unnamed GPU",
         "python": document["python"],
-        "method": 2 if any(n.endswith(".track_equations") for n in document["results"]) else 1,
+        "method": migrations.asv_method(document["results"]),
         **noted,
         **({"host": noted["machine"]} if "machine" in noted else {}),
         "machine": machine["machine"],
@@ -110,27 +112,21 @@ def _environment(document: dict[str, Any], noted: dict[str, Any]) -> dict[str, A
 
 def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[int | None, Any]]:
     """The results or dispatch ratios of one benchmark class, each with the number of its notes."""
-    shared = next(iter(rows.get(BENCHMARK, {}).get("numbers", ())), None)
+    shared = next(iter(numbers_in(rows.get(BENCHMARK, {}))), None)
 
     def figures(row: Row) -> dict[tuple[str, ...], _Figure]:
         parameters = [[ast.literal_eval(text) for text in values] for values in row["params"]]
         values = row["result"] or itertools.repeat(None)  # a row that failed whole
-        numbers = (n or shared for n in itertools.chain(row["numbers"], itertools.repeat(None)))
+        numbers = (n or shared for n in itertools.chain(numbers_in(row), itertools.repeat(None)))
         return {
             cell: _Figure(value, number if notes.get(number) else None)
             for cell, value, number in zip(itertools.product(*parameters), values, numbers)
         }
 
-    if name == "dispatch" and "ratio" in rows:
-        for (pair,), (ratio, number) in figures(rows["ratio"]).items():
-            case, peer = pair.split("/")
-            noted = (notes.get(number) or Run({})).dispatch
-            entry = next((d for d in noted if (d.case, d.peer) == (case, peer)), None)
-            yield (
-                number,
-                dataclasses.replace(entry or Dispatch(case, peer, None), ratio=_sound(ratio)),
-            )
-        return
+    noted = {n: run for row in rows.values() for n in numbers_in(row) if (run := notes.get(n))}
+    yield from ((number, entry) for number, run in noted.items() for entry in run.dispatch)
+    if not noted:
+        yield from ((None, entry) for entry in migrations.asv_dispatch(rows))
     cells: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
     for key in (*COUNTS, *SAMPLED):
         for cell, (value, number) in figures(rows[key]).items() if key in rows else ():
@@ -144,24 +140,20 @@ def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[in
                 yield number, result
 
 
-def _sound(value: Any) -> Any:
-    return None if value is None or math.isnan(value) else value
-
-
 def _result(blank: Result, values: dict[str, Any], notes: Run) -> Result | None:
-    wanted = blank.variant, blank.size, blank.version
-    note = next((r for r in notes.results if (r.variant, r.size, r.version) == wanted), None)
-    sound = {key: value for key, value in values.items() if _sound(value) is not None}
+    fit = any(result.version == blank.version for result in notes.results)
+    note = next((r for r in notes.results if fit and r.variant == blank.variant), None)
+    sound = {key: v for key, v in values.items() if v is not None and not math.isnan(v)}
     sound |= {key: int(sound[key]) for key in COUNTS if key in sound}
     if note is not None and note.status != "ok" and not sound:
         return note
     if note is not None and note.status == "ok" and sound:
-        return dataclasses.replace(note, **sound)
+        # The notes have no warm step where asv's steady step is one that compiles.
+        known = {key: value for key, value in sound.items() if getattr(note, key) is not None}
+        return dataclasses.replace(note, **known)
     if "recompiles" in sound:
         return dataclasses.replace(blank, **sound)
     if "recompiles" not in values or (note is not None and values["recompiles"] is not None):
         return None  # left out by `--bench`
-    if blank.variant == REUSE and notes.results and note is None:
-        return None  # the commit is older than this variant
     status = "failed" if values["recompiles"] is None else "skipped"
     return dataclasses.replace(blank, status=status, reason=_NO_REASON)

@@ -5,7 +5,6 @@ import datetime
 import os
 import random
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,13 +12,14 @@ from typing import Any, TypeVar
 
 import psutil
 
-from jitonce._errors import InputError
+from jitonce import _files
+from jitonce._errors import InputError, Unavailable
 from jitonce.harness import git, outputs, overlay
 from jitonce.harness.processes import Answer, Child, Worker
+from jitonce.harness.quota import within_quota
 from jitonce.harness.records import METHOD
-from jitonce.harness.releases.index import Unavailable
 from jitonce.harness.scenario import Scenario
-from jitonce.harness.sides import IF_MISSING, Side
+from jitonce.harness.sides import IF_MISSING, Side, check_fork
 
 DEFAULT_TIMEOUT = 300.0
 _IDLE_PERCENT = 50
@@ -50,10 +50,9 @@ class Bench:
         self.counting_calls: set[str] = set()  # tests that bear no more calls than they ask for
 
     def __enter__(self: _Self) -> _Self:
-        if not hasattr(os, "fork"):
-            raise InputError("measuring needs fork(): use Linux, macOS or WSL")
+        check_fork()
         with contextlib.ExitStack() as stack:
-            self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            self._scratch = stack.enter_context(_files.short_scratch())
             stack.callback(self.rest)
             self.environment = self._describe()
             self._exit = stack.pop_all()
@@ -63,7 +62,7 @@ class Bench:
         self._exit.close()
 
     def choose_cores(self, size: str) -> Sequence[int | None]:
-        """The idlest core, then the others that are idle.
+        """The idlest core, then the others that are idle, as far as a CPU quota allows.
 
         None stands for all cores at once: at the large size, one would hide a change in threading.
         """
@@ -71,7 +70,7 @@ class Bench:
             return [None]
         busy = defaultdict(float, enumerate(psutil.cpu_percent(0.1, percpu=True)))
         idlest, *others = sorted(os.sched_getaffinity(0), key=lambda c: (busy[c], random.random()))
-        return [idlest, *(core for core in others if busy[core] < _IDLE_PERCENT)]
+        return within_quota([idlest, *(core for core in others if busy[core] < _IDLE_PERCENT)])
 
     def provide(self, scenario: Scenario) -> dict[str, Any]:
         """Makes a scenario ready on this side. Returns what a job needs in order to run it."""
@@ -122,8 +121,9 @@ class Bench:
             self._workers.popitem()[1].close()
 
     def differences(self, reference: Answer, answer: Answer, whose: str) -> dict[str, str]:
-        """How an answer's outputs differ from the reference's, beyond what this device allows."""
-        tolerance = max(answer["tolerance"], outputs.GPU_TOLERANCE if self.device == "gpu" else 0)
+        """How an answer's outputs differ from the reference's, beyond their tolerance."""
+        if (tolerance := answer["tolerance"]) is None:
+            tolerance = outputs.TOLERANCES[self.device]
         return outputs.differences(reference["outputs"], answer["outputs"], tolerance, whose)
 
     def _describe(self) -> dict[str, Any]:

@@ -59,6 +59,7 @@ def built_in() -> list[Scenario]:
 
 
 def workloads() -> list[Scenario]:
+    """Those that track JAX, and those of the kind `dispatch`, which track the library."""
     return at(folder("workloads"))
 
 

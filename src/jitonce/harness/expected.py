@@ -1,44 +1,42 @@
-"""The committed tables of what is expected: CSV, with one column for each JAX release."""
+"""The committed table of expected counts: CSV, with one column for each JAX release."""
 
 import contextlib
 import copy
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from jitonce import _files
 from jitonce._errors import InputError
+from jitonce.harness import migrations
 from jitonce.harness.stored import release_order
 from jitonce.harness.verdicts import COUNTED
 
 SKIP = "skip"
+_KEYS = ("scenario", "size", "variant", "count")
 _KEYWORDS = ("size", "count")  # the columns in which case means nothing
 _DELIMITERS = ",;\t|"
 # A spreadsheet takes such a cell for a formula, unless it starts with an apostrophe.
 _FORMULA = re.compile(r"'*[-=+@]")
 
 Row = tuple[str, ...]
+Count = int | str  # or SKIP
 
 
 class Expected:
-    """Values by row and release. An empty cell defers to the nearest earlier release.
+    """Counts by row and release. An empty cell defers to the nearest earlier release."""
 
-    A table may lack its last key's column, if that has `choices`. The first of them is then meant.
-    """
-
-    def __init__(
-        self, path: Path, keys: Row, parse: Callable[[str], Any], choices: Row = ()
-    ) -> None:
-        self.path, self.keys, self._parse, self._choices = path, keys, parse, choices
-        self.cells: dict[Row, dict[str, Any]] = {}
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.cells: dict[Row, dict[str, Count]] = {}
         self._title: list[str] = []  # the lines above the header, which saving keeps
         self._delimiter = ","
         if path.exists() and (text := _files.read_text(path)).strip():
             try:
-                self._read(text.split("\n"), parse)
+                self._read(text.split("\n"))
             except csv.Error as error:
                 raise InputError(f"{path}: not CSV ({error})") from None
 
@@ -49,7 +47,7 @@ class Expected:
 
     def _find_header(self, lines: list[str]) -> list[str]:
         """Takes the first line that has our keys, and the delimiter that makes it so."""
-        needed = list(self.keys[: -1 if self._choices else None])
+        needed = _KEYS[:-1]
         for position, line in enumerate(lines):
             for delimiter in _DELIMITERS:
                 header = [cell.lower() for cell in self._cells(line, delimiter)]
@@ -61,11 +59,11 @@ class Expected:
             f"but begins with `{lines[0][:80]}`"
         )
 
-    def _read(self, lines: list[str], parse: Callable[[str], Any]) -> None:
+    def _read(self, lines: list[str]) -> None:
         header = self._find_header(lines)
         names = [name for name in header if name]
         for name in names:
-            if names.count(name) > 1 or (name not in self.keys and release_order(name)[0]):
+            if names.count(name) > 1 or (name not in _KEYS and release_order(name)[0]):
                 raise InputError(
                     f"{self.path}, line {len(self._title) + 1}: the heading {name!r} stands twice, "
                     "or is not a release of JAX"
@@ -75,38 +73,37 @@ class Expected:
             found = {name: cell for name, cell in zip(header, cells) if name and cell}
             if not any(cells):
                 continue
-            if self._choices:
-                found.setdefault(self.keys[-1], self._choices[0])
+            found = migrations.table_row(found)
             found |= {key: found[key].lower() for key in _KEYWORDS if key in found}
-            row = tuple(found.pop(key, "") for key in self.keys)
+            row = tuple(found.pop(key, "") for key in _KEYS)
             try:
                 if not all(row):
-                    raise ValueError(f"it has no {self.keys[row.index('')]}")
+                    raise ValueError(f"it has no {_KEYS[row.index('')]}")
                 if any(cell for name, cell in zip_longest(header, cells) if not name):
                     raise ValueError(f"it has {len(cells)} cells under {len(names)} headings")
                 if row in self.cells:
                     raise ValueError("it stands twice")
-                if self._choices and row[-1] not in self._choices:
-                    raise ValueError(f"the {self.keys[-1]} must be {' or '.join(self._choices)}")
-                self.cells[row] = {release: parse(cell) for release, cell in found.items()}
+                if row[-1] not in COUNTED:
+                    raise ValueError(f"the count must be {' or '.join(COUNTED)}")
+                self.cells[row] = {release: _count(cell) for release, cell in found.items()}
             except ValueError as error:
                 raise InputError(f"{self.path}, line {number}: {' '.join(row)}: {error}") from None
 
-    def lookup(self, row: Row, release: str) -> tuple[Any, str] | None:
+    def lookup(self, row: Row, release: str) -> tuple[Count, str] | None:
         """The value for `release` or the nearest earlier one, and which release that is."""
         entries = self.cells.get(row, {})
         earlier = [r for r in entries if release_order(r) <= release_order(release)]
         nearest = max(earlier, key=release_order, default=None)
         return None if nearest is None else (entries[nearest], nearest)
 
-    def set(self, row: Row, release: str, value: Any) -> None:
+    def set(self, row: Row, release: str, value: Count) -> None:
         self.cells.setdefault(row, {})[release] = value
 
     @contextlib.contextmanager
     def editing(self) -> Iterator["Expected"]:
         """The table as its file has it now, which is saved afterwards. Other runs wait."""
         with _files.locked(self.path):
-            current = Expected(self.path, self.keys, self._parse, self._choices)
+            current = Expected(self.path)
             yield current
             current.save()
 
@@ -114,7 +111,7 @@ class Expected:
         releases = sorted(
             {r for entries in self.cells.values() for r in entries}, key=release_order
         )
-        lines = [[*self.keys, *releases]]
+        lines = [[*_KEYS, *releases]]
         for row, entries in sorted(self.cells.items(), key=lambda item: self._position(item[0])):
             lines.append([*row, *(str(entries.get(release, "")) for release in releases)])
         lines = [[self._quoted(cell) for cell in line] for line in lines]
@@ -126,8 +123,8 @@ class Expected:
         _files.write_text(self.path, "".join(f"{line}\n" for line in [*self._title, *padded]))
 
     def _position(self, row: Row) -> tuple[Any, ...]:
-        """The rows of one choice stand together. Variants and peers keep their order."""
-        return (self._choices.index(row[-1]), *row[:-2]) if self._choices else row[:-1]
+        """The rows of one count stand together. Variants keep their order."""
+        return COUNTED.index(row[-1]), *row[:-2]
 
     def _quoted(self, cell: str) -> str:
         cell = f"'{cell}" if _FORMULA.match(cell) else cell
@@ -135,23 +132,13 @@ class Expected:
         return cell if is_plain else '"' + cell.replace('"', '""') + '"'
 
 
-def _count(cell: str) -> int | str:
+def _count(cell: str) -> Count:
     if cell.lower() == SKIP:
         return SKIP
     # Three zeros might be a separator of thousands, so that is no whole number of ours.
     if not (whole := re.fullmatch(r"(\d+)([.,]00?)?", cell)):
         raise ValueError(f"{cell!r} is neither a count nor `{SKIP}`")
     return int(whole[1])
-
-
-def _ratio(cell: str) -> float:
-    if not 0 < (value := float(cell.replace(",", "."))) < float("inf"):
-        raise ValueError(f"{cell!r} is not a ratio")
-    return value
-
-
-def counts(path: Path) -> Expected:
-    return Expected(path, ("scenario", "size", "variant", "count"), _count, COUNTED)
 
 
 def beside(path: Path) -> Path:
@@ -161,7 +148,7 @@ def beside(path: Path) -> Path:
 
 def of_device(table: Expected, device: str) -> Expected:
     """The table that a run on `device` may write to."""
-    return table if device == "cpu" else counts(beside(table.path))
+    return table if device == "cpu" else Expected(beside(table.path))
 
 
 def in_force(table: Expected, device: str) -> Expected:
@@ -169,7 +156,3 @@ def in_force(table: Expected, device: str) -> Expected:
     merged = copy.copy(table)
     merged.cells = {**table.cells, **of_device(table, device).cells}
     return merged
-
-
-def ratios(path: Path) -> Expected:
-    return Expected(path, ("case", "peer"), _ratio)

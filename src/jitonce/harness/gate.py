@@ -1,20 +1,18 @@
-"""Holds a run against what is expected."""
+"""Holds a run against the table of expected counts, in which any change fails."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from jitonce.harness import judge
 from jitonce.harness.expected import SKIP, Expected
-from jitonce.harness.records import DISPATCH_CASES, REUSE, Result, Run
+from jitonce.harness.records import Result, Run
 from jitonce.harness.scenario import Scenario
-from jitonce.harness.verdicts import PROGRAM_SIZES
-
-# How far above its baseline a dispatch ratio may lie. docs/results.md has the noise behind these.
-OVERALL_LIMIT = 1.3
-CASE_LIMIT = 1.7
+from jitonce.harness.verdicts import COUNTED, PROGRAM_SIZES
+from jitonce.observe.text import counted
 
 # Count -> what fewer and more of them mean.
-_BY_RELEASE = {
+_MEANINGS = {
+    "recompiles": ("it recompiles less often", "it recompiles more often"),
     "retraces": ("it traces less often", "it traces more often"),
     "equations": ("its programs have shrunk", "its programs have grown"),
     "operations": ("its lowered programs have shrunk", "its lowered programs have grown"),
@@ -22,7 +20,7 @@ _BY_RELEASE = {
 
 
 @dataclass
-class Verdict:
+class Findings:
     """`problems` can be put right only by a sound result, `differences` also by `--update`."""
 
     problems: list[str] = field(default_factory=list)
@@ -32,7 +30,6 @@ class Verdict:
     held_by_release: int = 0  # counts of retraces and sizes
     unjudged: set[str] = field(default_factory=set)  # those of them that some result or row lacks
     resized: bool = False  # whether some program has another size
-    has_unrecorded_reuse: bool = False  # whether some `reuse` ran that the table has no count for
     stand_ins: set[str] = field(default_factory=set)  # earlier releases whose entries were used
 
     @property
@@ -40,24 +37,12 @@ class Verdict:
         return not (self.problems or self.differences)
 
 
-def judge_counts(
-    run: Run,
-    scenarios: Sequence[Scenario],
-    size: str,
-    table: Expected,
-    verdict: Verdict,
-    are_named: bool = True,
+def check(
+    run: Run, scenarios: Sequence[Scenario], size: str, table: Expected, found: Findings
 ) -> None:
-    """Each variant must be there at `size`. Results at another size are judged where present.
-
-    A run or a table from before the `reuse` variant is whole without it, and without the
-    scenarios that the catalogue gained with it, unless those `are_named`.
-    """
+    """Each variant must be there at `size`. Results at another size are held where present."""
     results = {result.cell: result for result in run.results}
     for scenario in scenarios:
-        if not are_named and _is_later_addition(scenario, run, table):
-            verdict.notes.append(f"{scenario.name}: not judged: it is newer than the table or run")
-            continue
         sizes = {size} | {result.size for result in run.results if result.scenario == scenario.name}
         listed = {row[:3]: 0 for row in table.cells if row[0] == scenario.name and row[1] in sizes}
         wanted = [
@@ -65,104 +50,78 @@ def judge_counts(
         ]
         for cell in listed:
             if cell not in wanted:
-                verdict.differences.append(f"{_name(cell)}: is expected, but no longer exists")
+                found.differences.append(f"{_name(cell)}: is expected, but no longer exists")
         for cell in wanted:
             if cell[1] in scenario.sizes:
-                _judge(cell, results.get(cell), scenario, table, run, verdict)
-
-
-def _is_later_addition(scenario: Scenario, run: Run, table: Expected) -> bool:
-    """Only one that needs an optional package may be absent, since it might as well be skipped."""
-    results = [result for result in run.results if result.scenario == scenario.name]
-    if not scenario.needs or any(result.is_broken for result in results):
-        return False
-    if not results:
-        return _predates_reuse(run)
-    return not any(row[0] == scenario.name or row[2] == REUSE for row in table.cells)
-
-
-def _predates_reuse(run: Run) -> bool:
-    return not any(map(run.is_reuse, run.results))
+                _check_cell(cell, results.get(cell), scenario, table, run, found)
 
 
 def _name(cell: Sequence[str]) -> str:
     return f"{cell[0]} {cell[2]}" + ("" if cell[1] == "small" else f" ({cell[1]})")
 
 
-def _judge(
+def _check_cell(
     cell: tuple[str, ...],
     result: Result | None,
     scenario: Scenario,
     table: Expected,
     run: Run,
-    verdict: Verdict,
+    found: Findings,
 ) -> None:
     name, entry = _name(cell), table.lookup((*cell, "recompiles"), run.jax)
-    if scenario.is_reuse(cell[2]) and (_predates_reuse(run) or not _records_reuse(entry, run.jax)):
-        return _pass_over_reuse(result, verdict)
     if result is None:
-        return verdict.problems.append(f"{name}: has no result")
+        is_expected = entry is not None and entry[0] != SKIP
+        return (found.problems if is_expected else found.notes).append(f"{name}: has no result")
     if result.is_broken:
-        return verdict.problems.append(f"{name}: {result.status}: {result.reason}")
-    if result.version not in (None, scenario.version_under(run.method)):
-        return verdict.problems.append(f"{name}: was measured on another version of the scenario")
+        return found.problems.append(f"{name}: {result.status}: {result.reason}")
+    if result.version not in (None, scenario.version):
+        return found.problems.append(f"{name}: was measured on another version of the scenario")
     if result.status == "ok":
-        _judge_by_release(result, table, run.jax, verdict)
-    found = SKIP if result.status == "skipped" else result.recompiles
+        _check_by_release(result, table, run.jax, found)
+    count = SKIP if result.status == "skipped" else result.recompiles
+    said = counted(count, "recompile") if isinstance(count, int) else "skipped"
     if entry is None:
-        said = "skipped" if found == SKIP else f"{found} recompiles"
-        return verdict.differences.append(f"{name}: {said}, with no entry in the table")
+        return found.differences.append(f"{name}: {said}, with no entry in the table")
     expected, release = entry
-    verdict.stand_ins |= {release} - {run.jax}
-    if found == expected:
-        verdict.held += found != SKIP
+    found.stand_ins |= {release} - {run.jax}
+    if isinstance(expected, int) and isinstance(count, int):
+        found.held += _holds(result, "recompiles", expected, found)
+    elif count == expected:
+        pass
     elif lacks_something_optional(result, scenario):
-        verdict.notes.append(f"{name}: skipped: {result.reason}")
-    elif expected == SKIP and scenario.needs:
-        verdict.notes.append(
-            f"{name}: {found} recompiles, not judged: the table has it as skipped, "
-            f"for want of {scenario.needs[0]}"
-        )
-    elif SKIP in (found, expected):
-        why = f" ({result.reason})" if result.reason else ""
-        verdict.differences.append(f"{name}: expected {expected}, found {found}{why}")
+        found.notes.append(f"{name}: skipped: {result.reason}")
+    elif expected == SKIP and (scenario.needs or release != run.jax):
+        why = f"for want of {scenario.needs[0]}" if release == run.jax else f"on JAX {release}"
+        found.notes.append(f"{name}: {said}, not judged: the table has it as skipped, {why}")
     else:
-        story = "the pitfall has vanished" if cell[2] == "naive" and not found else "it has changed"
-        story = "it has started to recompile" if not expected else story
-        verdict.differences.append(
-            f"{name}: expected {expected} recompiles, found {found}: {story}"
-        )
+        why = f" ({result.reason})" if result.reason else ""
+        found.differences.append(f"{name}: expected {expected}, found {count}{why}")
 
 
-def _records_reuse(entry: tuple[object, str] | None, release: str) -> bool:
-    """That an earlier release skips it says nothing of this one."""
-    return entry is not None and (entry[0] != SKIP or entry[1] == release)
-
-
-def _pass_over_reuse(result: Result | None, verdict: Verdict) -> None:
-    """No file asks for this variant, so a table or a stored run is whole without it."""
-    if result is not None and result.is_broken:
-        verdict.notes.append(f"{_name(result.cell)}: {result.status}, not judged: {result.reason}")
-    verdict.has_unrecorded_reuse |= result is not None and result.status == "ok"
-
-
-def _judge_by_release(result: Result, table: Expected, release: str, verdict: Verdict) -> None:
+def _check_by_release(result: Result, table: Expected, release: str, found: Findings) -> None:
     """Every release traces in its own way, so no other one's entry stands in."""
-    for key in _BY_RELEASE:
-        found, expected = (
-            getattr(result, key),
-            table.cells.get((*result.cell, key), {}).get(release),
-        )
-        if found is None or expected in (None, SKIP):
-            verdict.unjudged.add(key)
-        elif found == expected:
-            verdict.held_by_release += 1
+    for key in COUNTED[1:]:
+        expected = table.cells.get((*result.cell, key), {}).get(release)
+        if getattr(result, key) is None or not isinstance(expected, int):
+            found.unjudged.add(key)
         else:
-            story = _BY_RELEASE[key][found > expected]
-            verdict.resized |= key in PROGRAM_SIZES
-            verdict.differences.append(
-                f"{_name(result.cell)}: expected {expected} {key}, found {found}: {story}"
-            )
+            found.held_by_release += _holds(result, key, expected, found)
+
+
+def _holds(result: Result, key: str, expected: int, found: Findings) -> bool:
+    count = getattr(result, key)
+    verdict = judge.of_counts([expected], [count])["verdict"]
+    if verdict == "same":
+        return True
+    story = _MEANINGS[key][verdict == "slower"]
+    if key == "recompiles" and not expected:
+        story = "it has started to recompile"
+    elif key == "recompiles" and not count and result.variant == "naive":
+        story = "the pitfall has vanished"
+    found.resized |= key in PROGRAM_SIZES
+    said = f"expected {counted(expected, key.removesuffix('s'))}, found {count}: {story}"
+    found.differences.append(f"{_name(result.cell)}: {said}")
+    return False
 
 
 def lacks_something_optional(result: Result, scenario: Scenario) -> bool:
@@ -172,39 +131,7 @@ def lacks_something_optional(result: Result, scenario: Scenario) -> bool:
     return result.status == "skipped" and (result.reason or "").startswith(tuple(declared))
 
 
-def judge_dispatch(run: Run, table: Expected, verdict: Verdict) -> None:
-    """Fails if the library has become slower over all cases, or much slower in any one."""
-    measured = {(entry.case, entry.peer): entry.ratio for entry in run.dispatch}
-    if not measured:
-        return verdict.problems.append("dispatch: has no result (--counts-only leaves it out)")
-    by_case = {}
-    for case, peers in DISPATCH_CASES.items():
-        changes = []
-        for peer in peers:
-            ratio, entry = measured.get((case, peer)), table.lookup((case, peer), run.jax)
-            if not ratio or ratio < 0:
-                verdict.problems.append(f"dispatch {case} against {peer}: has no result")
-            elif entry is None:
-                verdict.differences.append(f"dispatch {case} against {peer}: has no baseline yet")
-            else:
-                changes.append(ratio / entry[0])
-                verdict.stand_ins |= {entry[1]} - {run.jax}
-        if changes:
-            by_case[case] = statistics.geometric_mean(changes)
-    for case, change in by_case.items():
-        if change > CASE_LIMIT:
-            verdict.differences.append(f"dispatch {case}: {_against(change, CASE_LIMIT)}")
-    if by_case:
-        overall = statistics.geometric_mean(by_case.values())
-        where = verdict.differences if overall > OVERALL_LIMIT else verdict.notes
-        where.append(f"dispatch overall: {_against(overall, OVERALL_LIMIT)}")
-
-
-def _against(change: float, limit: float) -> str:
-    return f"{change:.2f} times its baseline (the limit is {limit})"
-
-
-def update_counts(run: Run, scenarios: Sequence[Scenario], table: Expected) -> None:
+def update(run: Run, scenarios: Sequence[Scenario], table: Expected) -> None:
     """Takes a run's counts as the expected ones for its release."""
     by_name = {scenario.name: scenario for scenario in scenarios}
     for row in list(table.cells):
@@ -214,19 +141,12 @@ def update_counts(run: Run, scenarios: Sequence[Scenario], table: Expected) -> N
     for result in run.results:
         if result.scenario not in by_name or result.size not in by_name[result.scenario].sizes:
             continue
-        if result.is_broken:  # a `reuse` that was not judged
-            continue
         row = (*result.cell, "recompiles")
         if result.status == "ok":
-            for key in ("recompiles", *_BY_RELEASE):
+            for key in COUNTED:
                 if getattr(result, key) is not None:
                     table.set((*result.cell, key), run.jax, getattr(result, key))
             continue
         known, _ = table.lookup(row, run.jax) or (SKIP, None)
         if known == SKIP or not lacks_something_optional(result, by_name[result.scenario]):
             table.set(row, run.jax, SKIP)
-
-
-def update_dispatch(run: Run, table: Expected) -> None:
-    for entry in run.dispatch:
-        table.set((entry.case, entry.peer), run.jax, float(f"{entry.ratio:.3g}"))

@@ -31,6 +31,10 @@ def commit_in(folder: Path) -> str | None:
     return _git(folder, "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*")
 
 
+def short(commit: str) -> str:
+    return commit[:8] + ("+" if commit.endswith("-dirty") else "")
+
+
 def resolve(folder: Path, revision: str) -> str | None:
     """The commit that a hash, branch, tag or `HEAD~2` stands for."""
     return _git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")

@@ -9,8 +9,9 @@ import numpy as np
 
 Output = dict[str, np.ndarray]  # by path in the pytree
 
-# GPUs multiply float32 matrices with 10 bits of mantissa, and sum in an order that varies.
-GPU_TOLERANCE = 1e-2
+# For a scenario that sets none. GPUs multiply float32 matrices with 10 bits of mantissa, and sum in
+# an order that varies.
+TOLERANCES = {"cpu": 1e-4, "gpu": 1e-2}
 
 
 def append(output: Output, file: IO[bytes]) -> None:

@@ -103,7 +103,7 @@ class Child:
         self._answers = self._channel.makefile()
         with theirs:  # a short limit on a job is not meant for importing JAX
             self._id = worker.ask("fork", max(timeout, 300), theirs.fileno())
-        self._unsent = json.dumps({**job, **files}).encode() + b"\n"
+        self._send(json.dumps({**job, **files}))
 
     def fileno(self) -> int:
         """Becomes readable when the turn is over."""
@@ -111,10 +111,12 @@ class Child:
 
     def begin_turn(self) -> None:
         self._deadline = time.monotonic() + self.time_left
+        self._send("go")
+
+    def _send(self, line: str) -> None:
         self._channel.settimeout(self.time_left)
         with contextlib.suppress(OSError):  # the end of the turn will show why
-            self._channel.sendall(self._unsent + b"go\n")
-        self._unsent = b""
+            self._channel.sendall(f"{line}\n".encode())
 
     @property
     def time_left(self) -> float:

@@ -2,14 +2,10 @@
 
 import dataclasses
 import json
-import math
-import typing
+import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from jitonce import _files
-from jitonce._errors import InputError
 
 FORMAT = 1
 # Raise this whenever a change to the harness makes its numbers incomparable with earlier ones.
@@ -18,6 +14,7 @@ METHOD = 2
 SIZES = ("small", "large")
 MAIN_VARIANTS = ("naive", "manual", "fixed")
 WORKLOAD = "workload"
+DISPATCH = "dispatch"  # the kind of the workloads that time one call of the library
 REUSE = "reuse"  # naive, with `jitonce.reuse()` on
 STATUSES = ("ok", "skipped", "failed", "mismatch")
 COUNTS = ("recompiles", "retraces", "equations", "operations", "steps", "setup_compiles")
@@ -27,15 +24,15 @@ TIMINGS = (
 )
 SAMPLED = (*TIMINGS, "growth_bytes", "peak_device_bytes")
 
-# Case of the dispatch benchmark -> the peers that the library is held against in it.
-DISPATCH_CASES = {
-    "kept": ("jax.jit",),
-    "new_closure": ("jax.jit", "Partial"),
-    "mlp_step": ("filter_jit",),
-    "everyday": ("filter_jit",),
-    "watched": ("unwatched",),
-    **{f"leaves_{n}": ("jax.jit", "Partial", "filter_jit") for n in (1, 10, 100, 1000)},
+KEY_NAMES = {
+    "first_step_s": "first step",
+    "compile_s": "compile time",
+    "step_s": "mean step",
+    "warm_step_s": "steady step",
 }
+
+# The variants of a dispatch workload whose peers' names are no names of functions.
+_PEERS = {"jax_jit": "jax.jit", "tree_partial": "Partial"}
 
 
 @dataclass
@@ -77,6 +74,16 @@ class Result:
     def is_broken(self) -> bool:
         return self.status in ("failed", "mismatch")
 
+    @property
+    def steady_key(self) -> str:
+        """The key that has its steady step: the mean step, if every step compiles or loads."""
+        never_settles = (self.recompiles or self.retraces or 0) >= (self.steps or 1)
+        return "step_s" if never_settles and not self.warm_step_s else "warm_step_s"
+
+    @property
+    def steady_step_s(self) -> float | None:
+        return getattr(self, self.steady_key)
+
 
 @dataclass
 class Lesson:
@@ -111,6 +118,16 @@ class Run:
     dispatch: list[Dispatch] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # that it was read from
 
+    def add(self, name: str, lesson: Lesson, results: list[Result]) -> None:
+        """The results of one scenario at one size, in place of any earlier ones."""
+        replaced = {(name, result.size) for result in results}
+        self.results = [r for r in self.results if (r.scenario, r.size) not in replaced] + results
+        self.lessons[name] = lesson
+        if lesson.kind == DISPATCH:
+            case, (ours, *peers) = name.removeprefix(f"{DISPATCH}_"), results
+            self.dispatch = [entry for entry in self.dispatch if entry.case != case]
+            self.dispatch += [_against(case, ours, peer) for peer in peers]
+
     @property
     def origin(self) -> str:
         return str(self.files[0]) if self.files else ""
@@ -141,8 +158,7 @@ class Run:
 
     @property
     def method(self) -> int:
-        method = self.environment.get("method")
-        return method if isinstance(method, int) else 1
+        return self.environment.get("method", METHOD)
 
     def to_json(self) -> str:
         document = {"format": FORMAT, **dataclasses.asdict(self)}
@@ -150,60 +166,10 @@ class Run:
         return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
-def run_from(document: Any, path: Path) -> Run:
-    """The run in a parsed JSON file. Keys that this release does not know are passed over."""
-    if isinstance(document, dict) and "comparisons" in document:
-        raise InputError(f"{path}: holds the verdicts of `jitonce compare`, and no results")
-    if isinstance(document, dict) and "points" in document:
-        raise InputError(f"{path}: holds a history of releases: name it with --history")
-    if not (isinstance(document, dict) and {"format", "environment", "results"} <= document.keys()):
-        raise InputError(f"{path}: not a result file of `jitonce run` or of asv")
-    if document["format"] != FORMAT:
-        raise InputError(
-            f"{path}: has format {document['format']!r}, and this jitonce reads {FORMAT}"
-        )
-    try:
-        run = Run(
-            dict(document["environment"]),
-            [checked(_record(Result, entry)) for entry in document["results"]],
-            {name: _record(Lesson, entry) for name, entry in document.get("lessons", {}).items()},
-            [_record(Dispatch, entry) for entry in document.get("dispatch", [])],
-            [path],
-        )
-    except (TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path}: damaged results ({error})") from None
-    return run
-
-
-def read_run(path: Path) -> Run:
-    return run_from(_files.read_json(path), path)
-
-
-def _record(cls: Any, entry: dict[str, Any]) -> Any:
-    fields = {f.name: f.type for f in dataclasses.fields(cls)}
-    known = {name: value for name, value in entry.items() if name in fields}
-    for name, value in known.items():
-        if not _fits(value, fields[name]):
-            raise ValueError(f"{name} cannot be {value!r}")
-    return cls(**known)
-
-
-def _fits(value: Any, annotation: Any) -> bool:
-    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is dict:
-        return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())
-    if origin is list:
-        return isinstance(value, list) and all(_fits(item, parts[0]) for item in value)
-    if parts:
-        return any(_fits(value, part) for part in parts)
-    if annotation is float:
-        return type(value) in (int, float) and math.isfinite(value)
-    return type(value) is annotation
-
-
-def checked(result: Result) -> Result:
-    if result.status not in STATUSES:
-        raise ValueError(f"status cannot be {result.status!r}")
-    if result.status == "ok" and result.recompiles is None:
-        raise ValueError(f"{result.scenario} is ok but has no count of recompiles")
-    return result
+def _against(case: str, ours: Result, peer: Result) -> Dispatch:
+    """The processes of one round took turns, so each round gives one ratio."""
+    sides = (r.samples.get("warm_step_s", []) if r.status == "ok" else [] for r in (ours, peer))
+    ratios = [a / b for a, b in zip(*sides)]
+    ratio = statistics.median(ratios) if ratios else None
+    name = _PEERS.get(peer.variant, peer.variant)
+    return Dispatch(case, name, ratio, ours.warm_step_s, peer.warm_step_s)

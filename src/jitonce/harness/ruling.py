@@ -71,3 +71,18 @@ def check_usable(outcome: Outcome) -> None:
         )
     if not outcome.comparisons:
         raise InputError("every scenario was skipped, so nothing was compared")
+
+
+def has_worsened(found: Sequence[Outcome], by_any_key: bool) -> bool:
+    """For stored runs. Recompiles and failures always count, and the other keys only on request.
+
+    Raises InputError rather than pass on nothing.
+    """
+    rows = [row for outcome in found for row in outcome.comparisons]
+    if any(row.is_finding and (by_any_key or row.key in ("recompiles", "outputs")) for row in rows):
+        return True
+    if not rows:
+        raise InputError("no variant ran on both sides, so nothing was compared")
+    if by_any_key and not any(outcome.has_timings for outcome in found):
+        raise InputError("no timing could be compared, so --fail-on-slower has nothing to judge")
+    return False

@@ -6,7 +6,7 @@ from typing import Any
 from jitonce.harness import outputs, turns
 from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
-from jitonce.harness.records import COUNTS, REUSE, SAMPLED, Dispatch, Result, Run
+from jitonce.harness.records import COUNTS, REUSE, SAMPLED, Result, Run
 from jitonce.harness.scenario import Scenario
 
 
@@ -41,13 +41,6 @@ class Harness(Bench):
             )
             for variant, found in samples.items()
         ]
-
-    def dispatch(self) -> list[Dispatch]:
-        """The dispatch benchmark. Raises RuntimeError if it fails."""
-        answer = self.ask({"task": "dispatch", "core": None}, self.timeout)
-        if answer["status"] != "ok":
-            raise RuntimeError(f"the dispatch benchmark failed: {answer['reason']}")
-        return [Dispatch(**entry) for entry in answer["dispatch"]]
 
     def _sample(
         self,

@@ -28,6 +28,7 @@ _CONSTANTS: dict[str, Any] = {
     "MIN_JAX": "0",
     "DEVICES": 1,
     "CAUSE": "",
+    "NEW_PROCESS": False,
 }
 # These may be computed, so the measuring process reads them. The values stand for their types.
 _SETTINGS = {"STEPS": 1, "TOLERANCE": 1.0}
@@ -49,6 +50,7 @@ class Scenario:
     # Of a pytest-benchmark test: its name in its file.
     # Until `collecting` has listed the tests, the name only narrows them down, and may be "".
     test: str | None = None
+    new_process: bool = False  # for each step
 
     @property
     def name(self) -> str:
@@ -73,11 +75,8 @@ class Scenario:
     @functools.cached_property
     def version(self) -> str:
         """Changes with the code of the file or its helpers, and with the harness's method."""
-        return self.version_under(METHOD)
-
-    def version_under(self, method: int) -> str:
-        digest = hashlib.sha256(f"method {method}".encode())
-        is_alone = method > 1 and (self.lies_among_packages or self.test is not None)
+        digest = hashlib.sha256(f"method {METHOD}".encode())
+        is_alone = self.lies_among_packages or self.test is not None
         for path in [self.path] if is_alone else with_helpers(self.path):
             text, tree = parse(path)
             start = tree.body[0].end_lineno if ast.get_docstring(tree) else 0
@@ -119,6 +118,7 @@ def load(path: Path) -> Scenario:
         devices=constants["DEVICES"],
         cause=constants["CAUSE"],
         gains_reuse=gains_reuse,
+        new_process=constants["NEW_PROCESS"],
     )
 
 

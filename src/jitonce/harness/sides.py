@@ -1,5 +1,7 @@
 """A side of a comparison: an interpreter, and the state of the repository that it imports."""
 
+from __future__ import annotations
+
 import dataclasses
 import filecmp
 import os
@@ -9,11 +11,14 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from jitonce._errors import InputError
 from jitonce.harness import git
-from jitonce.harness.releases.cache import Environment, Supplier
 from jitonce.harness.scenario import PROJECT_FILES
+
+if TYPE_CHECKING:
+    from jitonce.harness.releases.cache import Environment, Supplier
 
 IF_MISSING = "(`--with PACKAGE` installs one, and `--with .` your project's dependencies)"
 
@@ -56,6 +61,11 @@ class Side:
         return sorted(other + absent)
 
 
+def check_fork() -> None:
+    if not hasattr(os, "fork"):
+        raise InputError("measuring needs fork(): use Linux, macOS or WSL")
+
+
 def working_tree(name: str = ".") -> Side:
     root = git.root_of(Path.cwd()) or Path.cwd().resolve()
     sources = (path for folder in _SOURCE_FOLDERS[:-1] for path in root.glob(f"{folder}/*"))
@@ -78,6 +88,9 @@ def supplier(
     say: Callable[[str], None],
 ) -> Supplier:
     """`needs` are files, each with a module that it needs. The user's own are never fetched."""
+    from jitonce.harness.releases.cache import Supplier  # `run` does without its packages
+
+    check_fork()  # before an environment is built for nothing
     tree = working_tree()
     foreign = []
     for file, module in needs:

@@ -10,7 +10,9 @@ from packaging.version import InvalidVersion, Version
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.harness import asv_results, git
-from jitonce.harness.records import Run, run_from
+from jitonce.harness.records import Run
+from jitonce.harness.run_files import run_from
+from jitonce.observe.text import counted
 
 _ASV_OWN = ("machine.json", "benchmarks.json")
 
@@ -48,7 +50,7 @@ def _add(run: Run, runs: list[Run]) -> None:
         earlier.results += run.results
         earlier.files += run.files
         earlier.lessons.update(run.lessons)
-        earlier.dispatch = earlier.dispatch or run.dispatch
+        earlier.dispatch += run.dispatch
     elif run.results or run.dispatch:
         runs.append(run)
 
@@ -66,7 +68,8 @@ def _completes(first: Run, second: Run) -> bool:
         return run.jax, run.method, device_of(run), machine_of(run), *map(run.environment.get, keys)
 
     sizes = [{(result.scenario, result.size) for result in run.results} for run in (first, second)]
-    overlap = sizes[0] & sizes[1] or (first.dispatch and second.dispatch)
+    cases = [{entry.case for entry in run.dispatch} for run in (first, second)]
+    overlap = sizes[0] & sizes[1] or cases[0] & cases[1]
     return identity(first) == identity(second) and not overlap
 
 
@@ -89,7 +92,8 @@ def card_of(run: Run) -> str | None:
 def machine_of(run: Run, with_card: bool = True) -> str:
     found = run.environment
     parts = [found.get("processor") or (None if card_of(run) else found.get("device_name"))]
-    parts += ["cores" in found and f"{found['cores']} cores", with_card and card_of(run)]
+    cores = found.get("cores")
+    parts += [isinstance(cores, int) and counted(cores, "core"), with_card and card_of(run)]
     said = ", ".join(str(part) for part in parts if part)
     return f"{found.get('machine', 'an unnamed machine')} ({said or 'unknown'})"
 
@@ -100,13 +104,9 @@ def share_a_machine(runs: Sequence[Run]) -> bool:
     return len(hosts) <= 1 and len(set(map(card_of, runs)) - {None}) <= 1
 
 
-def short(commit: str) -> str:
-    return commit[:8] + "+" * commit.endswith("-dirty")
-
-
 def commit_of(run: Run) -> str:
     commit = run.environment.get("commit")
-    return short(str(commit)) if commit else "no commit"
+    return git.short(str(commit)) if commit else "no commit"
 
 
 def _age(run: Run) -> tuple[str, str]:

@@ -64,6 +64,7 @@ def one_round(
     """One sample of each entrant, each from a fresh process. Odd rounds go in reverse order."""
     job: dict[str, Any] = {"task": "measure", "size": size, "core": core}
     job |= {"needs": scenario.needs, "min_jax": scenario.min_jax, "devices": scenario.devices}
+    job["new_process"] = scenario.new_process
     with contextlib.ExitStack() as stack:
         children: list[Child] = []
         for entrant in entrants:

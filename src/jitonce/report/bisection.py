@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jitonce import _files
 from jitonce.harness import git
-from jitonce.harness.records import WORKLOAD
+from jitonce.harness.records import KEY_NAMES, WORKLOAD
 from jitonce.harness.upgrades.finding import Finding
 from jitonce.harness.upgrades.points import Commits, Points
 from jitonce.harness.upgrades.search import Change
@@ -16,7 +16,7 @@ from jitonce.harness.upgrades.trials import STATUS
 from jitonce.harness.verdicts import COUNTED, TIMED, Comparison
 from jitonce.report import operations, tables
 from jitonce.report.document import Block, Bullets, Cell, Details, Listing, Paragraph, Table, Tone
-from jitonce.report.figures import KEY_NAMES, factor, seconds
+from jitonce.report.figures import factor, seconds
 
 _MOST_LINES = 200  # of a file that is quoted
 
@@ -130,7 +130,8 @@ def evidence(finding: Finding, command: str, files: Sequence[Path]) -> list[Bloc
         about = [*about, *dict.fromkeys(map(tables.hardware, sides)), placed]
     if finding.environments:
         later = [release for release, found in finding.environments.items() if not found.is_dated]
-        but = f", except where `--with` needed later ones: on {', '.join(sorted(later))}"
+        why = "`--with` needed later ones, or the index has no dates"
+        but = f", except on {', '.join(sorted(later))}: {why}"
         about.append(f"Each release has the packages of its date{but if later else ''}.")
     blocks: list[Block] = [table, Bullets(about), Listing([command])]
     for file in files:

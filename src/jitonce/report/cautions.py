@@ -30,11 +30,11 @@ def cautions(runs: Sequence[Run]) -> Iterator[str]:
     names = {name for found in settings for name in found} - {"JAX_PLATFORMS"}
     if differing := sorted(n for n in names if len({str(found.get(n)) for found in settings}) > 1):
         yield f"These runs had different settings: {', '.join(differing)}."
-    versions: dict[tuple[str, int], set[str | None]] = {}
+    versions: dict[tuple[str, str, int], set[str | None]] = {}
     for run in runs:
-        for result in run.results:
-            versions.setdefault((result.scenario, run.method), set()).add(result.version)
-    if edited := sorted({name for (name, _), found in versions.items() if len(found) > 1}):
+        for r in run.results:
+            versions.setdefault((r.scenario, r.variant, run.method), set()).add(r.version)
+    if edited := sorted({name for (name, *_), found in versions.items() if len(found) > 1}):
         yield (
             f"Edited between these runs: {', '.join(edited)}. "
             "Of their timings only a tenfold change is listed."

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from jitonce.harness import apart, stored
+from jitonce.harness import judge, stored
 from jitonce.harness.records import MAIN_VARIANTS, REUSE, Result, Run
 from jitonce.harness.verdicts import TIMED, Comparison
+from jitonce.observe.text import counted
 from jitonce.report import comparison
 from jitonce.report.tables import title_of
 
@@ -45,7 +46,7 @@ def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None
     if new.variant == "naive" and not old.recompiles:
         return f"{name}: harmless on {old_jax}, recompiles by {new_jax}"
     return (
-        f"{name}: {new.variant} recompiles {old.recompiles} times on {old_jax}, "
+        f"{name}: {new.variant} recompiles {counted(old.recompiles or 0, 'time')} on {old_jax}, "
         f"{new.recompiles} on {new_jax}"
     )
 
@@ -58,7 +59,7 @@ def _has_naive(run: Run, beside: Result) -> bool:
 def _cost(old: Run, new: Run) -> Iterator[str]:
     """A line for each scenario with a change in time beyond the noise: its largest."""
     changed: dict[tuple[str, str], list[Comparison]] = {}
-    for row in apart.compare(old, new).comparisons:
+    for row in judge.of_runs(old, new).comparisons:
         if row.key in TIMED and row.verdict != "undecided":
             changed.setdefault((row.scenario, row.verdict), []).append(row)
     for (_, verdict), rows in changed.items():

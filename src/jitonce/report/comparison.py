@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from jitonce.harness import stored
-from jitonce.harness.records import Run
+from jitonce.harness import git, stored
+from jitonce.harness.records import KEY_NAMES, Run
 from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome, Skip
+from jitonce.observe.text import counted
 from jitonce.report import operations, tables
 from jitonce.report.cautions import cautions
 from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Paragraph, Table, Tone
-from jitonce.report.figures import KEY_NAMES, NONE, factor, ratio_cell, seconds
+from jitonce.report.figures import NONE, factor, ratio_cell, seconds
 
 _CHANGES = ("differs", "slower", "faster")
 _HEADLINES: dict[str, Tone] = {
@@ -31,8 +32,8 @@ def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
     shown, rest = undecided[:_UNDECIDED_SHOWN], undecided[_UNDECIDED_SHOWN:]
     blocks = [_verdict(outcome, a["name"], b["name"]), *_findings(outcome)]
     blocks += [Bullets([f"undecided: {sentence(row)}" for row in shown])] * bool(shown)
-    blocks += _folded(rest, "more figures are undecided", show_all)
-    blocks += _folded(_rows(outcome, "same"), "figures are the same", show_all)
+    blocks += _folded(rest, "more figure", "undecided", show_all)
+    blocks += _folded(_rows(outcome, "same"), "figure", "the same", show_all)
     explained = {_name(row) for row in outcome.comparisons if row.has_changed and row.origins}
     if minor := list(_operations(r for r in _rows(outcome, "same") if _name(r) not in explained)):
         blocks.append(Details("Changes of size within the threshold", minor, show_all, True))
@@ -61,8 +62,8 @@ def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Blo
         if before.results or after.results:
             blocks += [_verdict(outcome, a, b), *_findings(outcome)]
         blocks += [Paragraph(text, "bad") for text in cautions([before, after])]
-        blocks += _folded(_rows(outcome, "same"), "counts are the same", show_all)
-        blocks += _folded(_rows(outcome, "undecided"), "timings are within noise", show_all)
+        blocks += _folded(_rows(outcome, "same"), "count", "the same", show_all)
+        blocks += _folded(_rows(outcome, "undecided"), "timing", "within noise", show_all)
         if before.dispatch and after.dispatch:
             blocks.append(_dispatch(before, after))
         blocks.append(Bullets([f"{x}: {tables.hardware(s)}" for x, s in zip("AB", outcome.sides)]))
@@ -75,7 +76,7 @@ def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Blo
 
 def _state(side: dict[str, Any]) -> str:
     commit, packages = side.get("commit"), ", ".join(side.get("packages", ()))
-    at = f" at {stored.short(commit)}" if commit else ""
+    at = f" at {git.short(commit)}" if commit else ""
     return f"{at} (imported from it: {packages})" if packages else at
 
 
@@ -92,7 +93,7 @@ def _verdict(outcome: Outcome, a: str, b: str) -> Block:
     words = {"undecided": "within noise"} if outcome.threshold is None else {}
     kinds = (*_HEADLINES, "undecided", "same")
     tally = [f"{counts[kind]} {words.get(kind, kind)}" for kind in kinds if counts[kind]]
-    tally += [f"{len(outcome.skipped)} variants not compared"] * bool(outcome.skipped)
+    tally += [f"{counted(len(outcome.skipped), 'variant')} not compared"] * bool(outcome.skipped)
     if failed := sum(skip.has_failed for skip in outcome.skipped):
         tally[-1] += f" ({failed} cannot run on A)"
     tally += ["no timing compared"] * (not outcome.has_timings)
@@ -142,11 +143,12 @@ def sentence(row: Comparison) -> str:
         parts = [f"{KEY_NAMES[row.key]} {change}"]
         parts += [factor(row.interval)] if row.interval else []
     else:
-        parts = [f"{row.a} {row.key} became {row.b}"] if row.key in COUNTED else []
+        noun = row.key.removesuffix("s") if row.a == 1 else row.key
+        parts = [f"{row.a} {noun} became {row.b}"] if row.key in COUNTED else []
     return f"{_name(row)}: " + "; ".join(filter(None, (", ".join(parts), row.note)))
 
 
-def _folded(rows: Sequence[Comparison], summary: str, is_open: bool) -> list[Block]:
+def _folded(rows: Sequence[Comparison], noun: str, state: str, is_open: bool) -> list[Block]:
     table = Table(["scenario", "variant", "figure", "A", "B", "B / A"], labels=3)
     for row in rows:
         names = (
@@ -157,7 +159,8 @@ def _folded(rows: Sequence[Comparison], summary: str, is_open: bool) -> list[Blo
         write = seconds if row.key in TIMED else str
         sides = [NONE if value is None else Cell(write(value)) for value in (row.a, row.b)]
         table.rows.append([*map(Cell, names), *sides, ratio_cell(row.interval)])
-    return [Details(f"{len(rows)} {summary}", [table], is_open, is_minor=True)] if rows else []
+    summary = f"{counted(len(rows), noun)} {'is' if len(rows) == 1 else 'are'} {state}"
+    return [Details(summary, [table], is_open, is_minor=True)] if rows else []
 
 
 def _dispatch(before: Run, after: Run) -> Table:

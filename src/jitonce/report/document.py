@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from jitonce.harness.intervals import Ratio
+
+Lines = dict[str, list[Ratio | None]]
 Tone = Literal["plain", "good", "bad", "failed", "skipped", "missing"]
 
 
@@ -58,12 +61,13 @@ class Listing:
 
 @dataclass
 class Chart:
-    """Lines of seconds, or of ratios, against JAX version, by panel. None leaves a gap."""
+    """Lines of seconds or ratios with their intervals, by panel. None leaves a gap."""
 
     description: str
-    versions: list[str]
-    panels: dict[str, dict[str, list[float | None]]]
+    labels: list[str]  # releases of JAX, or else scenarios
+    panels: dict[str, Lines]
     has_ratios: bool = False
+    is_by_scenario: bool = False
 
 
 @dataclass

@@ -1,18 +1,11 @@
 """Numbers and ratios in words."""
 
-from jitonce.harness.ratios import Ratio
+from jitonce.harness.intervals import Ratio
 from jitonce.harness.records import Result
 from jitonce.report.document import Cell
 
 MISSING = Cell("not run", "missing")
 NONE = Cell("-")
-
-KEY_NAMES = {
-    "first_step_s": "first step",
-    "compile_s": "compile time",
-    "step_s": "mean step",
-    "warm_step_s": "steady step",
-}
 
 # The most that an interval's ends may lie apart, if it leaves out 1 and if it does not.
 _USEFUL_CHANGE = 4.01

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jitonce.harness import stored
-from jitonce.harness.ratios import within_run
+from jitonce.harness.intervals import within_run
 from jitonce.harness.records import REUSE, Run
 from jitonce.report import changes, sections, tables
 from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Table

@@ -1,13 +1,12 @@
 """The report on a set of runs."""
 
 import difflib
-import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from jitonce.harness import stored
-from jitonce.harness.records import MAIN_VARIANTS, REUSE, WORKLOAD, Lesson, Result, Run
-from jitonce.report import changes, tables
+from jitonce.harness.records import REUSE, WORKLOAD, Lesson, Run
+from jitonce.observe.text import counted
+from jitonce.report import changes, glance, plots, tables
 from jitonce.report.cautions import cautions
 from jitonce.report.document import (
     Block,
@@ -21,10 +20,10 @@ from jitonce.report.document import (
     Table,
 )
 from jitonce.report.figures import status_cell
+from jitonce.report.plots import Key
 
 TITLE = Heading("JAX: recompiles, compile time and step cost", 1)
-Key = tuple[str, str]  # scenario, size
-_PANELS = {"Compile time, first step": "compile_s", "Step cost, as paid": "step_s"}
+_CHANGES_SHOWN = 4
 
 
 def keys_of(runs: Sequence[Run]) -> list[Key]:
@@ -34,25 +33,40 @@ def keys_of(runs: Sequence[Run]) -> list[Key]:
 def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> list[Block]:
     labels, keys = stored.labels(runs), keys_of(runs)
     blocks: list[Block] = [Paragraph(text, "bad") for text in cautions(runs)]
+    for run, label in {stored.device_of(r): (r, label) for r, label in zip(runs, labels)}.values():
+        blocks += glance.blocks(run, label)
+    if len({run.jax for run in runs}) > 1:
+        blocks += [Heading("What changed between releases"), *_changes(runs)]
+    blocks += main_charts(runs)
+    blocks += [Heading("Each run" if len(runs) > 1 else "All figures")] if runs else []
     if left_out:
-        blocks.append(Paragraph(f"{left_out} runs of older commits are not shown: see --compare."))
+        older = f"{counted(left_out, 'older run')} not shown"
+        blocks.append(Paragraph(f"Each row has its newest commit, with {older}: see --compare."))
     for run, label in reversed(list(zip(runs, labels))):
         about = f"On {stored.machine_of(run)} at {stored.commit_of(run)}."
         body = [*tables.summary(run, with_variants=False), Paragraph(about)]
         blocks.append(Details(f"JAX {label}", body, is_open=run is runs[-1]))
-    blocks += [tables.legend(runs)] * bool(keys)
-    if len({run.jax for run in runs}) > 1:
-        said = changes.between_releases(runs) or [
-            "No count differs between releases that ran the same scenario, and no timing differs "
-            "by more than runs that were measured apart do anyway."
-        ]
-        blocks += [Heading("What changed between releases"), Bullets(said), *main_charts(runs)]
+    blocks += [tables.legend(runs)] if keys else []
     if len(runs) > 1 and keys:
         blocks += overview(runs)
     if keys and not brief:
         blocks.append(Heading("Each scenario"))
         blocks += [_scenario(key, runs, labels) for key in keys]
     return blocks
+
+
+def main_charts(runs: Sequence[Run]) -> list[Chart]:
+    return list(plots.of_run(runs[0]) if len(runs) == 1 else plots.across_releases(runs))
+
+
+def _changes(runs: Sequence[Run]) -> Iterator[Block]:
+    said = changes.between_releases(runs) or [
+        "No count differs between releases that ran the same scenario, and no timing differs "
+        "by more than runs that were measured apart do anyway."
+    ]
+    yield Bullets(said[:_CHANGES_SHOWN])
+    if rest := said[_CHANGES_SHOWN:]:
+        yield Details(counted(len(rest), "more change"), [Bullets(rest)])
 
 
 def overview(runs: Sequence[Run]) -> list[Block]:
@@ -76,65 +90,10 @@ def overview(runs: Sequence[Run]) -> list[Block]:
     return [Heading(f"Recompiles in each run, naive / fixed{third}"), table]
 
 
-def _series(runs: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
-    """The runs that may share a chart: one machine, one device, two releases or more."""
-    groups: dict[str, dict[str, Run]] = {}
-    for run in runs:
-        where = f"{stored.device_of(run).upper()} of {stored.machine_of(run)}"
-        groups.setdefault(where, {})[run.jax] = run
-    return ((where, list(found.values())) for where, found in groups.items() if len(found) > 1)
-
-
-def _timeline(series: list[Run], key: Key, variant: str) -> list[Result | None]:
-    """One cell through the releases, with gaps where it is unsound or of another version."""
-    cell = (*key, variant)
-    found = [next((r for r in run.results if r.cell == cell), None) for run in series]
-    newest = next((result.version for result in reversed(found) if result), None)
-    return [r if r and r.status == "ok" and r.version == newest else None for r in found]
-
-
-def main_charts(runs: Sequence[Run]) -> list[Chart]:
-    """Geometric means over the small scenarios that were measured on every release."""
-    found = []
-    for where, series in _series(runs):
-        keys = [key for key in tables.by_scenario(series[-1]) if key[1] == "small"]
-        variants = [v for v in MAIN_VARIANTS if any(all(_timeline(series, key, v)) for key in keys)]
-        lines = {key: {v: _timeline(series, key, v) for v in variants} for key in keys}
-        whole = [
-            by_variant
-            for by_variant in lines.values()
-            if all(r and r.compile_s and r.step_s for line in by_variant.values() for r in line)
-        ]
-        if not (whole and variants):
-            continue
-        panels: dict[str, dict[str, list[float | None]]] = {
-            title: {
-                variant: [
-                    statistics.geometric_mean(getattr(result, name) for result in results)
-                    for results in zip(*(by_variant[variant] for by_variant in whole))
-                ]
-                for variant in variants
-            }
-            for title, name in _PANELS.items()
-        }
-        about = f"Geometric mean over {len(whole)} scenarios, on the {where}"
-        found.append(Chart(about, [run.jax for run in series], panels))
-    return found
-
-
 def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
     lesson = next((run.lessons[key[0]] for run in reversed(runs) if key[0] in run.lessons), None)
     blocks: list[Block] = list(_lesson(lesson)) if lesson else []
-    for where, series in _series(runs):
-        lines = {variant: _timeline(series, key, variant) for variant in tables.LEADING}
-        panels: dict[str, dict[str, list[Any]]] = {
-            title: {
-                v: [r and getattr(r, name) for r in line] for v, line in lines.items() if any(line)
-            }
-            for title, name in _PANELS.items()
-        }
-        if any(panels.values()):
-            blocks.append(Chart(f"On the {where}", [run.jax for run in series], panels))
+    blocks += plots.of_scenario(key, runs)
     merged: dict[tuple[str, ...], Table] = {}
     for run, label in zip(runs, labels):
         variants = tables.by_scenario(run).get(key, {})

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Sized
 from typing import Any
 
-from jitonce.harness.ratios import within_run
+from jitonce.harness.intervals import within_run
 from jitonce.harness.records import MAIN_VARIANTS, REUSE, WORKLOAD, Result, Run
+from jitonce.observe.text import counted
 from jitonce.report.document import Block, Bullets, Cell, Listing, Paragraph, Table
 from jitonce.report.figures import NONE, memory, ratio_cell, seconds, status_cell
 
@@ -40,7 +41,8 @@ def hardware(found: dict[str, Any]) -> str:
     kind = str(found.get("device", "unknown device")).upper()
     parts = [f"{kind}: {found.get('device_name') or 'unnamed'}"]
     parts += [f"{name} {found[key]}" for key, name in _OF_A_CARD.items() if found.get(key)]
-    parts += [f"{found['cores']} cores"] if found.get("cores") else []
+    parts += [counted(found["cores"], "core")] if isinstance(found.get("cores"), int) else []
+    parts += [f"a CPU quota of {found['cpu_quota']}"] if found.get("cpu_quota") else []
     parts += [f"Python {found['python']}"] if found.get("python") else []
     return f"JAX {found.get('jax') or 'unknown'} on {', '.join(parts)}"
 
@@ -50,7 +52,7 @@ def placement(used: Iterable[tuple[bool | None, Sized]]) -> str:
     said = {
         ("pinned to one core" if len(cores) == 1 else f"each pair on one of {len(cores)} cores")
         if pinned
-        else f"on {len(cores)} core{'s' * (len(cores) > 1)}, not pinned"
+        else f"on {counted(len(cores), 'core')}, not pinned"
         for pinned, cores in used
         if cores
     }
@@ -58,10 +60,9 @@ def placement(used: Iterable[tuple[bool | None, Sized]]) -> str:
     return f"Measured in turns, {', and '.join(ways)}." if ways else ""
 
 
-def steady_step(result: Result) -> float | None:
-    """A variant that compiles on every step, and never stops, has that as its steady state."""
-    always_compiles = (result.recompiles or 0) >= (result.steps or 1)
-    return result.warm_step_s or (result.step_s if always_compiles else None)
+def recompiles_cell(result: Result) -> Cell:
+    steps = "" if result.steps is None else f" in {result.steps}"
+    return Cell(f"{result.recompiles}{steps}", "bad" if result.recompiles else "plain")
 
 
 def variant_table(results: Collection[Result]) -> Table:
@@ -72,10 +73,9 @@ def variant_table(results: Collection[Result]) -> Table:
         if mark := status_cell(r):
             table.rows.append([Cell(r.variant), mark, *[NONE] * (len(_FIGURES) - 1)])
             continue
-        count = Cell(f"{r.recompiles} in {r.steps}", "bad" if r.recompiles else "plain")
-        times = [Cell(seconds(value)) for value in (r.compile_s, steady_step(r), r.step_s)]
+        times = [Cell(seconds(value)) for value in (r.compile_s, r.steady_step_s, r.step_s)]
         speed_up = NONE if r is naive else ratio_cell(within_run(naive, r))
-        table.rows.append([Cell(r.variant), count, *times, speed_up])
+        table.rows.append([Cell(r.variant), recompiles_cell(r), *times, speed_up])
     return table
 
 

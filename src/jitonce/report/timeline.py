@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from jitonce.harness.ratios import Ratio
-from jitonce.harness.records import WORKLOAD
+from jitonce.harness.intervals import Ratio
+from jitonce.harness.records import KEY_NAMES, WORKLOAD
 from jitonce.harness.upgrades.history import NOTABLE, History, Line
 from jitonce.report import tables
-from jitonce.report.document import Block, Bullets, Cell, Chart, Heading, Paragraph, Table
-from jitonce.report.figures import KEY_NAMES, NONE, times
+from jitonce.report.document import Block, Bullets, Cell, Chart, Heading, Lines, Paragraph, Table
+from jitonce.report.figures import NONE, times
 
 
 def document(history: History) -> list[Block]:
@@ -41,9 +41,9 @@ def _about(history: History) -> str:
 
 
 def chart(history: History) -> Chart:
-    panels: dict[str, dict[str, list[float | None]]] = {}
+    panels: dict[str, Lines] = {}
     for line, points in history.lines().items():
-        values = [points[r].value if r in points else None for r in history.releases]
+        values = [points.get(release) for release in history.releases]
         panels.setdefault(_name(line), {})[KEY_NAMES[line.key]] = values
     return Chart(_about(history), history.releases, panels, has_ratios=True)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import math
 import os
 import platform
 import subprocess
@@ -12,6 +13,7 @@ import jax
 
 import jitonce
 from jitonce._compat import backend
+from jitonce.harness.quota import cpu_quota, within_quota
 
 
 def describe() -> dict[str, Any]:
@@ -28,6 +30,8 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "jitonce": jitonce.__version__,
     }
+    if (quota := cpu_quota()) and quota < found["cores"]:
+        found |= {"cores": math.ceil(quota), "cpu_quota": quota}
     if not is_cpu:
         found |= {"cuda": backend.cuda_version(device), "driver": _driver()}
     for package in ("jaxlib", "numpy", "equinox", "optax", "flax"):
@@ -39,11 +43,11 @@ def describe() -> dict[str, Any]:
 
 
 def pin(core: int | None) -> dict[str, Any]:
-    """Confines this process to `core`, where that is possible, and says where it may run."""
+    """Confines this process to `core`, or to as many as its quota pays for. Says where it runs."""
     try:
-        if core is not None:
-            os.sched_setaffinity(0, [core])
-        return {"cores": sorted(os.sched_getaffinity(0)), "pinned": core is not None}
+        cores = within_quota(sorted(os.sched_getaffinity(0))) if core is None else [core]
+        os.sched_setaffinity(0, cores)
+        return {"cores": cores, "pinned": core is not None}
     except (AttributeError, OSError):  # macOS has no such call, and a sandbox may refuse it
         return {"cores": list(range(os.cpu_count() or 1)), "pinned": False}
 

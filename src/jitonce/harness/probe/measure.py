@@ -17,6 +17,7 @@ from jitonce._compat.events import Stage
 from jitonce.harness import outputs
 from jitonce.harness.probe import lines
 from jitonce.harness.probe.clock import Clock
+from jitonce.harness.probe.imports import Tree
 from jitonce.observe.recorder import Recorder
 
 try:
@@ -25,7 +26,6 @@ except ImportError:  # another interpreter need not have it
     psutil = None  # type: ignore[assignment]
 
 DEFAULT_STEPS = 20
-DEFAULT_TOLERANCE = 1e-4
 
 # A turn is long enough to refill the processor's caches, and short beside the machine's drift.
 LATER_TURN_S = 0.02
@@ -51,7 +51,7 @@ class Work:
 
     step: Callable[[int], Any]
     steps: int
-    tolerance: float = DEFAULT_TOLERANCE
+    tolerance: float | None = None  # none for the device's own
     prepare: Callable[[], None] | None = None  # runs before each step, and is not measured
     is_test: bool = False  # which may return anything, or nothing
     goes_on: bool = True  # whether it may be called for warm steps, past `steps`
@@ -65,21 +65,22 @@ class Measurement:
     pause: Callable[[Turn], None]  # ends a turn with the `next` phase, and waits for another
     recorder: Recorder  # entered since before the set-up
     file: IO[bytes]
-    shown: Callable[[str], str]  # gives a source file's name for a report
+    tree: Tree
 
     def __post_init__(self) -> None:
         self.found: Turn = {}
         self._clock = Clock(self.job["is_compared"] and self.job["pinned"])
 
+    def set_up_and_take(self, set_up: Callable[[], Work]) -> None:
+        self.take(set_up())
+
     def take(self, work: Work) -> None:
         self._work = work
         steps = work.steps if self.job["steps"] is None else min(work.steps, self.job["steps"])
         self.found |= {"steps": steps, "tolerance": work.tolerance}
-        self.found["setup_compiles"] = self.recorder.take().compiles
-        jax.block_until_ready(jax.live_arrays())  # or step 0 would pay for what is still running
-        gc.collect()  # so that no side starts nearer to a collection than another
+        self._settle()
         self._end_turn("steps")
-        self._first_step()
+        self.found |= self._first_step()
         if steps:
             self._later_steps(steps)
         elif not work.steps:
@@ -88,6 +89,18 @@ class Measurement:
             self._end_turn("warm")
             patience = 1 if self.found["recompiles"] >= steps else WARM_PATIENCE
             self._warm_steps(self._warm_times(steps + 1, patience) if work.goes_on else iter(()))
+
+    def summary(self) -> Turn:
+        return self.found | self._imports()
+
+    def _imports(self) -> Turn:
+        return {"imports": self.tree.imported()} if self.job["imports"] else {}
+
+    def _settle(self) -> None:
+        """Ends the set-up."""
+        self.found["setup_compiles"] = self.recorder.take().compiles
+        jax.block_until_ready(jax.live_arrays())  # or step 0 would pay for what is still running
+        gc.collect()  # so that no side starts nearer to a collection than another
 
     def _end_turn(self, next_phase: str) -> None:
         self.pause({"next": next_phase})
@@ -117,14 +130,14 @@ class Measurement:
             )
         outputs.append(arrays, self.file)
 
-    def _first_step(self) -> None:
+    def _first_step(self) -> Turn:
         self._prepare()
         with modules.lowered() as programs:
             seconds, share, output = self._time(0)
             self._keep(output)
         first = self.recorder.take()
         is_unreported = first.compiles and not first.lower_s
-        self.found |= {
+        found: Turn = {
             "first_step_s": seconds,
             "trace_s": share * first.trace_s,
             "lower_s": None if is_unreported else share * first.lower_s,
@@ -133,10 +146,21 @@ class Measurement:
             "operations": None,
         }
         if programs is not None:
-            self.found["equations"] = sum(jaxprs.size(program.jaxpr) for program in programs)
-            self.found["operations"] = sum(modules.size(program.module) for program in programs)
+            found["equations"] = sum(jaxprs.size(program.jaxpr) for program in programs)
+            found["operations"] = sum(modules.size(program.module) for program in programs)
             if self.job["origins"]:
-                self.found["origins"] = lines.origins(programs, self.shown)
+                found["origins"] = lines.origins(programs, self.tree.shown)
+        return found
+
+    def _further_step(self, i: int, keep: bool) -> float:
+        self._prepare()
+        seconds, _, output = self._time(i)
+        if keep:
+            self._keep(output)
+        return seconds
+
+    def _peak_device_bytes(self) -> int | None:
+        return backend.peak_device_bytes()
 
     def _later_steps(self, steps: int) -> None:
         resident, times, in_turn = _resident_bytes(), [], 0.0
@@ -144,12 +168,8 @@ class Measurement:
             if in_turn > LATER_TURN_S:
                 self._end_turn("steps")
                 in_turn = 0.0
-            self._prepare()
-            seconds, _, output = self._time(i)
-            self._keep(output)
-            del output  # or its memory would count as growth
-            times.append(seconds)
-            in_turn += seconds
+            times.append(self._further_step(i, keep=True))
+            in_turn += times[-1]
         growth = resident and ((_resident_bytes() or 0) - resident) / steps
         later = self.recorder.take()
         self.found |= {
@@ -158,7 +178,7 @@ class Measurement:
             "recompile_s": later.seconds,
             "step_s": statistics.fmean(times),
             "growth_bytes": growth,
-            "peak_device_bytes": backend.peak_device_bytes(),
+            "peak_device_bytes": self._peak_device_bytes(),
         }
 
     def _warm_steps(self, times: Iterator[float]) -> None:
@@ -183,8 +203,7 @@ class Measurement:
         cold = 0
         for i in itertools.count(start):
             try:
-                self._prepare()
-                seconds, _, _ = self._time(i)
+                seconds = self._further_step(i, keep=False)
             except Exception:  # it need only work for its own steps
                 return
             cold = cold + 1 if any(e.stage in _COLD for e in self.recorder.log) else 0

@@ -1,27 +1,20 @@
-"""Measures one variant of a scenario or workload file."""
+"""Sets up one variant of a scenario or workload file."""
 
 import contextlib
 import importlib.util
 import sys
 from types import ModuleType
 
-from jitonce.harness.probe.measure import (
-    DEFAULT_STEPS,
-    DEFAULT_TOLERANCE,
-    Job,
-    Measurement,
-    Unusable,
-    Work,
-)
+from jitonce.harness.probe.measure import DEFAULT_STEPS, Job, Unusable, Work
 
 
-def measure(job: Job, measurement: Measurement) -> None:
+def set_up(job: Job) -> Work:
     module = _import(job["path"])
     steps, tolerance = _settings(module)
     step = getattr(module, job["variant"])(job["size"])
     if not callable(step):
         raise Unusable(f"{job['variant']}(size) must return a function step(i), not {step!r}")
-    measurement.take(Work(step, steps, tolerance))
+    return Work(step, steps, tolerance)
 
 
 def _import(path: str) -> ModuleType:
@@ -37,11 +30,11 @@ def _import(path: str) -> ModuleType:
     return module
 
 
-def _settings(module: ModuleType) -> tuple[int, float]:
+def _settings(module: ModuleType) -> tuple[int, float | None]:
     steps = getattr(module, "STEPS", DEFAULT_STEPS)
-    tolerance = getattr(module, "TOLERANCE", DEFAULT_TOLERANCE)
+    tolerance = getattr(module, "TOLERANCE", None)
     if type(steps) is not int or steps < 1:
         raise Unusable(f"STEPS must be a whole number above 0, not {steps!r}")
-    if type(tolerance) not in (int, float) or not tolerance >= 0:
+    if tolerance is not None and not (type(tolerance) in (int, float) and tolerance >= 0):
         raise Unusable(f"TOLERANCE must be a number, 0 or more, not {tolerance!r}")
     return steps, tolerance

@@ -38,17 +38,18 @@ def start_device_libraries() -> None:
             jax.jit(use)(x).block_until_ready()
 
 
-def turn_on_reuse(pad: bool) -> None:
-    """The side's own. It meets a first program here, so that its self-test falls to no step."""
+def turn_on_reuse(options: dict[str, object], tries_it: bool) -> None:
+    """The side's own. If it meets a first program here, its self-test falls to no step."""
     reuse = getattr(sys.modules.get("jitonce"), "reuse", None)
     if reuse is None:
         raise NoReuse("this side has no jitonce.reuse()")
-    if pad and "pad" not in inspect.signature(reuse).parameters:
-        raise unittest.SkipTest("this side has no jitonce.reuse(pad=True)")
+    if absent := options.keys() - inspect.signature(reuse).parameters:
+        raise unittest.SkipTest(f"this side's jitonce.reuse() takes no `{min(absent)}`")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the result gives the reason
-        handle = reuse(pad=True) if pad else reuse()
-        jax.jit(lambda x: -x)(1)
+        handle = reuse(**options)
+        if tries_it:
+            jax.jit(lambda x: -x)(1)
     if not handle.is_on:
         raise NoReuse(handle.reason)
 

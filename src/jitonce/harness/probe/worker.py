@@ -1,8 +1,8 @@
 """The process that imports JAX once, computes nothing, and forks a child for each job.
 
 Importing is most of a small job's cost. Its socket brings two requests: `fork` with a socket for
-the child, and `end PID`. A child reads its job from its socket, and then takes one turn for each
-further line, answering each with a line of JSON.
+the child, and `end PID`. A child reads its job from its socket and starts its backend. It then
+takes one turn for each further line, answering each with a line of JSON.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 import traceback
 import unittest
 from collections.abc import Callable
@@ -25,48 +26,79 @@ import numpy as np
 from jitonce._compat import backend
 from jitonce.harness.probe import environment, pytest_file, scenario_file, startup
 from jitonce.harness.probe.imports import Tree
-from jitonce.harness.probe.measure import Job, Measurement, Turn, Unusable
+from jitonce.harness.probe.measure import Job, Measurement, Turn, Unusable, Work
+from jitonce.harness.probe.new_processes import InNewProcesses
 from jitonce.observe.recorder import Recorder
 
 _NOT_THE_USERS = (os.path.dirname(__file__), "<frozen importlib", "/_pytest/", "/pluggy/")
 
 
-def _perform(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
+class _Turns:
+    """A child's side of its socket."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._channel = socket.socket(fileno=descriptor)
+        self._requests = self._channel.makefile()
+        self.job: Job = json.loads(self._requests.readline())
+
+    def wait(self) -> None:
+        if not self._requests.readline():
+            os._exit(0)
+
+    def pause(self, answer: Turn) -> None:
+        self._channel.sendall(json.dumps(answer).encode() + b"\n")
+        self.wait()
+
+
+def _perform(job: Job, tree: Tree, turns: _Turns) -> Turn:
     placed = environment.pin(job.get("core"))
     if job.get("devices", 1) > 1:
         flag = f"--xla_force_host_platform_device_count={job['devices']}"
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flag}"
-    if job.get("test") is None:
-        startup.start_backend()
-    else:
+    if job.get("test") is not None:
         tree.add_tests(job["suite"])
+    elif not job.get("new_process"):
+        startup.start_backend()  # before its first turn: on a GPU this takes seconds
+    turns.wait()
     if job["task"] == "describe":
         return environment.describe()
-    if job["task"] == "dispatch":
-        return {"dispatch": importlib.import_module("jitonce.harness.dispatch").measure()}
     if job["task"] == "collect":
         return pytest_file.collect(job)
-    return {**_measure({**job, **placed}, tree, lambda turn: pause({**turn, **placed})), **placed}
+    return _measure(job | placed, tree, lambda turn: turns.pause(turn | placed)) | placed
 
 
 def _measure(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
     if job["is_compared"]:
         # A fork inherits this state. Without a seed, each side would agree with itself alone.
         np.random.seed()
-    if job.get("reuse"):
-        startup.turn_on_reuse(job["pad"])
-    if job["test"] is None:
-        startup.check_needs(job["needs"], job["min_jax"], job["devices"])
-        tree.add_scenario(Path(job["path"]), job["installed_first"])
     with Recorder() as recorder, open(job["outputs"], "wb") as file:
-        measurement = Measurement(job, pause, recorder, file, tree.shown)
-        (scenario_file if job["test"] is None else pytest_file).measure(job, measurement)
-    return {**measurement.found, "imports": tree.imported() if job["imports"] else None}
+        kind = InNewProcesses if job["new_process"] else Measurement
+        measurement = kind(job, pause, recorder, file, tree)
+        if job["test"] is None:
+            measurement.set_up_and_take(lambda: _set_up(job, tree, recorder))
+        else:
+            pytest_file.measure(job, measurement)
+    return measurement.summary()
 
 
-def _last_answer(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
+def _set_up(job: Job, tree: Tree, recorder: Recorder) -> Work:
+    options: dict[str, object] = {"pad": True} if job.get("pad") else {}
+    is_first = True
+    if job["new_process"]:
+        startup.start_backend()
+        options["store"] = store = os.path.join(tempfile.gettempdir(), "jitonce-store")
+        is_first = not os.path.exists(store)  # later ones pay for what every process of a user does
+    if job.get("reuse"):
+        startup.turn_on_reuse(options, is_first)
+    startup.check_needs(job["needs"], job["min_jax"], job["devices"])
+    tree.add_scenario(Path(job["path"]), job["installed_first"])
+    recorder.log.clear()  # none of it is the scenario's
+    return scenario_file.set_up(job)
+
+
+def _last_answer(job: Job, tree: Tree, turns: _Turns) -> Turn:
     try:
-        return {"status": "ok", **_perform(job, tree, pause)}
+        return {"status": "ok", **_perform(job, tree, turns)}
     except unittest.SkipTest as skip:
         reason = str(skip) or "the scenario skipped itself"
         has_no_reuse = isinstance(skip, startup.NoReuse)
@@ -104,23 +136,15 @@ def _be_child(descriptor: int, tree: Tree) -> NoReturn:
     try:
         os.setpgid(0, 0)
         os.set_inheritable(descriptor, False)
-        channel = socket.socket(fileno=descriptor)
-        requests = channel.makefile()
-        job = json.loads(requests.readline())
+        turns = _Turns(descriptor)
+        job = turns.job
         output = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         os.dup2(output, 1)
         os.dup2(output, 2)
         stack = os.open(job["stack"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         faulthandler.enable(stack)
         faulthandler.register(signal.SIGUSR1, stack, chain=True)  # which then ends the process
-
-        def pause(answer: Turn) -> None:
-            channel.sendall(json.dumps(answer).encode() + b"\n")
-            if not requests.readline():
-                os._exit(0)
-
-        if requests.readline():
-            pause(_last_answer(job, tree, pause))
+        turns.pause(_last_answer(job, tree, turns))
     finally:
         os._exit(0)
 

@@ -7,7 +7,6 @@ it from being removed.
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import shutil
@@ -18,10 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jitonce import _files
-from jitonce._errors import InputError
+from jitonce._errors import InputError, Unavailable
 from jitonce._files import cache_folder
 from jitonce.harness.releases import index, pins, uv
-from jitonce.harness.releases.index import Release, Unavailable
+from jitonce.harness.releases.index import Release
 from jitonce.harness.scenario import PROJECT_FILES
 
 _MANIFEST = "jitonce.json"
@@ -81,24 +80,24 @@ class Supplier(contextlib.ExitStack):
         named = set(map(pins.name_in, self._required))
         self._needs = sorted(set(map(pins.distribution_of, needs)) - named - set(_USUAL))
 
-    @functools.cached_property
-    def releases(self) -> list[Release]:
-        return index.fetch()
-
     def get(self, text: str) -> Environment:
         """One that is cached needs neither uv nor the network."""
         name = index.name_of(text)
         if name in (index.LATEST, index.PREVIOUS):
-            name = index.find(name, self.releases).name
+            name = index.find(name).name
         asked = [self._device, *self._required, *self._needs, *map(_content, self._required)]
         folder = home() / f"jax-{name}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:10]}"
         self.enter_context(_lock(folder, "use", is_shared=True))
         if not _read(folder).is_ready:
-            uv.program()
-            release = index.find(name, self.releases)
+            release = index.find(name)
             release.check_installable()
             more = ", ".join([*self._required, *self._needs])
             self._say(f"building an environment for JAX {name}" + f", with {more}" * bool(more))
+            if release.date is None:
+                self._say(
+                    "the package index gives no upload dates, so JAX gets today's packages and not "
+                    "those of its day. An old release may not work with them"
+                )
             with _lock(folder, "build", is_shared=False) as lock:
                 if not _read(folder).is_ready:  # another run may have built it meanwhile
                     self._build(release, folder, lock)
@@ -109,21 +108,18 @@ class Supplier(contextlib.ExitStack):
         _delete(folder)
         try:
             request, python = uv.python_among(release.pythons), str(made.python)
-            uv.run("venv", "--quiet", "--no-project", "--python", request, folder, holding=[lock])
+            uv.run("venv", "--no-project", "--python", request, folder, holding=[lock])
             optional = [*self._needs, *_USUAL]
             found = pins.resolve(release, python, self._device, self._required, optional)
             made.pins, made.is_dated = found
             absent = set(optional) - set(map(pins.name_in, made.pins))
             made.left_out = sorted(absent.intersection(self._needs))
-            install = ["pip", "install", "--quiet", "--no-deps", "--python", python, "-r", "-"]
-            uv.run(*install, stdin="\n".join(made.pins), holding=[lock])
+            install = ["pip", "install", "--no-deps", "--python", python, "-r", "-"]
+            uv.run(*install, *uv.dated(None), stdin="\n".join(made.pins), holding=[lock])
             made.python_version = _first_import(made)
-            if absent:
-                index.fetch()  # what was left out for want of a network must not be kept so
         except BaseException as error:
             _delete(folder)
             if isinstance(error, uv.Refusal):
-                index.fetch()  # raises if the network is to blame
                 raise Unavailable(release.name, f"cannot be installed: {error}") from None
             raise
         fields = {k: v for k, v in dataclasses.asdict(made).items() if k != "folder"}

@@ -1,41 +1,53 @@
-"""The releases of JAX, as the package index lists them."""
+"""The releases of JAX on the package index.
 
-import bisect
+uv is asked, since it has the user's mirrors, certificates, credentials and retries. It lists no
+versions, but it names the newest that meets a requirement, with its files and their dates.
+"""
+
 import datetime
-import os
+import functools
+import itertools
 import re
-from collections import defaultdict
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import packaging.tags
 import packaging.utils
 from packaging.version import InvalidVersion, Version
 
-from jitonce._errors import InputError
+from jitonce._errors import InputError, Unavailable
+from jitonce.harness.releases import uv
 
 LATEST, PREVIOUS = "latest", "previous"
 _OLDEST_PYTHON = 10  # that the measuring code runs on
 
 
-class Unavailable(InputError):
-    """One release, or commit, cannot be installed or run, though others may."""
-
-    def __init__(self, release: str, reason: str, title: str | None = None) -> None:
-        super().__init__(f"{title or f'JAX {release}'} {reason}")
-        self.release, self.reason = release, reason
+class _Listed(NamedTuple):
+    version: Version
+    date: datetime.datetime | None
+    wheels: list[str]
 
 
 @dataclass(frozen=True)
 class Release:
     version: Version
-    date: datetime.datetime
-    is_yanked: bool
-    pythons: tuple[int, ...]  # the minor versions for which it has a jaxlib on this platform
+    date: datetime.datetime | None  # none if the index gives no dates
+    is_yanked: bool = False
 
     @property
     def name(self) -> str:
         return str(self.version)
+
+    @functools.cached_property
+    def pythons(self) -> tuple[int, ...]:
+        """The minor versions for which it has a jaxlib on this platform."""
+        jaxlib, ours = _jaxlib_for(self.version), set(packaging.tags.platform_tags())
+        wheels = jaxlib.wheels if jaxlib else ()
+        tags = [tag for wheel in wheels for tag in packaging.utils.parse_wheel_filename(wheel)[3]]
+        found = [re.fullmatch(r"cp3(\d+)", tag.abi) for tag in tags if tag.platform in ours]
+        return tuple(sorted({int(match[1]) for match in found if match}))
 
     @property
     def obstacle(self) -> str | None:
@@ -61,72 +73,106 @@ def name_of(text: str) -> str:
     return f"{version}.0" if re.fullmatch(r"\d+\.\d+", str(version)) else str(version)
 
 
-def find(text: str, known: list[Release]) -> Release:
+def find(text: str) -> Release:
+    """Raises InputError if there is no such release, or if the index does not answer."""
     name = name_of(text)
+    if name not in (LATEST, PREVIOUS):
+        newest = _jax(f"<={name}")
+        if newest and newest.version == Version(name):
+            return newest
+        if yanked := _yanked(Version(name)):
+            return yanked
+        near = filter(None, (newest, _jax(f">{name}", "lowest")))
+        if names := " and ".join(release.name for release in near):
+            raise InputError(f"there is no JAX {name}. The nearest: {names}")
+    if (latest := _jax("")) is None:
+        raise InputError("the package index lists no jax: check uv's settings for it")
     if name == LATEST:
-        return next(release for release in reversed(known) if not release.is_yanked)
-    if name == PREVIOUS:
-        earlier = known[: known.index(find(LATEST, known))]
-        return next(release for release in reversed(earlier) if not release.obstacle)
-    position = bisect.bisect_left(known, Version(name), key=lambda release: release.version)
-    if position < len(known) and known[position].version == Version(name):
-        return known[position]
-    near = " and ".join(release.name for release in known[max(position - 1, 0) : position + 1])
-    raise InputError(f"there is no JAX {name}. The nearest: {near}")
+        return latest
+    if previous := _installable_before(latest.version):
+        return previous
+    raise InputError(f"no release before JAX {latest.name} can be installed")
 
 
-def between(first: str, last: str, known: list[Release]) -> list[Release]:
+def between(first: str, last: str) -> list[Release]:
     """With both ends, which must be installable."""
-    old, new = find(first, known), find(last, known)
+    old, new = find(first), find(last)
     if old.version >= new.version:
         raise InputError(f"--from must be older than --to, and {old.name} is not before {new.name}")
     old.check_installable()
     new.check_installable()
-    return [release for release in known if old.version <= release.version <= new.version]
+    inner = itertools.takewhile(lambda r: r.version > old.version, _before(new.version))
+    listed = [new, *inner, old]
+    yanked = [release for pair in itertools.pairwise(listed) for release in _yanked_between(*pair)]
+    return sorted([*listed, *yanked], key=lambda release: release.version)
 
 
-def fetch() -> list[Release]:
-    """All of them, in order. Raises InputError if the index does not answer."""
-    ours, pythons = set(packaging.tags.platform_tags()), {}
-    for version, files in _files_of("jaxlib").items():
-        wheels = [file.filename for file in files if file.filename.endswith(".whl")]
-        tags = [tag for wheel in wheels for tag in packaging.utils.parse_wheel_filename(wheel)[3]]
-        found = [re.fullmatch(r"cp3(\d+)", tag.abi) for tag in tags if tag.platform in ours]
-        minors = {int(match[1]) for match in found if match}
-        pythons[version] = tuple(sorted(minor for minor in minors if minor >= _OLDEST_PYTHON))
-    releases = []
-    for version, files in sorted(_files_of("jax").items()):
-        dates = [file.upload_time for file in files if file.upload_time]
-        if not dates:
-            raise InputError("the package index gives no upload dates, and resolving needs them")
-        # Some releases of JAX came with no jaxlib of their own.
-        jaxlib = max((other for other in pythons if other <= version), default=None)
-        usable = pythons[jaxlib] if jaxlib else ()
-        releases.append(Release(version, max(dates), all(f.is_yanked for f in files), usable))
-    return releases
-
-
-def _files_of(project: str) -> dict[Version, list[Any]]:
-    import pypi_simple  # slow to import, and a cached environment does without
-    import requests
-
-    chosen = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL", "")
-    chosen = re.sub(r"^[\w.-]+=", "", chosen)  # uv lets an index have a name
-    try:
-        with pypi_simple.PyPISimple(chosen or pypi_simple.PYPI_SIMPLE_ENDPOINT) as client:
-            files = client.get_project_page(project, timeout=30).packages
-    except (pypi_simple.NoSuchProjectError, pypi_simple.UnsupportedContentTypeError):
-        raise InputError(f"the package index lists no {project}: check UV_DEFAULT_INDEX") from None
-    except requests.RequestException as error:  # whose text may hold a password
-        cause = type(error).__name__ if error.response is None else error.response.reason
-        raise InputError(
-            f"the package index cannot be reached ({cause}). Listing JAX's releases and building "
-            "an environment need the network, or a mirror in UV_DEFAULT_INDEX."
-        ) from None
-    found = defaultdict(list)
-    for file in files:
-        if re.fullmatch(r"\d+(\.\d+)+", file.version or ""):
-            found[Version(file.version or "")].append(file)
-    if not found:
-        raise InputError(f"the package index lists no {project}: check UV_DEFAULT_INDEX")
+def last_of_each_series() -> list[Release]:
+    """The newest that can be installed of 0.4, of 0.5 and so on."""
+    found: list[Release] = []
+    latest = find(LATEST)
+    release = _installable_before(latest.version) if latest.obstacle else latest
+    while release:
+        found.insert(0, release)
+        release = _installable_before(Version(f"{release.version.major}.{release.version.minor}"))
     return found
+
+
+def _before(version: Version) -> Iterator[Release]:
+    """Newest first, and without those that were yanked."""
+    while release := _jax(f"<{version}"):
+        yield release
+        version = release.version
+
+
+def _installable_before(version: Version) -> Release | None:
+    for release in _before(version):
+        if not release.obstacle:
+            return release
+        if _jaxlib_for(release.version) is None:  # nor has any earlier one
+            break
+    return None
+
+
+def _yanked_between(new: Release, old: Release) -> Iterator[Release]:
+    """uv shows a yanked release only when asked for it, so the numbers in the gap are tried."""
+    for series in dict.fromkeys(release.version.release[:2] for release in (old, new)):
+        start = old.version.micro + 1 if series == old.version.release[:2] else 0
+        for micro in itertools.count(start):
+            version = Version(".".join(map(str, (*series, micro))))
+            if version >= new.version or (release := _yanked(version)) is None:
+                break
+            yield release
+
+
+def _yanked(version: Version) -> Release | None:
+    """For a version that a range has passed over."""
+    found = _jax(f"=={version}")
+    return found and Release(found.version, found.date, is_yanked=True)
+
+
+def _jax(specifier: str, resolution: str = "highest") -> Release | None:
+    # No release of JAX asks for a later Python than this.
+    found = _listed(f"jax{specifier}", "--python-version", "3.99", resolution=resolution)
+    return found and Release(found.version, found.date)
+
+
+def _jaxlib_for(version: Version) -> _Listed | None:
+    """With its wheels for every Python. Some releases of JAX came with no jaxlib of their own."""
+    return _listed(f"jaxlib<={version}", "--universal", "--python-version", f"3.{_OLDEST_PYTHON}")
+
+
+def _listed(requirement: str, *options: str, resolution: str = "highest") -> _Listed | None:
+    """The newest entry of a lock file for one package."""
+    options = (*options, "--no-deps", "--format", "pylock.toml")
+    try:
+        text = uv.resolve([requirement], sys.executable, *options, resolution=resolution)
+    except uv.Refusal:
+        return None
+    entries = []
+    for entry in text.split("[[packages]]")[1:]:
+        times = re.findall(r"upload-time = (\d[\d-]+T[\d:]+)", entry)
+        date = datetime.datetime.fromisoformat(f"{max(times)}+00:00") if times else None
+        version = Version(re.findall(r'^version = "(.+)"', entry, re.MULTILINE)[0])
+        entries.append(_Listed(version, date, re.findall(r"jaxlib-[\w.-]+\.whl", entry)))
+    return max(entries, key=lambda entry: entry.version)

@@ -37,7 +37,7 @@ _DISTRIBUTIONS = {
 
 class Resolution(NamedTuple):
     pins: list[str]
-    is_dated: bool  # false if what was asked for needed packages from after the release
+    is_dated: bool  # false if some packages may be from after the release
 
 
 def distribution_of(module: str) -> str:
@@ -73,23 +73,23 @@ def jax_requirement(release: Release, cuda: int | None) -> str:
 
 
 def compiled(
-    lines: Sequence[str], python: str, *options: str, preferred: Sequence[str] = ()
+    lines: Sequence[str],
+    python: str,
+    *options: str,
+    preferred: Sequence[str] = (),
+    cutoff: datetime.datetime | None = None,
 ) -> list[str]:
     """Complete pins for an interpreter, or for a version of Python. Raises `uv.Refusal`."""
-    command = ["pip", "compile", "--quiet", "--no-header", "--no-annotate", "--python", python]
     binary = ["--only-binary", "jaxlib,numpy,scipy,ml-dtypes"]
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "pins.txt")  # uv keeps what it finds in there, where it can
         file.write_text("\n".join(preferred))
-        uv.run(*command, *binary, *options, "-o", file, "-", stdin="\n".join(lines))
+        uv.resolve(lines, python, *binary, *options, "-o", file, cutoff=cutoff)
         return file.read_text().splitlines()
 
 
 def of_its_date(release: Release, python: str, lines: Sequence[str], *options: str) -> list[str]:
-    cutoff = ["--exclude-newer", (release.date + _GRACE).isoformat()]
-    # JAX bounds its jaxlib itself, and an old one has been uploaded again.
-    cutoff += ["--exclude-newer-package", "jaxlib=2999-01-01"]
-    return compiled(lines, python, *cutoff, *options)
+    return compiled(lines, python, *options, cutoff=release.date and release.date + _GRACE)
 
 
 def with_later(
@@ -120,8 +120,8 @@ def resolve(
             return []
 
         if found := dated(*required, *optional):
-            return Resolution(found, is_dated=True)
-        is_dated = bool(found := dated(*required))
+            return Resolution(found, is_dated=release.date is not None)
+        is_dated = bool(found := dated(*required)) and release.date is not None
         if not found:  # some are younger than this JAX, and the others keep its date
             others = dated(*filter(dated, required))
             found = with_later(release, python, jax, required, *options, preferred=others)

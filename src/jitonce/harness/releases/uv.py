@@ -1,6 +1,7 @@
 """Runs uv, so that neither the user's project nor their environment has a say in what it does."""
 
 import contextlib
+import datetime
 import os
 import re
 import shutil
@@ -14,12 +15,20 @@ from jitonce._errors import InputError
 # These would aim it at another environment, or at other versions. Mirrors and caches stay.
 _UNSET = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT"),
-    *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE_NEWER", "UV_RESOLUTION", "UV_PRERELEASE"),
+    *("UV_CONSTRAINT", "UV_OVERRIDE"),
+)
+_PATHS = ("UV_CACHE_DIR", "UV_CONFIG_FILE", "SSL_CERT_FILE", "SSL_CLIENT_CERT", "NETRC")
+
+# A package is to blame only if uv says one of the first, and none of the second. For an index that
+# refuses it, or that is switched off, it too finds no solution.
+_OF_A_PACKAGE = re.compile("No solution found|Failed to build|No interpreter found")
+_OF_THE_NETWORK = re.compile(
+    "Failed to (fetch|download)|could not be queried|403 Forbidden|network was disabled"
 )
 
 
 class Refusal(Exception):
-    """What uv said when it failed, as one line."""
+    """What uv said of something that cannot be had, as one line. It will say so next time too."""
 
 
 def program() -> str:
@@ -33,10 +42,12 @@ def program() -> str:
 
 
 def run(*arguments: str | Path, stdin: str = "", holding: Sequence[int] = ()) -> str:
-    """`holding` are locks that must last as long as uv does, even if this process is killed."""
+    """Raises `Refusal`, or `InputError` for a failure that may pass.
+
+    `holding` are locks that must last as long as uv does, even if this process is killed.
+    """
     variables = {name: value for name, value in os.environ.items() if name not in _UNSET}
-    if variables.get("UV_CACHE_DIR"):
-        variables["UV_CACHE_DIR"] = os.path.abspath(variables["UV_CACHE_DIR"])
+    variables |= {name: os.path.abspath(variables[name]) for name in _PATHS if variables.get(name)}
     # Of pyenv's Pythons, uv would see only those that are switched on.
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
     variables["PATH"] = os.pathsep.join([*os.get_exec_path(), *map(str, pyenv.glob("3.*/bin"))])
@@ -50,9 +61,34 @@ def run(*arguments: str | Path, stdin: str = "", holding: Sequence[int] = ()) ->
         errors="replace",
         pass_fds=holding,
     )
-    if done.returncode:
-        raise Refusal(" ".join(re.sub("[\xd7\u2500-\u25ff]|error:", " ", done.stderr).split()))
-    return done.stdout
+    if not done.returncode:
+        return done.stdout
+    said = " ".join(re.sub("[\xd7\u2500-\u25ff]|error:", " ", done.stderr).split())
+    if _OF_THE_NETWORK.search(said):
+        raise InputError(f"the package index, or a download, cannot be reached. uv said: {said}")
+    if _OF_A_PACKAGE.search(said):
+        raise Refusal(said)
+    raise InputError(f"uv has failed: {said}")
+
+
+def dated(cutoff: datetime.datetime | None) -> list[str]:
+    """The options for packages up to a date, or of any, whatever the user's uv.toml says."""
+    # JAX bounds its jaxlib itself, and an old one has been uploaded again.
+    exempt = (f"--exclude-newer-package={name}=false" for name in ("jax", "jaxlib"))
+    return ["--exclude-newer", cutoff.isoformat() if cutoff else "false", *exempt]
+
+
+def resolve(
+    lines: Sequence[str],
+    python: str,
+    *options: str | Path,
+    cutoff: datetime.datetime | None = None,
+    resolution: str = "highest",
+) -> str:
+    """What `uv pip compile` prints for some requirements."""
+    command = ["pip", "compile", "--no-header", "--no-annotate", "--no-generate-hashes"]
+    command += ["--resolution", resolution, "--prerelease", "if-necessary"]
+    return run(*command, "--python", python, *dated(cutoff), *options, "-", stdin="\n".join(lines))
 
 
 def python_among(minors: Sequence[int]) -> str:

@@ -3,15 +3,15 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from jitonce import _files
 from jitonce._errors import InputError
-from jitonce.harness.ratios import Ratio
-from jitonce.harness.releases.index import Release
+from jitonce.harness import judge
+from jitonce.harness.intervals import Ratio
 from jitonce.harness.stored import release_order
 from jitonce.harness.verdicts import Comparison, Outcome, Skip
 
@@ -71,17 +71,13 @@ class History:
     def jumps(self) -> Iterator[Jump]:
         for line, points in self.lines().items():
             for (before, old), (after, new) in itertools.pairwise(points.items()):
-                ratio, are_apart = new.value / old.value, new.low > old.high or new.high < old.low
-                if are_apart and not 1 / NOTABLE < ratio < NOTABLE:
-                    yield Jump(line, before, after, ratio)
+                step = Ratio(new.value / old.value, new.low / old.high, new.high / old.low)
+                is_certain = judge.verdict(step) in ("slower", "faster")
+                if is_certain and not 1 / NOTABLE < step.value < NOTABLE:
+                    yield Jump(line, before, after, step.value)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"
-
-
-def last_of_each_series(releases: Sequence[Release]) -> list[str]:
-    usable = (release for release in releases if not release.obstacle)
-    return list({release.version.release[:2]: release.name for release in usable}.values())
 
 
 def read(path: Path) -> History:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
-from jitonce.harness.releases.index import Unavailable
+from jitonce._errors import Unavailable
 from jitonce.harness.upgrades.points import Commits
 from jitonce.harness.upgrades.search import Change, Search
 

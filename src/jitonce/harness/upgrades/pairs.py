@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jitonce._errors import InputError
 from jitonce.harness.bench import Bench
-from jitonce.harness.comparing import Judge
+from jitonce.harness.sampling import Sampler
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.upgrades.points import Commits, Points
 
@@ -21,10 +21,12 @@ class Pairs(contextlib.ExitStack):
         self._device, self._timeout = device, timeout
         self._benches: dict[str, Bench] = {}
 
-    def judge(self, a: str, b: str, scenarios: Sequence[Scenario], keys: Sequence[str]) -> Judge:
+    def sampler(
+        self, a: str, b: str, scenarios: Sequence[Scenario], keys: Sequence[str]
+    ) -> Sampler:
         for point in self._benches.keys() - {a, b}:
             self._benches[point].rest()
-        return Judge(self.bench(a), self.bench(b), scenarios, self.size, self.threshold, keys)
+        return Sampler(self.bench(a), self.bench(b), scenarios, self.size, self.threshold, keys)
 
     def bench(self, point: str) -> Bench:
         """Raises `Unavailable` for one that cannot be installed, checked out or started."""

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jitonce._errors import InputError
-from jitonce.harness import git, sides, stored
+from jitonce._errors import InputError, Unavailable
+from jitonce.harness import git, sides
 from jitonce.harness.releases.cache import Environment, Supplier
-from jitonce.harness.releases.index import Unavailable
 
 
 @dataclass
@@ -49,7 +48,7 @@ class Commits:
         return self._sides[commit]
 
     def name(self, commit: str) -> str:
-        return stored.short(commit)
+        return git.short(commit)
 
     def both(self, before: str, after: str) -> str:
         return f"commits {self.name(before)} and {self.name(after)}"

@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from jitonce.harness.releases.index import Unavailable
+from jitonce._errors import Unavailable
 from jitonce.harness.verdicts import Comparison
 
 _MOST_STEPS = 5  # more than these are no use to a reader, and each takes time

@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 
 import jitonce
-from jitonce._errors import InputError
-from jitonce.harness import processes, sides, verdicts
-from jitonce.harness.releases.index import Unavailable
+from jitonce import _files
+from jitonce._errors import InputError, Unavailable
+from jitonce.harness import judge, processes, sides
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.upgrades.pairs import Pairs
 from jitonce.harness.upgrades.points import Commits, Points, Releases
@@ -79,9 +79,9 @@ class Figure:
         return change
 
     def _outcome(self, before: str, after: str, keys: tuple[str, ...]) -> Outcome:
-        judge = self._pairs.judge(before, after, [self._scenario], keys)
-        judge.compare(self._scenario, self._budget)
-        return judge.outcome
+        sampler = self._pairs.sampler(before, after, [self._scenario], keys)
+        sampler.compare(self._scenario, self._budget)
+        return sampler.outcome
 
     def _chosen(self, key: str | None, before: str, after: str) -> Comparison:
         """Other answers come first, then more compiles or traces, then the largest factor.
@@ -124,7 +124,7 @@ class Figure:
             return Change(before, after, row, size)
         is_exact = isinstance(self.scale, Exact)
         if is_exact and row.key in PROGRAM_SIZES and row.a is not None and row.b is not None:
-            row = dataclasses.replace(row, **verdicts.of_counts([row.a], [row.b]))
+            row = dataclasses.replace(row, **judge.of_counts([row.a], [row.b]))
         is_certain = row.verdict != "undecided" or bool(row.interval and row.interval.excludes_one)
         return Change(before, after, row, _size(row, is_exact), is_certain)
 
@@ -191,13 +191,13 @@ class Script:
 
     def _run(self, side: sides.Side) -> tuple[int, str]:
         """Its exit status, and the last line that it printed."""
-        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
+        with _files.short_scratch() as scratch, tempfile.TemporaryFile() as log:
             script = subprocess.Popen(
                 [side.python, self._path.absolute()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=self._variables(side, Path(scratch)),
+                env=self._variables(side, scratch),
                 start_new_session=True,
             )
             try:

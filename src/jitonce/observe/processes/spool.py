@@ -83,8 +83,9 @@ def take(folder: str) -> Iterator[tuple[Identity, Sequence[Record]]]:
         if name.endswith(_WHOLE):
             try:
                 with builtins.open(path := os.path.join(folder, name), "rb") as file:
-                    unlink(path)
-                    batch = pickle.load(file)
+                    content = file.read()
+                unlink(path)  # Windows refuses that while it is open.
+                batch = pickle.loads(content)
             except Exception:
                 is_whole = False
             else:

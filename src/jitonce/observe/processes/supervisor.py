@@ -8,15 +8,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from signal import SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 from typing import NoReturn
 
 from jitonce.observe import hub
 from jitonce.observe.findings import unwatched
 from jitonce.observe.processes import children, launching, patrol
 
-_TYPED = {SIGINT, SIGQUIT}  # A terminal sends these to the script too.
-_PASSED_ON = {*_TYPED, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM}
+
+def _signals(*names: str) -> set[signal.Signals]:
+    """Those that this system has. Windows has few."""
+    return {getattr(signal, name) for name in names if hasattr(signal, name)}
+
+
+_TYPED = _signals("SIGINT", "SIGQUIT")  # A terminal sends these to the script too.
+_PASSED_ON = _TYPED | _signals("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_ENDING = _signals("SIGTERM", "SIGHUP", "SIGINT")
 _SET_SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36  # of Linux's `prctl`
 _GRACE_S, _PAUSE_S = 5.0, 0.1  # for processes that outlive the script
 
@@ -28,7 +34,7 @@ def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: No
         return _run_portably(command, on_start)
     prctl = ctypes.CDLL(None).prctl
     prctl(_ADOPT_ORPHANS, 1)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, SIGCHLD})
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
 
     def prepare() -> None:
         prctl(_SET_SIGNAL_AT_PARENTS_DEATH, int(signal.SIGKILL))  # which cannot be passed on
@@ -37,8 +43,12 @@ def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: No
     script = subprocess.Popen(command, close_fds=False, preexec_fn=prepare)
     on_start(script.pid)
     while script.returncode is None:
-        sent = signal.sigtimedwait({*_PASSED_ON, SIGCHLD}, 1.0)
-        if sent and sent.si_signo != SIGCHLD and (sent.si_pid or sent.si_signo not in _TYPED):
+        sent = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, 1.0)
+        if (
+            sent
+            and sent.si_signo != signal.SIGCHLD
+            and (sent.si_pid or sent.si_signo not in _TYPED)
+        ):
             os.kill(script.pid, sent.si_signo)
         script.returncode = _reap().get(script.pid)
     _note_survivors()
@@ -84,7 +94,7 @@ def _note_survivors() -> None:
 
 def exit_like(status: int) -> NoReturn:
     """Ends this process as the script ended. Other signals give the number that a shell would."""
-    if -status in (SIGTERM, SIGHUP, SIGINT):  # A shell's loop ends on Ctrl-C only if we die of it.
+    if -status in _ENDING:  # A shell's loop ends on Ctrl-C only if we die of it.
         children.stop()
         signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})

@@ -1,4 +1,4 @@
-"""Ratios of timings, with intervals. All work on logarithms, since noise is a factor."""
+"""Ratios with their intervals. Timings are taken as logarithms, since noise is a factor."""
 
 import math
 import statistics
@@ -28,6 +28,15 @@ class Ratio(NamedTuple):
     @property
     def excludes_one(self) -> bool:
         return not self.low <= 1 <= self.high
+
+
+def of_counts(a: Sequence[float], b: Sequence[float]) -> Ratio:
+    """Second over first, and the most that the processes of the two sides disagree."""
+
+    def over(top: float, bottom: float) -> float:
+        return top / bottom if bottom else math.inf if top else 1.0
+
+    return Ratio(over(b[0], a[0]), over(min(b), max(a)), over(max(b), min(a)))
 
 
 def _around(value: float, half: float) -> Ratio:
@@ -68,7 +77,13 @@ def noise_of(*samples: Sequence[float]) -> float:
     return NOISE if min(map(len, samples)) > 1 else NOISE_OF_ONE
 
 
-def _samples(result: Result | None, key: str) -> list[float]:
+def of_one_run(samples: Sequence[float]) -> Ratio:
+    """The median, between ends that two runs share unless they differ by more than the noise."""
+    median, margin = statistics.median(samples), noise_of(samples) ** 0.5
+    return Ratio(median, min(*samples, median / margin), max(*samples, median * margin))
+
+
+def samples_of(result: Result | None, key: str) -> list[float]:
     if result is None or result.status != "ok" or not (getattr(result, key) or 0) > 0:
         return []
     return [x for x in result.samples.get(key, ()) if x > 0] or [getattr(result, key)]
@@ -79,7 +94,7 @@ def apart(top: Result | None, bottom: Result | None, key: str, noise: float = 1)
 
     The interval covers the noise between runs, and the most that any two samples disagree.
     """
-    above, below = _samples(top, key), _samples(bottom, key)
+    above, below = samples_of(top, key), samples_of(bottom, key)
     if not (above and below):
         return None
     value, noise = getattr(top, key) / getattr(bottom, key), max(noise, noise_of(above, below))
@@ -90,7 +105,7 @@ def apart(top: Result | None, bottom: Result | None, key: str, noise: float = 1)
 def within_run(top: Result | None, bottom: Result | None, key: str = "step_s") -> Ratio | None:
     """The same for two variants of one run, with Welch's 95% interval where that is narrower."""
     found = apart(top, bottom, key)
-    sides = [list(map(math.log, _samples(result, key))) for result in (top, bottom)]
+    sides = [list(map(math.log, samples_of(result, key))) for result in (top, bottom)]
     if found is None or min(map(len, sides)) < 2:
         return found
     spreads = [statistics.variance(side) / len(side) for side in sides]

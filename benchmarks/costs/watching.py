@@ -1,6 +1,6 @@
 """What a compile costs under `jitonce.watch`, as a ratio to one that is not watched.
 
-    python benchmarks/watch_cost.py
+    python benchmarks/costs/watching.py
 
 The two take turns in one process, and a ratio is the median over the rounds. Each round compiles
 anew, and a watched compile is also diagnosed as a recompile unless it is a first one. Garbage is

@@ -1,17 +1,16 @@
-"""Compares two sides in turns, sampling each variant until its verdicts are clear."""
+"""Compares two sides in turns, sampling each variant until the judge can decide."""
 
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jitonce.harness import origins, outputs, ratios, turns, verdicts
+from jitonce.harness import intervals, judge, origins, outputs, turns
 from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.verdicts import (
     COUNTED,
-    MINIMUM_PAIRS,
     PROGRAM_SIZES,
     TIMED,
     Comparison,
@@ -26,10 +25,10 @@ _STEPS_THAT_COMPILE = 3
 _ROUNDS_TO_CONFIRM = 8
 
 
-class Judge:
+class Sampler:
     """Compares scenarios on two benches. `outcome` grows as it goes.
 
-    With `keys`, it judges only those and the outputs, which takes fewer samples.
+    With `keys`, it samples only those and the outputs, which takes fewer samples.
     """
 
     def __init__(
@@ -42,7 +41,7 @@ class Judge:
         keys: Sequence[str] = (),
     ) -> None:
         self.benches, self.size, self.threshold = (a, b), size, threshold
-        keys = keys or (*TIMED, *verdicts.counted_keys(a.environment["jax"], b.environment["jax"]))
+        keys = keys or (*TIMED, *judge.counted_keys(a.environment["jax"], b.environment["jax"]))
         self.timed, self.counted = ([k for k in kind if k in keys] for kind in (TIMED, COUNTED))
         self.rows = len(self.timed) * sum(len(scenario.variants) for scenario in scenarios)
         first, second = ({"name": x.side.name, **x.environment} for x in self.benches)
@@ -60,7 +59,7 @@ class Judge:
         for row in found:
             if row.needs_samples:
                 spent = max(time.monotonic() - start, budget)
-                row.note = verdicts.what_would_decide(row, self.threshold, spent)
+                row.note = judge.what_would_decide(row, self.threshold, spent)
         self.outcome.comparisons += found
         for variant in variants.values():
             self._note(variant)
@@ -118,8 +117,8 @@ class Judge:
 class _Variant:
     """The samples of one variant on both sides, and what they say so far."""
 
-    def __init__(self, judge: Judge, scenario: Scenario, name: str) -> None:
-        self._judge, self._scenario, self._name = judge, scenario, name
+    def __init__(self, sampler: Sampler, scenario: Scenario, name: str) -> None:
+        self._sampler, self._scenario, self._name = sampler, scenario, name
         self.rounds: list[list[Answer]] = []
         self.rows: list[Comparison] = []
         self.skip: Skip | None = None
@@ -133,14 +132,14 @@ class _Variant:
 
     def next_round(self, core: int | None, has_time: bool) -> turns.Lane[bool]:
         """Takes another pair of samples if one is needed, and says whether that went well."""
-        start, size = time.monotonic(), self._judge.size
+        start, size = time.monotonic(), self._sampler.size
         if size not in self._scenario.sizes:
             self._give_up(f"has no {size} size", {})
         if self.skip or (wanted := self._wanted(has_time)) is None:
             return False
         entrants = [
             turns.Entrant(bench, self._name, is_compared=True, **wanted)
-            for bench in self._judge.benches
+            for bench in self._sampler.benches
         ]
         answers = yield from turns.one_round(self._scenario, size, entrants, core, len(self.rounds))
         self.seconds = time.monotonic() - start
@@ -154,9 +153,9 @@ class _Variant:
     def final_rows(self) -> list[Comparison]:
         """With too few processes, the turns within them can still show that warm steps agree."""
         for position, row in enumerate(self.rows):
-            if row.key == "warm_step_s" and row.samples in range(MINIMUM_PAIRS):
+            if row.key == "warm_step_s" and row.samples in range(judge.MINIMUM_PAIRS):
                 pairs = [pair for a, b in self.rounds for pair in _bursts(a, b)]
-                found = verdicts.of_timings(pairs, self._judge.threshold, self._judge.rows)
+                found = judge.of_timings(pairs, self._sampler.threshold, self._sampler.rows)
                 if found.get("verdict") == "same":
                     self.rows[position] = self._row(row.key, **{**found, "samples": row.samples})
         self._explain([row for row in self.rows if _shows_another_program(row)])
@@ -175,7 +174,7 @@ class _Variant:
         doubts = [row for row in self.rows if row.needs_samples]
         if not has_time:
             may_confirm = len(self.rounds) < _ROUNDS_TO_CONFIRM
-            doubts = [r for r in doubts if may_confirm and r.seems_changed(self._judge.threshold)]
+            doubts = [r for r in doubts if may_confirm and r.seems_changed(self._sampler.threshold)]
         keys = {row.key for row in doubts}
         is_changed = any(row.key not in TIMED and row.verdict != "same" for row in self.rows)
         if "warm_step_s" in keys or (is_changed and len(self.rounds) == 1):  # which may be chance
@@ -204,12 +203,12 @@ class _Variant:
         return True
 
     def _give_up(self, reason: str, by_side: dict[str, str]) -> None:
-        self.skip = Skip(self._scenario.name, self._name, self._judge.size, reason, by_side)
+        self.skip = Skip(self._scenario.name, self._name, self._sampler.size, reason, by_side)
         self.rows = []
 
     def _check_outputs(self, a: Answer, b: Answer) -> None:
         """Every process is held against A's first."""
-        reference, bench = self.rounds[0][0], self._judge.benches[0]
+        reference, bench = self.rounds[0][0], self._sampler.benches[0]
         if a is not reference:
             self._unsteady = bench.differences(reference, a, "A") | self._unsteady
         self._differing = bench.differences(reference, b, "A") | self._differing
@@ -226,26 +225,25 @@ class _Variant:
         return self._row("outputs", verdict="same")
 
     def _judged(self) -> Iterator[Comparison]:
-        judge = self._judge
+        sampler = self._sampler
         yield self._outputs_row()
         whole = [pair for pair in self.rounds if pair[0]["steps"] == self.rounds[0][0]["steps"]]
-        for key in judge.counted:
+        for key in sampler.counted:
             if pairs := _pairs(whole, key):
                 of_a, of_b = zip(*pairs)
-                if key in PROGRAM_SIZES:
-                    yield self._row(key, **verdicts.of_sizes(of_a, of_b, judge.threshold))
-                else:
-                    yield self._row(key, **verdicts.of_counts(of_a, of_b))
-        for key in judge.timed:
+                # Most honest changes move the size of a program a little.
+                threshold = sampler.threshold if key in PROGRAM_SIZES else 1.0
+                yield self._row(key, **judge.of_counts(of_a, of_b, threshold))
+        for key in sampler.timed:
             if pairs := _pairs(self.rounds, key):
-                yield self._row(key, **verdicts.of_timings(pairs, judge.threshold, judge.rows))
+                yield self._row(key, **judge.of_timings(pairs, sampler.threshold, sampler.rows))
         a, b = (answer.get("warm_step_s") for answer in self.rounds[0])
-        if (a is None) != (b is None) and "warm_step_s" in judge.timed:
+        if (a is None) != (b is None) and "warm_step_s" in sampler.timed:
             note = f"{'B' if a else 'A'} compiles or raises on every further step"
             yield self._row("warm_step_s", a=a, b=b, note=note)
 
     def _row(self, key: str, **fields: Any) -> Comparison:
-        return Comparison(self._scenario.name, self._name, self._judge.size, key, **fields)
+        return Comparison(self._scenario.name, self._name, self._sampler.size, key, **fields)
 
 
 def _shows_another_program(row: Comparison) -> bool:
@@ -254,13 +252,13 @@ def _shows_another_program(row: Comparison) -> bool:
     )
 
 
-def _pairs(rounds: list[list[Answer]], key: str) -> list[ratios.Pair]:
+def _pairs(rounds: list[list[Answer]], key: str) -> list[intervals.Pair]:
     """One pair for each two processes. For the warm step it is made of their neighbouring turns."""
     both = [(a, b) for a, b in rounds if None not in (a.get(key), b.get(key))]
     if key == "warm_step_s":
-        return [ratios.typical(_bursts(a, b)) for a, b in both]
+        return [intervals.typical(_bursts(a, b)) for a, b in both]
     return [(a[key], b[key]) for a, b in both]
 
 
-def _bursts(a: Answer, b: Answer) -> list[ratios.Pair]:
+def _bursts(a: Answer, b: Answer) -> list[intervals.Pair]:
     return list(zip(a.get("bursts", ()), b.get("bursts", ())))

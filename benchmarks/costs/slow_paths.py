@@ -1,6 +1,6 @@
 """What the library costs where its shortcut does not apply, as ratios to plain JAX.
 
-    python benchmarks/slow_paths.py
+    python benchmarks/costs/slow_paths.py
 
 The two contenders of a case take turns in one process. A ratio is the median over the rounds.
 """

@@ -1,0 +1,55 @@
+"""Turns what earlier releases stored into today's formats, as it is read. No file is changed.
+
+Nothing else in the package knows of an older format. tests/report/samples/ has one of each.
+"""
+
+import ast
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from jitonce.harness.records import Dispatch, Run
+
+_UNPADDED = "-unpadded"
+
+Row = dict[str, Any]  # of asv's results: one benchmark, by column
+
+
+def run(stored: Run) -> Run:
+    """The first runs name no method, and `reuse` did not always pad in a scenario of shapes."""
+    stored.environment.setdefault("method", 1)
+    for position, result in enumerate(stored.results):
+        lesson = stored.lessons.get(result.scenario)
+        is_unpadded = lesson and lesson.kind == "shapes" and not lesson.reuse_pads
+        if is_unpadded and stored.is_reuse(result) and not str(result.version).endswith(_UNPADDED):
+            version = f"{result.version}{_UNPADDED}"
+            stored.results[position] = dataclasses.replace(result, version=version)
+    return stored
+
+
+def asv_row(name: str, row: Row) -> Row:
+    """Under method 1, the number of the notes was the figure of `track_notes`."""
+    if name.endswith(".track_notes") and not row.get("stats_number"):
+        return {**row, "stats_number": row.get("result")}
+    return row
+
+
+def asv_method(names: Mapping[str, object]) -> int:
+    """For results that have lost their notes. Method 1 tracked `steps`, but no `equations`."""
+    keys = {name.rpartition(".track_")[2] for name in names}
+    return 1 if "steps" in keys and "equations" not in keys else 2
+
+
+def asv_dispatch(rows: Mapping[str, Row]) -> Iterator[Dispatch]:
+    """The cost per call was one class, with a `track_ratio`. This is it without its notes."""
+    if row := rows.get("ratio"):
+        (pairs,) = row["params"]
+        for pair, ratio in zip(pairs, row["result"] or [None] * len(pairs)):
+            case, peer = ast.literal_eval(pair).split("/")
+            yield Dispatch(case, peer, None if ratio is None or math.isnan(ratio) else ratio)
+
+
+def table_row(cells: dict[str, str]) -> dict[str, str]:
+    """A table of expected counts had no `count` column, and held recompiles alone."""
+    return {"count": "recompiles", **cells}

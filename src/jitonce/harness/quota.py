@@ -1,0 +1,36 @@
+"""A container's limit on CPU time. It sees all of its host's cores, and is stalled beyond that."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def cpu_quota() -> float | None:
+    """In cores: the least that this process's control groups allow. None if there is no limit."""
+    return min(filter(None, map(_quota_of, _groups())), default=None)
+
+
+def within_quota(cores: list[int]) -> list[int]:
+    """As many of the first cores as can be kept busy."""
+    quota = cpu_quota()
+    return cores if quota is None else cores[: max(int(quota), 1)]
+
+
+def _groups() -> Iterator[Path]:
+    """Its own and those above. In a container, only the top one may be there."""
+    with contextlib.suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                own = Path(name.lstrip("/"))
+                yield from (_GROUPS / controllers / group for group in (own, *own.parents))
+
+
+def _quota_of(group: Path) -> float | None:
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # version 2, and 1
+        with contextlib.suppress(OSError):
+            allowed, period = " ".join((group / name).read_text() for name in names).split()
+            return int(allowed) / int(period) if allowed.isdigit() else None
+    return None

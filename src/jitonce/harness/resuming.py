@@ -1,0 +1,45 @@
+"""Goes on with a run that was stored before it had ended."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jitonce._errors import InputError
+from jitonce.harness.records import Result, Run
+from jitonce.harness.scenario import Scenario
+
+# A cloud gives each job another host of one kind, and storing results makes another commit.
+_MAY_DIFFER = ("date", "machine", "commit")
+_LATER = "resumed"
+
+
+def continued(earlier: Run, now: Run) -> Run:
+    """The earlier run, with a note of this sitting. Raises InputError unless they are alike."""
+    old, new = earlier.environment, now.environment
+    for key in sorted((old.keys() | new.keys()) - {*_MAY_DIFFER, _LATER}):
+        if old.get(key) != new.get(key):
+            raise InputError(
+                f"{earlier.origin}: cannot be resumed, since its {key} was {old.get(key)} and is "
+                f"now {new.get(key)}. Name another file"
+            )
+    sittings = [*old.get(_LATER, ()), {key: new.get(key) for key in _MAY_DIFFER}]
+    return dataclasses.replace(earlier, environment={**old, _LATER: sittings})
+
+
+def unfinished(run: Run, scenarios: Sequence[Scenario], size: str, repeat: int) -> list[Scenario]:
+    """Those that it lacks come first, so that one which hangs never keeps them from their turn."""
+    stored = [(scenario, results_of(run, scenario, size)) for scenario in scenarios]
+    again = [s for s, results in stored if results and not _are_final(results, s, repeat)]
+    return [scenario for scenario, results in stored if not results] + again
+
+
+def results_of(run: Run, scenario: Scenario, size: str) -> list[Result]:
+    return [r for r in run.results if (r.scenario, r.size) == (scenario.name, size)]
+
+
+def are_sound(results: Sequence[Result]) -> bool:
+    return any(r.status == "ok" for r in results) and not any(r.is_broken for r in results)
+
+
+def _are_final(results: Sequence[Result], scenario: Scenario, repeat: int) -> bool:
+    taken = max(len(result.samples.get("first_step_s", ())) for result in results)
+    return are_sound(results) and results[0].version == scenario.version and taken >= repeat

@@ -1,0 +1,53 @@
+"""What a report opens with, and what its charts show."""
+
+import re
+
+import pytest
+
+from jitonce.harness import stored
+from jitonce.report import sections
+
+
+def test_it_opens_with_the_costliest_pitfall_and_what_each_fix_buys(store, report):
+    once = {"recompiles": 0, "step_s": 1e-4, "first_step_s": 3.1}
+    files = [
+        store(every={"scenario": "a_cheap_one"}),
+        store(every={"scenario": "a_slow_start"}, naive=once),
+        store(every={"scenario": "dear"}, naive={"step_s": 2.0}),
+    ]
+    opening = report(*files).output.partition("All figures")[0]
+    assert (
+        "`dear` costs most a step: 2.0 s; `a_slow_start` costs most at the start: 3.0 s" in opening
+    )
+    assert re.search(
+        r"dear +mean step +20 in 20 +2.0 s +100 us +20,000x.*\na_cheap_one .* 500x.*\n"
+        r"a_slow_start +first step +0 in 20 +3.1 s +100 ms +at least 12x",
+        opening,
+    )
+
+
+def test_no_cost_is_claimed_within_the_noise(store, report):
+    output = report(store(naive={"recompiles": 0, "step_s": 1.05e-4})).output
+    assert "no pitfall has a cost beyond the noise" in output
+
+
+def test_charts_have_compile_time_and_steady_step_with_intervals(store):
+    warm = {"warm_step_s": 2e-5, "samples": {"warm_step_s": [1e-5, 2e-5, 2.1e-5]}}
+    runs = stored.load([store(jax, fixed=warm) for jax in "12"])
+    for chart in (*sections.main_charts(runs), *sections.main_charts(runs[:1])):
+        compiles, steady = chart.panels.values()
+        assert compiles["naive"][0].low < 0.05 < compiles["naive"][0].high
+        assert steady["naive"][0].value == pytest.approx(0.05)  # it compiles on every step
+        assert steady["fixed"][0] == pytest.approx((2e-5, 1e-5, 2e-5 * 2**0.5))
+
+
+def test_one_of_anything_is_singular(store, report):
+    one = {"recompiles": 1, "equations": 1}
+    files = [
+        store(jax, fixed=fixed, cores=1, row=jax, commit=commit, date=commit)
+        for jax, commit, fixed in [("1", "aaaa", None), ("1", "bbbb", one), ("2", "bbbb", ())]
+    ]
+    said = report(*files, "--format", "html").output + report(*files, "--compare", 1, 2).output
+    said += report(*files, "--compare", "aaaa", "1,bbbb").output
+    assert "1 older run not shown" in said
+    assert not re.findall(r"(?<![\w.,])1 (?:more )?[a-z]{3,}s\b", said)
