@@ -1,20 +1,39 @@
 """A plugin for asv's own process. In asv.conf.json: `"plugins": [".jitonce.asv_plugin"]`.
 
-It keeps blank tiles off the site of `asv publish`, and lets asv work under a long `TMPDIR`.
+On the site of `asv publish` it draws each variant as a line of its tile, and leaves out the blank
+tiles. It also lets asv work under a long `TMPDIR`.
 """
 
+import ast
 import atexit
 import contextlib
+import json
+import math
 import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from asv.benchmarks import Benchmarks
 from asv.config import Config
-from asv.graph import GraphSet
+from asv.graph import Graph, GraphSet, make_summary_graph
 from asv.publishing import OutputPublisher
 from asv.repo import Repo
+from asv.util import is_na
 
 from jitonce._files import short_scratch
 from jitonce.harness.asv_notes import BENCHMARK
+from jitonce.harness.records import MAIN_VARIANTS, REUSE, WORKLOAD
+from jitonce.harness.stored import release_order
+
+_FOLDER, _SCRIPT = "graphs/variants", "summarygrid.js"
+_LINES = 4
+_EDITS = {
+    "'graphs/summary/'": f"'{_FOLDER}/'",
+    "[{data: data}]": "data",
+    "min: 0\n": "autoscaleMargin: 0.5\n",
+    "show: false": f"noColumns: {_LINES}, position: 'nw', margin: 1, backgroundOpacity: 0",
+}
 
 
 def setup() -> None:
@@ -25,23 +44,55 @@ def setup() -> None:
 
 
 class Tiles(OutputPublisher):
-    """Leaves out the notes, and each benchmark that has no figure at all."""
+    """asv would draw one mean of all variants, and a tile for what has never been measured."""
 
     name = "jitonce"
-    order = 0.5  # after asv has drawn the tiles, and before its lists
+    order = 0.5  # after asv's own tiles, and before its lists
 
     @classmethod
     def publish(
         cls, conf: Config, repo: Repo, benchmarks: Benchmarks, graphs: GraphSet, revisions: object
     ) -> None:
-        shown = set()
-        for tile in graphs.get_summary_graphs():
-            points = tile.get_data()
-            if points and not tile.benchmark_name.endswith(f".track_{BENCHMARK}"):
-                shown.add(tile.benchmark_name)
-            if len(points) == 1:  # a tile draws only lines, and the first run would have none
-                revision, value, _ = points[0]
-                tile.add_data_point(revision + 1, value)
-                tile.save(conf.html_dir)
-        for name in benchmarks.keys() - shown:
-            del benchmarks[name]
+        site = Path(conf.html_dir)
+        (site / _FOLDER).mkdir(parents=True, exist_ok=True)
+        for name, benchmark in list(benchmarks.items()):
+            lines = list(_lines(benchmark, graphs.get_graph_group(name)))
+            if lines and not name.endswith(f".track_{BENCHMARK}"):
+                (site / _FOLDER / f"{name}.json").write_text(json.dumps(lines))
+            else:
+                del benchmarks[name]
+        script = (site / _SCRIPT).read_text()
+        if all(old in script for old in _EDITS):  # another release of asv keeps its own tiles
+            for old, new in _EDITS.items():
+                script = script.replace(old, new)
+            (site / _SCRIPT).write_text(script)
+
+
+def _lines(benchmark: dict[str, Any], graphs: list[Graph]) -> Iterator[dict[str, Any]]:
+    """In the form that asv's charts take. A benchmark that is not ours keeps its one mean."""
+    if not (measured := [graph for graph in graphs if graph.get_data()]):
+        return
+    if benchmark["param_names"] == ["variant", "size"]:
+        found = _variants(benchmark, max(measured, key=_recency))
+    else:
+        found = {"": [(x, y) for x, y, _ in make_summary_graph(measured).get_data()]}
+    for color, (label, points) in enumerate(found.items()):
+        if data := [(x, y) for x, y in points if not is_na(y)]:
+            if len(data) == 1:  # a tile draws only lines, and a first run would have none
+                data.append((data[0][0] + 1, data[0][1]))
+            yield {"label": label, "color": color, "data": data}
+
+
+def _recency(graph: Graph) -> tuple[Any, ...]:
+    """A tile shows one environment: a mean would jump wherever one of them lacks a figure."""
+    return graph.get_data()[-1][0], release_order(graph.params.get("env-JAX") or "0")
+
+
+def _variants(benchmark: dict[str, Any], graph: Graph) -> dict[str, list[tuple[int, Any]]]:
+    """As many as a legend holds. Seconds are on a logarithmic scale."""
+    names = [ast.literal_eval(text) for text in benchmark["params"][0]]
+    shown = sorted(names, key=lambda name: name not in (*MAIN_VARIANTS, WORKLOAD, REUSE))[:_LINES]
+    found = {name: [(x, ys[names.index(name)]) for x, ys, _ in graph.get_data()] for name in shown}
+    if benchmark["unit"] == "seconds":
+        return {name: [(x, math.log(y)) for x, y in line if y] for name, line in found.items()}
+    return found

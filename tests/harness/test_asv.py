@@ -71,7 +71,13 @@ def test_tracking_a_users_scenarios(asv, write, repository, tmp_path):
     tiles = json.loads((repository.root / "html/index.json").read_text())["benchmarks"]
     assert tiles.keys() == {f"suite.{s}.track_{k}" for s in ("bites", "wrong") for k in TRACKED}
     steady = "suite.bites.track_warm_step_s.json"
-    assert len(json.loads((repository.root / "html/graphs/summary" / steady).read_text())) == 2
+    drawn = json.loads((repository.root / "html/graphs/variants" / steady).read_text())
+    assert [line["label"] for line in drawn if len(line["data"]) == 2] == [
+        "naive",
+        "fixed",
+        "reuse",
+    ]
+    assert "graphs/variants/" in (repository.root / "html/summarygrid.js").read_text()
     (graph,) = (repository.root / "html/graphs").glob(f"arch*/**/{steady}")
     ((_, lines),) = json.loads(graph.read_text())
     assert lines[:2] == [cells["bites", "naive"].step_s, cells["bites", "fixed"].warm_step_s]

@@ -16,9 +16,8 @@ def test_it_opens_with_the_costliest_pitfall_and_what_each_fix_buys(store, repor
         store(every={"scenario": "dear"}, naive={"step_s": 2.0}),
     ]
     opening = report(*files).output.partition("All figures")[0]
-    assert (
-        "`dear` costs most a step: 2.0 s; `a_slow_start` costs most at the start: 3.0 s" in opening
-    )
+    assert "`dear` loses most per step (2.0 s)" in opening
+    assert "`a_slow_start` loses most at the start (3.0 s)" in opening
     assert re.search(
         r"dear +mean step +20 in 20 +2.0 s +100 us +20,000x.*\na_cheap_one .* 500x.*\n"
         r"a_slow_start +first step +0 in 20 +3.1 s +100 ms +at least 12x",
@@ -51,3 +50,14 @@ def test_one_of_anything_is_singular(store, report):
     said += report(*files, "--compare", "aaaa", "1,bbbb").output
     assert "1 older run not shown" in said
     assert not re.findall(r"(?<![\w.,])1 (?:more )?[a-z]{3,}s\b", said)
+
+
+def test_the_change_over_all_scenarios_comes_first_and_then_the_largest(store, report):
+    files = [
+        store(jax, every={"scenario": name, "compile_s": seconds})
+        for jax, times in [("1", (1.0, 1.0)), ("2", (3.0, 12.0))]
+        for name, seconds in zip("ab", times)
+    ]
+    said = re.findall("- slower on 2 than on 1, measured apart: (.*)", report(*files).output)
+    assert said[0] == "compile time over 2 scenarios, at least 2.4x"
+    assert [line[0] for line in said[1:]] == ["b", "a"]

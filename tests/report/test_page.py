@@ -28,7 +28,7 @@ def test_the_page_works_offline_and_fits(store, report, tmp_path, width):
         page.on("console", lambda message: errors.append(message.text))
         page.goto((tmp_path / "page.html").as_uri())
         if width > 1000:
-            for text in ("costs most a step", "fixed buys", "What changed between releases"):
+            for text in ("loses most per step", "fixed buys", "What changed between releases"):
                 assert page.get_by_text(text).bounding_box()["y"] < 800
         story = page.get_by_text("The story.")
         assert not story.is_visible()

@@ -9,7 +9,8 @@ from jitonce import _files
 from jitonce.cli import showing
 from jitonce.harness import judge, ruling, stored
 from jitonce.harness.upgrades import history
-from jitonce.report import comparison, portable, sections, timeline
+from jitonce.report import comparison, glance, portable, sections, timeline
+from jitonce.report.cautions import cautions
 from jitonce.report.document import Paragraph
 
 
@@ -36,7 +37,7 @@ from jitonce.report.document import Paragraph
     "--history",
     "history_file",
     type=click.Path(path_type=Path),
-    help="Begin with this file of `jitonce history --json`. RESULTS may then be left out.",
+    help="Add this file of `jitonce history --json`. RESULTS may then be left out.",
 )
 @click.option(
     "--ratios-only",
@@ -85,7 +86,9 @@ def command(
         found = [(*pair, judge.of_runs(*pair)) for pair in stored.pairs(runs, *compare)]
         blocks = comparison.apart(found, show_all)
     else:
-        blocks = [sections.TITLE, *(timeline.document(past) if past else ())]
+        warnings = [] if ratios_only else [Paragraph(text, "bad") for text in cautions(shown)]
+        blocks = [sections.TITLE, *warnings, *glance.blocks(shown, with_times=not ratios_only)]
+        blocks += timeline.document(past) if past else []
         older = len(runs) - len(shown)
         blocks += (
             portable.document(shown) if ratios_only else sections.document(shown, older, brief)

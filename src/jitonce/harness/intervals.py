@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jitonce.harness.records import Result
@@ -81,6 +81,11 @@ def of_one_run(samples: Sequence[float]) -> Ratio:
     """The median, between ends that two runs share unless they differ by more than the noise."""
     median, margin = statistics.median(samples), noise_of(samples) ** 0.5
     return Ratio(median, min(*samples, median / margin), max(*samples, median * margin))
+
+
+def mean(found: Iterable[Ratio]) -> Ratio:
+    """A machine's drift is common to all of a run, so the interval is no narrower than theirs."""
+    return Ratio(*map(statistics.geometric_mean, zip(*found)))
 
 
 def samples_of(result: Result | None, key: str) -> list[float]:

@@ -3,26 +3,33 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from jitonce.harness import judge, stored
-from jitonce.harness.records import MAIN_VARIANTS, REUSE, Result, Run
+from jitonce.harness import intervals, judge, stored
+from jitonce.harness.records import KEY_NAMES, MAIN_VARIANTS, REUSE, Result, Run
 from jitonce.harness.verdicts import TIMED, Comparison
 from jitonce.observe.text import counted
 from jitonce.report import comparison
+from jitonce.report.figures import factor
 from jitonce.report.tables import title_of
 
 
 def between_releases(runs: Sequence[Run], with_times: bool = True) -> list[str]:
     """`runs` are in release order. Each is set against the last before it on the same device."""
-    found = []
+    overall: list[str] = []
+    counts: list[str] = []
+    timings: list[tuple[float, str]] = []
     for device in dict.fromkeys(map(stored.device_of, runs)):
         series = list({run.jax: run for run in runs if stored.device_of(run) == device}.values())
         where = "" if device == "cpu" else f" ({device})"
         for cell in sorted({result.cell for run in series for result in run.results}):
             history = [(run, r) for run in series for r in run.results if r.cell == cell]
-            found += [text + where for pair in pairwise(history) if (text := _change(*pair))]
-        if with_times:
-            found += [text + where for pair in pairwise(series) for text in _cost(*pair)]
-    return list(dict.fromkeys(found))
+            counts += [text + where for pair in pairwise(history) if (text := _change(*pair))]
+        for old, new in pairwise(series) if with_times else ():
+            rows = [row for row in judge.of_runs(old, new).comparisons if row.key in TIMED]
+            span = f"on {new.jax} than on {old.jax}{where}"
+            overall += _overall(rows, span)
+            timings += _costs(rows, span)
+    largest_first = [text for _, text in sorted(timings, reverse=True)]
+    return list(dict.fromkeys([*overall, *counts, *largest_first]))
 
 
 def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None:
@@ -56,13 +63,25 @@ def _has_naive(run: Run, beside: Result) -> bool:
     return any(result.cell == naive and result.status == "ok" for result in run.results)
 
 
-def _cost(old: Run, new: Run) -> Iterator[str]:
+def _overall(rows: Sequence[Comparison], span: str) -> Iterator[str]:
+    """A line for each figure whose geometric mean over the scenarios has changed."""
+    for key in ("compile_s", "warm_step_s"):
+        own = [row for row in rows if row.key == key]
+        if len(names := {row.scenario for row in own}) > 1:
+            mean = intervals.mean([row.interval for row in own if row.interval])
+            if (verdict := judge.verdict(mean)) != "undecided":
+                said = f"{KEY_NAMES[key]} over {len(names)} scenarios, {factor(mean)}"
+                yield f"{verdict} {span}, measured apart: {said}"
+
+
+def _costs(rows: Sequence[Comparison], span: str) -> Iterator[tuple[float, str]]:
     """A line for each scenario with a change in time beyond the noise: its largest."""
     changed: dict[tuple[str, str], list[Comparison]] = {}
-    for row in judge.of_runs(old, new).comparisons:
-        if row.key in TIMED and row.verdict != "undecided":
+    for row in rows:
+        if row.has_changed:
             changed.setdefault((row.scenario, row.verdict), []).append(row)
-    for (_, verdict), rows in changed.items():
-        others = f"; likewise {len(rows) - 1} more of its timings" * (len(rows) > 1)
-        largest = comparison.sentence(max(rows, key=comparison.magnitude))
-        yield f"{verdict} on {new.jax} than on {old.jax}, measured apart: {largest}{others}"
+    for (_, verdict), own in changed.items():
+        others = f"; likewise {len(own) - 1} more of its timings" if len(own) > 1 else ""
+        largest = max(own, key=comparison.magnitude)
+        said = f"{verdict} {span}, measured apart: {comparison.sentence(largest)}{others}"
+        yield comparison.magnitude(largest), said

@@ -36,7 +36,7 @@ def svg(chart: Chart) -> str:
         figure = Figure(figsize=(4.8 * columns, 0.6 + height * rows), layout="constrained")
         for position, (title, lines) in enumerate(chart.panels.items(), 1):
             axes = figure.add_subplot(rows, columns, position)
-            axes.set_title(title, pad=24)  # above the legend
+            axes.set_title(title, pad=40 if chart.is_by_scenario else 24)  # above the legend
             _draw(axes, lines, chart)
         if chart.description:
             figure.supxlabel(one_line(chart.description), fontsize="small", wrap=True)
@@ -65,6 +65,9 @@ def _draw(axes: Axes, lines: Lines, chart: Chart) -> None:
     scale: Axis
     if chart.is_by_scenario:
         axes.set(xscale="log", xlim=(low, high), ylim=ends[::-1])
+        axes.tick_params("x", top=True, labeltop=True)
+        for row in range(0, len(chart.labels), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", zorder=0)
         names, scale = axes.yaxis, axes.xaxis
     else:
         axes.set(xlabel="JAX", yscale="log", ylim=(low, high), xlim=ends)
@@ -79,4 +82,5 @@ def _draw(axes: Axes, lines: Lines, chart: Chart) -> None:
     scale.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     above: Any = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": len(lines)}
+    above["borderaxespad"] = 2.2 if chart.is_by_scenario else 0.3
     axes.legend(frameon=False, fontsize="small", columnspacing=0.8, handletextpad=0.2, **above)

@@ -1,6 +1,5 @@
 """What a report's charts show: compile time and steady step, each with its interval."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 
 from jitonce.harness import intervals, stored
@@ -26,7 +25,8 @@ def across_releases(runs: Sequence[Run]) -> Iterator[Chart]:
         whole = [own for own in lines if len(own) == len(drawn)]
         means: dict[str, Lines] = {}
         for title, name in drawn if whole else ():
-            means.setdefault(title, {})[name] = _means([own[title, name] for own in whole])
+            by_release = zip(*(own[title, name] for own in whole))
+            means.setdefault(title, {})[name] = list(map(intervals.mean, by_release))
         if means:
             about = (
                 f"Geometric mean over {counted(len(whole), 'scenario')}, on the {where}. {_BARS}"
@@ -77,8 +77,3 @@ def _point(result: Result | None, title: str) -> Ratio | None:
     key = result.steady_key if result and title == _STEADY else "compile_s"
     samples = intervals.samples_of(result, key)
     return intervals.of_one_run(samples) if samples else None
-
-
-def _means(lines: list[list[Ratio | None]]) -> list[Ratio | None]:
-    """The machine's drift is common to the scenarios, so a mean's interval is no narrower."""
-    return [Ratio(*map(statistics.geometric_mean, zip(*points))) for points in zip(*lines)]

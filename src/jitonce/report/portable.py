@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from jitonce.harness import stored
 from jitonce.harness.intervals import within_run
 from jitonce.harness.records import REUSE, Run
-from jitonce.report import changes, sections, tables
-from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Table
+from jitonce.report import sections, tables
+from jitonce.report.document import Block, Cell, Details, Heading, Table
 from jitonce.report.figures import NONE, ratio_cell
 
 
 def document(runs: Sequence[Run]) -> list[Block]:
     labels, keys = stored.labels(runs), sections.keys_of(runs)
     blocks: list[Block] = []
-    if said := changes.between_releases(runs, with_times=False):
-        blocks += [Heading("What changed between releases"), Bullets(said)]
     if keys:
         blocks += sections.overview(runs)
         for variant in ("fixed", *[REUSE] * any(run.has_reuse for run in runs)):

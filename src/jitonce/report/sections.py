@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 from jitonce.harness import stored
 from jitonce.harness.records import REUSE, WORKLOAD, Lesson, Run
 from jitonce.observe.text import counted
-from jitonce.report import changes, glance, plots, tables
-from jitonce.report.cautions import cautions
+from jitonce.report import plots, tables
 from jitonce.report.document import (
     Block,
-    Bullets,
     Cell,
     Chart,
     Details,
@@ -23,7 +21,6 @@ from jitonce.report.figures import status_cell
 from jitonce.report.plots import Key
 
 TITLE = Heading("JAX: recompiles, compile time and step cost", 1)
-_CHANGES_SHOWN = 4
 
 
 def keys_of(runs: Sequence[Run]) -> list[Key]:
@@ -32,12 +29,7 @@ def keys_of(runs: Sequence[Run]) -> list[Key]:
 
 def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> list[Block]:
     labels, keys = stored.labels(runs), keys_of(runs)
-    blocks: list[Block] = [Paragraph(text, "bad") for text in cautions(runs)]
-    for run, label in {stored.device_of(r): (r, label) for r, label in zip(runs, labels)}.values():
-        blocks += glance.blocks(run, label)
-    if len({run.jax for run in runs}) > 1:
-        blocks += [Heading("What changed between releases"), *_changes(runs)]
-    blocks += main_charts(runs)
+    blocks: list[Block] = [*main_charts(runs)]
     blocks += [Heading("Each run" if len(runs) > 1 else "All figures")] if runs else []
     if left_out:
         older = f"{counted(left_out, 'older run')} not shown"
@@ -57,16 +49,6 @@ def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> lis
 
 def main_charts(runs: Sequence[Run]) -> list[Chart]:
     return list(plots.of_run(runs[0]) if len(runs) == 1 else plots.across_releases(runs))
-
-
-def _changes(runs: Sequence[Run]) -> Iterator[Block]:
-    said = changes.between_releases(runs) or [
-        "No count differs between releases that ran the same scenario, and no timing differs "
-        "by more than runs that were measured apart do anyway."
-    ]
-    yield Bullets(said[:_CHANGES_SHOWN])
-    if rest := said[_CHANGES_SHOWN:]:
-        yield Details(counted(len(rest), "more change"), [Bullets(rest)])
 
 
 def overview(runs: Sequence[Run]) -> list[Block]:
