@@ -31,7 +31,7 @@ _LINES = 4
 _EDITS = {
     "'graphs/summary/'": f"'{_FOLDER}/'",
     "[{data: data}]": "data",
-    "min: 0\n": "autoscaleMargin: 0.5\n",
+    "min: 0\n": "min: 0, autoscaleMargin: 0.4\n",  # with room for the legend
     "show: false": f"noColumns: {_LINES}, position: 'nw', margin: 1, backgroundOpacity: 0",
 }
 
@@ -93,6 +93,8 @@ def _variants(benchmark: dict[str, Any], graph: Graph) -> dict[str, list[tuple[i
     names = [ast.literal_eval(text) for text in benchmark["params"][0]]
     shown = sorted(names, key=lambda name: name not in (*MAIN_VARIANTS, WORKLOAD, REUSE))[:_LINES]
     found = {name: [(x, ys[names.index(name)]) for x, ys, _ in graph.get_data()] for name in shown}
-    if benchmark["unit"] == "seconds":
-        return {name: [(x, math.log(y)) for x, y in line if y] for name, line in found.items()}
-    return found
+    if benchmark["unit"] != "seconds":
+        return found
+    # The scale starts well below the least, or noise alone would fill the tile.
+    floor = min((y for line in found.values() for _, y in line if y), default=1) / 4
+    return {name: [(x, math.log(y / floor)) for x, y in line if y] for name, line in found.items()}
