@@ -14,6 +14,8 @@ SITE ?= .asv/site
 SUMMARY ?= .asv/summary.md
 DEVICE ?= gpu
 REPEAT ?= 1
+# Ten minutes get past a scenario whose seven variants all hang.
+TIMEOUT ?= 80
 GPU_RESULTS ?= $(if $(filter gpu,$(DEVICE)),benchmarks/results/gpu/run.json,.asv/rehearsal.json)
 # `make history` sets each of these against REFERENCE.
 RELEASES ?= 0.4.25 0.4.31 0.4.33 0.4.38 0.5.3 0.6.2 0.7.2 0.8.2 0.9.2 0.11.2 latest
@@ -96,11 +98,12 @@ figures: setup
 # With the Python at hand, which needs JAX, Equinox, Optax, Click, Rich and psutil. It installs
 # nothing, takes the headline scenarios first, and goes on where it stopped. DEVICE=cpu rehearses.
 gpu: measure = PYTHONPATH=src $(PYTHON) -m jitonce run --device $(DEVICE) --repeat $(REPEAT) \
-	--timeout 120 --resume --json '$(GPU_RESULTS)'
+	--timeout $(TIMEOUT) --resume --json '$(GPU_RESULTS)'
 gpu:
+	$(PYTHON) -c 'import jax, equinox, optax, click, rich, psutil'
 	@mkdir -p '$(dir $(GPU_RESULTS))'
-	$(measure) $(SCENARIOS) scenarios/ || [ $$? = 1 ]
-	$(measure) --size large
+	$(measure) $(SCENARIOS) scenarios/; status=$$?; \
+	[ $$status -le 1 ] && $(measure) --size large && exit $$status
 
 # Two samples keep it within ten minutes on two cores. Three give narrower intervals.
 bench: export JITONCE_REPEAT ?= 2

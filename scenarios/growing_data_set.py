@@ -4,8 +4,9 @@ Symptom: a Bayesian optimiser spends its time compiling, though its Gaussian pro
 
 Cause: the arrays of trials grow by one row, so no two fits share a shape.
 
-Fix: `jitonce.jit(f, pad=True)`. By hand, pad to a fixed length and keep the padding out of the
-result: before a Cholesky factorisation that takes an identity block, and no mask on a sum will do.
+Fix: `jitonce.jit(f, pad=True)`, which still traces each size, and compiles once more when the size
+first changes. Padding by hand spares that too, but must keep the padding out of the result: before
+a Cholesky factorisation that takes an identity block, and no mask on a sum will do.
 """
 
 from collections.abc import Callable

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.compilation_cache import compilation_cache
 
 import jitonce
-from jitonce._compat.backend import use_disk_cache
 
 from _shared import Step, normal
 
@@ -52,7 +52,9 @@ def naive(size: str) -> Step:
 
 
 def manual(size: str) -> Step:
-    use_disk_cache(str(Path(tempfile.gettempdir(), "cache")))  # sets jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", str(Path(tempfile.gettempdir(), "cache")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)  # by default, a second
+    compilation_cache.reset_cache()  # needed only if something has compiled already
     air = normal(0, 8, 16, 16)
     return lambda i: forecast(air)
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import click
 
 from jitonce._errors import InputError
-from jitonce.harness import git, stored
+from jitonce.harness import git, machines, stored
 from jitonce.harness.runner import Harness
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,7 +37,7 @@ class Figures(NamedTuple):
 
 def from_asv(out: Path) -> None:
     for run in stored.load([ROOT / ".asv/results"]):
-        if run.environment.get("commit") == HEAD and stored.device_of(run) == "cpu":
+        if run.environment.get("commit") == HEAD and machines.device_of(run) == "cpu":
             (out / f"{run.jax}.json").write_text(run.to_json())
     if missing := [row for row in ROWS.split() if not (out / f"{row}.json").exists()]:
         raise click.ClickException(f"asv has no results of this commit on {', '.join(missing)}")

@@ -12,14 +12,15 @@ from pathlib import Path
 
 import click
 
-from jitonce.harness import stored
+from jitonce.harness import machines, stored
+from jitonce.harness.catalogue import built_in
 from jitonce.harness.intervals import within_run
 from jitonce.harness.records import KEY_NAMES, MAIN_VARIANTS, REUSE, Result, Run
 from jitonce.harness.run_files import read_run
 from jitonce.harness.upgrades import history
 from jitonce.harness.verdicts import Comparison
 from jitonce.report import charts, markdown, sections, tables, timeline
-from jitonce.report.document import Cell, Table
+from jitonce.report.document import Bullets, Cell, Table
 from jitonce.report.figures import factor, ratio_cell, seconds, times
 
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
@@ -106,7 +107,7 @@ def side_by_side(
             for column in COLUMNS.values()
         ]
         gains = [ratio_cell(within_run(found["naive"], found[v])).text for v in speed_ups]
-        return [name, found["naive"].steps or "-", *cells, *gains]
+        return [name, found["naive"].steps, *cells, *gains]
 
     header = ["scenario", "steps", *COLUMNS, *(f"speed-up of {v}" for v in speed_ups)]
     return grid(header, (line(*item) for item in scenarios.items()))
@@ -160,25 +161,39 @@ def gpu() -> list[str]:
     """Whatever `make gpu` has stored, though it was cut short or had failures."""
     files, parts = sorted((RESULTS / "gpu").glob("*.json")), []
     for run in stored.load(files) if files else ():
-        if stored.device_of(run) != "gpu":
+        if machines.device_of(run) != "gpu":
             raise click.ClickException(f"{run.origin} was not measured on a GPU")
-        found = {tables.title_of(*key): v for key, v in tables.by_scenario(run).items()}
-        repeat = max(len(result.samples.get("step_s", ())) for result in run.results)
         hardware = f"{tables.hardware(run.environment)}, {run.environment.get('processor')}"
-        parts += [f"From `make gpu REPEAT={repeat}`, with {markdown.escape(hardware)}."]
-        whole = {name: v for name, v in found.items() if v.keys() >= {*MAIN_VARIANTS, REUSE}}
-        parts += [side_by_side(whole, [*MAIN_VARIANTS, REUSE], ["fixed", REUSE])]
+        variants = [*MAIN_VARIANTS, REUSE]
+        found = {
+            tables.title_of(*key): own
+            for key, own in tables.by_scenario(run).items()
+            if own.keys() >= set(variants) and own["naive"].status == "ok"
+        }
+        repeat = max((len(own["naive"].samples["step_s"]) for own in found.values()), default=1)
+        names = {own["naive"].scenario for own in found.values()}
+        parts.append(
+            f"From `make gpu REPEAT={repeat}`, with {markdown.escape(hardware)}. "
+            f"It has figures for {len(names)} of the {len(built_in())} scenarios. "
+            f"Four in a cell are for {' / '.join(variants)}, and a speed-up is of the mean step."
+        )
+        parts += [side_by_side(found, variants, ["fixed", REUSE])] if found else []
+        parts += [markdown.render([b]).strip() for b in tables.reasons(run) if type(b) is Bullets]
     return parts or ["Nothing has been measured yet."]
 
 
 @table
 def first_steps() -> list[str]:
-    found = (scenarios_of(name)["unrolled_layers"] for name in ("catalogue", "large"))
+    found = [scenarios_of("catalogue")[name] for name in ("constant_folding", "unrolled_layers")]
+    found.append(scenarios_of("large")["unrolled_layers"])
     rows = (
-        [v["naive"].size, " / ".join(seconds(v[name].first_step_s) for name in MAIN_VARIANTS)]
+        [
+            tables.title_of(v["naive"].scenario, v["naive"].size),
+            " / ".join(seconds(v[name].first_step_s) for name in MAIN_VARIANTS),
+        ]
         for v in found
     )
-    return [grid(["size", "first step"], rows)]
+    return [grid(["scenario", "first step"], rows)]
 
 
 @table

@@ -42,14 +42,14 @@ def track(
     namespace: dict[str, Any],
     *paths: str | Path,
     pins: str | Path | None = None,
-    keys: Sequence[str] = TRACKED,
+    keys: Sequence[str] = (),
 ) -> None:
     """Makes asv benchmarks of scenarios and workloads: one class for each file and size.
 
     - `namespace`: the `globals()` of a module under asv's `benchmark_dir`.
     - `*paths`: their files, or folders of them, relative to the folder of asv.conf.json.
     - `pins`: a file of `name==version` lines that the environment must match.
-    - `keys`: the [figures](method.md) that asv tracks, each as `track_KEY`.
+    - `keys`: further [figures](method.md) to track, beside [the usual four](asv.md).
 
     >>> import jitonce.asv
     >>> benchmarks = {"__name__": "suite", "__file__": "benchmarks/suite.py"}  # as in that file
@@ -57,6 +57,7 @@ def track(
     >>> benchmarks["partial_scan"].track_compile_s.unit
     'seconds'
     """
+    keys = [*TRACKED, *([keys] if isinstance(keys, str) else keys)]
     if unknown := [key for key in keys if key not in (*COUNTS, *SAMPLED)]:
         raise InputError(f"{unknown[0]!r} is none of the keys {', '.join((*COUNTS, *SAMPLED))}")
     project = _Project(namespace, pins)

@@ -90,7 +90,7 @@ def test_further_keys_are_tracked_on_request():
     namespace = {"__name__": "suite", "__file__": str(ROOT / "benchmarks/suite.py")}
     track(namespace, "scenarios/python_ints.py", keys=["equations"])
     tracked = [name for name in vars(namespace["python_ints"]) if name.startswith("track_")]
-    assert tracked == ["track_equations", "track_notes"]
+    assert tracked == [f"track_{key}" for key in (*TRACKED, "equations", "notes")]
     with pytest.raises(InputError, match="'time' is none of the keys"):
         track(namespace, "scenarios", keys=["time"])
 

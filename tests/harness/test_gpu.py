@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from jitonce._compat import backend
 from jitonce.cli import main
-from jitonce.harness import asv_notes, processes, scenario, stored
+from jitonce.harness import asv_notes, machines, processes, scenario, stored
 from jitonce.harness.probe import environment, startup
 from jitonce.harness.records import METHOD, Result, Run
 from jitonce.observe.recorder import Recorder
@@ -86,8 +86,8 @@ def test_two_cards_are_two_machines():
         return Run({"machine": "one", "processor": "Chip", "device": device, "device_name": name})
 
     cpu, old, new = run("cpu", "Chip"), run("gpu", "Old card"), run("gpu", "New card")
-    assert stored.share_a_machine([cpu, old, old])
-    assert not stored.share_a_machine([old, new])
+    assert machines.share_a_machine([cpu, old, old])
+    assert not machines.share_a_machine([old, new])
     assert len(set(stored.labels([old, new]))) == 2
     assert asv_notes.identity_of(old.environment) != asv_notes.identity_of(new.environment)
 

@@ -31,6 +31,7 @@ def test_the_compiles_of_each_process_count(measure):
         ("lambda i: os.kill(os.getpid(), signal.SIGKILL)", "failed", "killed by SIGKILL"),
         ("lambda i: os._exit(3)", "failed", "exited with status 3"),
         ("lambda i: i + 0 // (i - 6)", "ok", ""),
+        ("lambda i: i if os.fork() else time.sleep(600)", "ok", ""),
     ],
 )
 def test_a_step_that_goes_wrong(measure, fixed, status, reason):

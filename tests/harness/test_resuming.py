@@ -59,13 +59,13 @@ def test_another_host_may_go_on_but_not_another_card():
     earlier = Run({"device_name": "Card", "machine": "one"})
     run = resuming.continued(earlier, Run({"device_name": "Card", "machine": "two"}))
     assert [sitting["machine"] for sitting in run.environment["resumed"]] == ["two"]
-    with pytest.raises(InputError, match="its device_name was Card and is now Other"):
+    with pytest.raises(InputError, match="it has device_name Card, and this run has Other"):
         resuming.continued(run, Run({"device_name": "Other"}))
 
 
 def test_make_gpu_installs_nothing_and_needs_few_packages(tmp_path):
     options = "DEVICE=cpu", f"PYTHON={sys.executable}", f"GPU_RESULTS={tmp_path}/run.json"
-    printed = subprocess.check_output(["make", "--dry-run", "gpu", *options], cwd=ROOT, text=True)
+    printed = subprocess.check_output(["make", "-nB", "gpu", *options], cwd=ROOT, text=True)
     assert "pip" not in printed
     headline = (ROOT / "benchmarks/headline.txt").read_text().split()
     assert f"{' '.join(headline)} scenarios/" in printed

@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jitonce.harness import quota, scenario
+from jitonce.harness import bench, quota, scenario
+from jitonce.harness.probe import environment
 from jitonce.harness.runner import Harness
 
 from helpers import cli
@@ -73,18 +74,22 @@ def test_a_cpu_quota_is_read(container, membership, files, cores):
     assert quota.cpu_quota() == cores
 
 
-def test_no_more_cores_are_used_than_the_quota_pays_for(container, harness, monkeypatch):
-    from jitonce.harness.probe import environment
-
-    confined = []
+def test_no_more_cores_are_used_than_the_quota_pays_for(container, harness, monkeypatch, write):
     container("0::/", {"cpu.max": "250000 100000"})
-    monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: [0.0] * 64)
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: confined.append(cores))
-    assert len(harness.choose_cores("small")) == 2
-    assert confined == [] and environment.pin(None)["cores"] == confined[0] == [0, 1]
-    assert environment.describe().items() >= {"cores": 3, "cpu_quota": 2.5}.items()
+    with monkeypatch.context() as host:
+        host.setattr(psutil, "cpu_percent", lambda *_, **__: [9.0] * 62 + [0.0] * 2)
+        host.setattr(os, "cpu_count", lambda: 64)
+        host.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+        assert (
+            set(harness.choose_cores("small"))
+            == set(bench._allowed_cores.__wrapped__())
+            == {62, 63}
+        )
+        assert environment.describe().items() >= {"cores": 2, "cpu_quota": 2.5}.items()
+    allowed = [max(os.sched_getaffinity(0))]
+    monkeypatch.setattr(bench, "_allowed_cores", lambda: allowed)
+    large = scenario.load(write(top="SIZES = 'large'")).as_written()
+    assert [(r.cores, r.pinned) for r in harness.measure(large, "large")] == [(allowed, False)] * 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="takes away what Linux has")

@@ -113,7 +113,7 @@ def test_releases_as_sides_import_the_working_tree(workload, repository, tmp_pat
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--jax", "1.0.9"], "there is no JAX 1.0.9. The nearest: 1.0.4 and 1.1.0"),
+        (["--jax", "1.0.9"], "there is no JAX 1.0.9 that uv can see. The nearest: 1.0.4 and 1.1.0"),
         (["--jax", "newest"], "'newest' is not a release of JAX"),
         (["--jax", "1.0.2"], "JAX 1.0.2 was yanked"),
         (["--jax", "1.0.3"], "JAX 1.0.3 cannot be installed"),
@@ -190,7 +190,7 @@ def test_an_index_without_dates(faults, capsys):
     assert "gives no upload dates" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("table", ["", "[pip]\n"])
+@pytest.mark.parametrize("table", ["", "[pip]\nemit-index-url = true\n"])
 def test_the_users_cutoff_changes_nothing(empty_cache, monkeypatch, tmp_path, table):
     (tmp_path / "uv.toml").write_text(f'{table}exclude-newer = "2024-01-03"\nresolution = "lowest"')
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))

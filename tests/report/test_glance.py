@@ -19,8 +19,8 @@ def test_it_opens_with_the_costliest_pitfall_and_what_each_fix_buys(store, repor
     assert "`dear` loses most per step (2.0 s)" in opening
     assert "`a_slow_start` loses most at the start (3.0 s)" in opening
     assert re.search(
-        r"dear +mean step +20 in 20 +2.0 s +100 us +20,000x.*\na_cheap_one .* 500x.*\n"
-        r"a_slow_start +first step +0 in 20 +3.1 s +100 ms +at least 12x",
+        r"dear +20,000x.* mean step +2.0 s +100 us +20 in 20\na_cheap_one +500x.*\n"
+        r"a_slow_start +at least 12x +first step +3.1 s +100 ms +0 in 20",
         opening,
     )
 
@@ -61,3 +61,11 @@ def test_the_change_over_all_scenarios_comes_first_and_then_the_largest(store, r
     said = re.findall("- slower on 2 than on 1, measured apart: (.*)", report(*files).output)
     assert said[0] == "compile time over 2 scenarios, at least 2.4x"
     assert [line[0] for line in said[1:]] == ["b", "a"]
+
+
+def test_a_long_table_keeps_what_the_answer_names_and_failures_are_named(store, report):
+    files = [store(every={"scenario": f"toy{number}"}) for number in range(12)]
+    once = {"recompiles": 0, "step_s": 1e-4, "first_step_s": 3.1}
+    files += [store(every={"scenario": "slow"}, naive=once), store(fixed={"status": "failed"})]
+    opening = report(*files).output.partition("All figures")[0]
+    assert all(text in opening for text in ("11 of 13", "\nslow ", "some variant fails in toy."))

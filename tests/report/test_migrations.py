@@ -93,3 +93,13 @@ def test_a_table_without_a_count_column_holds_recompiles(tmp_path):
     (tmp_path / "t.csv").write_text("scenario,size,variant,0.4.3\ntoy,small,naive,9\n")
     cells = expected.Expected(tmp_path / "t.csv").cells
     assert cells == {("toy", "small", "naive", "recompiles"): {"0.4.3": 9}}
+
+
+@pytest.mark.parametrize("key", ["ratio", "recompiles", "notes"])
+def test_a_users_own_benchmark_is_passed_over(tmp_path, key):
+    (file,) = shutil.copytree(SAMPLES / "asv-method-2", tmp_path / "r").glob("vm/*JAX*")
+    document = json.loads(file.read_text())
+    document["results"][f"mine.Compression.track_{key}"] = [[2.0], [], "v"]
+    file.write_text(json.dumps(document))
+    (run,) = stored.load([tmp_path / "r"])
+    assert (len(run.results), run.dispatch) == (3, [])

@@ -10,7 +10,7 @@ import click
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.cli import measuring, showing
-from jitonce.harness import catalogue, expected, gate, sides, stored
+from jitonce.harness import catalogue, expected, gate, machines, sides, stored
 from jitonce.harness.collecting import collected
 from jitonce.harness.records import Run
 from jitonce.harness.runner import Harness
@@ -132,7 +132,7 @@ def _orphans(table: expected.Expected) -> list[tuple[str, ...]]:
 
 
 def _checked(run: Run, groups: Groups, size: str, is_whole: bool) -> gate.Findings:
-    found, device = gate.Findings(), stored.device_of(run)
+    found, device = gate.Findings(), machines.device_of(run)
     if stored.release_order(run.jax)[0]:
         raise InputError(f"{run.origin}: does not say which release of JAX it was measured on")
     for table, group in groups:
@@ -151,7 +151,7 @@ def _checked(run: Run, groups: Groups, size: str, is_whole: bool) -> gate.Findin
 
 def _update(run: Run, groups: Groups, is_whole: bool) -> None:
     for shared, group in groups:
-        with expected.of_device(shared, stored.device_of(run)).editing() as table:
+        with expected.of_device(shared, machines.device_of(run)).editing() as table:
             for row in _orphans(table) if is_whole else ():
                 del table.cells[row]
             gate.update(run, group, table)

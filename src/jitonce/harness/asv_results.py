@@ -18,7 +18,7 @@ from jitonce._errors import InputError
 from jitonce.harness import migrations
 from jitonce.harness.asv_notes import BENCHMARK, Notes, identity_of, numbers_in, rows_of
 from jitonce.harness.migrations import Row
-from jitonce.harness.records import COUNTS, SAMPLED, Result, Run
+from jitonce.harness.records import COUNTS, SAMPLED, SIZES, Result, Run
 
 _NO_REASON = "asv stores no reason: `asv run --show-stderr` prints it"
 
@@ -126,10 +126,10 @@ def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[in
     noted = {n: run for row in rows.values() for n in numbers_in(row) if (run := notes.get(n))}
     yield from ((number, entry) for number, run in noted.items() for entry in run.dispatch)
     if not noted:
-        yield from ((None, entry) for entry in migrations.asv_dispatch(rows))
+        yield from ((None, entry) for entry in migrations.asv_dispatch(name, rows))
     cells: dict[tuple[Any, ...], dict[str, Any]] = defaultdict(dict)
     for key in (*COUNTS, *SAMPLED):
-        for cell, (value, number) in figures(rows[key]).items() if key in rows else ():
+        for cell, (value, number) in figures(rows[key]).items() if _is_ours(rows.get(key)) else ():
             cells[(*cell, rows[key].get("version"), number)][key] = value
     current = rows.get("recompiles", {}).get("version")
     for (variant, size, version, number), values in cells.items():
@@ -140,7 +140,13 @@ def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[in
                 yield number, result
 
 
+def _is_ours(row: Row | None) -> bool:
+    """A user's own benchmark may have the name of one of our keys, but hardly its parameters."""
+    return row is not None and row.get("params", [])[1:] in [[[repr(size)]] for size in SIZES]
+
+
 def _result(blank: Result, values: dict[str, Any], notes: Run) -> Result | None:
+    # By any variant, since a migration may have given one a version of its own.
     fit = any(result.version == blank.version for result in notes.results)
     note = next((r for r in notes.results if fit and r.variant == blank.variant), None)
     sound = {key: v for key, v in values.items() if v is not None and not math.isnan(v)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import os
 import random
 import sys
@@ -16,7 +17,7 @@ from jitonce import _files
 from jitonce._errors import InputError, Unavailable
 from jitonce.harness import git, outputs, overlay
 from jitonce.harness.processes import Answer, Child, Worker
-from jitonce.harness.quota import within_quota
+from jitonce.harness.quota import paid_cores
 from jitonce.harness.records import METHOD
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.sides import IF_MISSING, Side, check_fork
@@ -68,9 +69,8 @@ class Bench:
         """
         if size != "small" or not self._can_pin:
             return [None]
-        busy = defaultdict(float, enumerate(psutil.cpu_percent(0.1, percpu=True)))
-        idlest, *others = sorted(os.sched_getaffinity(0), key=lambda c: (busy[c], random.random()))
-        return within_quota([idlest, *(core for core in others if busy[core] < _IDLE_PERCENT)])
+        (idlest, _), *others = _by_load().items()
+        return [idlest, *(core for core, busy in others if busy < _IDLE_PERCENT)][: paid_cores()]
 
     def provide(self, scenario: Scenario) -> dict[str, Any]:
         """Makes a scenario ready on this side. Returns what a job needs in order to run it."""
@@ -105,6 +105,7 @@ class Bench:
                 raise InputError(f"{self.side.python}: {error.strerror}") from None
             self._workers[key] = worker
         own = {"any_commit": self.any_commit, "if_missing": self.side.release and IF_MISSING}
+        job = {**job, "allowed_cores": _allowed_cores()}
         return Child(worker, {**job, **own}, timeout or self.timeout)
 
     def ask(self, job: dict[str, Any], timeout: float) -> Answer:
@@ -156,3 +157,17 @@ class Bench:
             "CUDA build: `jax[cuda12]`, or `jax[cuda13]` with driver 580 or later. "
             f"JAX said: {said}"
         )
+
+
+def _by_load() -> dict[int, float]:
+    """How busy each of our cores is, in percent. The idlest comes first."""
+    busy = defaultdict(float, enumerate(psutil.cpu_percent(0.1, percpu=True)))
+    cores = sorted(os.sched_getaffinity(0), key=lambda core: (busy[core], random.random()))
+    return {core: busy[core] for core in cores}
+
+
+@functools.cache
+def _allowed_cores() -> list[int] | None:
+    """Under a CPU quota, the cores of a process that is not pinned. All sides get the same."""
+    count = paid_cores()
+    return list(_by_load())[:count] if count else None

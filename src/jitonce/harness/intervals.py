@@ -25,10 +25,6 @@ class Ratio(NamedTuple):
     low: float
     high: float
 
-    @property
-    def excludes_one(self) -> bool:
-        return not self.low <= 1 <= self.high
-
 
 def of_counts(a: Sequence[float], b: Sequence[float]) -> Ratio:
     """Second over first, and the most that the processes of the two sides disagree."""

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jitonce.harness import intervals, stored
+from jitonce.harness import intervals, machines
 from jitonce.harness.intervals import Pair, Ratio
 from jitonce.harness.records import Result, Run
 from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome, Skip, Verdict
@@ -29,6 +29,11 @@ def verdict(interval: Ratio, threshold: float = 1.0) -> Verdict:
     if interval.high < 1 / threshold:
         return "faster"
     return "same" if 1 / threshold <= interval.low <= interval.high <= threshold else "undecided"
+
+
+def is_a_change(interval: Ratio | None) -> bool:
+    """However small."""
+    return interval is not None and verdict(interval) in ("slower", "faster")
 
 
 def of_counts(a: Sequence[float], b: Sequence[float], threshold: float = 1.0) -> Fields:
@@ -79,15 +84,19 @@ def of_runs(before: Run, after: Run) -> Outcome:
     return outcome
 
 
+def is_edited(before: Run, old: Result, after: Run, new: Result) -> bool:
+    """The method is part of a version, so across methods that cannot be told."""
+    return old.version != new.version and before.method == after.method
+
+
 def _of_results(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple[str, Fields]]:
-    share_a_method = before.method == after.method  # which is part of a version
-    note = "in an edited scenario" if share_a_method and old.version != new.version else None
+    note = "in an edited scenario" if is_edited(before, old, after, new) else None
     for key in counted_keys(before.jax, after.jax):
         if None not in (a := getattr(old, key), b := getattr(new, key)):
             yield key, {**of_counts([a], [b]), "note": note}
-    if not (note or stored.share_a_machine([before, after])):
+    if not (note or machines.share_a_machine([before, after])):
         note = "on another machine"
-    for key in TIMED if share_a_method else ():
+    for key in TIMED if before.method == after.method else ():
         if found := intervals.apart(new, old, key, intervals.NOISE_OF_UNLIKE if note else 1):
             fields = {"a": getattr(old, key), "b": getattr(new, key), "note": note}
             fields |= {"ratio": found.value, "low": found.low, "high": found.high}

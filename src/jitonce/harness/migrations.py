@@ -41,9 +41,9 @@ def asv_method(names: Mapping[str, object]) -> int:
     return 1 if "steps" in keys and "equations" not in keys else 2
 
 
-def asv_dispatch(rows: Mapping[str, Row]) -> Iterator[Dispatch]:
+def asv_dispatch(name: str, rows: Mapping[str, Row]) -> Iterator[Dispatch]:
     """The cost per call was one class, with a `track_ratio`. This is it without its notes."""
-    if row := rows.get("ratio"):
+    if name == "dispatch" and (row := rows.get("ratio")):
         (pairs,) = row["params"]
         for pair, ratio in zip(pairs, row["result"] or [None] * len(pairs)):
             case, peer = ast.literal_eval(pair).split("/")

@@ -1,6 +1,7 @@
 """A container's limit on CPU time. It sees all of its host's cores, and is stalled beyond that."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,10 +13,10 @@ def cpu_quota() -> float | None:
     return min(filter(None, map(_quota_of, _groups())), default=None)
 
 
-def within_quota(cores: list[int]) -> list[int]:
-    """As many of the first cores as can be kept busy."""
+def paid_cores() -> int | None:
+    """How many cores can be kept busy, if that is fewer than the machine has."""
     quota = cpu_quota()
-    return cores if quota is None else cores[: max(int(quota), 1)]
+    return max(int(quota), 1) if quota and quota < (os.cpu_count() or 1) else None
 
 
 def _groups() -> Iterator[Path]:

@@ -15,18 +15,18 @@ _LATER = "resumed"
 def continued(earlier: Run, now: Run) -> Run:
     """The earlier run, with a note of this sitting. Raises InputError unless they are alike."""
     old, new = earlier.environment, now.environment
-    for key in sorted((old.keys() | new.keys()) - {*_MAY_DIFFER, _LATER}):
-        if old.get(key) != new.get(key):
+    for key in (*new, *old):  # the release and the device come first
+        if key not in (*_MAY_DIFFER, _LATER) and old.get(key) != new.get(key):
             raise InputError(
-                f"{earlier.origin}: cannot be resumed, since its {key} was {old.get(key)} and is "
-                f"now {new.get(key)}. Name another file"
+                f"{earlier.origin}: cannot be resumed, since it has {key} {old.get(key)}, and this "
+                f"run has {new.get(key)}. Name another file"
             )
     sittings = [*old.get(_LATER, ()), {key: new.get(key) for key in _MAY_DIFFER}]
     return dataclasses.replace(earlier, environment={**old, _LATER: sittings})
 
 
 def unfinished(run: Run, scenarios: Sequence[Scenario], size: str, repeat: int) -> list[Scenario]:
-    """Those that it lacks come first, so that one which hangs never keeps them from their turn."""
+    """Those that it lacks come first, so that one which has timed out does not hold them up."""
     stored = [(scenario, results_of(run, scenario, size)) for scenario in scenarios]
     again = [s for s, results in stored if results and not _are_final(results, s, repeat)]
     return [scenario for scenario, results in stored if not results] + again

@@ -17,7 +17,7 @@ def run_from(document: Any, path: Path) -> Run:
     if isinstance(document, dict) and "comparisons" in document:
         raise InputError(f"{path}: holds the verdicts of `jitonce compare`, and no results")
     if isinstance(document, dict) and "points" in document:
-        raise InputError(f"{path}: holds a history of releases: name it with --history")
+        raise InputError(f"{path}: holds a history of releases, for `jitonce report --history`")
     if not (isinstance(document, dict) and {"format", "environment", "results"} <= document.keys()):
         raise InputError(f"{path}: not a result file of `jitonce run` or of asv")
     if document["format"] != FORMAT:

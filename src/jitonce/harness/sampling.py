@@ -174,7 +174,7 @@ class _Variant:
         doubts = [row for row in self.rows if row.needs_samples]
         if not has_time:
             may_confirm = len(self.rounds) < _ROUNDS_TO_CONFIRM
-            doubts = [r for r in doubts if may_confirm and r.seems_changed(self._sampler.threshold)]
+            doubts = [r for r in doubts if may_confirm and _is_suspect(r, self._sampler.threshold)]
         keys = {row.key for row in doubts}
         is_changed = any(row.key not in TIMED and row.verdict != "same" for row in self.rows)
         if "warm_step_s" in keys or (is_changed and len(self.rounds) == 1):  # which may be chance
@@ -244,6 +244,12 @@ class _Variant:
 
     def _row(self, key: str, **fields: Any) -> Comparison:
         return Comparison(self._scenario.name, self._name, self._sampler.size, key, **fields)
+
+
+def _is_suspect(row: Comparison, threshold: float) -> bool:
+    """Worth samples beyond the budget. A few cold ones often cross the threshold by chance."""
+    bound = threshold if row.key == "warm_step_s" else threshold**2
+    return not 1 / bound <= (row.ratio or 1) <= bound
 
 
 def _shows_another_program(row: Comparison) -> bool:

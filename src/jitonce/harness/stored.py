@@ -10,9 +10,9 @@ from packaging.version import InvalidVersion, Version
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.harness import asv_results, git
+from jitonce.harness.machines import card_of, device_of, machine_of, share_a_machine
 from jitonce.harness.records import Run
 from jitonce.harness.run_files import run_from
-from jitonce.observe.text import counted
 
 _ASV_OWN = ("machine.json", "benchmarks.json")
 
@@ -79,29 +79,6 @@ def release_order(release: str) -> tuple[bool, Version]:
         return False, Version(release)
     except InvalidVersion:
         return True, Version("0")
-
-
-def device_of(run: Run) -> str:
-    return str(run.environment.get("device", "cpu"))
-
-
-def card_of(run: Run) -> str | None:
-    return None if device_of(run) == "cpu" else str(run.environment.get("device_name"))
-
-
-def machine_of(run: Run, with_card: bool = True) -> str:
-    found = run.environment
-    parts = [found.get("processor") or (None if card_of(run) else found.get("device_name"))]
-    cores = found.get("cores")
-    parts += [isinstance(cores, int) and counted(cores, "core"), with_card and card_of(run)]
-    said = ", ".join(str(part) for part in parts if part)
-    return f"{found.get('machine', 'an unnamed machine')} ({said or 'unknown'})"
-
-
-def share_a_machine(runs: Sequence[Run]) -> bool:
-    """Only then are timings comparable. A machine has its processor and one kind of card."""
-    hosts = {machine_of(run, with_card=False) for run in runs}
-    return len(hosts) <= 1 and len(set(map(card_of, runs)) - {None}) <= 1
 
 
 def commit_of(run: Run) -> str:

@@ -56,11 +56,6 @@ class Comparison:
     def needs_samples(self) -> bool:
         return self.verdict == "undecided" and self.samples is not None
 
-    def seems_changed(self, threshold: float) -> bool:
-        """On the samples so far. A few cold ones often cross the threshold by chance."""
-        bound = threshold if self.key == "warm_step_s" else threshold**2
-        return not 1 / bound <= (self.ratio or 1) <= bound
-
     @property
     def interval(self) -> Ratio | None:
         if self.ratio is None or self.low is None or self.high is None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from jitonce.harness import stored
+from jitonce.harness import machines
 from jitonce.harness.records import Run
 
 
 def cautions(runs: Sequence[Run]) -> Iterator[str]:
-    if not stored.share_a_machine(runs):
-        machines = dict.fromkeys(map(stored.machine_of, runs))
+    if not machines.share_a_machine(runs):
+        machines = dict.fromkeys(map(machines.machine_of, runs))
         yield (
             f"These results come from different machines: {'; '.join(machines)}. "
             "Their counts can be compared, but of their timings only a tenfold change."
@@ -30,11 +30,11 @@ def cautions(runs: Sequence[Run]) -> Iterator[str]:
     names = {name for found in settings for name in found} - {"JAX_PLATFORMS"}
     if differing := sorted(n for n in names if len({str(found.get(n)) for found in settings}) > 1):
         yield f"These runs had different settings: {', '.join(differing)}."
-    versions: dict[tuple[str, str, int], set[str | None]] = {}
+    versions: dict[tuple[tuple[str, str, str], int], set[str | None]] = {}
     for run in runs:
         for r in run.results:
-            versions.setdefault((r.scenario, r.variant, run.method), set()).add(r.version)
-    if edited := sorted({name for (name, *_), found in versions.items() if len(found) > 1}):
+            versions.setdefault((r.cell, run.method), set()).add(r.version)
+    if edited := sorted({cell[0] for (cell, _), found in versions.items() if len(found) > 1}):
         yield (
             f"Edited between these runs: {', '.join(edited)}. "
             "Of their timings only a tenfold change is listed."

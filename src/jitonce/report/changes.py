@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from jitonce.harness import intervals, judge, stored
+from jitonce.harness import intervals, judge, machines
 from jitonce.harness.records import KEY_NAMES, MAIN_VARIANTS, REUSE, Result, Run
 from jitonce.harness.verdicts import TIMED, Comparison
 from jitonce.observe.text import counted
@@ -17,8 +17,8 @@ def between_releases(runs: Sequence[Run], with_times: bool = True) -> list[str]:
     overall: list[str] = []
     counts: list[str] = []
     timings: list[tuple[float, str]] = []
-    for device in dict.fromkeys(map(stored.device_of, runs)):
-        series = list({run.jax: run for run in runs if stored.device_of(run) == device}.values())
+    for device in dict.fromkeys(map(machines.device_of, runs)):
+        series = list({run.jax: run for run in runs if machines.device_of(run) == device}.values())
         where = "" if device == "cpu" else f" ({device})"
         for cell in sorted({result.cell for run in series for result in run.results}):
             history = [(run, r) for run in series for r in run.results if r.cell == cell]
@@ -29,14 +29,15 @@ def between_releases(runs: Sequence[Run], with_times: bool = True) -> list[str]:
             overall += _overall(rows, span)
             timings += _costs(rows, span)
     largest_first = [text for _, text in sorted(timings, reverse=True)]
-    return list(dict.fromkeys([*overall, *counts, *largest_first]))
+    found = dict.fromkeys([*overall, *counts, *largest_first])
+    return sorted(found, key=lambda text: text.startswith(f"{REUSE}: "))  # where it runs at all
 
 
 def _change(before: tuple[Run, Result], after: tuple[Run, Result]) -> str | None:
     (old_run, old), (new_run, new) = before, after
     old_jax, new_jax = old_run.jax, new_run.jax
     name = title_of(new.scenario, new.size)
-    if old.version != new.version and old_run.method == new_run.method:
+    if judge.is_edited(*before, *after):
         return f"{name}: edited between the runs on {old_jax} and {new_jax}"
     if old.status != new.status:
         subject = name if new.variant in MAIN_VARIANTS else f"{name}, {new.variant}"
@@ -65,12 +66,13 @@ def _has_naive(run: Run, beside: Result) -> bool:
 
 def _overall(rows: Sequence[Comparison], span: str) -> Iterator[str]:
     """A line for each figure whose geometric mean over the scenarios has changed."""
-    for key in ("compile_s", "warm_step_s"):
-        own = [row for row in rows if row.key == key]
-        if len(names := {row.scenario for row in own}) > 1:
-            mean = intervals.mean([row.interval for row in own if row.interval])
+    # Where there is no warm step, as compiling never stops, the mean step is the steady one.
+    for sources in (["compile_s"], ["step_s", "warm_step_s"]):
+        own = {(r.scenario, r.size, r.variant): r for k in sources for r in rows if r.key == k}
+        if len(names := {name for name, *_ in own}) > 1:
+            mean = intervals.mean([row.interval for row in own.values() if row.interval])
             if (verdict := judge.verdict(mean)) != "undecided":
-                said = f"{KEY_NAMES[key]} over {len(names)} scenarios, {factor(mean)}"
+                said = f"{KEY_NAMES[sources[-1]]} over {len(names)} scenarios, {factor(mean)}"
                 yield f"{verdict} {span}, measured apart: {said}"
 
 
@@ -81,7 +83,7 @@ def _costs(rows: Sequence[Comparison], span: str) -> Iterator[tuple[float, str]]
         if row.has_changed:
             changed.setdefault((row.scenario, row.verdict), []).append(row)
     for (_, verdict), own in changed.items():
-        others = f"; likewise {len(own) - 1} more of its timings" if len(own) > 1 else ""
+        others = f"; likewise {counted(len(own) - 1, 'other timing')}" if len(own) > 1 else ""
         largest = max(own, key=comparison.magnitude)
         said = f"{verdict} {span}, measured apart: {comparison.sentence(largest)}{others}"
         yield comparison.magnitude(largest), said

@@ -76,7 +76,7 @@ def _draw(axes: Axes, lines: Lines, chart: Chart) -> None:
     names.set_ticks(range(len(chart.labels)), map(one_line, chart.labels))
     is_narrow = high < (20 if chart.is_by_scenario else 100) * low
     write = "{:g}x".format if chart.has_ratios else seconds
-    scale.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+    scale.set_major_locator(LogLocator(subs=(1, 2, 5)) if is_narrow else LogLocator(numticks=5))
     scale.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
     scale.set_minor_formatter(NullFormatter())
     scale.grid(alpha=0.3)

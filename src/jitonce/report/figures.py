@@ -1,5 +1,6 @@
 """Numbers and ratios in words."""
 
+from jitonce.harness import judge
 from jitonce.harness.intervals import Ratio
 from jitonce.harness.records import Result
 from jitonce.report.document import Cell
@@ -14,9 +15,10 @@ _USEFUL_LIKENESS = 2.0
 
 def factor(found: Ratio) -> str:
     """A ratio, if its interval is narrow enough to act on. Otherwise what is certain of it."""
-    if found.high / found.low <= (_USEFUL_CHANGE if found.excludes_one else _USEFUL_LIKENESS):
+    is_a_change = judge.is_a_change(found)
+    if found.high / found.low <= (_USEFUL_CHANGE if is_a_change else _USEFUL_LIKENESS):
         return f"{times(found.value)}x ({times(found.low)} to {times(found.high)})"
-    if not found.excludes_one:
+    if not is_a_change:
         return "too noisy to tell"
     return f"at least {times(found.low)}x" if found.low > 1 else f"at most {times(found.high)}x"
 

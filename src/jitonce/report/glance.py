@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jitonce.harness import judge, stored
+from jitonce.harness import judge, machines, stored
 from jitonce.harness.intervals import within_run
 from jitonce.harness.records import KEY_NAMES, REUSE, Result, Run
 from jitonce.observe.text import counted
@@ -12,6 +12,7 @@ from jitonce.report.document import Block, Bullets, Cell, Details, Heading, Para
 from jitonce.report.figures import ratio_cell, seconds
 
 _ROWS, _CHANGES = 11, 4  # that fit on a first screen together
+_WHEN = {"step_s": "per step", "first_step_s": "at the start"}
 # By whether times are compared.
 _NOTHING = {
     False: "No count differs between releases that ran the same scenario.",
@@ -49,11 +50,22 @@ def _pitfalls(run: Run) -> list[Pitfall]:
 
 def blocks(runs: Sequence[Run], with_times: bool) -> Iterator[Block]:
     """For the newest release on each device. `runs` are in release order."""
-    newest = {stored.device_of(run): (run, label) for run, label in zip(runs, stored.labels(runs))}
+    newest = {
+        machines.device_of(run): (run, label) for run, label in zip(runs, stored.labels(runs))
+    }
     for run, label in newest.values():
         if ranked := _pitfalls(run):
-            yield Paragraph(f"On JAX {label}, {_answer(ranked, with_times)}. {_key(ranked, run)}")
-            yield _table(ranked[:_ROWS], run.has_reuse, with_times)
+            worst = [
+                next((p for p in ranked if p.key == k and _is_certain(p)), None) for k in _WHEN
+            ]
+            named = [pitfall for pitfall in worst if pitfall]
+            others = [pitfall for pitfall in ranked if pitfall not in named][: _ROWS - len(named)]
+            shown = [pitfall for pitfall in ranked if pitfall in named + others]
+            rest = f" These are {_ROWS} of {len(ranked)}." if len(ranked) > _ROWS else ""
+            yield Paragraph(f"On JAX {label}, {_answer(named, with_times)}. {_key(run)}{rest}")
+            yield _table(shown, run.has_reuse, with_times)
+        if broken := dict.fromkeys(result.scenario for result in run.results if result.is_broken):
+            yield Paragraph(f"On JAX {label}, some variant fails in {', '.join(broken)}.", "bad")
     if len({run.jax for run in runs}) > 1:
         said = changes.between_releases(runs, with_times) or [_NOTHING[with_times]]
         yield from (Heading("What changed between releases"), Bullets(said[:_CHANGES]))
@@ -61,32 +73,34 @@ def blocks(runs: Sequence[Run], with_times: bool) -> Iterator[Block]:
             yield Details(counted(len(rest), "more change"), [Bullets(rest)])
 
 
-def _answer(ranked: Sequence[Pitfall], with_times: bool) -> str:
-    said = []
-    for key, when in (("step_s", "per step"), ("first_step_s", "at the start")):
-        if worst := next((p for p in ranked if p.key == key and _is_certain(p)), None):
-            loss = f" ({seconds(worst.loss(key))})" if with_times else ""
-            said.append(f"`{worst.name}` loses most {when}{loss}")
+def _answer(worst: Sequence[Pitfall], with_times: bool) -> str:
+    said = [
+        f"`{p.name}` loses most {_WHEN[p.key]}"
+        + (f" ({seconds(p.loss(p.key))})" if with_times else "")
+        for p in worst
+    ]
     return ", and ".join(said) or "no pitfall has a cost beyond the noise"
 
 
-def _key(ranked: Sequence[Pitfall], run: Run) -> str:
-    said = "Naive has the pitfall, and fixed is its repair."
-    said += " Reuse is the naive code under `jitonce reuse`." if run.has_reuse else ""
-    return said + (f" These are the first {_ROWS} of {len(ranked)}." if len(ranked) > _ROWS else "")
+def _key(run: Run) -> str:
+    pad = ", with `--pad` for shapes" if any(map(run.is_padded, run.results)) else ""
+    reuse = f" Reuse is the naive code under `jitonce reuse`{pad}." if run.has_reuse else ""
+    return f"Naive has the pitfall, and fixed is its repair.{reuse}"
 
 
 def _table(ranked: Sequence[Pitfall], has_reuse: bool, with_times: bool) -> Table:
+    """A narrow screen shows only the first columns."""
     timed = ["naive", "fixed"] if with_times else []
     gainers = ["fixed", REUSE] if has_reuse else ["fixed"]
-    header = ["pitfall", "figure", "recompiles", *timed, *(f"{name} buys" for name in gainers)]
-    table = Table(header, labels=2)
+    table = Table(
+        ["pitfall", *(f"{name} buys" for name in gainers), "in the", *timed, "recompiles"]
+    )
     for pitfall in ranked:
         key, naive = pitfall.key, pitfall.naive
-        times = [Cell(seconds(getattr(getattr(pitfall, name), key))) for name in timed]
         gains = [ratio_cell(within_run(naive, getattr(pitfall, name), key)) for name in gainers]
-        names = Cell(pitfall.name), Cell(KEY_NAMES[key])
-        table.rows.append([*names, tables.recompiles_cell(naive), *times, *gains])
+        times = [Cell(seconds(getattr(getattr(pitfall, name), key))) for name in timed]
+        count = tables.recompiles_cell(naive)
+        table.rows.append([Cell(pitfall.name), *gains, Cell(KEY_NAMES[key]), *times, count])
     return table
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from jitonce.harness import intervals, stored
+from jitonce.harness import intervals, machines
 from jitonce.harness.intervals import Ratio
 from jitonce.harness.records import MAIN_VARIANTS, Result, Run
 from jitonce.observe.text import counted
@@ -51,7 +51,7 @@ def _series(runs: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
     """The runs that may share a chart: one machine, one device, two releases or more."""
     groups: dict[str, dict[str, Run]] = {}
     for run in runs:
-        where = f"{stored.device_of(run).upper()} of {stored.machine_of(run)}"
+        where = f"{machines.device_of(run).upper()} of {machines.machine_of(run)}"
         groups.setdefault(where, {})[run.jax] = run
     return ((where, list(found.values())) for where, found in groups.items() if len(found) > 1)
 

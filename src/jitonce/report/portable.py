@@ -16,8 +16,8 @@ def document(runs: Sequence[Run]) -> list[Block]:
     if keys:
         blocks += sections.overview(runs)
         for variant in ("fixed", *[REUSE] * any(run.has_reuse for run in runs)):
-            blocks.append(Heading(f"Speed-up of {variant} over naive, in each run"))
-            blocks.append(_speed_ups(runs, labels, variant))
+            if (table := _speed_ups(runs, labels, variant)).rows:
+                blocks += [Heading(f"Speed-up of {variant} over naive, in each run"), table]
     if any(run.dispatch for run in runs):
         blocks += [Heading("The library's cost per call, as a ratio to its peer's")]
         blocks.append(_dispatch(runs, labels))

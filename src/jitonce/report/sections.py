@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator, Sequence
 
-from jitonce.harness import stored
+from jitonce.harness import machines, stored
 from jitonce.harness.records import REUSE, WORKLOAD, Lesson, Run
 from jitonce.observe.text import counted
 from jitonce.report import plots, tables
@@ -35,7 +35,8 @@ def document(runs: Sequence[Run], left_out: int = 0, brief: bool = False) -> lis
         older = f"{counted(left_out, 'older run')} not shown"
         blocks.append(Paragraph(f"Each row has its newest commit, with {older}: see --compare."))
     for run, label in reversed(list(zip(runs, labels))):
-        about = f"On {stored.machine_of(run)} at {stored.commit_of(run)}."
+        commit = f" at {stored.commit_of(run)}" if run.environment.get("commit") else ""
+        about = f"On {machines.machine_of(run)}{commit}."
         body = [*tables.summary(run, with_variants=False), Paragraph(about)]
         blocks.append(Details(f"JAX {label}", body, is_open=run is runs[-1]))
     blocks += [tables.legend(runs)] if keys else []
@@ -69,7 +70,9 @@ def overview(runs: Sequence[Run]) -> list[Block]:
                 mark = Cell(str(only.recompiles), "bad" if only.recompiles else "good")
             table.rows[-1].append(mark or Cell(""))
     third = f" / {REUSE}" * any(run.has_reuse for run in runs)
-    return [Heading(f"Recompiles in each run, naive / fixed{third}"), table]
+    has_pitfalls = any(result.variant == "naive" for run in runs for result in run.results)
+    variants = f", naive / fixed{third}" if has_pitfalls else ""
+    return [Heading(f"Recompiles in each run{variants}"), table]
 
 
 def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
@@ -83,7 +86,9 @@ def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
         for table in (main, tables.stages(variants)):
             target = merged.setdefault(tuple(table.header), Table(["JAX", *table.header], labels=2))
             target.rows += [[Cell("" if i else label), *row] for i, row in enumerate(table.rows)]
-    title = tables.title_of(*key) + (f": {lesson.title}" if lesson else "")
+    title = tables.title_of(*key) + (
+        f": {lesson.title}" if lesson and lesson.title != key[0] else ""
+    )
     return Details(title, [*blocks, *merged.values()])
 
 

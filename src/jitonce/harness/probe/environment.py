@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import math
 import os
 import platform
 import subprocess
@@ -13,7 +12,7 @@ import jax
 
 import jitonce
 from jitonce._compat import backend
-from jitonce.harness.quota import cpu_quota, within_quota
+from jitonce.harness.quota import cpu_quota, paid_cores
 
 
 def describe() -> dict[str, Any]:
@@ -30,8 +29,8 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "jitonce": jitonce.__version__,
     }
-    if (quota := cpu_quota()) and quota < found["cores"]:
-        found |= {"cores": math.ceil(quota), "cpu_quota": quota}
+    if cores := paid_cores():
+        found |= {"cores": cores, "cpu_quota": cpu_quota()}
     if not is_cpu:
         found |= {"cuda": backend.cuda_version(device), "driver": _driver()}
     for package in ("jaxlib", "numpy", "equinox", "optax", "flax"):
@@ -42,12 +41,12 @@ def describe() -> dict[str, Any]:
     return found
 
 
-def pin(core: int | None) -> dict[str, Any]:
-    """Confines this process to `core`, or to as many as its quota pays for. Says where it runs."""
+def pin(core: int | None, allowed: list[int] | None) -> dict[str, Any]:
+    """Confines this process to `core`, or else to those `allowed`, and says where it may run."""
     try:
-        cores = within_quota(sorted(os.sched_getaffinity(0))) if core is None else [core]
-        os.sched_setaffinity(0, cores)
-        return {"cores": cores, "pinned": core is not None}
+        if cores := allowed if core is None else [core]:
+            os.sched_setaffinity(0, cores)
+        return {"cores": sorted(os.sched_getaffinity(0)), "pinned": core is not None}
     except (AttributeError, OSError):  # macOS has no such call, and a sandbox may refuse it
         return {"cores": list(range(os.cpu_count() or 1)), "pinned": False}
 

@@ -159,8 +159,10 @@ class Measurement:
             self._keep(output)
         return seconds
 
-    def _peak_device_bytes(self) -> int | None:
-        return backend.peak_device_bytes()
+    def _memory(self, resident: int | None, steps: int) -> Turn:
+        """`resident` is what the process had before the later steps."""
+        growth = resident and ((_resident_bytes() or 0) - resident) / steps
+        return {"growth_bytes": growth, "peak_device_bytes": backend.peak_device_bytes()}
 
     def _later_steps(self, steps: int) -> None:
         resident, times, in_turn = _resident_bytes(), [], 0.0
@@ -170,15 +172,13 @@ class Measurement:
                 in_turn = 0.0
             times.append(self._further_step(i, keep=True))
             in_turn += times[-1]
-        growth = resident and ((_resident_bytes() or 0) - resident) / steps
+        self.found |= self._memory(resident, steps)
         later = self.recorder.take()
         self.found |= {
             "recompiles": later.compiles,
             "retraces": later.traces,
             "recompile_s": later.seconds,
             "step_s": statistics.fmean(times),
-            "growth_bytes": growth,
-            "peak_device_bytes": self._peak_device_bytes(),
         }
 
     def _warm_steps(self, times: Iterator[float]) -> None:

@@ -36,8 +36,8 @@ class InNewProcesses(Measurement):
     def _imports(self) -> Turn:
         return {}
 
-    def _peak_device_bytes(self) -> int | None:
-        return None
+    def _memory(self, resident: int | None, steps: int) -> Turn:
+        return {}
 
     def _forked(self, action: Callable[[], Any]) -> Any:
         """The action's result. Its compile events are added to this process's."""
@@ -50,8 +50,8 @@ class InNewProcesses(Measurement):
             result = action()
             self.file.flush()
             log = [(event.stage.name, event.seconds, event.end) for event in self.recorder.log]
-            with open(writer, "w") as pipe:
-                json.dump([result, log, self.found["setup_compiles"]], pipe)
+            with open(writer, "w") as pipe:  # a whole line: its own forks may keep the pipe open
+                print(json.dumps([result, log, self.found["setup_compiles"]]), file=pipe)
             os._exit(0)
         os.close(writer)
         with open(reader) as pipe:

@@ -51,7 +51,7 @@ class _Turns:
 
 
 def _perform(job: Job, tree: Tree, turns: _Turns) -> Turn:
-    placed = environment.pin(job.get("core"))
+    placed = environment.pin(job["core"], job["allowed_cores"])
     if job.get("devices", 1) > 1:
         flag = f"--xla_force_host_platform_device_count={job['devices']}"
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flag}"

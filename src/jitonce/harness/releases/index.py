@@ -84,7 +84,7 @@ def find(text: str) -> Release:
             return yanked
         near = filter(None, (newest, _jax(f">{name}", "lowest")))
         if names := " and ".join(release.name for release in near):
-            raise InputError(f"there is no JAX {name}. The nearest: {names}")
+            raise InputError(f"there is no JAX {name} that uv can see. The nearest: {names}")
     if (latest := _jax("")) is None:
         raise InputError("the package index lists no jax: check uv's settings for it")
     if name == LATEST:

@@ -85,7 +85,8 @@ def compiled(
         file = Path(scratch, "pins.txt")  # uv keeps what it finds in there, where it can
         file.write_text("\n".join(preferred))
         uv.resolve(lines, python, *binary, *options, "-o", file, cutoff=cutoff)
-        return file.read_text().splitlines()
+        lines = file.read_text().splitlines()
+    return [line for line in lines if line and not line.startswith(("--", "#"))]
 
 
 def of_its_date(release: Release, python: str, lines: Sequence[str], *options: str) -> list[str]:

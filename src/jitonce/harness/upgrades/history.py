@@ -72,8 +72,7 @@ class History:
         for line, points in self.lines().items():
             for (before, old), (after, new) in itertools.pairwise(points.items()):
                 step = Ratio(new.value / old.value, new.low / old.high, new.high / old.low)
-                is_certain = judge.verdict(step) in ("slower", "faster")
-                if is_certain and not 1 / NOTABLE < step.value < NOTABLE:
+                if judge.is_a_change(step) and not 1 / NOTABLE < step.value < NOTABLE:
                     yield Jump(line, before, after, step.value)
 
     def to_json(self) -> str:

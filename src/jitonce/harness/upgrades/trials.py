@@ -125,7 +125,7 @@ class Figure:
         is_exact = isinstance(self.scale, Exact)
         if is_exact and row.key in PROGRAM_SIZES and row.a is not None and row.b is not None:
             row = dataclasses.replace(row, **judge.of_counts([row.a], [row.b]))
-        is_certain = row.verdict != "undecided" or bool(row.interval and row.interval.excludes_one)
+        is_certain = row.verdict != "undecided" or judge.is_a_change(row.interval)
         return Change(before, after, row, _size(row, is_exact), is_certain)
 
 
