@@ -97,4 +97,7 @@ def _variants(benchmark: dict[str, Any], graph: Graph) -> dict[str, list[tuple[i
         return found
     # The scale starts well below the least, or noise alone would fill the tile.
     floor = min((y for line in found.values() for _, y in line if y), default=1) / 4
-    return {name: [(x, math.log(y / floor)) for x, y in line if y] for name, line in found.items()}
+    return {
+        name: [(x, math.log((y or floor) / floor)) for x, y in line if not is_na(y)]
+        for name, line in found.items()
+    }

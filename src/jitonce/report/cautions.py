@@ -8,9 +8,9 @@ from jitonce.harness.records import Run
 
 def cautions(runs: Sequence[Run]) -> Iterator[str]:
     if not machines.share_a_machine(runs):
-        machines = dict.fromkeys(map(machines.machine_of, runs))
+        names = dict.fromkeys(map(machines.machine_of, runs))
         yield (
-            f"These results come from different machines: {'; '.join(machines)}. "
+            f"These results come from different machines: {'; '.join(names)}. "
             "Their counts can be compared, but of their timings only a tenfold change."
         )
     elif len({str(run.environment["host"]) for run in runs if "host" in run.environment}) > 1:
@@ -27,8 +27,10 @@ def cautions(runs: Sequence[Run]) -> Iterator[str]:
     if len(placed) > len({size for size, *_ in placed}):
         yield "These runs used different numbers of cores, or only some of them were pinned."
     settings = [found for run in runs if isinstance(found := run.environment.get("settings"), dict)]
-    names = {name for found in settings for name in found} - {"JAX_PLATFORMS"}
-    if differing := sorted(n for n in names if len({str(found.get(n)) for found in settings}) > 1):
+    variables = {name for found in settings for name in found} - {"JAX_PLATFORMS"}
+    if differing := sorted(
+        n for n in variables if len({str(found.get(n)) for found in settings}) > 1
+    ):
         yield f"These runs had different settings: {', '.join(differing)}."
     versions: dict[tuple[tuple[str, str, str], int], set[str | None]] = {}
     for run in runs:

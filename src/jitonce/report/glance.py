@@ -69,8 +69,8 @@ def blocks(runs: Sequence[Run], with_times: bool) -> Iterator[Block]:
     if len({run.jax for run in runs}) > 1:
         said = changes.between_releases(runs, with_times) or [_NOTHING[with_times]]
         yield from (Heading("What changed between releases"), Bullets(said[:_CHANGES]))
-        if rest := said[_CHANGES:]:
-            yield Details(counted(len(rest), "more change"), [Bullets(rest)])
+        if more := said[_CHANGES:]:
+            yield Details(counted(len(more), "more change"), [Bullets(more)])
 
 
 def _answer(worst: Sequence[Pitfall], with_times: bool) -> str:

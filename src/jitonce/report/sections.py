@@ -71,8 +71,8 @@ def overview(runs: Sequence[Run]) -> list[Block]:
             table.rows[-1].append(mark or Cell(""))
     third = f" / {REUSE}" * any(run.has_reuse for run in runs)
     has_pitfalls = any(result.variant == "naive" for run in runs for result in run.results)
-    variants = f", naive / fixed{third}" if has_pitfalls else ""
-    return [Heading(f"Recompiles in each run{variants}"), table]
+    cells = f", naive / fixed{third}" if has_pitfalls else ""
+    return [Heading(f"Recompiles in each run{cells}"), table]
 
 
 def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
