@@ -121,7 +121,7 @@ class Store:
         """What is stored from now on includes what the file has, or else a copy of it is kept."""
         self._partial = None
         if with_copy and self._path is not None:
-            shutil.copy2(self._path, previous := self._unused("previous"))
+            previous = self._copied(self._path)
             self._warn(f"some results are measured again, so {previous.name} keeps the old ones")
 
     def keep(self, text: str) -> None:
@@ -140,12 +140,14 @@ class Store:
             )
             return
         if self._partial and has_failures and self._path.exists():
-            previous = self._unused("previous")
-            shutil.copy2(self._path, previous)
+            previous = self._copied(self._path)
             self._warn(f"this run has failures, so the earlier one is kept in {previous.name}")
         write_text(self._path, text)
         if self._partial:
             self._partial.unlink(missing_ok=True)
+
+    def _copied(self, path: Path) -> Path:
+        return Path(shutil.copy2(path, self._unused("previous")))
 
     def _unused(self, ending: str) -> Path:
         """An earlier run may have left something worth keeping under the plain name."""

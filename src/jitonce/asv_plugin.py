@@ -23,8 +23,8 @@ from asv.util import is_na
 
 from jitonce._files import short_scratch
 from jitonce.harness.asv_notes import BENCHMARK
-from jitonce.harness.records import MAIN_VARIANTS, REUSE, WORKLOAD
 from jitonce.harness.stored import release_order
+from jitonce.report.tables import LEADING
 
 _FOLDER, _SCRIPT = "graphs/variants", "summarygrid.js"
 _LINES = 4
@@ -91,7 +91,7 @@ def _recency(graph: Graph) -> tuple[Any, ...]:
 def _variants(benchmark: dict[str, Any], graph: Graph) -> dict[str, list[tuple[int, Any]]]:
     """As many as a legend holds. Seconds are on a logarithmic scale."""
     names = [ast.literal_eval(text) for text in benchmark["params"][0]]
-    shown = sorted(names, key=lambda name: name not in (*MAIN_VARIANTS, WORKLOAD, REUSE))[:_LINES]
+    shown = sorted(names, key=lambda name: name not in LEADING)[:_LINES]
     found = {name: [(x, ys[names.index(name)]) for x, ys, _ in graph.get_data()] for name in shown}
     if benchmark["unit"] != "seconds":
         return found

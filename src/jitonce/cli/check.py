@@ -140,11 +140,7 @@ def _checked(run: Run, groups: Groups, size: str, is_whole: bool) -> gate.Findin
         gone = {row[0] for row in _orphans(table)} if is_whole else ()
         found.differences += [f"{name}: is expected, but has no file" for name in sorted(gone)]
     names = {scenario.name for _, group in groups for scenario in group}
-    if (
-        names
-        and not found.problems
-        and not any(r.status == "ok" and r.scenario in names for r in run.results)
-    ):
+    if not (found.problems or any(r.status == "ok" and r.scenario in names for r in run.results)):
         found.problems.append("every result was skipped, so nothing was checked")
     return found
 

@@ -75,8 +75,9 @@ def command(
     store, repeat = _files.Store(out, showing.warn), repeat or (3 if names or dispatch else 1)
     earlier = read_run(out) if resume and out and out.is_file() and out.stat().st_size else None
     with ExitStack() as stack:
-        side = sides.checkout()
-        if release is not None:
+        if release is None:
+            side = sides.checkout()
+        else:
             releases = stack.enter_context(measuring.supplier(device, extras, scenarios))
             side = sides.of_release(releases.get(release))
         harness = stack.enter_context(Harness(device, timeout, side=side))

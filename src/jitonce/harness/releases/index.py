@@ -41,10 +41,16 @@ class Release:
         return str(self.version)
 
     @functools.cached_property
+    def jaxlib(self) -> _Listed | None:
+        """With its wheels for every Python. Some releases came with no jaxlib of their own."""
+        oldest = f"3.{_OLDEST_PYTHON}"
+        return _listed(f"jaxlib<={self.version}", "--universal", "--python-version", oldest)
+
+    @property
     def pythons(self) -> tuple[int, ...]:
         """The minor versions for which it has a jaxlib on this platform."""
-        jaxlib, ours = _jaxlib_for(self.version), set(packaging.tags.platform_tags())
-        wheels = jaxlib.wheels if jaxlib else ()
+        wheels = self.jaxlib.wheels if self.jaxlib else ()
+        ours = set(packaging.tags.platform_tags())
         tags = [tag for wheel in wheels for tag in packaging.utils.parse_wheel_filename(wheel)[3]]
         found = [re.fullmatch(r"cp3(\d+)", tag.abi) for tag in tags if tag.platform in ours]
         return tuple(sorted({int(match[1]) for match in found if match}))
@@ -129,7 +135,7 @@ def _installable_before(version: Version) -> Release | None:
     for release in _before(version):
         if not release.obstacle:
             return release
-        if _jaxlib_for(release.version) is None:  # nor has any earlier one
+        if release.jaxlib is None:  # nor has any earlier one
             break
     return None
 
@@ -155,11 +161,6 @@ def _jax(specifier: str, resolution: str = "highest") -> Release | None:
     # No release of JAX asks for a later Python than this.
     found = _listed(f"jax{specifier}", "--python-version", "3.99", resolution=resolution)
     return found and Release(found.version, found.date)
-
-
-def _jaxlib_for(version: Version) -> _Listed | None:
-    """With its wheels for every Python. Some releases of JAX came with no jaxlib of their own."""
-    return _listed(f"jaxlib<={version}", "--universal", "--python-version", f"3.{_OLDEST_PYTHON}")
 
 
 def _listed(requirement: str, *options: str, resolution: str = "highest") -> _Listed | None:
