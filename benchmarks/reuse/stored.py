@@ -17,7 +17,7 @@ import numpy as np
 from warm import ratio, warmed
 
 import jitonce
-from jitonce._store.folder import Kind, Store
+from jitonce._store.folder import EntryKind, Store
 from jitonce.harness import catalogue
 
 PROGRAMS, ROUNDS = 10_000, 101
@@ -38,7 +38,7 @@ def first_call(store: str, name: str) -> float:
 
 def fill(store: Store) -> None:
     """With copies of one program's entries, under other keys."""
-    for kind in (Kind.EXECUTABLE, Kind.SHORTCUT, Kind.HISTORY):
+    for kind in (EntryKind.EXECUTABLE, EntryKind.SHORTCUT, EntryKind.HISTORY):
         entry = store.read(kind, next(store.folder.glob(f"*{kind.value}")).stem)
         for number in range(PROGRAMS):
             store.write(kind, f"{number:064x}", entry)

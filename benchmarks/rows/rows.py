@@ -99,7 +99,7 @@ def add(release: str, cuda: int | None) -> None:
     try:
         found = index.find(release)
         row, pinned = resolve(found, cuda)
-    except (InputError, uv.Refusal) as error:
+    except (InputError, uv.UvError) as error:
         raise click.ClickException(str(error)) from None
     if cuda and not any("cuda" in pin for pin in pinned):
         raise click.ClickException(f"JAX {found.name} has no build for CUDA {cuda}")

@@ -39,7 +39,7 @@ def workloads() -> str:
     return "\n".join(lines)
 
 
-def releases(scenario: Scenario, table: expected.Expected) -> str:
+def releases(scenario: Scenario, table: expected.ExpectedCounts) -> str:
     counts = {v: table.cells[scenario.name, "small", v, "recompiles"] for v in SHOWN}
 
     def verdict(release: str) -> str:
@@ -54,7 +54,7 @@ def releases(scenario: Scenario, table: expected.Expected) -> str:
 
 
 def render() -> str:
-    table = expected.Expected(ROOT / "benchmarks/expected_counts.csv")
+    table = expected.ExpectedCounts(ROOT / "benchmarks/expected_counts.csv")
     scenarios = sorted(catalogue.built_in(), key=lambda s: s.lesson.kind)
     index = ["| kind | scenario | pitfall |", "| --- | --- | --- |"]
     index += [f"| {s.lesson.kind} | [{s.name}](#{s.name}) | {s.lesson.title} |" for s in scenarios]

@@ -18,7 +18,7 @@ from jitonce.harness.intervals import within_run
 from jitonce.harness.records import KEY_NAMES, MAIN_VARIANTS, REUSE, Result, Run
 from jitonce.harness.run_files import read_run
 from jitonce.harness.upgrades import history
-from jitonce.harness.verdicts import Comparison
+from jitonce.harness.verdicts import KeyComparison
 from jitonce.report import charts, markdown, sections, tables, timeline
 from jitonce.report.document import Bullets, Cell, Table
 from jitonce.report.figures import factor, ratio_cell, seconds, times
@@ -86,7 +86,7 @@ def runs_by_release() -> list[Run]:
     return stored.load(sorted((RESULTS / "releases").glob("[0-9]*.json")))
 
 
-def past() -> history.History:
+def past() -> history.ReleaseHistory:
     return history.read(RESULTS / "history/history.json")
 
 
@@ -261,7 +261,9 @@ def bisections() -> list[str]:
         return f"| `{command}` | {'; '.join(map(step, found['steps'])) or 'no step'} |"
 
     def step(found: dict[str, object]) -> str:
-        row = Comparison(**{k: found[k] for k in Comparison.__dataclass_fields__.keys() & found})
+        row = KeyComparison(
+            **{k: found[k] for k in KeyComparison.__dataclass_fields__.keys() & found}
+        )
         change = factor(row.interval) if row.interval else f"{row.a}, then {row.b}"
         return f"{found['before']} to {found['after']}: {change}"
 

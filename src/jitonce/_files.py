@@ -107,7 +107,7 @@ def write_text(path: Path, text: str) -> None:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
-class Store:
+class JsonFile:
     """The file of a `--json` option, if one was named. Bad results never cost it good ones."""
 
     def __init__(self, path: Path | None, warn: Callable[[str], None]) -> None:

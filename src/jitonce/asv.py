@@ -23,9 +23,9 @@ from packaging.requirements import Requirement
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.harness import asv_call, asv_notes, catalogue, git, intervals, scenario
-from jitonce.harness.bench import DEFAULT_TIMEOUT
 from jitonce.harness.records import COUNTS, KEY_NAMES, SAMPLED, Result, Run
 from jitonce.harness.runner import Harness
+from jitonce.harness.side_runner import DEFAULT_TIMEOUT
 
 # Processes for each variant. One at the large size can take a minute on an old JAX.
 DEFAULT_REPEAT = {"small": 3, "large": 2}

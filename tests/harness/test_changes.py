@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from jitonce._errors import InputError
-from jitonce.harness import judge, origins, ruling, scenario, suites
-from jitonce.harness.verdicts import Comparison, Outcome
+from jitonce.harness import acceptance, judge, origins, scenario, suites
+from jitonce.harness.verdicts import Comparison, KeyComparison
 from jitonce.report import comparison, html, markdown
 
 WORKLOAD = """\
@@ -83,12 +83,12 @@ def test_moved_and_reworded_lines_are_no_change():
 
 
 def outcome_of(*rows):
-    return Outcome(({"name": "main", "jax": "1"}, {"name": ".", "jax": "1"}), 1.15, list(rows))
+    return Comparison(({"name": "main", "jax": "1"}, {"name": ".", "jax": "1"}), 1.15, list(rows))
 
 
 @pytest.mark.parametrize("renderer", [markdown, html])
 def test_code_stays_text(renderer):
-    row = Comparison("w", "workload", "small", "operations", 1, 9, verdict="slower")
+    row = KeyComparison("w", "workload", "small", "operations", 1, 9, verdict="slower")
     row.origins = [origin("or", 3, "x | <b>y", 8)]
     page = renderer.render(comparison.in_turns(outcome_of(row), show_all=False))
     assert "f.py:3 in B" in page
@@ -121,7 +121,7 @@ def named(tmp_path):
 )
 def test_what_an_acceptance_names(named, tmp_path, text, positions, key):
     wanted = {named[position].name for position in positions}
-    assert ruling.acceptance(text.format(tmp_path), named) == (wanted, key)
+    assert acceptance.acceptance(text.format(tmp_path), named) == (wanted, key)
 
 
 @pytest.mark.parametrize(
@@ -130,12 +130,12 @@ def test_what_an_acceptance_names(named, tmp_path, text, positions, key):
 )
 def test_a_wrong_acceptance(named, text, message):
     with pytest.raises(InputError, match=message):
-        ruling.acceptance(text, named)
+        acceptance.acceptance(text, named)
 
 
 def test_an_acceptance_covers_its_key_and_no_failure(named):
     def row(key, **fields):
-        return Comparison("fit", "workload", "small", key, **{"verdict": "slower", **fields})
+        return KeyComparison("fit", "workload", "small", key, **{"verdict": "slower", **fields})
 
     rows = (
         row("equations"),
@@ -143,7 +143,7 @@ def test_an_acceptance_covers_its_key_and_no_failure(named):
         row("outputs", verdict="differs", by_side={"B": "!"}),
     )
     for text, wanted in [("fit:equations", [False, True, True]), ("fit", [False, False, True])]:
-        ruling.rule(outcome_of(*rows), [ruling.acceptance(text, named)])
+        acceptance.rule(outcome_of(*rows), [acceptance.acceptance(text, named)])
         assert [row.is_finding for row in rows] == wanted
 
 
@@ -158,15 +158,15 @@ def test_a_base_that_cannot_run_is_no_regression(repository, compare):
 
 @pytest.mark.parametrize("sides", ["A", "AB"])
 def test_a_new_benchmark_passes_and_a_broken_one_does_not(sides):
-    new = Comparison("new", "workload", "small", "outputs", by_side=dict.fromkeys(sides, "!"))
-    outcome = outcome_of(Comparison("old", "workload", "small", "outputs", verdict="same"), new)
-    ruling.rule(outcome, [])
+    new = KeyComparison("new", "workload", "small", "outputs", by_side=dict.fromkeys(sides, "!"))
+    outcome = outcome_of(KeyComparison("old", "workload", "small", "outputs", verdict="same"), new)
+    acceptance.rule(outcome, [])
     assert [skip.scenario for skip in outcome.skipped] == ["new"]
     if sides == "A":
-        ruling.check_usable(outcome)
+        acceptance.check_usable(outcome)
     else:
         with pytest.raises(InputError, match="neither side can run new"):
-            ruling.check_usable(outcome)
+            acceptance.check_usable(outcome)
 
 
 def test_numpys_global_generator_without_a_seed_is_named(repository, compare):

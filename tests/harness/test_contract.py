@@ -13,7 +13,7 @@ from helpers import cli
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = catalogue.built_in()
-COUNTS = expected.Expected(ROOT / "benchmarks/expected_counts.csv")
+COUNTS = expected.ExpectedCounts(ROOT / "benchmarks/expected_counts.csv")
 ROWS = [row["env"]["JAX"] for row in json.loads((ROOT / "asv.conf.json").read_text())["include"]]
 
 each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.name)
@@ -21,7 +21,7 @@ each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.n
 
 @each_scenario
 def test_variants_agree_and_counts_are_as_expected(scenario, harness):
-    run, verdict = harness.new_run(), gate.Findings()
+    run, verdict = harness.new_run(), gate.GateResult()
     run.results = harness.measure(scenario, warm=False)
     for result in run.results:  # these follow Equinox and Optax, which only the rows pin
         result.retraces = result.equations = None

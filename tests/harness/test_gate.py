@@ -83,7 +83,7 @@ def test_a_new_release_is_held_against_the_nearest_earlier_one(check):
 
 def test_an_update_keeps_the_other_releases(check, tmp_path):
     check("--update", jax="0.10.0", naive={"recompiles": 2})
-    cells = expected.Expected(tmp_path / "expected_counts.csv").cells
+    cells = expected.ExpectedCounts(tmp_path / "expected_counts.csv").cells
     assert cells["planted", "small", "naive", "recompiles"] == {
         "0.4.3": 9,
         "0.4.13": 4,
@@ -105,7 +105,7 @@ def test_an_update_keeps_the_other_releases(check, tmp_path):
 def test_a_damaged_table(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(InputError, match=f"t.csv.*{message}"):
-        expected.Expected(tmp_path / "t.csv")
+        expected.ExpectedCounts(tmp_path / "t.csv")
 
 
 @pytest.mark.parametrize(
@@ -127,10 +127,10 @@ def test_a_table_saved_by_a_spreadsheet(tmp_path, text):
         ("planted", "small", "naive", "recompiles"): {"0.4.3": 9, "0.4.13": 4},
         ("planted", "small", "fixed", "recompiles"): {"0.4.3": 0},
     }
-    table = expected.Expected(tmp_path / "t.csv")
+    table = expected.ExpectedCounts(tmp_path / "t.csv")
     assert table.cells == wanted
     table.save()
-    assert expected.Expected(tmp_path / "t.csv").cells == wanted
+    assert expected.ExpectedCounts(tmp_path / "t.csv").cells == wanted
     assert ("spring" in (tmp_path / "t.csv").read_text()) == ("spring" in text)
 
 
@@ -171,13 +171,15 @@ def test_measuring_a_users_file_from_first_update_to_regression(write, tmp_path)
 
 def test_updates_at_once_keep_each_others_rows(tmp_path):
     def update(name):
-        with expected.Expected(tmp_path / "t.csv").editing() as table:
+        with expected.ExpectedCounts(tmp_path / "t.csv").editing() as table:
             time.sleep(0.02)
             table.set((name, "small", "workload", "recompiles"), "1.0", 0)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(update, "abcd"))
-    assert sorted(row[0] for row in expected.Expected(tmp_path / "t.csv").cells) == list("abcd")
+    assert sorted(row[0] for row in expected.ExpectedCounts(tmp_path / "t.csv").cells) == list(
+        "abcd"
+    )
 
 
 def test_an_update_keeps_rows_that_were_written_while_it_measured(check, tmp_path, monkeypatch):
@@ -192,9 +194,9 @@ def test_an_update_keeps_rows_that_were_written_while_it_measured(check, tmp_pat
 @pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@a", "'=a", "a;=1+1", "'a"])
 def test_a_name_never_becomes_a_formula(tmp_path, name):
     row = name, "small", "workload", "recompiles"
-    with expected.Expected(tmp_path / "t.csv").editing() as table:
+    with expected.ExpectedCounts(tmp_path / "t.csv").editing() as table:
         table.set(row, "1.0", 0)
-    assert list(expected.Expected(tmp_path / "t.csv").cells) == [row]
+    assert list(expected.ExpectedCounts(tmp_path / "t.csv").cells) == [row]
     for delimiter in ",;":
         lines = csv.reader((tmp_path / "t.csv").read_text().splitlines(), delimiter=delimiter)
         assert not any(cell.startswith(tuple("=+-@")) for line in lines for cell in line)

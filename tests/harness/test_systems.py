@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jitonce.harness import bench, quota, scenario
+from jitonce.harness import quota, scenario, side_runner
 from jitonce.harness.probe import environment
 from jitonce.harness.runner import Harness
 
@@ -82,12 +82,12 @@ def test_no_more_cores_are_used_than_the_quota_pays_for(container, harness, monk
         host.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
         assert (
             set(harness.choose_cores("small"))
-            == set(bench._allowed_cores.__wrapped__())
+            == set(side_runner._allowed_cores.__wrapped__())
             == {62, 63}
         )
         assert environment.describe().items() >= {"cores": 2, "cpu_quota": 2.5}.items()
     allowed = [max(os.sched_getaffinity(0))]
-    monkeypatch.setattr(bench, "_allowed_cores", lambda: allowed)
+    monkeypatch.setattr(side_runner, "_allowed_cores", lambda: allowed)
     large = scenario.load(write(top="SIZES = 'large'")).as_written()
     assert [(r.cores, r.pinned) for r in harness.measure(large, "large")] == [(allowed, False)] * 2
 

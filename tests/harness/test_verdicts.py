@@ -66,7 +66,7 @@ def test_two_samples_decide_nothing():
     [(pairs(1, 5, 0.15, 3), "--budget"), ([(1, 1.13), (1, 1.17)] * 4, "--threshold 1.19")],
 )
 def test_undecided_says_what_would_decide(samples, advice):
-    row = verdicts.Comparison("s", "v", "small", "step_s", **judge.of_timings(samples, 1.15, 4))
+    row = verdicts.KeyComparison("s", "v", "small", "step_s", **judge.of_timings(samples, 1.15, 4))
     assert row.verdict == "undecided"
     assert advice in judge.what_would_decide(row, 1.15, 30)
 

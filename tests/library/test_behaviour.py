@@ -22,7 +22,7 @@ import jitonce
 from jitonce import _origin
 from jitonce._jit import cache, reasons
 from jitonce._programs.program import programs
-from jitonce.observe.witness import Witness
+from jitonce.observe.warning import RecompileWarner
 
 from helpers import JAX, array, assert_same, compiles, counts_traces, needs_jax
 
@@ -313,7 +313,7 @@ def test_a_thread_that_is_overtaken_while_it_words_a_warning(monkeypatch):
     def add(shift):
         return float(jitonce.jit(lambda x: x + jnp.ones(shift).sum())(1.0))
 
-    def note_and_wait(self, jaxpr, note=Witness.note):
+    def note_and_wait(self, jaxpr, note=RecompileWarner.note):
         note(self, jaxpr)
         monkeypatch.undo()
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -321,7 +321,7 @@ def test_a_thread_that_is_overtaken_while_it_words_a_warning(monkeypatch):
 
     for shift in range(reasons.PATIENCE):
         add(shift)
-    monkeypatch.setattr(Witness, "note", note_and_wait)
+    monkeypatch.setattr(RecompileWarner, "note", note_and_wait)
     with pytest.warns(jitonce.RecompileWarning) as warned:
         assert add(50) == 51
     assert len(warned) == 1

@@ -11,7 +11,7 @@ import jitonce
 from jitonce._compat import array_reads, backend, core, frames, jaxprs, libraries, modules
 from jitonce._compat.events import Event, Stage
 from jitonce._programs.key import lift_arrays
-from jitonce._programs.parameters import Role
+from jitonce._programs.parameters import FunctionRole
 from jitonce.observe.recorder import Recorder, total
 
 from helpers import array, counts_traces
@@ -93,7 +93,7 @@ def test_equinox_fields():
 def test_callbacks_in_a_jaxpr():
     jaxpr = jax.make_jaxpr(jax.jit(lambda x: jax.debug.callback(print, x)))(X)
     deferred = lift_arrays(jaxpr, keep_rules=False).fingerprint.deferred
-    assert [found.role for found in deferred] == [Role.CALLBACK]
+    assert [found.role for found in deferred] == [FunctionRole.CALLBACK]
 
 
 def test_reads_of_an_array_are_noticed_and_the_hooks_taken_off():

@@ -14,7 +14,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jitonce
-from jitonce._jit import resolve
+from jitonce._jit import cache_miss
 from jitonce.observe.recorder import Recorder
 
 from helpers import array, assert_same, compiles, counts_traces
@@ -276,6 +276,6 @@ def test_a_first_call_with_an_effect_does_not_slow_the_other_shapes(monkeypatch)
     for x in inputs * 2:
         jitted(x)
     misses = []
-    monkeypatch.setattr(resolve, "is_worth_retrying", lambda error: not misses.append(error))
+    monkeypatch.setattr(cache_miss, "is_worth_retrying", lambda error: not misses.append(error))
     assert [jitted(x).sum() for x in inputs[1:]] == [6, 8]
     assert misses == []

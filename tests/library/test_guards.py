@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import jitonce
-from jitonce._capture.facts import Reading
+from jitonce._capture.facts import ReadOptions
 from jitonce._capture.guard import compile_guard
 from jitonce._capture.node import Node
 from jitonce._jit.call import PARAMETERS, Call, read_call
@@ -101,7 +101,7 @@ SOURCES = [source.strip() for line in OBJECTS.strip().splitlines() for source in
 def read_all(role):
     make = eval(ROLES[role], vars(MODULE))
     calls = [Call(*make(eval(source, vars(MODULE))), {}, NO_OPTIONS) for source in SOURCES]
-    return [(source, call, read_call(call, Reading())) for source, call in zip(SOURCES, calls)]
+    return [(source, call, read_call(call, ReadOptions())) for source, call in zip(SOURCES, calls)]
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -126,4 +126,4 @@ def test_every_kind_of_node_is_held_to_it():
     jitonce.stable(abs)  # so that all are defined
     met = {type(node) for role in ROLES for _, _, graph in read_all(role) for node in graph.nodes}
     # One checks nothing, and the other is the root of a `stable`.
-    assert {cls.__name__ for cls in kinds(Node) - met} == {"Node", "Skipped", "_Root"}
+    assert {cls.__name__ for cls in kinds(Node) - met} == {"Node", "Skipped", "_CallableRoot"}

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not CAN_EXPLAIN, reason="causes need JAX 0.4.38"
 
 SCENARIOS = {scenario.name: scenario for scenario in catalogue.built_in()}
 IN_ONE_PROCESS = [name for name, scenario in SCENARIOS.items() if not scenario.new_process]
-COUNTS = expected.Expected(catalogue.folder("benchmarks") / "expected_counts.csv")
+COUNTS = expected.ExpectedCounts(catalogue.folder("benchmarks") / "expected_counts.csv")
 
 # Scenario -> (text on the line to blame, the path to blame)
 BLAME = {

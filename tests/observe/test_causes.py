@@ -603,7 +603,7 @@ def test_a_value_that_sometimes_repeats_is_never_said_to_be_safe_to_freeze():
 def test_the_time_of_an_eager_loop_includes_tracing_its_body(monkeypatch):
     late = [0.0]
     clock = types.SimpleNamespace(perf_counter=lambda: time.perf_counter() + late[0])
-    monkeypatch.setattr("jitonce._compat.moments.time", clock)
+    monkeypatch.setattr("jitonce._compat.trace_hooks.time", clock)
     monkeypatch.setattr("jitonce._compat.events.time", clock)
     with jitonce.watch() as seen:
         for _ in range(3):

@@ -9,7 +9,7 @@ import pytest
 
 import jitonce
 from jitonce._compat import backend
-from jitonce.observe.ledger import Losses
+from jitonce.observe.aggregator import Losses
 from jitonce.observe.records import Gain
 from jitonce.observe.verdict import verdict_of
 

@@ -14,7 +14,7 @@ import pytest
 import jitonce
 from jitonce._compat import events, frames
 from jitonce._compat.events import Event, Stage
-from jitonce.observe import hub, ledger
+from jitonce.observe import aggregator, hub
 from jitonce.observe.places import Place
 from jitonce.observe.reading import stack
 from jitonce.observe.records import Repeat, Spent
@@ -137,7 +137,7 @@ def test_memory_is_bounded_over_thousands_of_recompiles(monkeypatch):
     monkeypatch.setattr(
         stack.Stack,
         "call",
-        lambda _: stack.Call(stack.Via.JIT, grow, (np.empty((size, 0)),), {}),
+        lambda _: stack.CallOnStack(stack.Via.JIT, grow, (np.empty((size, 0)),), {}),
     )
 
     def recompile(times):
@@ -177,7 +177,7 @@ def test_the_warm_up_counts_against_no_budget_and_its_programs_stay_known():
 
 
 def test_a_watch_that_breaks_fails_its_budget_and_not_the_program(monkeypatch):
-    monkeypatch.setattr("jitonce.observe.diagnosis.history.History.add", None)
+    monkeypatch.setattr("jitonce.observe.diagnosis.history.CompileHistory.add", None)
     with pytest.raises(jitonce.RecompileError, match="Watching failed"), jitonce.watch(5) as seen:
         results = grow(2)
     assert (len(results), seen.compiles, seen.findings[0].kind) == (2, 2, "unwatched")
@@ -207,15 +207,15 @@ def test_the_users_variables_are_read_without_being_kept_alive():
 
 
 def test_ever_new_lines_and_processes_take_bounded_memory_and_are_all_counted():
-    book = ledger.Ledger(0, root=0)
+    book = aggregator.Aggregator(0, root=0)
     for i in range(1, 5001):
         place = Place("sweep.py", i % 2 and i, i % 2 and i)
         entry = jitonce.Recompile("f", *place[:2], "shape", None, None, None, 1, 1.0, "", None)
         for record in (Spent(place, "compile", 1.0, i), Repeat(place.key, entry, i, 0)):
             book.add(record, process=i)
     sites = book.timeline()
-    assert max(len(sites), len(book.recompiles())) == ledger.MAX_KEYS + 1
-    assert max(len(spans) for _, spans in sites) <= ledger.MAX_SPANS
+    assert max(len(sites), len(book.recompiles())) == aggregator.MAX_KEYS + 1
+    assert max(len(spans) for _, spans in sites) <= aggregator.MAX_SPANS
     assert sum(span.seconds for _, spans in sites for span in spans) == 5000
     assert sum(entry.count for entry in book.recompiles()) == book.total.compiles == 5000
 

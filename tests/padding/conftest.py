@@ -47,9 +47,9 @@ def _wild(shape, dtype):
 def poison(monkeypatch):
     """Fills the padding of every value, at every equation, with the worst of its type."""
     from jitonce._programs.padded.arrays import inside
-    from jitonce._programs.padded.interpreter import Interpreter
+    from jitonce._programs.padded.interpreter import PaddedInterpreter
 
-    clean = Interpreter.value
+    clean = PaddedInterpreter.value
 
     def poisoned(self, slot, given):
         value = clean(self, slot, given)
@@ -60,7 +60,7 @@ def poison(monkeypatch):
         )
         return value._replace(array=array, is_zeroed=False)
 
-    monkeypatch.setattr(Interpreter, "value", poisoned)
+    monkeypatch.setattr(PaddedInterpreter, "value", poisoned)
 
 
 def _assert_rounding_alone(actual, expected):

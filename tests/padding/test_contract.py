@@ -15,7 +15,7 @@ from jax.experimental import checkify
 from jax.scipy import linalg
 
 import jitonce
-from jitonce._programs.outline import Purpose, outline_of
+from jitonce._programs.outline import KeyPurpose, outline_of
 from jitonce._programs.padded.rules import RULES
 
 from helpers import JAX, Version
@@ -338,7 +338,7 @@ def test_a_rule_keeps_the_padding_out(
 def test_every_rule_has_a_case():
     used = set()
     for function in CASES.values():
-        outline = outline_of(jax.make_jaxpr(function)(*arguments(*SIZES[0])), Purpose.PAD)
+        outline = outline_of(jax.make_jaxpr(function)(*arguments(*SIZES[0])), KeyPurpose.PAD)
         used.update(eqn.primitive.name for part in outline.each() for eqn in part.eqns)
     of_later_releases = {"empty", "eval_jaxpr", "log2", "one_minus_square"}
     assert set(RULES) - used == of_later_releases

@@ -8,10 +8,10 @@ import pytest
 from jitonce._errors import InputError
 from jitonce.harness.releases import index as releases
 from jitonce.harness.upgrades import merges
-from jitonce.harness.upgrades.finding import Finding
+from jitonce.harness.upgrades.bisection import Bisection
 from jitonce.harness.upgrades.points import Commits
-from jitonce.harness.upgrades.search import Change, Exact, Search
-from jitonce.harness.verdicts import Comparison
+from jitonce.harness.upgrades.search import Exact, Search, Transition
+from jitonce.harness.verdicts import KeyComparison
 
 from helpers import cli
 
@@ -78,8 +78,8 @@ class History:
 
     def compare(self, before, after):
         size = self.count(after) - self.count(before)
-        row = Comparison("", "", "", "", verdict="slower" if size else "same")
-        return Change(before, after, row, size)
+        row = KeyComparison("", "", "", "", verdict="slower" if size else "same")
+        return Transition(before, after, row, size)
 
 
 # Each is `commit:parents`. The branch c, d, n, g has itself merged e and f, and m merges it.
@@ -110,7 +110,7 @@ def test_merges(repository, tmp_path, graph, good, marks, broken, wanted):
     search = Search(history, line, history.compare(line[0], line[-1]))
     list(search.run())
     list(merges.narrow(search, commits))
-    found = Finding.of(search, commits, None)
+    found = Bisection.of(search, commits, None)
     assert [history.names[s.before] + history.names[s.after] for s in found.named] == wanted
     assert (found.culprit is None) == (len(wanted) > 1)
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jitonce._errors import Unavailable
-from jitonce.harness.upgrades.search import Change, Exact, Factor, Search
-from jitonce.harness.verdicts import Comparison
+from jitonce.harness.upgrades.search import Exact, Factor, Search, Transition
+from jitonce.harness.verdicts import KeyComparison
 
 TIMING = Factor(1.15)
 
@@ -25,7 +25,7 @@ class Made:
             raise Unavailable(after, "does not run")
         size = math.log(b / a) if self.scale.adds_up else int(a != b)
         verdict = "differs" if abs(size) > math.log(1.15) else "same"
-        return Change(before, after, Comparison("", "", "", "", verdict=verdict), size)
+        return Transition(before, after, KeyComparison("", "", "", "", verdict=verdict), size)
 
 
 def searched(*levels, scale=TIMING):

@@ -91,7 +91,7 @@ def test_a_reuse_that_did_not_pad_is_another_benchmark(tmp_path, report):
 
 def test_a_table_without_a_count_column_holds_recompiles(tmp_path):
     (tmp_path / "t.csv").write_text("scenario,size,variant,0.4.3\ntoy,small,naive,9\n")
-    cells = expected.Expected(tmp_path / "t.csv").cells
+    cells = expected.ExpectedCounts(tmp_path / "t.csv").cells
     assert cells == {("toy", "small", "naive", "recompiles"): {"0.4.3": 9}}
 
 

@@ -21,7 +21,7 @@ from jax.extend.random import threefry2x32_p
 
 import jitonce
 from jitonce._programs.exact.rules import ALIASES, RULES
-from jitonce._programs.outline import Purpose, outline_of
+from jitonce._programs.outline import KeyPurpose, outline_of
 
 N = 16
 INDICES = np.array([3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 3])
@@ -266,7 +266,7 @@ def lifts_exactly(assert_as_plain):
 def test_every_rule_has_a_case():
     met = set()
     for case in (*ELEMENTWISE.values(), *ON_ARRAYS.values(), called_back):
-        outline = outline_of(jax.make_jaxpr(case)(*[np.ones(N, np.float32)] * 2), Purpose.LOWER)
+        outline = outline_of(jax.make_jaxpr(case)(*[np.ones(N, np.float32)] * 2), KeyPurpose.LOWER)
         met.update(eqn.primitive.name for part in outline.each() for eqn in part.eqns)
     later = (
         {"stack", "unstack", "debug_print", "ormqr"} if jax.__version_info__ < (0, 10) else set()

@@ -11,10 +11,10 @@ from jax import lax
 
 import jitonce
 from jitonce._programs.data import data_of
+from jitonce._programs.exact.context import DeclineReason
 from jitonce._programs.exact.plan import plan_for
 from jitonce._programs.exact.scope import Setting
-from jitonce._programs.exact.step import Reason
-from jitonce._programs.outline import Purpose, outline_of
+from jitonce._programs.outline import KeyPurpose, outline_of
 
 X = (np.arange(1, 257) / 100).astype(np.float32)
 DATA = np.random.default_rng(0).random((3, 16, 16), np.float32)
@@ -223,12 +223,12 @@ def test_compiler_options_keep_all_constants_in(against_plain):
 @pytest.mark.parametrize("is_cpu", [True, False])
 def test_an_accelerator_keeps_the_bound_of_a_loop(loop, is_cpu):
     jaxpr = jax.make_jaxpr(lambda x: loop(7, x))(X)
-    outline = outline_of(jaxpr, Purpose.LOWER)
+    outline = outline_of(jaxpr, KeyPurpose.LOWER)
     data = data_of(outline)
     groups = [0 if datum.array == 7 else None for datum in data]
     plan, _ = plan_for(jaxpr, outline, data, groups, Setting(is_cpu, is_spread=False))
     held = [found.refusal.reason for found in plan.declined if found.node.datum is not None]
-    assert (plan.lifts(), held) == ((True, []) if is_cpu else (False, [Reason.TURNS]))
+    assert (plan.lifts(), held) == ((True, []) if is_cpu else (False, [DeclineReason.TURNS]))
 
 
 def test_the_summary_names_each_declined_value_with_its_line_and_the_edit():
@@ -244,11 +244,11 @@ def test_the_summary_names_each_declined_value_with_its_line_and_the_edit():
     assert sorted(zip(lines[3:-2:2], lines[4:-2:2])) == [
         (
             f"  test_declining.py:{line + 1}  2.5, 3.5, 4.5, ... in `pow`: 4 compiles, T",
-            f"    {Reason.FASTER.value}",
+            f"    {DeclineReason.FASTER.value}",
         ),
         (
             f"  test_declining.py:{line + 2}  2.25, 3.25, 4.25, ... in `sub`: 4 compiles, T",
-            f"    {Reason.MERGED.value}",
+            f"    {DeclineReason.MERGED.value}",
         ),
     ]
     assert "a traced argument of a kept `jax.jit`" in lines[-2]

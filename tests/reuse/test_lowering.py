@@ -9,7 +9,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jitonce
-from jitonce._programs.outline import Purpose, outline_of
+from jitonce._programs.outline import KeyPurpose, outline_of
 
 from helpers import array
 
@@ -22,7 +22,7 @@ X = array(1, 2, 3, 4)
 def test_the_sign_of_a_zero_in_an_attribute_of_a_foreign_call(wrap):
     def key(zero):
         jaxpr = jax.make_jaxpr(lambda x: jax.ffi.ffi_call("target", X)(x, at=wrap(zero)))(X)
-        return outline_of(jaxpr, Purpose.LOWER).key
+        return outline_of(jaxpr, KeyPurpose.LOWER).key
 
     assert key(0.0) == key(0.0) != key(-0.0)
 

@@ -10,8 +10,8 @@ import pytest
 
 import jitonce
 from jitonce._store import bound
-from jitonce._store.entries import Entry, Label
-from jitonce._store.folder import Kind, Store
+from jitonce._store.entries import Label, StoreEntry
+from jitonce._store.folder import EntryKind, Store
 
 from helpers import array
 
@@ -34,7 +34,7 @@ def cache(*arguments):
 
 
 def put(store, key, size=3000):
-    return store.write(Kind.EXECUTABLE, str(key), Entry(Label("f", "1"), bytes(size)))
+    return store.write(EntryKind.EXECUTABLE, str(key), StoreEntry(Label("f", "1"), bytes(size)))
 
 
 def test_it_is_private_whatever_the_umask(tmp_path):
@@ -66,7 +66,7 @@ def test_another_users_entries_are_never_loaded(tmp_path, monkeypatch):
         jitonce.reuse(store=tmp_path)
 
 
-@pytest.mark.parametrize("kind", [Kind.EXECUTABLE, Kind.SHORTCUT, Kind.HISTORY])
+@pytest.mark.parametrize("kind", [EntryKind.EXECUTABLE, EntryKind.SHORTCUT, EntryKind.HISTORY])
 @pytest.mark.parametrize(
     "damage",
     [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:]],
@@ -76,7 +76,7 @@ def test_a_damaged_entry_is_a_miss_and_is_mended(tmp_path, kind, damage):
     fit(tmp_path)
     [path] = tmp_path.glob(f"*/*{kind.value}")
     path.write_bytes(damaged := damage(path.read_bytes()))
-    assert fit(tmp_path).compiled == (kind is Kind.EXECUTABLE)
+    assert fit(tmp_path).compiled == (kind is EntryKind.EXECUTABLE)
     assert path.read_bytes() != damaged
     assert fit(tmp_path).compiled == 0
 
@@ -86,7 +86,7 @@ def test_an_entry_under_anothers_name_is_a_miss(tmp_path):
     put(store, "a")
     (store.folder / "a.executable").rename(store.folder / "b.executable")
     os.mkfifo(store.folder / "c.executable")
-    assert [store.read(Kind.EXECUTABLE, key) for key in "bc"] == [None, None]
+    assert [store.read(EntryKind.EXECUTABLE, key) for key in "bc"] == [None, None]
 
 
 def test_a_read_only_folder_still_serves(tmp_path, monkeypatch):
@@ -114,7 +114,7 @@ def test_it_stays_within_its_limit_and_drops_what_was_used_least_lately(tmp_path
     for key in range(100):
         assert put(store, key)
         os.utime(store.folder / f"{key}.executable", (key, key))
-        assert store.read(Kind.EXECUTABLE, "0")
+        assert store.read(EntryKind.EXECUTABLE, "0")
         assert sum(path.stat().st_size for path in store.folder.iterdir()) <= limit
     kept = sorted(int(path.stem) for path in store.folder.glob("*.executable"))
     assert len(kept) > 10

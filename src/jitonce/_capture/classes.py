@@ -14,8 +14,8 @@ from jitonce._capture.data import class_edges
 from jitonce._capture.facts import Facts, Handed, Whole
 from jitonce._capture.frameworks import is_framework, is_framework_class, is_read_class
 from jitonce._capture.names import CONSTRUCTORS, Trait, is_dunder
-from jitonce._capture.node import Doubt, Edge, Node, Parts, Risk
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core, libraries
 from jitonce._origin import home_of
 from jitonce._programs.tokens import Same
@@ -136,7 +136,7 @@ class Class(Node):
             *(Edge(makers, ".<constructors>") for makers in self.makers),
         ]
         if vars(cls).get("_is_runtime_protocol"):  # `isinstance` looks for names that no code has
-            self.doubt = Doubt(Risk.UNREAD, f"the protocol {cls.__name__}")
+            self.doubt = Impurity(ImpurityKind.UNREAD, f"the protocol {cls.__name__}")
         self.uncopyable = (
             type(cls) not in (type, abc.ABCMeta)
             or is_pytree
@@ -148,13 +148,13 @@ class Class(Node):
         cls, rule = self.cls, core.pytree_rule(self.cls) or ()
         if not core.KEEPS_PYTREE_RULES:
             if not (hasattr(cls, "tree_unflatten") or dataclasses.is_dataclass(cls)):
-                self.doubt = Doubt(Risk.UNREAD, f"how {cls.__name__} is flattened")
+                self.doubt = Impurity(ImpurityKind.UNREAD, f"how {cls.__name__} is flattened")
             return ()
         return tuple(
             f for f in rule if type(f) is types.FunctionType and not is_framework(f.__globals__)
         )
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         if name != source.constant(self.cls):
             source.require(f"{name} is {source.constant(self.cls)}")
         views = {base: source.constant(vars(base)) for base in self.bases}

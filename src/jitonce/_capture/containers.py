@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitonce._capture.data import class_edges
-from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, Position
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core
 from jitonce._programs.tokens import ATOMS
 
@@ -17,7 +17,7 @@ _SCALARS = ATOMS - {bytes}  # marshal writes any buffer as bytes
 class Tuple(Node):
     """A tuple, a named tuple or a passed list."""
 
-    def __init__(self, value: Any, mode: Mode) -> None:
+    def __init__(self, value: Any, mode: Position) -> None:
         self.cls, self.length = type(value), len(value)
         self.token = self.cls, self.length
         self.edges = [
@@ -25,10 +25,10 @@ class Tuple(Node):
         ]
         self.edges += class_edges(self.cls)
         if self.cls.__dictoffset__ and vars(value):
-            self.doubt = Doubt(Risk.UNREAD, f"the attributes of a {self.cls.__name__}")
+            self.doubt = Impurity(ImpurityKind.UNREAD, f"the attributes of a {self.cls.__name__}")
             self.token = *self.token, "with attributes"
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, self.cls)
         if self.cls.__dictoffset__:
             source.require(f"bool(vars({name})) is {len(self.token) > 2}")
@@ -66,7 +66,7 @@ class Scalars(Node):
     def accepts(value: Any) -> bool:
         return _SCALARS.issuperset(map(type, value))
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         equal = f"{source.call(marshal.dumps, name, '2')} == {source.constant(self.content)}"
         kept = "" if self.value is None else f"{name} is {source.constant(self.value)} or "
         source.require(kept + equal)
@@ -91,13 +91,13 @@ class PassedDict(Node):
     So is its copy, unless it `keeps_order`.
     """
 
-    def __init__(self, value: dict[str, Any], mode: Mode, keeps_order: bool) -> None:
+    def __init__(self, value: dict[str, Any], mode: Position, keeps_order: bool) -> None:
         self.keys = tuple(sorted(value))
         self.order = tuple(value) if keeps_order else None
         self.token = "passed", self.keys, self.order
         self.edges = [Edge(value[key], f"[{key!r}]", mode) for key in self.keys]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require(f"type({name}) is dict and len({name}) == {len(self.keys)}")
         if self.order:
             source.require(f"tuple({name}) == {source.constant(self.order)}")
@@ -122,7 +122,7 @@ class Dict(Node):
         self.edges = [Edge(tuple(value), ".keys()")] if value else []
         self.edges += [Edge(item, f"[{_short(key)}]") for key, item in value.items()]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, dict)
         if not self.length:
             source.require(f"not {name}")
@@ -159,7 +159,7 @@ class Composite(Node):
         self.token = self.cls
         self.edges = [Edge(part, label) for part, label in zip(split(value), labels)]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, self.cls)
         return source.unpack(source.call(self.split, name), len(self.children))
 
@@ -186,7 +186,7 @@ def keeping_order(rule: tuple[Any, Any]) -> tuple[Any, Any]:
 class Pytree(Node):
     """A registered pytree node in an argument: its children are passed, its metadata captured."""
 
-    def __init__(self, value: Any, mode: Mode, rule: tuple[Any, Any]) -> None:
+    def __init__(self, value: Any, mode: Position, rule: tuple[Any, Any]) -> None:
         self.cls, (self.flatten, self.unflatten) = type(value), rule
         children, metadata = self.flatten(value)
         children = list(children)
@@ -200,7 +200,7 @@ class Pytree(Node):
             *class_edges(self.cls),
         ]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, self.cls)
         children, metadata = source.unpack(source.call(self.flatten, name), 2)
         return [*source.unpack(children, self.length), metadata, source.constant(self.cls)]

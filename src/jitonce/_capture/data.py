@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jitonce._capture.frameworks import is_read_class
-from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, Position
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core
 from jitonce._programs.key import constant_token
 from jitonce._programs.tokens import ATOMS, Equal, Same, array_token, atom_token
@@ -35,14 +35,14 @@ class Leaf(Node):
     type is part of the token, unless `is_any_type`.
     """
 
-    def __init__(self, value: Any, mode: Mode, is_any_type: bool = True) -> None:
-        self.is_captured, self.is_bound = mode is Mode.CAPTURED, mode is Mode.BOUND
+    def __init__(self, value: Any, mode: Position, is_any_type: bool = True) -> None:
+        self.is_captured, self.is_bound = mode is Position.CAPTURED, mode is Position.BOUND
         self.cls = None if is_any_type else type(value)
         self.token = "leaf", self.is_captured, self.cls
         self.types = _leaf_types[mode]
         self.types.add(type(value))
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         if self.cls is None:
             source.require(f"type({name}) in {source.constant(self.types)}")
         else:
@@ -50,19 +50,19 @@ class Leaf(Node):
         return ()
 
 
-class Bulk(Node):
+class LeafTree(Node):
     """A passed tree of many leaves and nothing else, which JAX takes apart faster than we can."""
 
     def __init__(self, leaves: list[Any], structure: Any, classes: Sequence[type]) -> None:
         self.structure, self.token = structure, Equal(structure)
         self.leaves = leaves  # until the graph takes them over
-        _leaf_types[Bulk].update(map(type, leaves))
+        _leaf_types[LeafTree].update(map(type, leaves))
         self.classes = classes
         self.edges = [edge for cls in self.classes for edge in class_edges(cls)]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.lines.append(f"{name}_leaves = {source.call(_bulk_flattener(self.structure), name)}")
-        types = source.constant(_leaf_types[Bulk])
+        types = source.constant(_leaf_types[LeafTree])
         source.require(f"{types}.issuperset(map(type, {name}_leaves))")
         return [source.constant(cls) for cls in self.classes if is_read_class(cls)]
 
@@ -88,7 +88,7 @@ def _placed_token(value: Any) -> Any:
     return (token, core.placement(value)) if core.is_array(value) else token
 
 
-class Constant(Node):
+class Immutable(Node):
     """Something immutable, which serves as its own copy."""
 
     def __init__(self, value: Any) -> None:
@@ -98,7 +98,7 @@ class Constant(Node):
     def is_deleted(self) -> bool:
         return core.is_deleted(self.value)
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         value, cls = source.constant(self.value), type(self.value)
         if self.value is None or cls is bool:
             source.require(f"{name} is {self.value}")
@@ -141,7 +141,7 @@ class Frozen(Node):
     def __init__(self, value: Any, token: Any) -> None:
         self.value, self.token = value, token
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         last, token = [self.value], self.token
 
         def matches(value: Any) -> bool:
@@ -159,12 +159,12 @@ class Frozen(Node):
 class Skipped(Node):
     """A counter or a log, which the function itself or one of its callbacks keeps changing."""
 
-    doubt = Doubt(Risk.EFFECT, "a counter or a log")
+    doubt = Impurity(ImpurityKind.EFFECT, "a counter or a log")
 
     def __init__(self, value: Any) -> None:
         self.token, self.mutable = type(value), type(value) in LOGS
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, self.token)
         return ()
 
@@ -178,7 +178,7 @@ class HostArray(Node):
         self.layout, self.content = (value.dtype, value.shape, value.strides), value.tobytes()
         self.token, self.nbytes = (np.ndarray, *self.layout, self.content), value.nbytes
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, np.ndarray)
         layout = source.constant(self.layout)
         source.require(f"({name}.dtype, {name}.shape, {name}.strides) == {layout}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jitonce._capture.names import Chain, is_dunder, traits_of
 
-Place = tuple[str, ...]  # the labels on the way from the root to a node
+NodePath = tuple[str, ...]  # the labels on the way from the root to a node
 Switch = Callable[[], Hashable]  # reads a framework's settings
 # NumPy's functions that call a method of another name on their argument.
 _METHODS: dict[Hashable, str] = {"amax": "max", "amin": "min", "around": "round"}
@@ -27,11 +27,11 @@ class Handed:
     id: int
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """Beyond the limits, things compare by identity."""
 
     binds_numbers: bool = True  # those that `jitonce.partial` has bound are leaves
-    skipped: frozenset[Place] = frozenset()  # counters and logs
+    skipped: frozenset[NodePath] = frozenset()  # counters and logs
     given: frozenset[Whole | Handed] = frozenset()
     is_for_stable: bool = False  # so all that a `Partial` holds is a leaf, wherever it stands
     max_objects: int = 10_000
@@ -54,7 +54,7 @@ class Facts:
     The graph is `outdated` once a fact turns up that a node has asked for in vain.
     """
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadOptions) -> None:
         self.reading = reading
         self.known: set[Any] = set(reading.given)
         self._asked: set[Any] = set()

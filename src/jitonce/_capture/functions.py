@@ -14,8 +14,8 @@ from jitonce._capture.data import class_edges
 from jitonce._capture.facts import Facts
 from jitonce._capture.frameworks import is_framework
 from jitonce._capture.names import REFLECTION, Chain, Names, Trait, chains_of, is_dunder, names_in
-from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk, gravest
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, Position, gravest
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core
 from jitonce._programs import key
 from jitonce._programs.tokens import Key, Same
@@ -58,7 +58,7 @@ class Imported(NamedTuple):
     name: str
 
 
-class Cell(Node):
+class ClosureCell(Node):
     """A variable of an enclosing function."""
 
     shared = True
@@ -69,7 +69,7 @@ class Cell(Node):
         self.edges = [Edge(value, "", chains=taken, is_handed=False) for value in contents(cell)]
         self.token = CellType, len(self.edges)
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         if not self.children:
             source.require(f"not {source.call(contents, name)}")
         return [f"{name}.cell_contents"]
@@ -144,19 +144,23 @@ class Function(Node):
                 full = importlib.util.resolve_name("." * level + name, package)
                 yield from (Imported(full), Imported(full.partition(".")[0]))
 
-    def _doubt(self) -> Doubt | None:
+    def _doubt(self) -> Impurity | None:
         name, names = self.titles[1], self.names
         if self.code.co_name in ("__hash__", "__repr__"):  # which serve caches and messages
             return None
         doubts = [
             *filter(None, map(purity.doubt_about_builtin, self.missing)),
-            *([] if names.is_understood else [Doubt(Risk.UNREAD, f"the bytecode of {name}")]),
-            *([Doubt(Risk.UNREAD, f"{names.unread} in {name}")] if names.unread else []),
-            *([Doubt(Risk.EFFECT, f"an assignment in {name}")] if names.assigns else []),
+            *(
+                []
+                if names.is_understood
+                else [Impurity(ImpurityKind.UNREAD, f"the bytecode of {name}")]
+            ),
+            *([Impurity(ImpurityKind.UNREAD, f"{names.unread} in {name}")] if names.unread else []),
+            *([Impurity(ImpurityKind.EFFECT, f"an assignment in {name}")] if names.assigns else []),
         ]
         return gravest(doubts)
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, FunctionType)
         code = f"{name}.__code__"
         equal = f"{source.call(_key_of, code)} == {source.constant(self.code_key)}"
@@ -220,7 +224,7 @@ class Method(Node):
         self.token, taken = MethodType, taken_from_argument(method.__func__, 0)
         self.edges = [Edge(method.__func__, ""), Edge(method.__self__, "self", chains=taken)]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, MethodType)
         return [f"{name}.__func__", f"{name}.__self__"]
 
@@ -233,13 +237,13 @@ class Partial(Node):
 
     returnable = is_one_object = True
 
-    def __init__(self, partial: functools.partial[Any], mode: Mode) -> None:
+    def __init__(self, partial: functools.partial[Any], mode: Position) -> None:
         """`mode` is that of the arguments, if it is JAX's."""
         self.cls, self.count = type(partial), len(partial.args)
         self.keywords = tuple(partial.keywords)
         self.attributes = tuple(name for name in vars(partial) if not is_dunder(name))
         self.size = len(vars(partial))
-        mode = mode if isinstance(partial, jax.tree_util.Partial) else Mode.CAPTURED
+        mode = mode if isinstance(partial, jax.tree_util.Partial) else Position.CAPTURED
         self.token = self.cls, self.count, self.keywords, self.attributes
         self.edges = [
             Edge(partial.func, ".func"),
@@ -249,7 +253,7 @@ class Partial(Node):
             *class_edges(self.cls),
         ]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, self.cls)
         keywords = f"tuple({name}.keywords) == {source.constant(self.keywords)}"
         source.require(keywords if self.keywords else f"not {name}.keywords")

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CellType
 from typing import Any
 
-from jitonce._capture.data import Bulk, Constant, Leaf, Skipped
-from jitonce._capture.facts import Facts, Place
+from jitonce._capture.data import Immutable, Leaf, LeafTree, Skipped
+from jitonce._capture.facts import Facts, NodePath
 from jitonce._capture.frameworks import is_framework
 from jitonce._capture.names import Trait
-from jitonce._capture.node import Doubt, Node, Risk
+from jitonce._capture.node import Impurity, ImpurityKind, Node
 from jitonce._compat import libraries, switches
 from jitonce._programs.tokens import Key
 
@@ -24,7 +24,7 @@ def path_of(nodes: Sequence[Node], index: int) -> str:
     return path
 
 
-def place_of(nodes: Sequence[Node], index: int) -> Place:
+def place_of(nodes: Sequence[Node], index: int) -> NodePath:
     labels = []
     while index > 0:
         labels.append(nodes[index].label)
@@ -43,14 +43,14 @@ class Graph:
         self.captured: list[int] = []  # the leaves that a trace meets as they are
         self.passed: list[int] = []  # the leaves, and trees of them, that become tracers
         self.returnable: list[int] = []
-        self.doubts: list[Doubt] = []
+        self.doubts: list[Impurity] = []
         self._bulks: dict[int, list[Any]] = {}
         for index, node in enumerate(nodes):
             if type(node) is Leaf and node.is_captured:
                 self.captured.append(index)
-            elif type(node) is Leaf or type(node) is Bulk:
+            elif type(node) is Leaf or type(node) is LeafTree:
                 self.passed.append(index)
-                if type(node) is Bulk:
+                if type(node) is LeafTree:
                     self._bulks[index] = vars(node).pop("leaves")
             elif node.returnable and not node.is_tree:
                 self.returnable.append(index)
@@ -59,10 +59,10 @@ class Graph:
         self.switches = {switch: switch() for switch in facts.switches}
         self.calls = facts.calls
         if not all(is_framework(method.__globals__) for method in self.calls.values()):
-            self.doubts.append(Doubt(Risk.UNREAD, "a patched `__call__`"))
+            self.doubts.append(Impurity(ImpurityKind.UNREAD, "a patched `__call__`"))
         # Inside a Linen module, Flax keeps that module and its variables on a hidden stack.
         if switches.flax_state in self.switches and not libraries.linen_is_at_rest():
-            self.doubts.append(Doubt(Risk.UNREAD, "Flax Linen's module stack"))
+            self.doubts.append(Impurity(ImpurityKind.UNREAD, "Flax Linen's module stack"))
         self.aliases = self._aliases()
 
     @functools.cached_property
@@ -81,7 +81,7 @@ class Graph:
             told = [
                 index
                 for index, node in enumerate(self.nodes)
-                if not (index in passed or node.is_tree or type(node) in (Constant, Skipped))
+                if not (index in passed or node.is_tree or type(node) in (Immutable, Skipped))
             ]
         groups = collections.defaultdict(list)
         for index in told:
@@ -101,7 +101,7 @@ class Graph:
     def path(self, index: int) -> str:
         return path_of(self.nodes, index)
 
-    def place(self, index: int) -> Place:
+    def place(self, index: int) -> NodePath:
         return place_of(self.nodes, index)
 
     def name(self, index: int) -> str:
@@ -122,7 +122,7 @@ class Graph:
         """The nodes that lead to `ends`, themselves included."""
         return ancestors(ends, dict(enumerate(node.children for node in self.nodes)))
 
-    def risks(self, *risks: Risk) -> bool:
+    def risks(self, *risks: ImpurityKind) -> bool:
         return any(doubt.risk in risks for doubt in self.doubts)
 
 

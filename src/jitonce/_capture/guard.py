@@ -9,11 +9,11 @@ import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jitonce._capture.data import Bulk
+from jitonce._capture.data import LeafTree
 from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.objects import Instance
-from jitonce._capture.source import Source, as_tuple
+from jitonce._capture.source import FunctionWriter, as_tuple
 from jitonce._programs.tokens import Token
 
 Found = tuple[Sequence[Any], Sequence[Any]]  # the leaves, and the objects that a result may hold
@@ -30,7 +30,7 @@ def compile_guard(
 
     It also holds the objects of some nodes to their `anchors`.
     """
-    source = Source()
+    source = FunctionWriter()
     names = _write_checks(graph, source, {0: ""}, range(len(graph.nodes)), anchors)
     for group in _distinct(graph):
         ids = ", ".join(f"id({names[index]})" for index in group)
@@ -43,7 +43,7 @@ def compile_guard(
     for cls, method in graph.calls.items():
         source.require(f"{source.constant(vars(cls))}['__call__'] is {source.constant(method)}")
     found = (
-        [f"*{names[i]}_leaves" if type(graph.nodes[i]) is Bulk else names[i] for i in leaves],
+        [f"*{names[i]}_leaves" if type(graph.nodes[i]) is LeafTree else names[i] for i in leaves],
         [names[i] for i in graph.returnable],
     )
     return source.function(parameters, as_tuple(list(map(as_tuple, found))), failing=True)
@@ -63,7 +63,7 @@ def _distinct(graph: Graph) -> list[list[int]]:
 
 def compile_drift_check(graph: Graph, kept: set[int]) -> Callable[[], Any]:
     """A function that is true while the `kept` objects, and all below them, are as they were."""
-    source = Source()
+    source = FunctionWriter()
     roots = {i for i in kept if graph.nodes[i].parent not in kept}
     names = {index: source.constant(graph.originals[index]) for index in roots}
     _write_checks(graph, source, names, sorted(kept), {})
@@ -72,7 +72,7 @@ def compile_drift_check(graph: Graph, kept: set[int]) -> Callable[[], Any]:
 
 def _write_checks(
     graph: Graph,
-    source: Source,
+    source: FunctionWriter,
     names: dict[int, str],
     order: Sequence[int],
     anchors: Mapping[int, Token],

@@ -27,7 +27,7 @@ from jitonce._capture import objects
 from jitonce._capture.facts import Facts
 from jitonce._capture.frameworks import is_read_class
 from jitonce._capture.node import Node, Parts
-from jitonce._capture.source import Source
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core
 from jitonce._origin import home_of
 
@@ -106,7 +106,7 @@ class _DeadReference(Node):
     def __init__(self, reference: Any) -> None:
         self.reference = reference
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require(
             f"type({name}) is {source.constant(type(self.reference))} and {name}() is None"
         )

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from jitonce._capture import classes, containers, data, functions, instances, modules, objects
-from jitonce._capture.facts import Facts, Reading
+from jitonce._capture.facts import Facts, ReadOptions
 from jitonce._capture.frameworks import is_framework_function, is_framework_module, is_read_class
-from jitonce._capture.node import Edge, Mode, Node
+from jitonce._capture.node import Edge, Node, Position
 from jitonce._compat import core, libraries
 from jitonce._programs.tokens import ATOMS
 
@@ -25,7 +25,7 @@ NUMBERS = frozenset({bool, int, float, complex})
 PLAIN = ATOMS | {tuple, list, dict, types.CellType, types.MethodType, functions.Imported}
 
 # Nodes for the library's own types, which register themselves.
-registered: dict[type, Callable[[Any, Mode, Facts], Node]] = {}
+registered: dict[type, Callable[[Any, Position, Facts], Node]] = {}
 
 
 def _arguments(getter: Any) -> Any:
@@ -45,28 +45,30 @@ _COMPOSITES: dict[type, tuple[Callable[[Any], Any], Callable[..., Any], tuple[st
 }
 
 
-def is_traced(value: Any, mode: Mode) -> bool:
+def is_traced(value: Any, mode: Position) -> bool:
     """Whether `value` is handed to the compiled program when it stands in such a place."""
     cls = type(value)
     if cls in ATOMS:
-        return cls in NUMBERS and (mode is Mode.PASSED or mode is Mode.BOUND)
+        return cls in NUMBERS and (mode is Position.PASSED or mode is Position.BOUND)
     if core.is_array_type(cls):
-        return mode is not Mode.STATIC
-    if mode is Mode.CAPTURED or mode is Mode.STATIC:
+        return mode is not Position.STATIC
+    if mode is Position.CAPTURED or mode is Position.STATIC:
         return False
     if issubclass(cls, (np.ndarray, np.generic)):
         return value.dtype.kind not in "OSUMmT" and value.dtype.names is None
     is_number = issubclass(cls, (int, float, complex)) and not issubclass(cls, enum.Enum)
-    return (is_number and mode is Mode.PASSED) or core.is_other_argument_type(cls)
+    return (is_number and mode is Position.PASSED) or core.is_other_argument_type(cls)
 
 
-def leaf_for(edge: Edge, reading: Reading) -> data.Leaf | None:
+def leaf_for(edge: Edge, reading: ReadOptions) -> data.Leaf | None:
     value, mode = edge.value, edge.mode
     if not is_traced(value, mode):
         # JAX traces an `IntEnum`. It is also good as a mode, so it stays static if code needs it.
-        is_number = mode in (Mode.PASSED, Mode.BOUND) and issubclass(type(value), (int, float))
+        is_number = mode in (Position.PASSED, Position.BOUND) and issubclass(
+            type(value), (int, float)
+        )
         if is_number and reading.binds_numbers and not reading.is_for_stable:
-            return data.Leaf(value, Mode.BOUND)
+            return data.Leaf(value, Position.BOUND)
         return None
     if reading.is_for_stable:
         is_plain = isinstance(value, (np.ndarray, np.generic, jax.ShapeDtypeStruct))
@@ -75,7 +77,7 @@ def leaf_for(edge: Edge, reading: Reading) -> data.Leaf | None:
     if mode.is_passed:
         return data.Leaf(value, mode)
     if core.is_array(value):
-        return data.Leaf(value, Mode.CAPTURED, is_any_type=False)
+        return data.Leaf(value, Position.CAPTURED, is_any_type=False)
     return data.Leaf(value, mode) if reading.binds_numbers else None
 
 
@@ -88,9 +90,9 @@ def node_for(edge: Edge, facts: Facts, depth: int) -> Node:
     """Describes something that is no leaf, one level deep."""
     value, mode, cls = edge.value, edge.mode, type(edge.value)
     if cls in ATOMS or cls in core.JAXPR_TYPES or core.is_array_type(cls):
-        return data.Constant(value)
+        return data.Immutable(value)
     if cls is types.CellType:
-        return functions.Cell(value, edge.is_frameworks)
+        return functions.ClosureCell(value, edge.is_frameworks)
     if is_framework_module(value):
         return modules.FrameworkModule(value, edge.chains, facts)
     if cls is functions.Imported:
@@ -99,7 +101,7 @@ def node_for(edge: Edge, facts: Facts, depth: int) -> Node:
         return registered[cls](value, mode, facts)
     if issubclass(cls, functools.partial):
         is_passed = mode.is_passed or facts.reading.is_for_stable
-        return functions.Partial(value, Mode.PASSED if is_passed else Mode.CAPTURED)
+        return functions.Partial(value, Position.PASSED if is_passed else Position.CAPTURED)
     if (fields := libraries.equinox_fields(cls)) is not None:
         return objects.EquinoxModule(value, mode, fields)
     if cls in weakref.ProxyTypes:
@@ -109,7 +111,7 @@ def node_for(edge: Edge, facts: Facts, depth: int) -> Node:
     node = None
     if mode.is_passed:
         is_bound = facts.reading.is_for_stable
-        is_argument = depth <= 1 and mode is Mode.PASSED and not is_bound
+        is_argument = depth <= 1 and mode is Position.PASSED and not is_bound
         node = (is_argument and _bulk(value)) or _passed_container(value, mode, is_bound)
     return node or _container(value) or _code(value, facts) or instances.node_for(value, facts)
 
@@ -124,13 +126,13 @@ def _bulk(value: Any) -> Node | None:
     if len(leaves) < MIN_BULK or (named_tuples := core.plain_classes(structure)) is None:
         return None
     one_of_each = dict(zip(map(type, leaves), leaves)).values()
-    is_plain = all(is_traced(leaf, Mode.PASSED) for leaf in one_of_each)
+    is_plain = all(is_traced(leaf, Position.PASSED) for leaf in one_of_each)
     hosts = [leaf for leaf in leaves if type(leaf) is np.ndarray]
-    is_plain = is_plain and all(is_traced(leaf, Mode.PASSED) for leaf in hosts)
-    return data.Bulk(leaves, structure, named_tuples) if is_plain else None
+    is_plain = is_plain and all(is_traced(leaf, Position.PASSED) for leaf in hosts)
+    return data.LeafTree(leaves, structure, named_tuples) if is_plain else None
 
 
-def _passed_container(value: Any, mode: Mode, is_bound: bool) -> Node | None:
+def _passed_container(value: Any, mode: Position, is_bound: bool) -> Node | None:
     """JAX sorts a dict that is passed. One that `is_bound` reaches its function as it is."""
     cls = type(value)
     if cls is tuple or cls is list:
@@ -152,13 +154,13 @@ def _container(value: Any) -> Node | None:
     if may_be_frozen and (token := data.frozen_token(value)):
         return data.Frozen(value, token)
     if cls is tuple or cls is list or core.is_named_tuple(value):
-        return (containers.List if cls is list else containers.Tuple)(value, Mode.CAPTURED)
+        return (containers.List if cls is list else containers.Tuple)(value, Position.CAPTURED)
     if cls is dict:
         return containers.Dict(value)
     if cls is np.ndarray and not value.dtype.hasobject:
         return data.HostArray(value)
     if issubclass(cls, np.generic) and cls is not np.void:  # which is a view of an array
-        return data.Constant(value)
+        return data.Immutable(value)
     if cls in _COMPOSITES:
         return containers.Composite(value, *_COMPOSITES[cls])
     return None
@@ -167,7 +169,7 @@ def _container(value: Any) -> Node | None:
 def _code(value: Any, facts: Facts) -> Node | None:
     cls = type(value)
     if issubclass(cls, types.ModuleType):
-        return modules.Module(value, facts)
+        return modules.PythonModule(value, facts)
     if issubclass(cls, type) and is_read_class(value):
         return classes.Class(value, facts)
     if cls is types.MethodType:

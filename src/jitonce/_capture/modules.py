@@ -9,8 +9,8 @@ from jitonce._capture import purity
 from jitonce._capture.facts import Facts, Handed, Whole
 from jitonce._capture.frameworks import is_framework, is_framework_module, is_read_class
 from jitonce._capture.names import Chain, Trait, is_dunder
-from jitonce._capture.node import Doubt, Edge, Node, Parts, Risk, gravest
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, gravest
+from jitonce._capture.source import FunctionWriter
 from jitonce._programs.tokens import ATOMS, Same
 
 
@@ -24,11 +24,11 @@ class Import(Node):
         self.token = "import", name
         self.edges = [Edge(sys.modules.get(name), "")]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         return [source.call(sys.modules.get, source.constant(self.name))]
 
 
-class Module(Node):
+class PythonModule(Node):
     """A module whose code is read."""
 
     shared = True
@@ -36,7 +36,7 @@ class Module(Node):
     def __init__(self, module: ModuleType, facts: Facts) -> None:
         self.module, namespace = module, vars(module)
         if type(module) is not ModuleType:
-            self.doubt = Doubt(Risk.UNREAD, f"the module {module.__name__}")
+            self.doubt = Impurity(ImpurityKind.UNREAD, f"the module {module.__name__}")
         is_handed = facts.has(Handed(id(module)))
         named = facts.among(namespace) | ({"__getattr__"} & namespace.keys())
         if facts.has(Whole(id(module))) or (is_handed and facts.has(Trait.REFLECTS)):
@@ -50,7 +50,7 @@ class Module(Node):
             for n in self.names
         ]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         namespace = source.constant(vars(self.module))
         source.require(
             f"{name} is {source.constant(self.module)} and len({namespace}) == {self.size}"
@@ -84,7 +84,7 @@ class FrameworkModule(Node):
     def __init__(self, module: ModuleType, chains: Collection[Chain] | None, facts: Facts) -> None:
         self.module = module
         self.members: list[_Member] = []
-        self._doubts: list[Doubt | None] = []
+        self._doubts: list[Impurity | None] = []
         self._handed: set[int] = set()
         self._take(module, [()] if chains is None else chains, facts)
         self.doubt = gravest(filter(None, self._doubts))
@@ -97,7 +97,7 @@ class FrameworkModule(Node):
             self._handed.add(id(module))
             chains = [*chains, *[(name,) for name in facts.among(dir(module))]]
             if facts.has(Trait.REFLECTS) and purity.doubt_about_member(home, "*"):
-                self._doubts.append(Doubt(Risk.UNREAD, f"getattr on {home}"))
+                self._doubts.append(Impurity(ImpurityKind.UNREAD, f"getattr on {home}"))
         for name in sorted({chain[0] for chain in chains if chain}):
             below = [chain[1:] for chain in chains if chain[:1] == (name,)]
             value = namespace.get(name)
@@ -116,18 +116,18 @@ class FrameworkModule(Node):
                 purity.note_module(home, facts)
 
     @staticmethod
-    def _doubt_about(home: str, name: str, value: Any, facts: Facts) -> Doubt | None:
+    def _doubt_about(home: str, name: str, value: Any, facts: Facts) -> Impurity | None:
         if type(value) in ATOMS:
             return None
         if _is_patch(value):
-            return Doubt(Risk.UNREAD, f"a patched {home}.{name}")
+            return Impurity(ImpurityKind.UNREAD, f"a patched {home}.{name}")
         purity.note(value, facts)
         purity.note_module(home, facts)
         is_class = issubclass(type(value), type)
         doubt = None if purity.is_listed(value, name) else purity.doubt_about_member(home, name)
         return doubt or (purity.doubt_about(value, facts) if is_class else None)
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require(f"{name} is {source.constant(self.module)}")
         for namespace, member, value in self.members:
             source.require_once(

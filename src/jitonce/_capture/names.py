@@ -80,7 +80,7 @@ class Names:
     is_understood: bool = True
 
 
-class _Step(NamedTuple):
+class _Instruction(NamedTuple):
     kind: str
     value: Any
     line: int | None
@@ -122,7 +122,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def _steps(code: CodeType, names: Names) -> Iterator[_Step]:
+def _steps(code: CodeType, names: Names) -> Iterator[_Instruction]:
     lines = dict(dis.findlinestarts(code))
     line = None
     for instruction in dis.get_instructions(code):
@@ -130,9 +130,9 @@ def _steps(code: CodeType, names: Names) -> Iterator[_Step]:
         line = lines.get(instruction.offset, line)
         names.is_understood &= kind != "?" or instruction.opcode not in _NAMING
         if instruction.is_jump_target:  # so that no chain runs across it
-            yield _Step("?", None, line)
+            yield _Instruction("?", None, line)
         if kind != "variable":
-            yield from [_Step(kind, value, line)] * bool(kind)
+            yield from [_Instruction(kind, value, line)] * bool(kind)
             continue
         loaded = value if type(value) is tuple else (value,)
         for name in loaded[instruction.opname.startswith("STORE") :]:
@@ -140,15 +140,15 @@ def _steps(code: CodeType, names: Names) -> Iterator[_Step]:
                 *code.co_cellvars,
                 *code.co_freevars,
             )
-            yield _Step("cell" if is_cell else kind, name, line)
+            yield _Instruction("cell" if is_cell else kind, name, line)
 
 
-def _chain(steps: Sequence[_Step], start: int) -> Chain:
+def _chain(steps: Sequence[_Instruction], start: int) -> Chain:
     following = map(steps.__getitem__, range(start, len(steps)))
     return tuple(s.value for s in itertools.takewhile(lambda s: s.kind == "attribute", following))
 
 
-def _literal_name(steps: Sequence[_Step], at: int) -> str | None:
+def _literal_name(steps: Sequence[_Instruction], at: int) -> str | None:
     """The name in `getattr(a.b, "name")`, with or without a plain default, which starts `at`."""
     start = at + 2 + len(_chain(steps, at + 2))
     kinds = [step.kind for step in (*steps[at + 1 : at + 2], *steps[start : start + 3])]
@@ -160,7 +160,7 @@ def _literal_name(steps: Sequence[_Step], at: int) -> str | None:
     return steps[start].value if fits else None
 
 
-def _read_loads(steps: Sequence[_Step], names: Names) -> None:
+def _read_loads(steps: Sequence[_Instruction], names: Names) -> None:
     used = set()
     for at, (kind, value, _) in enumerate(steps):
         before = steps[at - 1]
@@ -195,7 +195,7 @@ def _read_loads(steps: Sequence[_Step], names: Names) -> None:
 
 
 def _read_writes(
-    steps: Sequence[_Step], code: CodeType, outer: Sequence[str], names: Names
+    steps: Sequence[_Instruction], code: CodeType, outer: Sequence[str], names: Names
 ) -> None:
     is_constructor = code.co_name in {*CONSTRUCTORS, "setup"}  # which is Linen's
     for _, line in itertools.groupby(steps, lambda step: step.line):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from jitonce._capture.names import Chain
-from jitonce._capture.source import Source
+from jitonce._capture.source import FunctionWriter
 
 
-class Mode(enum.Enum):
+class Position(enum.Enum):
     """Where an object stands, which decides what is a leaf there."""
 
     PASSED = "passed"  # JAX arrays, NumPy arrays and Python numbers
@@ -19,10 +19,10 @@ class Mode(enum.Enum):
 
     @property
     def is_passed(self) -> bool:
-        return self is Mode.PASSED or self is Mode.MODULE
+        return self is Position.PASSED or self is Position.MODULE
 
 
-class Risk(enum.Enum):
+class ImpurityKind(enum.Enum):
     """How running a function again could differ, although its graph is equal."""
 
     EFFECT = "has a side effect"
@@ -30,16 +30,16 @@ class Risk(enum.Enum):
     STATE = "keeps hidden state"
 
 
-class Doubt(NamedTuple):
+class Impurity(NamedTuple):
     """A reason why an equal graph does not prove an equal trace."""
 
-    risk: Risk
+    risk: ImpurityKind
     what: str
     is_package: bool = False  # so `trust` would remove it
 
 
-def gravest(doubts: Iterable[Doubt]) -> Doubt | None:
-    order = Risk.STATE, Risk.UNREAD, Risk.EFFECT
+def gravest(doubts: Iterable[Impurity]) -> Impurity | None:
+    order = ImpurityKind.STATE, ImpurityKind.UNREAD, ImpurityKind.EFFECT
     return min(doubts, key=lambda doubt: order.index(doubt.risk), default=None)
 
 
@@ -48,7 +48,7 @@ class Edge(NamedTuple):
 
     value: Any
     label: str  # such as `.scale` or `[0]`; a name starts a new path
-    mode: Mode = Mode.CAPTURED
+    mode: Position = Position.CAPTURED
     variable: Hashable = None  # edges that read the same global lead to the same node
     chains: Collection[Chain] | None = None  # all attributes taken from it, if known
     is_handed: bool = True  # False if other edges say what code takes from it
@@ -77,7 +77,7 @@ class Node:
     is_tree = False  # a passed container, which JAX would take apart and put together again
     mutable = False
     uncopyable = False
-    doubt: Doubt | None = None
+    doubt: Impurity | None = None
     nbytes = 0  # of the data that the token holds
 
     token: Any  # hashable
@@ -86,7 +86,7 @@ class Node:
     parent: int
     label: str
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         """Writes checks on the variable `name`, and returns an expression for each edge."""
         raise NotImplementedError
 

@@ -19,8 +19,8 @@ from jitonce._capture.facts import Facts, Handed, Whole
 from jitonce._capture.frameworks import is_read_class
 from jitonce._capture.functions import taken_from_argument
 from jitonce._capture.names import Trait, is_dunder
-from jitonce._capture.node import Doubt, Edge, Mode, Node, Parts, Risk
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, Position
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core, libraries
 from jitonce._origin import home_of
 from jitonce._programs.tokens import Equal, Same, identity
@@ -131,7 +131,7 @@ class Instance(Node):
         self.present, self.known = tuple(present), facts.known
         shows_more = len(named) < len(present) and _is_made_by_python(cls.__repr__)
         if shows_more and facts.has(Trait.FORMATS):
-            self.doubt = Doubt(Risk.STATE, f"the text of a {cls.__name__}")
+            self.doubt = Impurity(ImpurityKind.STATE, f"the text of a {cls.__name__}")
         self.maxlen = value.maxlen if self.base is collections.deque else None
         self.token = cls, self.names, self.maxlen, self.sentinel, self.doubt
         self.edges = [
@@ -154,7 +154,7 @@ class Instance(Node):
         base: Any = self.base
         return dict(base.items(value)) if issubclass(base, dict) else list(base.__iter__(value))
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, self.cls)
         if self.sentinel is not None:
             source.require(f"id({name}) == {self.sentinel}")
@@ -223,7 +223,7 @@ def dict_slot(cls: type) -> DictSlot:
     return DictSlot(slot.__get__, slot.__set__)
 
 
-def dict_expression(cls: type, name: str, source: Source) -> str:
+def dict_expression(cls: type, name: str, source: FunctionWriter) -> str:
     """The fastest expression for the instance dict of the variable `name`."""
     if isinstance(cls.__getattribute__, types.FunctionType):
         return source.call(dict_slot(cls).get, name)
@@ -239,7 +239,7 @@ def module_fields(module: Any, fields: dict[str, bool]) -> dict[str, Any]:
 class EquinoxModule(Node):
     """An Equinox module. Reading its fields directly is several times faster than flattening."""
 
-    def __init__(self, module: Any, mode: Mode, fields: dict[str, bool]) -> None:
+    def __init__(self, module: Any, mode: Position, fields: dict[str, bool]) -> None:
         self.cls, self.size = type(module), len(attributes_of(module))
         found = module_fields(module, fields)
         if not mode.is_passed:  # so it is met as it is
@@ -247,14 +247,14 @@ class EquinoxModule(Node):
             found.pop("__annotations__", None)  # code that names them is in doubt anyway
         self.names = tuple(found)
         self.token = self.cls, self.names
-        inner = Mode.MODULE if mode.is_passed else Mode.CAPTURED
+        inner = Position.MODULE if mode.is_passed else Position.CAPTURED
         self.edges = [
-            Edge(value, f".{name}", Mode.CAPTURED if fields.get(name, True) else inner)
+            Edge(value, f".{name}", Position.CAPTURED if fields.get(name, True) else inner)
             for name, value in found.items()
         ]
         self.edges += class_edges(self.cls)
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, self.cls)
         found = source.let(dict_expression(self.cls, name, source))
         source.require(f"len({found}) == {self.size}")
@@ -290,9 +290,9 @@ class Opaque(Node):
         self.edges = [Edge(contents(value), "")] if contents else []
         self.edges += class_edges(self.cls)
         if not is_known:
-            self.doubt = Doubt(Risk.UNREAD, f"a {self.cls.__name__}")
+            self.doubt = Impurity(ImpurityKind.UNREAD, f"a {self.cls.__name__}")
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         same = f"{name} is {source.constant(self.token.value)}"
         if isinstance(self.token, Equal):
             same += f" or {source.call(self.token.matches, name)}"
@@ -327,10 +327,10 @@ class Large(Node):
         if issubclass(self.cls, np.ndarray):
             self.outline, self.spread = (value.shape, sample_of(value)), _spread(value)
         self.token = self.identity, self.outline
-        self.doubt = Doubt(Risk.UNREAD, self.describe())
+        self.doubt = Impurity(ImpurityKind.UNREAD, self.describe())
         self.nbytes = sys.getsizeof(value) if type(self.identity) is Same else 0
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require(source.is_same(name, self.identity))
         outline = source.constant(self.outline)
         if self.cls in data.CONTAINERS:

@@ -20,14 +20,15 @@ from jitonce._caching import by_class
 from jitonce._capture.facts import Facts
 from jitonce._capture.frameworks import is_framework, is_framework_class, is_framework_function
 from jitonce._capture.names import Trait, nested
-from jitonce._capture.node import Doubt, Risk
+from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._compat import switches
 from jitonce._origin import home_of
 
 # What is not listed cannot be read. Of these more is known: they hand the trace no JAX array.
 _RISKS = {
-    Risk.EFFECT: "print breakpoint logging warnings _warnings pdb",
-    Risk.STATE: "open input io _io os posix nt pathlib time datetime random _random secrets uuid "
+    ImpurityKind.EFFECT: "print breakpoint logging warnings _warnings pdb",
+    ImpurityKind.STATE: "open input io _io os posix nt pathlib time datetime random _random "
+    "secrets uuid "
     "numpy.random numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile",
 }
 _BUILT_IN = [value for value in vars(types).values() if isinstance(value, type)]
@@ -51,7 +52,7 @@ def is_listed(value: Any, name: Any) -> bool:
     return any(module is not None and vars(module).get(name) is value for module in modules)
 
 
-def _doubt(name: str) -> Doubt | None:
+def _doubt(name: str) -> Impurity | None:
     """`name` is the dotted name of something that is not listed."""
     if _origin.override_for(name):
         return None
@@ -59,19 +60,19 @@ def _doubt(name: str) -> Doubt | None:
     for risk, prefixes in _RISKS.items():
         for prefix in prefixes.split():
             if f"{name}.".startswith(f"{prefix}."):
-                return Doubt(risk, prefix)
-    return Doubt(Risk.UNREAD, name, is_package="." in name)
+                return Impurity(risk, prefix)
+    return Impurity(ImpurityKind.UNREAD, name, is_package="." in name)
 
 
-def doubt_about_member(module: str, name: str) -> Doubt | None:
+def doubt_about_member(module: str, name: str) -> Impurity | None:
     return None if module in _listed().get(name, ()) else _doubt(f"{module}.{name}")
 
 
-def doubt_about_builtin(name: str) -> Doubt | None:
+def doubt_about_builtin(name: str) -> Impurity | None:
     """`name` is a global that the function's module does not have."""
     builtin = vars(sys.modules["builtins"]).get(name)
     if type(builtin) is FunctionType:
-        return Doubt(Risk.UNREAD, f"a patched {name}")
+        return Impurity(ImpurityKind.UNREAD, f"a patched {name}")
     return None if builtin is None else doubt_about_member("builtins", name)
 
 
@@ -82,7 +83,7 @@ def _is_made_by_listed(cls: type) -> bool:
 
 
 @by_class
-def _doubt_about_class(cls: type) -> Doubt | None:
+def _doubt_about_class(cls: type) -> Impurity | None:
     """A class that is listed answers for its bases and its metaclass."""
     if issubclass(cls, np.dtype) or _is_made_by_listed(cls):
         return None
@@ -122,7 +123,7 @@ def _listed_code(module: str) -> set[CodeType]:
     return found
 
 
-def _doubt_about_function(value: Any) -> Doubt | None:
+def _doubt_about_function(value: Any) -> Impurity | None:
     name, home = value.__name__, getattr(value, "__module__", None)
     if is_listed(value, name):
         return None
@@ -137,7 +138,7 @@ def _doubt_about_function(value: Any) -> Doubt | None:
     return _doubt(f"{home or 'numpy'}.{name}")
 
 
-def doubt_about(value: Any, facts: Facts) -> Doubt | None:
+def doubt_about(value: Any, facts: Facts) -> Impurity | None:
     """What is not known of the frameworks' code that `value` is, or is an instance of."""
     cls = type(value)
     if issubclass(cls, ModuleType):  # only its members count
@@ -151,7 +152,7 @@ def doubt_about(value: Any, facts: Facts) -> Doubt | None:
     elif cls in _DESCRIPTORS:  # such as `str.upper`
         cls = value.__objclass__
     if issubclass(cls, pathlib.Path) and facts.has(*_PATH_METHODS):
-        return Doubt(Risk.STATE, "pathlib")
+        return Impurity(ImpurityKind.STATE, "pathlib")
     return _doubt_about_class(cls)
 
 

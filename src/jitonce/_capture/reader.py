@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitonce._capture import data, functions, kinds, objects, purity
-from jitonce._capture.facts import Facts, Reading
+from jitonce._capture.facts import Facts, ReadOptions
 from jitonce._capture.frameworks import is_framework_module
 from jitonce._capture.graph import Graph, path_of, place_of
 from jitonce._capture.names import Trait
@@ -18,7 +18,7 @@ MAX_DEPTH = 100
 MAX_PASSED_DEPTH = 2_000
 
 
-def read(root: Node, reading: Reading) -> Graph:
+def read(root: Node, reading: ReadOptions) -> Graph:
     """Reads what `root` leads to.
 
     Which attributes count depends on the code reached, and that code on the attributes, so the
@@ -100,7 +100,7 @@ class _Walk:
         """Adds what is in doubt about the code that the object brings along."""
         is_ours = type(value) in kinds.registered and type(node) is not objects.Opaque
         if not (is_ours or type(value) in kinds.PLAIN):
-            if type(node) is not data.Constant:
+            if type(node) is not data.Immutable:
                 node.doubt = purity.doubt_about(value, self.facts) or node.doubt
             purity.note(value, self.facts)
         return node

@@ -17,7 +17,7 @@ def _compiled(text: str) -> CodeType:
     return compile(text, "<jitonce>", "exec")
 
 
-class Source:
+class FunctionWriter:
     """The body of one function, with the constants that it refers to."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from jax._src import config, pjit, util, xla_bridge
 from jax._src.interpreters import mlir, pxla
 
 from jitonce._compat import core
-from jitonce._compat.lowering import WARNINGS, Call, Detour, Module, Ready
+from jitonce._compat.lowering import WARNINGS, HostWrapper, PendingCompile, PendingLowering, Ready
 
 _CALL, _COMPILE = "_pjit_call_impl_python", "_cached_compilation"
 _ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]  # so that the import fails if one has moved
@@ -24,7 +24,8 @@ _ASIDE = {"jax_enable_pgle": config.enable_pgle, "jax_distributed_debug": config
 
 
 def install(
-    on_call: Callable[[Call], Ready | Detour | None], on_module: Callable[[Module], Any]
+    on_call: Callable[[PendingLowering], Ready | HostWrapper | None],
+    on_module: Callable[[PendingCompile], Any],
 ) -> Callable[[], None]:
     """Hooks JAX, and returns what undoes that. If `on_call` gives None, JAX goes on by itself."""
     plain_call, plain_compile = vars(pjit)[_CALL], vars(pxla)[_COMPILE]
@@ -34,7 +35,7 @@ def install(
         asked = None
         if is_on:
             with contextlib.suppress(Exception):  # JAX says below what is wrong with the call
-                asked = Call(arguments, jaxpr, params)
+                asked = PendingLowering(arguments, jaxpr, params)
         if asked is None or (ready := on_call(asked)) is None:
             return plain_call(*arguments, jaxpr=jaxpr, **params)
         util.test_event("jit_cpp_cache_miss")
@@ -49,7 +50,7 @@ def install(
         asked = None
         if is_on:
             with contextlib.suppress(Exception):
-                asked = Module(plain_compile, arguments)
+                asked = PendingCompile(plain_compile, arguments)
         return plain_compile(*arguments) if asked is None else on_module(asked)
 
     def undo() -> None:

@@ -33,7 +33,7 @@ class Ready(NamedTuple):
 
 
 # Takes a call's arguments and gives its results, in place of one executable.
-Detour = Callable[[Sequence[Any]], list[Any]]
+HostWrapper = Callable[[Sequence[Any]], list[Any]]
 
 
 class Memo:
@@ -47,7 +47,7 @@ def remembered(jaxpr: Any, signature: Hashable) -> Memo:
     return Memo()
 
 
-class Call:
+class PendingLowering:
     """A traced program with its arguments, about to be lowered."""
 
     def __init__(self, arguments: Sequence[Any], jaxpr: Any, params: dict[str, Any]) -> None:
@@ -110,7 +110,7 @@ class Call:
         return Ready(executable, hoisted, heard)
 
 
-class Module:
+class PendingCompile:
     """A lowered program, about to be compiled."""
 
     def __init__(self, original: Callable[..., Any], arguments: Sequence[Any]) -> None:

@@ -12,13 +12,13 @@ _ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
 Frame = tuple[str, int]  # a file and a line
 
 
-class Lowered(NamedTuple):
+class LoweredModule(NamedTuple):
     jaxpr: Any
     module: Any
 
 
 @contextlib.contextmanager
-def lowered() -> Iterator[list[Lowered] | None]:
+def lowered() -> Iterator[list[LoweredModule] | None]:
     """Collects each program that is lowered. None on a JAX that hides them."""
     homes = map(sys.modules.get, ("jax._src.interpreters.mlir", "jax.interpreters.mlir"))
     mlir: Any = next((home for home in homes if hasattr(home, "lower_jaxpr_to_module")), None)
@@ -29,7 +29,7 @@ def lowered() -> Iterator[list[Lowered] | None]:
 
     def noting(module_name: str, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
         result = lower(module_name, jaxpr, *args, **kwargs)
-        found.append(Lowered(jaxpr, result.module))
+        found.append(LoweredModule(jaxpr, result.module))
         return result
 
     mlir.lower_jaxpr_to_module = noting

@@ -8,15 +8,15 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jitonce._capture.facts import Reading
+from jitonce._capture.facts import ReadOptions
 from jitonce._capture.guard import Guard
 from jitonce._compat import core
 from jitonce._jit import scope
-from jitonce._programs.program import TABLES, Miss, Program, programs
-from jitonce._programs.table import Item, Table
+from jitonce._programs.bounded_cache import BoundedCache, Item
+from jitonce._programs.program import TABLES, CacheMiss, Program, programs
 
 if TYPE_CHECKING:
-    from jitonce._jit.variant import Variant
+    from jitonce._jit.specialisation import Specialisation
 
 MAX_SHORTCUTS = 32  # for one function or site
 MAX_VARIANTS = 256  # for one entry
@@ -31,7 +31,7 @@ class _Counts:
     hits = misses = 0  # the hits of entries that are gone, and all misses
 
 
-class Shortcut:
+class FastPath:
     """A guard, and the entry that serves the calls which pass it."""
 
     __slots__ = ("__weakref__", "entry", "guard")
@@ -44,7 +44,7 @@ def _never(*call: Any) -> None:
     return None
 
 
-def with_shortcut(shortcuts: tuple[Shortcut, ...], new: Shortcut) -> tuple[Shortcut, ...]:
+def with_shortcut(shortcuts: tuple[FastPath, ...], new: FastPath) -> tuple[FastPath, ...]:
     """`shortcuts` with one in front. A tuple, so that other threads can go on reading it."""
     kept = [old for old in shortcuts if old is not new and not old.entry.is_retired]
     return (new, *kept[: MAX_SHORTCUTS - 1])
@@ -53,14 +53,14 @@ def with_shortcut(shortcuts: tuple[Shortcut, ...], new: Shortcut) -> tuple[Short
 class Guarded(Item):
     """An item that shortcuts lead to."""
 
-    shortcuts: tuple[Shortcut, ...] = ()
+    shortcuts: tuple[FastPath, ...] = ()
 
-    def shortcut_for(self, call: Sequence[Any], make: Callable[[], Guard]) -> Shortcut:
+    def shortcut_for(self, call: Sequence[Any], make: Callable[[], Guard]) -> FastPath:
         """One whose guard `call` passes."""
         for shortcut in self.shortcuts:
             if shortcut.guard(*call) is not None:
                 return shortcut
-        shortcut = Shortcut(make(), self)
+        shortcut = FastPath(make(), self)
         with lock:
             self.shortcuts = shortcut, *self.shortcuts
             self.disarm(keep=0 if self.is_retired else 8)
@@ -93,18 +93,18 @@ class EntryKey(NamedTuple):
     anchors: tuple[Any, ...] | None  # unless the entry serves every call of equal value
 
 
-class Entry(Guarded):
+class CacheEntry(Guarded):
     """The traces of the calls that have one key: a variant for each signature."""
 
-    def __init__(self, key: EntryKey, reading: Reading) -> None:
+    def __init__(self, key: EntryKey, reading: ReadOptions) -> None:
         self.key, self.reading = key, reading
-        self.variants: dict[Signature, Variant] = {}
-        self.variant: Variant | None = None  # if there is just one
+        self.variants: dict[Signature, Specialisation] = {}
+        self.variant: Specialisation | None = None  # if there is just one
         self.targets: dict[int, Any] = {}  # node -> the very object that a callback or rule holds
-        self.pick: Callable[[Sequence[Any]], Variant] = _missing
+        self.pick: Callable[[Sequence[Any]], Specialisation] = _missing
         self._watches: list[Any] = []
 
-    def add(self, signature: Signature, variant: "Variant") -> None:
+    def add(self, signature: Signature, variant: "Specialisation") -> None:
         others = [(s, v) for s, v in self.variants.items() if s != signature]
         self._set(dict([*others[1 - MAX_VARIANTS :], (signature, variant)]))
         variant.program.users.add(self)
@@ -112,7 +112,7 @@ class Entry(Guarded):
     def forget(self, program: Program) -> None:
         self._set({s: v for s, v in self.variants.items() if v.program is not program})
 
-    def _set(self, variants: dict[Signature, "Variant"]) -> None:
+    def _set(self, variants: dict[Signature, "Specialisation"]) -> None:
         self.variants = variants
         self.pick = _Picker(variants) if len(variants) > 1 else _missing
         self.variant = next(iter(variants.values())) if len(variants) == 1 else None
@@ -133,25 +133,25 @@ class Entry(Guarded):
 
 
 def _missing(leaves: Sequence[Any]) -> Any:
-    raise Miss
+    raise CacheMiss
 
 
 class _Picker:
     """Finds the variant for some leaves by looking at as few of them as tell the variants apart."""
 
-    def __init__(self, variants: dict[Signature, "Variant"]) -> None:
+    def __init__(self, variants: dict[Signature, "Specialisation"]) -> None:
         self.variants = variants
-        self.found: dict[Hashable, Variant] = {}
+        self.found: dict[Hashable, Specialisation] = {}
         self.places: list[int] | None = None  # in a signature
 
-    def __call__(self, leaves: Sequence[Any]) -> "Variant":
+    def __call__(self, leaves: Sequence[Any]) -> "Specialisation":
         if self.places is None:
             self.places = self._telling_places()
         look = tuple([_look(leaves[place - 1]) if place else _settings() for place in self.places])
         variant = self.found.get(look)
         if variant is None:
             if (variant := self.variants.get(signature_of(leaves))) is None:
-                raise Miss
+                raise CacheMiss
             self.found[look] = variant
         return variant
 
@@ -174,24 +174,24 @@ def _look(leaf: Any) -> Any:
     )
 
 
-class Site:
+class CodeCache:
     """What is remembered of the callables that one piece of code has given rise to."""
 
     def __init__(self) -> None:
-        self.shortcuts: tuple[Shortcut, ...] = ()
-        self.entries: weakref.WeakSet[Entry] = weakref.WeakSet()
+        self.shortcuts: tuple[FastPath, ...] = ()
+        self.entries: weakref.WeakSet[CacheEntry] = weakref.WeakSet()
         self.history: Any = None
         self.jitted: Any = None  # for control flow, which has no object of its own to keep
 
 
-entries: Table[Entry] = Table(max_items=1024, max_bytes=2**30)
-snapshots: Table[Any] = Table(max_items=256, max_bytes=2**30)
-sites: dict[Hashable, Site] = {}
+entries: BoundedCache[CacheEntry] = BoundedCache(max_items=1024, max_bytes=2**30)
+snapshots: BoundedCache[Any] = BoundedCache(max_items=256, max_bytes=2**30)
+sites: dict[Hashable, CodeCache] = {}
 
 
-def site_for(hint: Hashable) -> Site:
+def site_for(hint: Hashable) -> CodeCache:
     with lock:
-        site = sites[hint] = sites.pop(hint) if hint in sites else Site()
+        site = sites[hint] = sites.pop(hint) if hint in sites else CodeCache()
         if len(sites) > MAX_SITES:
             del sites[next(iter(sites))]
         return site

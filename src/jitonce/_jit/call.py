@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from jitonce._capture import classes, containers, data, functions
 from jitonce._capture.copies import Copy
-from jitonce._capture.facts import Reading
+from jitonce._capture.facts import ReadOptions
 from jitonce._capture.graph import Graph
 from jitonce._capture.names import Trait
-from jitonce._capture.node import Edge, Mode, Node, Parts
+from jitonce._capture.node import Edge, Node, Parts, Position
 from jitonce._capture.reader import read
-from jitonce._capture.source import Source
+from jitonce._capture.source import FunctionWriter
 from jitonce._jit.markers import unmarked
 from jitonce._jit.options import Options, Slot, parameter_names
 from jitonce._origin import is_our_class
@@ -49,7 +49,7 @@ class Call(NamedTuple):
         return name if type(name) is str else type(function).__name__
 
 
-class Root(Node):
+class CallRoot(Node):
     """A function with its arguments."""
 
     is_tree = True
@@ -70,15 +70,15 @@ class Root(Node):
         self.edges = [Edge(function, "function")]
         for position, value in enumerate(args):
             label = names[position] if position < len(names) else f"args[{position}]"
-            mode = Mode.CAPTURED if position in options.bodies else self._mode(position)
+            mode = Position.CAPTURED if position in options.bodies else self._mode(position)
             taken = functions.taken_from_argument(function, position)
             self.edges.append(Edge(value, label, mode, chains=taken))
         self.edges += [Edge(kwargs[name], name, self._mode(name)) for name in self.keywords]
 
-    def _mode(self, slot: Slot) -> Mode:
-        return Mode.STATIC if slot in self.static else Mode.PASSED
+    def _mode(self, slot: Slot) -> Position:
+        return Position.STATIC if slot in self.static else Position.PASSED
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require(f"len(kwargs) == {len(self.keywords)}" if self.keywords else "not kwargs")
         by_name = [f"kwargs[{source.constant(keyword)}]" for keyword in self.keywords]
         return ["function", *source.unpack("args", self.count), *by_name]
@@ -88,16 +88,16 @@ class Root(Node):
         return function, values[: self.count], dict(zip(self.keywords, values[self.count :]))
 
 
-def root_of(graph: Graph) -> Root:
+def root_of(graph: Graph) -> CallRoot:
     root = graph.nodes[0]
-    assert isinstance(root, Root)
+    assert isinstance(root, CallRoot)
     return root
 
 
-def read_call(call: Call, reading: Reading) -> Graph:
-    graph = read(Root(call), reading)
+def read_call(call: Call, reading: ReadOptions) -> Graph:
+    graph = read(CallRoot(call), reading)
     if (bound := bound_leaves(graph)) and not _can_trace(graph, bound):
-        return read(Root(call), reading._replace(binds_numbers=False))
+        return read(CallRoot(call), reading._replace(binds_numbers=False))
     return graph
 
 
@@ -137,7 +137,7 @@ def rebuild(graph: Graph, leaves: Sequence[Any]) -> Copy:
     copied, ends = set(), bound_leaves(graph)
     for index in graph.passed:
         node = graph.nodes[index]
-        if type(node) is data.Bulk:
+        if type(node) is data.LeafTree:
             part = itertools.islice(rest, node.structure.num_leaves)
             given[index] = node.structure.unflatten(list(part))
         else:

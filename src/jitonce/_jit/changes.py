@@ -10,12 +10,12 @@ from typing import Any
 
 from jitonce._capture.classes import Class
 from jitonce._capture.data import COUNTERS, LOGS, Leaf
-from jitonce._capture.facts import Place
+from jitonce._capture.facts import NodePath
 from jitonce._capture.frameworks import is_framework, is_read_class
-from jitonce._capture.functions import Cell, Function
+from jitonce._capture.functions import ClosureCell, Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.names import is_dunder, names_in
-from jitonce._capture.node import Doubt, Risk
+from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._capture.objects import Instance
 from jitonce._capture.referents import reached_by
 from jitonce._compat import core
@@ -44,7 +44,7 @@ def without_logs(before: State, after: State, run_later: Sequence[Any]) -> State
     return State(after.call, after.reading._replace(skipped=after.reading.skipped | places))
 
 
-def _counted(before: Graph, after: Graph) -> Iterator[Place]:
+def _counted(before: Graph, after: Graph) -> Iterator[NodePath]:
     """The numbers that have changed, and the lists and sets that have, unless they hold arrays."""
     earlier = {place: before.nodes[index].token for index, place in _candidates(before)}
     for index, place in _candidates(after):
@@ -54,20 +54,22 @@ def _counted(before: Graph, after: Graph) -> Iterator[Place]:
                 yield place
 
 
-def _candidates(graph: Graph) -> Iterator[tuple[int, Place]]:
+def _candidates(graph: Graph) -> Iterator[tuple[int, NodePath]]:
     """The items of a set or a deque are a node of their own, which is a list."""
     for index, (node, value) in enumerate(zip(graph.nodes, graph.originals)):
         if type(value) in (*COUNTERS, list) and not (node.is_tree or type(node) is Leaf):
             yield index, graph.place(index)
 
 
-def _written_later(graph: Graph, run_later: Sequence[Any]) -> Iterator[Place]:
+def _written_later(graph: Graph, run_later: Sequence[Any]) -> Iterator[NodePath]:
     """What a callback or a rule may assign to or add to, going by the names in its code."""
     indices, written = _reach_of(graph, run_later)
     owners = {id(method.__self__) for method in run_later if type(method) is BuiltinMethodType}
     for index, value in zip(indices, graph.at(indices)):
         node, is_container = graph.nodes[index], type(value) in LOGS
-        is_data = is_container or not (node.children or callable(value) or type(node) is Cell)
+        is_data = is_container or not (
+            node.children or callable(value) or type(node) is ClosureCell
+        )
         is_written = id(value) in owners or (is_data and graph.name(index) in written)
         # A log may reach the line that adds to it under any name. A dict that is one starts empty.
         may_be_log = is_container and not (isinstance(value, dict) and value)
@@ -109,5 +111,5 @@ def fits(trace: Trace, before: State, after: State) -> bool:
     return is_in_place and are_same(before.passed, after.passed)
 
 
-def doubt(before: State, after: State) -> Doubt | None:
-    return None if after is before else Doubt(Risk.EFFECT, "an object that it changes")
+def doubt(before: State, after: State) -> Impurity | None:
+    return None if after is before else Impurity(ImpurityKind.EFFECT, "an object that it changes")

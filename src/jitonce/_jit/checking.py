@@ -7,16 +7,16 @@ from typing import Any
 from jitonce._compat import core
 from jitonce._errors import CaptureError
 from jitonce._jit import tracing
-from jitonce._jit.cache import Shortcut
+from jitonce._jit.cache import FastPath
 from jitonce._jit.call import Call
 from jitonce._jit.compilable import Compilable
+from jitonce._jit.specialisation import Specialisation
 from jitonce._jit.state import State, are_same
-from jitonce._jit.variant import Variant
 
 IS_ON = os.environ.get("JITONCE_CHECK", "0") not in ("", "0")
 
 
-def check_guards(call: Call, shortcuts: Iterable[Shortcut]) -> None:
+def check_guards(call: Call, shortcuts: Iterable[FastPath]) -> None:
     """Each guard that passes must stand for the graph that is read."""
     for shortcut in shortcuts:
         state = State(call, shortcut.entry.reading)
@@ -26,7 +26,7 @@ def check_guards(call: Call, shortcuts: Iterable[Shortcut]) -> None:
             raise _disagreement(state, "it has other leaves than its guard finds")
 
 
-def check_variant(state: State, variant: Variant) -> None:
+def check_variant(state: State, variant: Specialisation) -> None:
     """A new trace must give the variant's program, and the same constants."""
     fresh = Compilable(
         state.call, state.graph, tracing.trace(state.call, state.graph, state.passed)

@@ -8,7 +8,7 @@ import jax
 
 from jitonce._capture.frameworks import is_framework
 from jitonce._capture.graph import Graph
-from jitonce._capture.node import Doubt, Risk
+from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._capture.referents import held_by
 from jitonce._compat import backend, core, devices, jaxprs
 from jitonce._jit import numbers, tracing
@@ -17,7 +17,7 @@ from jitonce._jit.options import for_each_leaf
 from jitonce._jit.placement import Placer, Placing
 from jitonce._programs.callbacks import callback_token
 from jitonce._programs.key import constant_token, lift_arrays
-from jitonce._programs.parameters import Role
+from jitonce._programs.parameters import FunctionRole
 from jitonce._programs.program import Program, programs
 from jitonce._programs.rules import rule_token
 from jitonce._programs.tokens import Key
@@ -48,8 +48,8 @@ class Compilable:
         found = lifted.fingerprint
         self.embedded = found.arrays  # where no input could be handed down to
         self._options = _flat_options(call, graph, trace)
-        callbacks = [d.function for d in found.deferred if d.role is Role.CALLBACK]
-        roles = (Role.OTHER, Role.RULE) if self.is_nested else (Role.OTHER,)
+        callbacks = [d.function for d in found.deferred if d.role is FunctionRole.CALLBACK]
+        roles = (FunctionRole.OTHER, FunctionRole.RULE) if self.is_nested else (FunctionRole.OTHER,)
         rules = [d.function for d in found.deferred if d.role in roles]
         tokens = list(map(rule_token, rules))
         # These are new on every trace and cannot be compared, so nothing is shared.
@@ -59,11 +59,11 @@ class Compilable:
         called_back = list(held_by(callbacks, with_globals=True))
         self.run_later = [*called_back, *held_by(others, with_globals=True)]
         self.retained = [*self.run_later, *held_by(trace.packing.statics, with_globals=True)]
-        self.doubt: Doubt | None = None
+        self.doubt: Impurity | None = None
         if found.foreign:
-            self.doubt = Doubt(Risk.UNREAD, f"the primitive {found.foreign[0].name}")
+            self.doubt = Impurity(ImpurityKind.UNREAD, f"the primitive {found.foreign[0].name}")
         elif any(type(f) is FunctionType and not is_framework(f.__globals__) for f in called_back):
-            self.doubt = Doubt(Risk.EFFECT, "a host callback")
+            self.doubt = Impurity(ImpurityKind.EFFECT, "a host callback")
         self._is_shared = not (others or found.foreign)
         self.key = ProgramKey(
             found.key,
@@ -106,7 +106,7 @@ class Compilable:
         if self.is_nested or not (self._is_shared and is_usual):
             return as_traced(), []
         is_spread = self._places_itself or any(map(devices.is_spread, inputs))
-        request = numbers.Request(self._lifted.jaxpr, inputs, Key(*self.key[1:]), is_spread)
+        request = numbers.LiftRequest(self._lifted.jaxpr, inputs, Key(*self.key[1:]), is_spread)
         return numbers.program_for(request, as_traced, make)
 
     def _padded(self, inputs: Sequence[Any]) -> "PaddedProgram | None":
@@ -120,7 +120,7 @@ class Compilable:
 
 def _callback_tokens(graph: Graph, callbacks: list[Any]) -> list[Hashable]:
     known = set(map(id, graph.originals)) if callbacks else set()
-    is_complete = not graph.risks(Risk.UNREAD, Risk.STATE)
+    is_complete = not graph.risks(ImpurityKind.UNREAD, ImpurityKind.STATE)
     return [
         callback_token(callback, lambda cell: is_complete and id(cell) not in known)
         for callback in callbacks

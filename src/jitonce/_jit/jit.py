@@ -7,11 +7,11 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from jitonce._compat import core
-from jitonce._jit import cache, checking, resolve, scope
+from jitonce._jit import cache, cache_miss, checking, scope
 from jitonce._jit.call import Call
 from jitonce._jit.options import NO_OPTIONS, Options, by_position
 from jitonce._jit.stages import Lowered, Staging, Traced
-from jitonce._programs.program import Miss
+from jitonce._programs.program import CacheMiss
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -59,8 +59,8 @@ class Jitted(Generic[P, R]):
                 try:
                     variant = entry.variant or entry.pick(found[0])
                     outputs = variant.run(*found[0])
-                except (Miss, ValueError, RuntimeError, FloatingPointError) as error:
-                    if resolve.is_worth_retrying(error):
+                except (CacheMiss, ValueError, RuntimeError, FloatingPointError) as error:
+                    if cache_miss.is_worth_retrying(error):
                         continue
                     raise
                 entry.calls += 1
@@ -72,7 +72,7 @@ class Jitted(Generic[P, R]):
             return call.run_eagerly()
         site = cache.site_for(self._hint)
         try:
-            result, shortcut = resolve.resolve(
+            result, shortcut = cache_miss.resolve(
                 call, site, dict.fromkeys(self._shortcuts + site.shortcuts)
             )
         except FloatingPointError as error:

@@ -7,8 +7,8 @@ import jax
 
 from jitonce._capture import kinds
 from jitonce._capture.facts import Facts
-from jitonce._capture.node import Edge, Mode, Node, Parts
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Node, Parts, Position
+from jitonce._capture.source import FunctionWriter
 
 T = TypeVar("T")
 
@@ -67,12 +67,12 @@ def unmarked(tree: Any) -> Any:
 
 
 class _StaticNode(Node):
-    def __init__(self, marked: Static, mode: Mode, facts: Facts) -> None:
-        self.is_marker = mode is not Mode.CAPTURED or facts.reading.is_for_stable
+    def __init__(self, marked: Static, mode: Position, facts: Facts) -> None:
+        self.is_marker = mode is not Position.CAPTURED or facts.reading.is_for_stable
         self.token = Static, self.is_marker
-        self.edges = [Edge(marked.value, "", Mode.STATIC)]
+        self.edges = [Edge(marked.value, "", Position.STATIC)]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, Static)
         return [f"{name}.value"]
 

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import devices
 from jitonce._compat.hlo import Choices
-from jitonce._programs.data import MAX_DATA, Kind, data_of
+from jitonce._programs.data import MAX_DATA, DatumKind, data_of
 from jitonce._programs.family import Family, Version, rewrite
-from jitonce._programs.outline import Outline, Purpose, outline_of
+from jitonce._programs.outline import KeyPurpose, Outline, outline_of
 from jitonce._programs.program import Program, number_families
-from jitonce._programs.proof import lifting_failure
+from jitonce._programs.self_test import lifting_failure
 from jitonce._programs.tokens import Equal, Key
 
 _BYTES_PER_EQUATION = 2**10
 _log = logging.getLogger("jitonce.jit")
 
 
-class Request(NamedTuple):
+class LiftRequest(NamedTuple):
     jaxpr: Any  # whose captured arrays are inputs already
     inputs: Sequence[Any]
     surroundings: Hashable  # all else that its program depends on
@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
 
 def program_for(
-    request: Request,
+    request: LiftRequest,
     as_traced: Callable[[], Program],
     make: Callable[[Any, int, Hashable], Program],
 ) -> tuple[Program, list[Any]]:
@@ -35,9 +35,9 @@ def program_for(
 
     `make` gives that of a jaxpr with so many more inputs, and keeps it under a key.
     """
-    outline = outline_of(request.jaxpr, Purpose.RUN)
+    outline = outline_of(request.jaxpr, KeyPurpose.RUN)
     data = data_of(outline) if outline.data_count <= MAX_DATA else []
-    if not data or any(datum.kind is not Kind.VALUE for datum in data):
+    if not data or any(datum.kind is not DatumKind.VALUE for datum in data):
         return as_traced(), []
     device = devices.device_for(request.inputs)
     foreign = [Equal(item) for part in outline.each() for item in part.parameters.foreign]

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jitonce._compat import core, devices, transfers
-from jitonce._programs.outline import Purpose, outline_of
+from jitonce._programs.outline import KeyPurpose, outline_of
 from jitonce._programs.padded import family
-from jitonce._programs.padded.refusal import Reason
-from jitonce._programs.padded.request import Request
-from jitonce._programs.program import Miss, User
+from jitonce._programs.padded.decline import PadDeclineReason
+from jitonce._programs.padded.request import PadRequest
+from jitonce._programs.program import CacheMiss, User
 
 _HARMLESS = frozenset({"donate_argnums", "inline", "keep_unused"})
 
@@ -18,14 +18,16 @@ def choose(name: str, jaxpr: Any, inputs: Sequence[Any], options: dict[str, Any]
     """`options` are those of a `jax.jit` of the jaxpr."""
     obstacle = None
     if not _HARMLESS.issuperset(options):
-        obstacle = Reason.PLACEMENT
+        obstacle = PadDeclineReason.PLACEMENT
     elif transfers.is_watched():
-        obstacle = Reason.WATCHED
+        obstacle = PadDeclineReason.WATCHED
     elif _dtypes(map(core.aval_of, inputs)) != _dtypes(jaxpr.in_avals):
-        obstacle = Reason.TYPE  # A captured array may be wider than the jaxpr takes it to be.
-    outline, donated = outline_of(jaxpr, Purpose.LOWER), options.get("donate_argnums", ())
+        obstacle = (
+            PadDeclineReason.TYPE
+        )  # A captured array may be wider than the jaxpr takes it to be.
+    outline, donated = outline_of(jaxpr, KeyPurpose.LOWER), options.get("donate_argnums", ())
     surroundings = name, core.trace_context()
-    return family.choose(Request(name, jaxpr, outline, inputs, donated, surroundings, obstacle))
+    return family.choose(PadRequest(name, jaxpr, outline, inputs, donated, surroundings, obstacle))
 
 
 def _dtypes(avals: Iterable[Any]) -> list[Any]:
@@ -33,7 +35,7 @@ def _dtypes(avals: Iterable[Any]) -> list[Any]:
 
 
 class PaddedProgram:
-    """Stands in for a `Program`. It raises `Miss` once its sizes deserve a compile of their own."""
+    """Stands in for a `Program`. Raises `CacheMiss` once its sizes deserve their own compile."""
 
     is_retired = False
 
@@ -44,7 +46,7 @@ class PaddedProgram:
 
     def run(self, *inputs: Any) -> Any:
         if not (_signature(inputs) == self._signature and self._runner.is_wanted(inputs)):
-            raise Miss
+            raise CacheMiss
         return self.run_traced(inputs)
 
     def run_traced(self, inputs: Sequence[Any]) -> Any:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitonce._capture.data import Leaf, Skipped
 from jitonce._capture.graph import Graph
-from jitonce._capture.node import Doubt, Node
+from jitonce._capture.node import Impurity, Node
 from jitonce._compat import core
 from jitonce._errors import RecompileWarning
 from jitonce._jit import cache
@@ -46,12 +46,12 @@ class Why(enum.Enum):
     CLEARED = "JAX's settings, the enclosing transformation or the caches have changed."
 
 
-class Event(NamedTuple):
+class TraceRecord(NamedTuple):
     """What is known of one trace, besides its call."""
 
     why: Why | None  # if the entry showed it
     pinned: int  # the node whose array has changed, if that is why
-    doubt: Doubt | None
+    doubt: Impurity | None
     compiles: bool
     jaxpr: Any
     padding: "Choice | None"  # under `pad=True`
@@ -67,12 +67,12 @@ class TraceReason(NamedTuple):
     compiles: int
 
 
-class _Blame(NamedTuple):
+class _RetraceCause(NamedTuple):
     why: Why
     what: str  # such as "`rate` changes"
 
 
-class History:
+class TraceHistory:
     """The last trace of one function, and what was to blame for each before it."""
 
     def __init__(self, name: str) -> None:
@@ -84,13 +84,13 @@ class History:
         self.has_warned = False
         self.witness: Any = None  # of its last compiles, once a warning is near
 
-    def blame(self, graph: Graph, types: Sequence[Any], event: Event) -> _Blame:
+    def blame(self, graph: Graph, types: Sequence[Any], event: TraceRecord) -> _RetraceCause:
         if not self.nodes:
-            return _Blame(Why.FIRST, "it is called for the first time")
+            return _RetraceCause(Why.FIRST, "it is called for the first time")
         if event.why is Why.PINNED:
             return _changed(event.why, graph.path(event.pinned))
         if event.why is Why.TARGET:
-            return _Blame(event.why, "a callback or a rule of it holds another object")
+            return _RetraceCause(event.why, "a callback or a rule of it holds another object")
         for index, (old, new) in enumerate(zip(self.nodes, graph.nodes)):
             if type(old) is Skipped:
                 break  # from here on, the two were read in different ways
@@ -106,31 +106,33 @@ class History:
                 return _changed(Why.SHAPE if is_shape else Why.TYPE, paths[position])
         if event.why is None and (doubt := event.doubt) is not None:
             what = f"it is rebuilt and reaches {doubt.what}, which {doubt.risk.value}"
-            return _Blame(Why.FOREIGN if doubt.is_package else Why.REBUILT, what)
-        return _Blame(Why.CLEARED, "its surroundings change")
+            return _RetraceCause(Why.FOREIGN if doubt.is_package else Why.REBUILT, what)
+        return _RetraceCause(Why.CLEARED, "its surroundings change")
 
 
-def _changed(why: Why, path: str) -> _Blame:
-    return _Blame(why, f"`{path or 'the call'}` changes")
+def _changed(why: Why, path: str) -> _RetraceCause:
+    return _RetraceCause(why, f"`{path or 'the call'}` changes")
 
 
-def _under_padding(blame: _Blame, choice: "Choice") -> _Blame:
+def _under_padding(blame: _RetraceCause, choice: "Choice") -> _RetraceCause:
     if (refusal := choice.refusal) is not None:
         where = f" at {refusal.line}" if refusal.line else ""
         what = f"`{refusal.operation}`{where} is not padded: {refusal.reason.value}"
-        return _Blame(Why.UNPADDED, f"{blame.what}, and {what}")
+        return _RetraceCause(Why.UNPADDED, f"{blame.what}, and {what}")
     if choice.is_worth_a_compile:
-        return _Blame(Why.PADDED, "padding a size would cost more than its own compile")
+        return _RetraceCause(Why.PADDED, "padding a size would cost more than its own compile")
     if blame.why is not Why.SHAPE:
         return blame
     if choice.runner is None:
-        return _Blame(Why.UNPADDED, f"{blame.what}, and the program differs in more than sizes")
+        return _RetraceCause(
+            Why.UNPADDED, f"{blame.what}, and the program differs in more than sizes"
+        )
     return blame._replace(why=Why.PADDED)
 
 
-def record(site: cache.Site, before: State, after: State, event: Event) -> None:
+def record(site: cache.CodeCache, before: State, after: State, event: TraceRecord) -> None:
     """Notes a trace, with the call as it found it and as it has left it."""
-    history = site.history = site.history or History(before.call.title)
+    history = site.history = site.history or TraceHistory(before.call.title)
     blame = history.blame(before.graph, before.signature[1:], event)
     blame = blame if event.padding is None else _under_padding(blame, event.padding)
     history.nodes, history.types = after.graph.nodes, after.signature[1:]
@@ -142,16 +144,18 @@ def record(site: cache.Site, before: State, after: State, event: Event) -> None:
         _warn_if_due(site, history, cause, event.jaxpr)
 
 
-def _warn_if_due(site: cache.Site, history: History, cause: tuple[Why, str], jaxpr: Any) -> None:
+def _warn_if_due(
+    site: cache.CodeCache, history: TraceHistory, cause: tuple[Why, str], jaxpr: Any
+) -> None:
     if history.compiles[cause] < PATIENCE - 1 or cause[0] is Why.PADDED:
         return
     hits = sum(entry.calls for entry in list(site.entries))
     if cause[0] in (Why.SHAPE, Why.UNPADDED) and history.traces.total() <= hits:
         return  # A few shapes among many calls are buckets.
-    from jitonce.observe.witness import Witness  # here, since few programs get this far
+    from jitonce.observe.warning import RecompileWarner  # here, since few programs get this far
 
     earlier = history.witness  # read once, since another thread may warn and drop it
-    witness = history.witness = earlier or Witness()
+    witness = history.witness = earlier or RecompileWarner()
     witness.note(jaxpr)
     if history.compiles[cause] >= PATIENCE and earlier and not history.has_warned:
         history.has_warned, history.witness = True, None

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import jax
 
 from jitonce._capture import kinds
-from jitonce._capture.node import Mode
+from jitonce._capture.node import Position
 from jitonce._capture.objects import dict_slot, module_fields
 from jitonce._capture.referents import holds_tracer
-from jitonce._capture.source import Source, as_tuple
+from jitonce._capture.source import FunctionWriter, as_tuple
 from jitonce._compat import core, libraries
 from jitonce._programs.tokens import ATOMS
 
@@ -31,18 +31,18 @@ class Packing(NamedTuple):
 
 def pack(result: Any, own: Sequence[Any]) -> tuple[list[Any], Packing]:
     """The arrays of `result`, and how to put it together again. `own` are the call's objects."""
-    if kinds.is_traced(result, Mode.PASSED):
+    if kinds.is_traced(result, Position.PASSED):
         return [result], Packing(None)
     structure: Any
     leaves, structure = jax.tree_util.tree_flatten(result, is_leaf=_is_registered)
-    if all(kinds.is_traced(leaf, Mode.PASSED) for leaf in leaves):
+    if all(kinds.is_traced(leaf, Position.PASSED) for leaf in leaves):
         if len(leaves) == 1:
             return leaves, Packing(lambda output, _: structure.unflatten((output,)))
         if type(result) is tuple and structure.num_nodes == len(leaves) + 1 == len(result) + 1:
             return leaves, Packing(None)
         return leaves, Packing(lambda outputs, _: structure.unflatten(outputs))
     packer = _Packer(own)
-    expression = packer.visit(result, Mode.PASSED)
+    expression = packer.visit(result, Position.PASSED)
     names = [f"leaf{position}" for position in range(len(packer.leaves))]
     packer.source.lines.insert(0, f"{names[0] if len(names) == 1 else as_tuple(names)} = outputs")
     build = packer.source.function(("outputs", "own"), expression, failing=False)
@@ -61,12 +61,12 @@ def _is_registered(value: Any) -> bool:
 class _Packer:
     def __init__(self, own: Sequence[Any]) -> None:
         self.own = {id(item): position for position, item in enumerate(own)}
-        self.source = Source()
+        self.source = FunctionWriter()
         self.leaves: list[Any] = []
         self.statics: list[Any] = []
         self.taken: list[int] = []
 
-    def visit(self, value: Any, mode: Mode) -> str:
+    def visit(self, value: Any, mode: Position) -> str:
         if value is None:
             return "None"
         if kinds.is_traced(value, mode) and (mode.is_passed or isinstance(value, core.Tracer)):
@@ -97,11 +97,13 @@ class _Packer:
             self.statics.append(value)
         return self.source.constant(value)
 
-    def container(self, value: Any, mode: Mode) -> str:
+    def container(self, value: Any, mode: Position) -> str:
         source, cls = self.source, type(value)
         if cls is dict:
             keys = sorted(value) if mode.is_passed else list(value)
-            items = [f"{self.visit(k, Mode.STATIC)}: {self.visit(value[k], mode)}" for k in keys]
+            items = [
+                f"{self.visit(k, Position.STATIC)}: {self.visit(value[k], mode)}" for k in keys
+            ]
             return "{" + ", ".join(items) + "}"
         rule = core.pytree_rule(cls)
         if cls in (tuple, list) or rule is None:
@@ -110,9 +112,10 @@ class _Packer:
                 return parts if cls is tuple else f"[{parts[1:-1]}]"
             return source.call(tuple.__new__, source.constant(cls), parts)
         if (fields := libraries.equinox_fields(cls)) is not None:
-            inner = Mode.MODULE if mode.is_passed else mode
+            inner = Position.MODULE if mode.is_passed else mode
             items = [
-                f"{name!r}: {self.visit(item, Mode.CAPTURED if fields.get(name, True) else inner)}"
+                f"{name!r}: "
+                f"{self.visit(item, Position.CAPTURED if fields.get(name, True) else inner)}"
                 for name, item in module_fields(value, fields).items()
             ]
             # Written out, to spare a Python call for each of a model's many layers.
@@ -123,4 +126,4 @@ class _Packer:
         parts = as_tuple([self.visit(child, mode) for child in children])
         if isinstance(value, jax.tree_util.Partial):
             metadata = value.func  # the same function, without the wrapper that JAX hashes
-        return source.call(rule[1], self.visit(metadata, Mode.CAPTURED), parts)
+        return source.call(rule[1], self.visit(metadata, Position.CAPTURED), parts)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jitonce._capture.facts import Reading
+from jitonce._capture.facts import ReadOptions
 from jitonce._capture.graph import Graph
 from jitonce._jit import results, scope, tracing
 from jitonce._jit.call import Call, bound_leaves, read_call, root_of, slots_of_leaves
@@ -66,7 +66,7 @@ class Staging:
 
     def __init__(self, call: Call, jitted: Callable[..., Any]) -> None:
         self.call, self.jitted = call, jitted
-        self.graph = read_call(call, Reading(binds_numbers=False))
+        self.graph = read_call(call, ReadOptions(binds_numbers=False))
 
     def stage(self, method: Callable[[Any], Callable[..., Any]]) -> Any:
         """Calls a method of the `jax.jit`. After that, no passed array is held."""
@@ -82,7 +82,7 @@ class Staging:
         jitted = jax.jit(tracing.disguised(function, call), **call.options.stated)
         stage = _apply(method(jitted), _for_jax(graph))
         held.clear()
-        root, after = root_of(graph), read_call(call, Reading())
+        root, after = root_of(graph), read_call(call, ReadOptions())
         self.static = {slot: a for slot, a in _arguments(graph).items() if slot in root.static}
         self.slots, self.names = root.slots, root.names
         self.key, self.is_doubted = after.key, bool(after.doubts)
@@ -93,7 +93,7 @@ class Staging:
 
     def run(self, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = self._as_staged(args, kwargs)
-        graph = read_call(call, Reading())
+        graph = read_call(call, ReadOptions())
         constants = graph.at(graph.captured + bound_leaves(graph))
         if graph.key == self.key and are_same(constants, self.constants):
             arguments = _for_jax(graph)
@@ -134,7 +134,7 @@ class Staging:
         return _unpacked(self.stage(method), graph)
 
 
-class _Stage:
+class _AotStage:
     """One of JAX's stages. All but the way to the next is its own."""
 
     def __init__(self, stage: Any, staging: Staging) -> None:
@@ -148,17 +148,17 @@ class _Stage:
         return type(self._stage)
 
 
-class Traced(_Stage):
+class Traced(_AotStage):
     def lower(self, *args: Any, **kwargs: Any) -> "Lowered":
         return Lowered(self._stage.lower(*args, **kwargs), self._staging)
 
 
-class Lowered(_Stage):
+class Lowered(_AotStage):
     def compile(self, *args: Any, **kwargs: Any) -> "Compiled":
         return Compiled(self._stage.compile(*args, **kwargs), self._staging)
 
 
-class Compiled(_Stage):
+class Compiled(_AotStage):
     """As with JAX's, a call may leave out the static arguments."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jitonce._capture.facts import Reading
+from jitonce._capture.facts import ReadOptions
 from jitonce._capture.node import gravest
 from jitonce._jit import cache
-from jitonce._jit.anchors import anchors_of
 from jitonce._jit.call import Call, read_call
+from jitonce._jit.identity import anchors_of
 from jitonce._programs.tokens import Token
 
 
 class State:
-    def __init__(self, call: Call, reading: Reading) -> None:
+    def __init__(self, call: Call, reading: ReadOptions) -> None:
         self.call, self.reading = call, reading
-        self.is_special = reading != Reading()
+        self.is_special = reading != ReadOptions()
         self.graph = graph = read_call(call, reading)
         self.passed = graph.passed_leaves()
         self.leaves = (*graph.at(graph.captured), *self.passed)

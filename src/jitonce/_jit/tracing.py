@@ -29,7 +29,7 @@ class Trace(NamedTuple):
     out_shardings: Any  # for each output, if the option was given
 
 
-class Outcome(NamedTuple):
+class TraceResult(NamedTuple):
     """What the function returned while it was traced."""
 
     result: Any
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
     packing: results.Packing
 
 
-def evaluate(call: Call, graph: Graph, leaves: Sequence[Any]) -> Outcome:
+def evaluate(call: Call, graph: Graph, leaves: Sequence[Any]) -> TraceResult:
     """Calls the function, under a trace that is in progress, with these passed leaves."""
     copy = rebuild(graph, leaves)
     function, args, kwargs = copy[0]
@@ -45,7 +45,7 @@ def evaluate(call: Call, graph: Graph, leaves: Sequence[Any]) -> Outcome:
         result = function(*args, **kwargs)
     outputs, packing = results.pack(result, [copy[index] for index in graph.returnable])
     in_place.check_nnx_updates(graph, copy, leaves, outputs)
-    return Outcome(result, outputs, packing)
+    return TraceResult(result, outputs, packing)
 
 
 def trace(call: Call, graph: Graph, leaves: Sequence[Any]) -> Trace:

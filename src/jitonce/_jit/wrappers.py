@@ -8,9 +8,9 @@ from jitonce._capture import kinds
 from jitonce._capture.facts import Facts
 from jitonce._capture.frameworks import is_framework_function
 from jitonce._capture.names import is_dunder
-from jitonce._capture.node import Edge, Mode, Node, Parts
+from jitonce._capture.node import Edge, Node, Parts, Position
 from jitonce._capture.objects import Opaque
-from jitonce._capture.source import Source
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core
 from jitonce._jit.jit import Jitted, with_options
 from jitonce._jit.options import Options
@@ -24,7 +24,7 @@ def _own_attributes(jitted: Any) -> list[str]:
 class JittedNode(Node):
     returnable = is_one_object = True
 
-    def __init__(self, jitted: Any, mode: Mode, facts: Facts) -> None:
+    def __init__(self, jitted: Any, mode: Position, facts: Facts) -> None:
         self.options = jitted._options
         self._describe(jitted, jitted.__wrapped__, self.options.key)
 
@@ -35,11 +35,11 @@ class JittedNode(Node):
         self.edges = [Edge(function, "")]
         self.edges += [Edge(vars(jitted)[name], f".{name}") for name in self.attributes]
 
-    def _attribute_checks(self, name: str, source: Source) -> list[str]:
+    def _attribute_checks(self, name: str, source: FunctionWriter) -> list[str]:
         source.require(f"len({name}.__dict__) == {self.size}")
         return [f"{name}.__dict__[{attribute!r}]" for attribute in self.attributes]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, Jitted)
         source.require(f"{name}._options.key == {source.constant(self.token[0])}")
         return [f"{name}.__wrapped__", *self._attribute_checks(name, source)]
@@ -69,13 +69,13 @@ class _JaxJitNode(JittedNode):
         self.options, self.uncopyable = Options(chosen), bool(placement)
         self._describe(jitted, core.jit_function(jitted), _options_token(jitted))
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, core.JitFunction)
         source.require(f"{source.call(_options_token, name)} == {source.constant(self.token[0])}")
         return [source.call(core.jit_function, name), *self._attribute_checks(name, source)]
 
 
-def _jax_jit_node(jitted: Any, mode: Mode, facts: Facts) -> Node:
+def _jax_jit_node(jitted: Any, mode: Position, facts: Facts) -> Node:
     if not is_framework_function(jitted):
         return _JaxJitNode(jitted)
     facts.name(jitted.__name__)

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jitonce._compat import core, jaxprs
-from jitonce._programs.lifting import Path
-from jitonce._programs.outline import Constant, Outline, Place
+from jitonce._programs.lifting import CallPath
+from jitonce._programs.outline import Constant, OperandIndex, Outline
 
 MAX_DATA = 200_000  # A jaxpr that is called from several places counts at each of them.
 _SMALL = 256  # bytes
@@ -19,7 +19,7 @@ _SAMPLES = 32
 Checksum = tuple[bytes, bytes]
 
 
-class Kind(enum.Enum):
+class DatumKind(enum.Enum):
     VALUE = "a number or an array that JAX compiles in"
     HOISTED = "a captured array that JAX too would pass as an argument"
     BROADCAST = "an array that is empty, or that JAX compiles to a broadcast of one part"
@@ -34,9 +34,9 @@ class Datum:
 
     __slots__ = ("_checksum", "array", "aval", "kind", "sample")
 
-    def __init__(self, aval: Any, array: Any, kind: Kind = Kind.VALUE) -> None:
+    def __init__(self, aval: Any, array: Any, kind: DatumKind = DatumKind.VALUE) -> None:
         self.aval, self.array, self.kind = aval, array, kind
-        if kind is Kind.HOISTED:
+        if kind is DatumKind.HOISTED:
             self.sample, is_whole = str(id(array)).encode(), True
         elif is_whole := array.nbytes <= _SMALL:
             self.sample = array.tobytes()
@@ -72,7 +72,9 @@ def data_of(outline: Outline) -> list[Datum]:
     return found[outline]
 
 
-def places_of(outline: Outline, path: Path = ()) -> Iterator[tuple[Path, Place] | None]:
+def places_of(
+    outline: Outline, path: CallPath = ()
+) -> Iterator[tuple[CallPath, OperandIndex] | None]:
     """Where each of `data_of` lies. None for one that no new input can be handed down to."""
     yield from ((path, constant.place) for constant in outline.constants)
     for number, inner in enumerate(outline.inner):
@@ -91,18 +93,18 @@ def _datum(constant: Constant) -> Datum:
         return Datum(aval, np.asarray(value).astype(aval.dtype))
     is_hoisted = jaxprs.is_hoisted(value)
     if not core.has_content(value) or (is_hoisted and core.is_spread(value)):
-        return Datum(aval, _NOTHING, Kind.LEFT_TO_JAX)
+        return Datum(aval, _NOTHING, DatumKind.LEFT_TO_JAX)
     if aval.dtype == jax.dtypes.float0 or not aval.size:
-        return Datum(aval, _NOTHING, Kind.BROADCAST)
+        return Datum(aval, _NOTHING, DatumKind.BROADCAST)
     if not isinstance(aval.dtype, np.dtype) and jaxprs.is_key(aval):
         bits = core.key_data(value)
-        return Datum(aval, bits, Kind.HOISTED) if is_hoisted else Datum(aval, np.asarray(bits))
+        return Datum(aval, bits, DatumKind.HOISTED) if is_hoisted else Datum(aval, np.asarray(bits))
     if is_hoisted:
         is_typed = value.dtype == aval.dtype
-        return Datum(aval, value if is_typed else np.asarray(value, aval.dtype), Kind.HOISTED)
+        return Datum(aval, value if is_typed else np.asarray(value, aval.dtype), DatumKind.HOISTED)
     host = np.asarray(value)
     if host.size > 1 and 0 in host.strides:
         part = host[tuple(slice(None if stride else 1) for stride in host.strides)]
         if part.size < host.size:
-            return Datum(aval, part.astype(aval.dtype), Kind.BROADCAST)
+            return Datum(aval, part.astype(aval.dtype), DatumKind.BROADCAST)
     return Datum(aval, host.astype(aval.dtype, copy=False))

@@ -13,11 +13,11 @@ import numpy as np
 
 from jitonce._compat import core, jaxprs
 from jitonce._programs.content import Content, content_of
-from jitonce._programs.outline import Outline, Purpose, outline_of
-from jitonce._programs.parameters import Role
+from jitonce._programs.outline import KeyPurpose, Outline, outline_of
+from jitonce._programs.parameters import FunctionRole
 
 
-class Likeness(enum.Enum):
+class Similarity(enum.Enum):
     SAME = "same"
     DATA = "data"  # they differ in constants only
     OTHER = "other"
@@ -35,14 +35,14 @@ class Digest(NamedTuple):
     calls_the_host: bool
     is_opaque: bool  # It holds functions or objects that may differ unseen.
 
-    def likeness(self, other: "Digest") -> Likeness:
+    def likeness(self, other: "Digest") -> Similarity:
         if self.structure != other.structure:
-            return Likeness.OTHER
-        return Likeness.SAME if self.constants == other.constants else Likeness.DATA
+            return Similarity.OTHER
+        return Similarity.SAME if self.constants == other.constants else Similarity.DATA
 
 
 def digest_of(jaxpr: Any) -> Digest:
-    return _Digester().digest(jaxpr, outline_of(jaxpr, Purpose.RUN))
+    return _Digester().digest(jaxpr, outline_of(jaxpr, KeyPurpose.RUN))
 
 
 def differing(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
@@ -84,7 +84,7 @@ class _Digester:
         )
         own = [self._constant(c.value) for c in outline.constants if not c.is_parameter]
         copies = [jaxprs.copies_of_body(outline.eqns[found.equation]) for found in outline.inner]
-        is_opaque = any(deferred.role is not Role.RULE for deferred in held.functions)
+        is_opaque = any(deferred.role is not FunctionRole.RULE for deferred in held.functions)
         is_opaque |= not all(isinstance(value, type) for value in held.foreign)
         self._equations += len(outline.eqns)
         self._met[outline] = Digest(

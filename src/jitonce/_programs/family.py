@@ -9,28 +9,28 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat import hlo
-from jitonce._programs.data import Checksum, Datum, Kind
+from jitonce._programs.bounded_cache import Item
+from jitonce._programs.data import Checksum, Datum, DatumKind
 from jitonce._programs.exact.plan import Declined, Plan, plan_for
 from jitonce._programs.exact.scope import Setting
 from jitonce._programs.lifting import Edits, lifted
 from jitonce._programs.outline import Outline
-from jitonce._programs.table import Item
 
 MAX_VERSIONS = 8
 
 # For each datum, its checksum if it has never varied, or else the number of its group.
-Pattern = tuple[Checksum | int, ...]
+DataPattern = tuple[Checksum | int, ...]
 
 
 class Version(NamedTuple):
-    pattern: Pattern
+    pattern: DataPattern
     plan: Plan
     ready: Any  # the table's owner runs it by this. None if it has to be lowered every time
     seconds: float  # that lowering and compiling it took
     size: int
 
 
-class Match(NamedTuple):
+class VersionMatch(NamedTuple):
     version: Version
     arguments: list[Any]
 
@@ -46,10 +46,10 @@ class Rewrite(NamedTuple):
         return lifted(jaxpr, outline, self.edits, avals) if avals else jaxpr
 
 
-class History(NamedTuple):
+class FamilyHistory(NamedTuple):
     """What a family has learnt, for another process to start from."""
 
-    patterns: tuple[Pattern, ...]
+    patterns: tuple[DataPattern, ...]
     can_widen: bool
     results: Any
     loops: hlo.Loops | None
@@ -65,18 +65,18 @@ class Family(Item):
         self._loops: hlo.Loops | None = None
         self._small_sizes: frozenset[int] = frozenset()
         self._has_hoisted = False
-        self._recalled: tuple[Pattern, ...] = ()
+        self._recalled: tuple[DataPattern, ...] = ()
         self._can_widen = True  # Once lifting has ended elsewhere, only those patterns are safe.
 
-    def find(self, data: Sequence[Datum]) -> Match | None:
+    def find(self, data: Sequence[Datum]) -> VersionMatch | None:
         """The earliest version that fits, which has the most compiled in."""
         for version in self.versions:
             arguments = version.plan.arguments_for(data) if fits(version.pattern, data) else None
             if arguments is not None:
-                return Match(version, arguments)
+                return VersionMatch(version, arguments)
         return None
 
-    def next_pattern(self, data: Sequence[Datum]) -> Pattern:
+    def next_pattern(self, data: Sequence[Datum]) -> DataPattern:
         """That of the version to add for data which none fits.
 
         One that is recalled may have an executable in the store, so the earliest that fits wins.
@@ -98,16 +98,16 @@ class Family(Item):
     def has_patterns(self) -> bool:
         return bool(self.versions or self._recalled)
 
-    def _patterns(self) -> tuple[Pattern, ...]:
+    def _patterns(self) -> tuple[DataPattern, ...]:
         return tuple(dict.fromkeys((*self._recalled, *[v.pattern for v in self.versions])))
 
-    def history(self) -> History:
+    def history(self) -> FamilyHistory:
         first, *later = self._patterns()
         kept = first, *sorted(later, key=_width)[1 - MAX_VERSIONS :]
         learnt = self._results, self._loops, self._small_sizes, self._has_hoisted
-        return History(kept, self.can_lift and self._can_widen, *learnt)
+        return FamilyHistory(kept, self.can_lift and self._can_widen, *learnt)
 
-    def recall(self, history: History) -> None:
+    def recall(self, history: FamilyHistory) -> None:
         self._recalled = history.patterns
         self._can_widen &= history.can_widen
         self._results, self._loops = self._results or history.results, self._loops or history.loops
@@ -165,13 +165,13 @@ class Family(Item):
         return changed if earlier or not (data or plan.lifts()) else data
 
 
-def as_made(data: Sequence[Datum]) -> Pattern:
+def as_made(data: Sequence[Datum]) -> DataPattern:
     """The pattern of a program as plain JAX compiles it."""
     numbers: dict[bytes, int] = collections.defaultdict(lambda: len(numbers))
-    return tuple(numbers[d.sample] if d.kind is Kind.HOISTED else d.checksum() for d in data)
+    return tuple(numbers[d.sample] if d.kind is DatumKind.HOISTED else d.checksum() for d in data)
 
 
-def widened(pattern: Pattern, data: Sequence[Datum]) -> Pattern:
+def widened(pattern: DataPattern, data: Sequence[Datum]) -> DataPattern:
     """A pattern that fits `data`, and all that `pattern` fits."""
     numbers: dict[Any, int] = collections.defaultdict(lambda: len(numbers))
     return tuple(
@@ -183,7 +183,7 @@ def widened(pattern: Pattern, data: Sequence[Datum]) -> Pattern:
 
 
 def rewrite(
-    jaxpr: Any, outline: Outline, data: Sequence[Datum], pattern: Pattern, setting: Setting
+    jaxpr: Any, outline: Outline, data: Sequence[Datum], pattern: DataPattern, setting: Setting
 ) -> Rewrite:
     """How the data that vary in `pattern` become arguments, as far as that is exact."""
     groups = [entry if isinstance(entry, int) else None for entry in pattern]
@@ -193,13 +193,13 @@ def rewrite(
     return Rewrite(plan, edits, arguments)
 
 
-def _width(pattern: Pattern) -> tuple[int, int]:
+def _width(pattern: DataPattern) -> tuple[int, int]:
     """Widening makes it greater."""
     groups = [entry for entry in pattern if isinstance(entry, int)]
     return len(groups), len(set(groups))
 
 
-def fits(pattern: Pattern, data: Sequence[Datum]) -> bool:
+def fits(pattern: DataPattern, data: Sequence[Datum]) -> bool:
     first: dict[int, Datum] = {}
     return all(
         first.setdefault(entry, datum).equals(datum) if isinstance(entry, int) else datum.has(entry)

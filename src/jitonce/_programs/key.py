@@ -8,8 +8,8 @@ import itertools
 from typing import Any, NamedTuple
 
 from jitonce._compat import core, jaxprs, primitives
-from jitonce._programs.lifting import NO_EDITS, Edits, Use, lifted
-from jitonce._programs.outline import CAPTURED, Constant, Outline, Purpose, outline_of
+from jitonce._programs.lifting import NO_EDITS, Edits, LiftedInput, lifted
+from jitonce._programs.outline import CAPTURED, Constant, KeyPurpose, Outline, outline_of
 from jitonce._programs.parameters import Deferred, Parameters
 from jitonce._programs.tokens import ATOMS, Equal, Key, Same, Token, atom_token
 
@@ -38,7 +38,7 @@ class Lifted(NamedTuple):
 def lift_arrays(closed: Any, keep_rules: bool) -> Lifted:
     """Without `keep_rules`, custom derivatives are dropped, and with them all that they hold."""
     outline, sorter = (
-        outline_of(closed, Purpose.TRANSFORM if keep_rules else Purpose.RUN),
+        outline_of(closed, KeyPurpose.TRANSFORM if keep_rules else KeyPurpose.RUN),
         _Sorter(),
     )
     edits, token = sorter.sort(outline, can_lift=True)
@@ -58,7 +58,7 @@ def constant_token(value: Any) -> Token:
 
 
 def _jaxpr_token(jaxpr: Any) -> Token:
-    outline, sorter = outline_of(jaxpr, Purpose.TRANSFORM), _Sorter()
+    outline, sorter = outline_of(jaxpr, KeyPurpose.TRANSFORM), _Sorter()
     found = sorter.fingerprint(outline, sorter.sort(outline, can_lift=False)[1])
     return found.key, *[Same(deferred.function) for deferred in found.deferred]
 
@@ -87,7 +87,7 @@ class _Sorter:
         tokens: list[Token] = []
         for constant in outline.constants:
             if can_lift and _is_array(constant):
-                uses.append(Use(constant.place, self._input(constant)))
+                uses.append(LiftedInput(constant.place, self._input(constant)))
                 tokens.append(uses[-1])
             else:
                 tokens.append(self._kept.token(constant.value))

@@ -6,14 +6,14 @@ from types import FrameType
 from typing import NamedTuple
 
 from jitonce._compat import hooks, lowering
-from jitonce._compat.lowering import Call
+from jitonce._compat.lowering import PendingLowering
 from jitonce._compat.primitives import RuleState
 from jitonce._origin import is_installed
-from jitonce._programs.data import Datum, Kind, data_of, places_of
+from jitonce._programs.data import Datum, DatumKind, data_of, places_of
 from jitonce._programs.opacity import function_token, has_opaque_lowering
-from jitonce._programs.outline import Outline, Purpose, outline_of
-from jitonce._programs.padded.refusal import Reason
-from jitonce._programs.padded.request import Request
+from jitonce._programs.outline import KeyPurpose, Outline, outline_of
+from jitonce._programs.padded.decline import PadDeclineReason
+from jitonce._programs.padded.request import PadRequest
 from jitonce._programs.tokens import Equal, Key
 
 
@@ -27,29 +27,31 @@ class Keyed(NamedTuple):
     is_opaque: bool  # Lowering it runs code that the key cannot vouch for.
 
 
-def forbids_lifting(call: Call, rules: RuleState) -> bool:
+def forbids_lifting(call: PendingLowering, rules: RuleState) -> bool:
     """The table of exact rules is made for JAX's own lowering, and for XLA's usual options."""
     return rules.is_patched or call.has_compiler_options()
 
 
-def keyed(call: Call, rules: RuleState, is_exact: bool) -> Keyed:
+def keyed(call: PendingLowering, rules: RuleState, is_exact: bool) -> Keyed:
     """With `is_exact`, no constant becomes an argument. Raises an exception if there is no key."""
-    outline = outline_of(call.jaxpr, Purpose.LOWER)
+    outline = outline_of(call.jaxpr, KeyPurpose.LOWER)
     data, parts = data_of(outline), outline.each()
     functions = [function_token(found) for part in parts for found in part.parameters.functions]
-    hoisted = [datum for datum in data if datum.kind is Kind.HOISTED]
+    hoisted = [datum for datum in data if datum.kind is DatumKind.HOISTED]
     is_opaque = (
         rules.is_patched
         or None in functions
         or any(map(has_opaque_lowering, parts))
-        or any(datum.kind is Kind.LEFT_TO_JAX for datum in data)
+        or any(datum.kind is DatumKind.LEFT_TO_JAX for datum in data)
         or (
             bool(hoisted)
-            and any(d.kind is Kind.HOISTED and not at for d, at in zip(data, places_of(outline)))
+            and any(
+                d.kind is DatumKind.HOISTED and not at for d, at in zip(data, places_of(outline))
+            )
         )
     )
-    free = (Kind.HOISTED,) if is_exact else tuple(Kind)
-    shapes = [datum.array.shape for datum in data if datum.kind is Kind.BROADCAST]
+    free = (DatumKind.HOISTED,) if is_exact else tuple(DatumKind)
+    shapes = [datum.array.shape for datum in data if datum.kind is DatumKind.BROADCAST]
     fixed = [datum.kind if datum.kind in free else (datum.kind, datum.checksum()) for datum in data]
     placements = [lowering.placement_of(datum.array) for datum in hoisted]
     context, options = hooks.settings()
@@ -59,16 +61,16 @@ def keyed(call: Call, rules: RuleState, is_exact: bool) -> Keyed:
     return Keyed(Key(lasting, *functions), lasting, settings, rules, outline, data, is_opaque)
 
 
-def padding_request(call: Call, program: Keyed, is_watched: bool) -> Request:
+def padding_request(call: PendingLowering, program: Keyed, is_watched: bool) -> PadRequest:
     """For a call that has no executable for its real sizes."""
     obstacle = None
     if call.places_itself() or call.has_compiler_options():
-        obstacle = Reason.PLACEMENT
+        obstacle = PadDeclineReason.PLACEMENT
     elif is_watched:
-        obstacle = Reason.WATCHED
+        obstacle = PadDeclineReason.WATCHED
     caller = _caller(sys._getframe()) if call.is_operation() else None
     parts = call.name, call.jaxpr, program.outline, call.arguments, call.donated()
-    return Request(*parts, (call.name, program.settings), obstacle, caller)
+    return PadRequest(*parts, (call.name, program.settings), obstacle, caller)
 
 
 def _caller(frame: FrameType | None) -> Hashable:

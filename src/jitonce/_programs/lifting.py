@@ -9,16 +9,16 @@ import jax
 
 from jitonce._compat import jaxprs
 from jitonce._programs.numbers import numbers_in, with_numbers
-from jitonce._programs.outline import CAPTURED, Inner, Outline, Place
+from jitonce._programs.outline import CAPTURED, Inner, OperandIndex, Outline
 
 
-class Use(NamedTuple):
+class LiftedInput(NamedTuple):
     """A new input that takes the place of a constant or an operand.
 
     A scalar is broadcast if it takes an array's place, and plain numbers are made a random key.
     """
 
-    place: Place
+    place: OperandIndex
     input: int
     is_reciprocal: bool = False  # of the divisor that it replaces
 
@@ -26,17 +26,19 @@ class Use(NamedTuple):
 class Edits(NamedTuple):
     """What changes in one call of a jaxpr, and in each of its outline's inner jaxprs."""
 
-    uses: tuple[Use, ...] = ()
+    uses: tuple[LiftedInput, ...] = ()
     inner: tuple[tuple[int, "Edits"], ...] = ()
 
 
 NO_EDITS = Edits()
-Path = tuple[int, ...]  # to one call of a jaxpr: at each depth, its number among the inner jaxprs
+CallPath = tuple[
+    int, ...
+]  # to one call of a jaxpr: at each depth, its number among the inner jaxprs
 
 
-def edits_from(uses: Mapping[tuple[Path, Place], Use]) -> Edits:
+def edits_from(uses: Mapping[tuple[CallPath, OperandIndex], LiftedInput]) -> Edits:
     own = [use for (path, _), use in uses.items() if not path]
-    below: dict[int, dict[tuple[Path, Place], Use]] = {}
+    below: dict[int, dict[tuple[CallPath, OperandIndex], LiftedInput]] = {}
     for (path, place), use in uses.items():
         if path:
             below.setdefault(path[0], {})[path[1:], place] = use
@@ -71,7 +73,7 @@ class _Lifter:
         numbers: dict[int, list[Any]] = {}
         divisions = []
 
-        def stand_in(use: Use, old: Any) -> Any:
+        def stand_in(use: LiftedInput, old: Any) -> Any:
             new, more = _adapted(variables[use.input], old.aval)
             adapters.extend(more)
             return new

@@ -6,7 +6,7 @@ from jitonce._compat import primitives
 from jitonce._origin import is_jax_function
 from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.outline import Outline
-from jitonce._programs.parameters import Deferred, Role
+from jitonce._programs.parameters import Deferred, FunctionRole
 from jitonce._programs.tokens import Same, Token
 
 
@@ -25,9 +25,9 @@ def has_opaque_lowering(part: Outline) -> bool:
 def function_token(found: Deferred) -> Token:
     """None for a function that lowering may call, and that may do anything."""
     role, function = found
-    if role is Role.RULE:
+    if role is FunctionRole.RULE:
         return role
-    if role is Role.CALLBACK:
+    if role is FunctionRole.CALLBACK:
         return shared_callback_token(function)
     is_fixed = (
         type(function) is FunctionType and is_jax_function(function) and not function.__closure__

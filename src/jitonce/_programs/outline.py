@@ -17,10 +17,10 @@ CAPTURED = -1  # in place of an equation, for one of the jaxpr's own constants
 
 # An equation and one of its operands. The results count as an equation after the last, and the
 # numbers in an equation's parameters as further operands.
-Place = tuple[int, int]
+OperandIndex = tuple[int, int]
 
 
-class Purpose(enum.Enum):
+class KeyPurpose(enum.Enum):
     TRANSFORM = "every equation is read as it is"
     RUN = "what matters only to transformations, such as a derivative rule, is left out"
     LOWER = "besides, another library's primitive is read as what it lowers to, if that is known"
@@ -28,7 +28,7 @@ class Purpose(enum.Enum):
 
 
 class Constant(NamedTuple):
-    place: Place
+    place: OperandIndex
     value: Any
     aval: Any
     is_parameter: bool = False  # and so neither captured nor an operand
@@ -54,7 +54,7 @@ class Sized(NamedTuple):
 class Outline:
     """Two jaxprs with equal keys differ at most in constants, functions and foreign objects."""
 
-    def __init__(self, closed: Any, reading: "_Reading") -> None:
+    def __init__(self, closed: Any, reading: "_JaxprReader") -> None:
         jaxpr = jaxprs.opened(closed)
         self.eqns = [reading.equation(eqn) for eqn in jaxpr.eqns]
         self.constants: list[Constant] = []
@@ -80,7 +80,7 @@ class Outline:
         self.is_rewritten: bool = any(new is not old for new, old in zip(self.eqns, jaxpr.eqns))
         self.is_rewritten |= any(found.is_rewritten for found in inner)
 
-    def _walk(self, closed: Any, reading: "_Reading") -> Key:
+    def _walk(self, closed: Any, reading: "_JaxprReader") -> Key:
         jaxpr, types, constants = jaxprs.opened(closed), self.types, self.constants
         numbers: dict[int, int] = {}
 
@@ -106,7 +106,7 @@ class Outline:
         effects = frozenset(map(type, jaxpr.effects))
         return Key(*parts, use(len(self.eqns), jaxpr.outvars), effects)
 
-    def _parameters(self, at: int, eqn: Any, reading: "_Reading") -> list[Token]:
+    def _parameters(self, at: int, eqn: Any, reading: "_JaxprReader") -> list[Token]:
         taken, numbers = numbers_in(eqn)
         for position, (number, aval) in enumerate(numbers, len(eqn.invars)):
             self.constants.append(Constant((at, position), number, aval, is_parameter=True))
@@ -139,29 +139,29 @@ class Outline:
         return found
 
 
-def outline_of(jaxpr: Any, purpose: Purpose) -> Outline:
-    return Outline(jaxpr, _Reading(purpose))
+def outline_of(jaxpr: Any, purpose: KeyPurpose) -> Outline:
+    return Outline(jaxpr, _JaxprReader(purpose))
 
 
 # The inner jaxprs that read alike for every purpose, and hold nothing that may lead back to them.
 _plain: "weakref.WeakKeyDictionary[Any, Outline]" = weakref.WeakKeyDictionary()
 
 
-class _Reading:
+class _JaxprReader:
     """Reads each inner jaxpr once, however often it is called."""
 
-    def __init__(self, purpose: Purpose) -> None:
+    def __init__(self, purpose: KeyPurpose) -> None:
         self._purpose = purpose
         self._met: dict[Any, Outline] = {}
 
     def equation(self, eqn: Any) -> Any:
-        if self._purpose in (Purpose.LOWER, Purpose.PAD) and not primitives.is_trusted(
+        if self._purpose in (KeyPurpose.LOWER, KeyPurpose.PAD) and not primitives.is_trusted(
             eqn.primitive
         ):
             return primitives.expanded(eqn)
-        if self._purpose is Purpose.PAD and eqn.primitive.name in primitives.COMPOSITE:
+        if self._purpose is KeyPurpose.PAD and eqn.primitive.name in primitives.COMPOSITE:
             return primitives.expanded(eqn)
-        return eqn if self._purpose is Purpose.TRANSFORM else jaxprs.for_running(eqn)
+        return eqn if self._purpose is KeyPurpose.TRANSFORM else jaxprs.for_running(eqn)
 
     def outline(self, jaxpr: Any) -> Outline:
         if (found := self._met.get(jaxpr) or _plain.get(jaxpr)) is None:

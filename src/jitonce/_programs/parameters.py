@@ -19,7 +19,7 @@ from jitonce._programs.tokens import ATOMS, Equal, Token, array_token, atom_toke
 _NUMBERS = (int, float, complex)
 
 
-class Role(enum.Enum):
+class FunctionRole(enum.Enum):
     """When a Python function in an equation is called."""
 
     RULE = "when the program is differentiated or mapped"
@@ -30,14 +30,14 @@ class Role(enum.Enum):
 class Deferred(NamedTuple):
     """A Python function that an equation holds, to be called after tracing has ended."""
 
-    role: Role
+    role: FunctionRole
     function: Any
 
 
-def _role_in(primitive: Any) -> Role:
+def _role_in(primitive: Any) -> FunctionRole:
     if primitive.name in jaxprs.WITH_RULES:
-        return Role.RULE
-    return Role.CALLBACK if primitive.name in jaxprs.CALLBACKS else Role.OTHER
+        return FunctionRole.RULE
+    return FunctionRole.CALLBACK if primitive.name in jaxprs.CALLBACKS else FunctionRole.OTHER
 
 
 class Parameters:

@@ -9,24 +9,24 @@ from typing import Any, Protocol
 import jax
 
 from jitonce._compat import backend, core, jaxprs
+from jitonce._programs.bounded_cache import BoundedCache, Item
 from jitonce._programs.key import Fingerprint
-from jitonce._programs.table import Item, Table
 
 # XLA does not tell how much memory an executable takes, so it is estimated from the jaxpr.
 BYTES_PER_PROGRAM = 2**19
 BYTES_PER_EQUATION = 2**14
 
-programs: Table["Program"] = Table(max_items=256, max_bytes=2**31)
+programs: BoundedCache["Program"] = BoundedCache(max_items=256, max_bytes=2**31)
 # Those of `reuse`. Every eager operation lands here, and would push the others out of one table.
-executables: Table[Any] = Table(max_items=512, max_bytes=2**30)
+executables: BoundedCache[Any] = BoundedCache(max_items=512, max_bytes=2**30)
 # The `programs` that differ in their numbers alone.
-number_families: Table[Any] = Table(max_items=256, max_bytes=2**28)
+number_families: BoundedCache[Any] = BoundedCache(max_items=256, max_bytes=2**28)
 # The programs that differ in their sizes, with their padded executables.
-size_families: Table[Any] = Table(max_items=512, max_bytes=2**30)
+size_families: BoundedCache[Any] = BoundedCache(max_items=512, max_bytes=2**30)
 TABLES = programs, executables, number_families, size_families
 
 
-class Miss(Exception):
+class CacheMiss(Exception):
     """A shortcut does not serve this call, which has to be traced."""
 
 
@@ -45,7 +45,7 @@ class Program(Item):
     """A `jax.jit` of a jaxpr. It returns a tuple, or the result itself if there is just one.
 
     `run` is JAX's own fast path, which knows the types and settings that `run_traced` has been
-    called with. For any others it raises `Miss`, so a shortcut need not check them itself.
+    called with. For any others it raises `CacheMiss`, so a shortcut need not check them itself.
     """
 
     def __init__(self, name: str, jaxpr: Any, size: Fingerprint, options: dict[str, Any]) -> None:
@@ -59,7 +59,7 @@ class Program(Item):
             if (program := reference()) is not None and vars(_thread).pop("traced", 0) is program:
                 program._note_compile()
             elif core.is_tracing() or core.jit_is_disabled():
-                raise Miss  # otherwise JAX is looking for the operation that made a NaN
+                raise CacheMiss  # otherwise JAX is looking for the operation that made a NaN
             outputs = jaxprs.evaluate(jaxpr, inputs)
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

@@ -4,14 +4,14 @@ import json
 import os
 from collections.abc import Mapping
 
-from jitonce._reuse.mode import Mode
+from jitonce._reuse.mode import ReuseMode
 from jitonce._reuse.records import Limit, Limited, Record
 from jitonce.observe.processes import spool
 
 REQUEST, SPOOLS = "JITONCE_REUSE", "JITONCE_REUSE_SPOOLS"  # which our sitecustomize reads
 
 
-def request(mode: Mode, store: str | None) -> str:
+def request(mode: ReuseMode, store: str | None) -> str:
     return json.dumps([mode.name, store])
 
 
@@ -38,4 +38,4 @@ def obey(variables: Mapping[str, str]) -> None:
     except OSError as error:
         store = None
         report(Limited(Limit.UNSTORED, str(error)))
-    handle.turn_on(report, Mode[mode], store)
+    handle.turn_on(report, ReuseMode[mode], store)

@@ -11,9 +11,9 @@ import jax
 from jitonce._compat import backend
 from jitonce._errors import ReuseWarning
 from jitonce._origin import distance_to_user
-from jitonce._reuse.mode import Mode
+from jitonce._reuse.mode import ReuseMode
 from jitonce._reuse.records import Limit, Limited, Listener
-from jitonce._reuse.tally import Tally
+from jitonce._reuse.summary import ReuseSummary
 from jitonce._store.folder import Store
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Reuse:
             raise ValueError("exact and pad exclude each other: padding makes arguments of data")
         if not (store is None or isinstance(store, (str, os.PathLike))):
             raise TypeError(f"store must be the path of a folder, but got {store!r}")
-        self._tally, self._mode = Tally(), Mode.of(exact, pad)
+        self._tally, self._mode = ReuseSummary(), ReuseMode.of(exact, pad)
         self._store = None if store is None else Store(store)
         self._reason_at_close: str | None = None
         self._switch: Switch | str | None = turn_on(self._tally.add, self._mode, self._store)
@@ -141,7 +141,7 @@ def reuse(*, exact: bool = False, pad: bool = False, store: Folder | None = None
     return Reuse(exact=exact, pad=pad, store=store)
 
 
-def turn_on(listener: Listener, mode: Mode, store: Store | None) -> "Switch | str":
+def turn_on(listener: Listener, mode: ReuseMode, store: Store | None) -> "Switch | str":
     """The switch, which `listener` has joined, or why there is none."""
     with _lock:
         switch = _switch()

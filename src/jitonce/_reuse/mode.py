@@ -3,7 +3,7 @@
 import enum
 
 
-class Mode(enum.IntEnum):
+class ReuseMode(enum.IntEnum):
     """Among the handles that are open, the highest holds."""
 
     DEFAULT = enum.auto()
@@ -11,5 +11,5 @@ class Mode(enum.IntEnum):
     EXACT = enum.auto()
 
     @classmethod
-    def of(cls, exact: bool, pad: bool) -> "Mode":
+    def of(cls, exact: bool, pad: bool) -> "ReuseMode":
         return cls.EXACT if exact else cls.PAD if pad else cls.DEFAULT

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from jitonce._compat import events, hooks, lowering
+from jitonce._programs.bounded_cache import BoundedCache, Item
 from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.program import BYTES_PER_PROGRAM
-from jitonce._programs.table import Item, Table
 from jitonce._programs.tokens import Equal, Key
-from jitonce._reuse.records import Compiled, Listeners, Loaded, Occasion, Shared
+from jitonce._reuse.records import Listeners, Loaded, NewCompile, Occasion, Shared
 from jitonce._reuse.storing import Storage
 
 # An executable's size is estimated from its module's. What is beyond a MiB is taken for constants.
@@ -30,7 +30,7 @@ class Lookup(enum.Enum):
 
 
 @dataclasses.dataclass
-class Expected:
+class ExpectedModule:
     """A module that is about to be compiled."""
 
     lookup: Lookup
@@ -39,20 +39,20 @@ class Expected:
 
 
 class _Next(threading.local):
-    expected: Expected | None = None
+    expected: ExpectedModule | None = None
 
 
-class _Compiled(Item):
+class _CachedExecutable(Item):
     def __init__(self, executable: Any, seconds: float) -> None:
         self.executable, self.seconds = executable, seconds
 
 
 class Modules:
-    def __init__(self, table: Table[Any], listeners: Listeners) -> None:
+    def __init__(self, table: BoundedCache[Any], listeners: Listeners) -> None:
         self._table, self._listeners, self._next = table, listeners, _Next()
 
-    def executable_for(self, module: lowering.Module, storage: Storage | None) -> Any:
-        expected = self._next.expected or Expected(Lookup.LINES, Occasion())
+    def executable_for(self, module: lowering.PendingCompile, storage: Storage | None) -> Any:
+        expected = self._next.expected or ExpectedModule(Lookup.LINES, Occasion())
         lookup = expected.lookup
         if lookup is Lookup.LINES:
             storage = None  # Its caller may serialise it, and a loaded executable loses its code.
@@ -70,7 +70,7 @@ class Modules:
             self._listeners.tell(Shared(found.seconds))
             return found.executable
         if storage and stored_key and (loaded := storage.load(stored_key, module)):
-            made, expected.stored_as = _Compiled(*loaded), stored_key
+            made, expected.stored_as = _CachedExecutable(*loaded), stored_key
             self._listeners.tell(Shared(made.seconds, is_from_store=True))
         else:
             made, is_new = self._compile(module, expected.occasion)
@@ -82,28 +82,30 @@ class Modules:
             self._table.put(key, made)
         return made.executable
 
-    def _compile(self, module: lowering.Module, occasion: Occasion) -> tuple[_Compiled, bool]:
+    def _compile(
+        self, module: lowering.PendingCompile, occasion: Occasion
+    ) -> tuple[_CachedExecutable, bool]:
         """And whether XLA has just made it, so that it came from none of JAX's caches."""
         start = time.perf_counter()
         with events.stages() as stages:
-            made = _Compiled(module.compile(), time.perf_counter() - start)
+            made = _CachedExecutable(module.compile(), time.perf_counter() - start)
         if events.Stage.LOAD in stages:
             self._listeners.tell(Loaded())
         else:
-            self._listeners.tell(Compiled.here(module.name, made.seconds, occasion))
+            self._listeners.tell(NewCompile.here(module.name, made.seconds, occasion))
         return made, events.Stage.COMPILE in stages
 
     @contextlib.contextmanager
-    def expecting(self, lookup: Lookup, occasion: Occasion) -> Iterator[Expected]:
+    def expecting(self, lookup: Lookup, occasion: Occasion) -> Iterator[ExpectedModule]:
         earlier = self._next.expected  # a lowering rule may run a program
-        self._next.expected = expected = Expected(lookup, occasion)
+        self._next.expected = expected = ExpectedModule(lookup, occasion)
         try:
             yield expected
         finally:
             self._next.expected = earlier
 
 
-def _key(module: lowering.Module, digest: bytes, lookup: Lookup) -> Key:
+def _key(module: lowering.PendingCompile, digest: bytes, lookup: Lookup) -> Key:
     context, options = hooks.settings()
     callbacks = map(shared_callback_token, module.callbacks)
     return Key(digest, lookup, module.signature, context, Equal(options), *callbacks)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from jitonce._origin import is_installed
 
 if TYPE_CHECKING:
-    from jitonce._programs.exact.findings import Refusal
-    from jitonce._programs.padded import refusal as padded
+    from jitonce._programs.exact.analysis import ValueDecline
+    from jitonce._programs.padded import decline as padded
 
 
-class Purpose(enum.Enum):
+class CompilePurpose(enum.Enum):
     """Of a compile that sharing needs."""
 
     DATA = "to take varying data as arguments"  # the first of a family
@@ -28,15 +28,17 @@ class Occasion(NamedTuple):
 
     is_operation: bool = False  # one of JAX's functions on arrays
     inputs: Sequence[object] = ()  # their types
-    purposes: tuple[Purpose, ...] = ()
-    declined: Sequence[tuple["Refusal", str]] = ()  # the values that it is owed to, each as text
-    unpadded: "padded.Refusal | None" = None
+    purposes: tuple[CompilePurpose, ...] = ()
+    declined: Sequence[
+        tuple["ValueDecline", str]
+    ] = ()  # the values that it is owed to, each as text
+    unpadded: "padded.PadDecline | None" = None
 
-    def meant(self, purpose: Purpose, is_so: bool = True) -> "Occasion":
+    def meant(self, purpose: CompilePurpose, is_so: bool = True) -> "Occasion":
         return self._replace(purposes=(*self.purposes, purpose)) if is_so else self
 
 
-class Blame(NamedTuple):
+class DeclinedValue(NamedTuple):
     line: str
     operation: str
     reason: str
@@ -51,25 +53,25 @@ class Loaded(NamedTuple):
     """From JAX's disk cache."""
 
 
-class Compiled(NamedTuple):
+class NewCompile(NamedTuple):
     name: str
     seconds: float
     line: str
     place: int  # equal for one name and call stack, in any process
     inputs: int  # equal for the same types
     is_operation: bool
-    purposes: tuple[Purpose, ...]
-    declined: dict[Blame, list[str]]
-    unpadded: Blame | None
+    purposes: tuple[CompilePurpose, ...]
+    declined: dict[DeclinedValue, list[str]]
+    unpadded: DeclinedValue | None
 
     @classmethod
-    def here(cls, name: str, seconds: float, occasion: Occasion) -> "Compiled":
+    def here(cls, name: str, seconds: float, occasion: Occasion) -> "NewCompile":
         stack, line = _caller(sys._getframe())
 
-        def blame(refusal: "Refusal | padded.Refusal") -> Blame:
-            return Blame(refusal.line or line, refusal.operation, refusal.reason.value)
+        def blame(refusal: "ValueDecline | padded.PadDecline") -> DeclinedValue:
+            return DeclinedValue(refusal.line or line, refusal.operation, refusal.reason.value)
 
-        declined: dict[Blame, list[str]] = {}
+        declined: dict[DeclinedValue, list[str]] = {}
         for refusal, value in occasion.declined:
             declined.setdefault(blame(refusal), []).append(value)
         unpadded = None if occasion.unpadded is None else blame(occasion.unpadded)
@@ -92,7 +94,7 @@ class Limited(NamedTuple):
     reason: str
 
 
-Record = Shared | Loaded | Compiled | Limited
+Record = Shared | Loaded | NewCompile | Limited
 Listener = Callable[[Record], None]
 
 

@@ -14,22 +14,22 @@ import jax
 
 from jitonce._compat import devices, lowering, transfers
 from jitonce._compat.hlo import Choices
-from jitonce._compat.lowering import Call, Detour, Ready
+from jitonce._compat.lowering import HostWrapper, PendingLowering, Ready
 from jitonce._compat.primitives import LoweringRules
 from jitonce._origin import distance_to_user
+from jitonce._programs.bounded_cache import BoundedCache
 from jitonce._programs.content import content_of
 from jitonce._programs.data import Datum
 from jitonce._programs.exact.host import Values
 from jitonce._programs.exact.plan import Plan
-from jitonce._programs.family import Family, Match, Pattern, Rewrite, Version, rewrite
+from jitonce._programs.family import DataPattern, Family, Rewrite, Version, VersionMatch, rewrite
 from jitonce._programs.keying import Keyed, forbids_lifting, keyed
 from jitonce._programs.padded.family import Runner
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
-from jitonce._programs.table import Table
 from jitonce._reuse import padding
-from jitonce._reuse.mode import Mode
+from jitonce._reuse.mode import ReuseMode
 from jitonce._reuse.modules import Lookup, Modules
-from jitonce._reuse.records import Limit, Limited, Listeners, Occasion, Purpose, Shared
+from jitonce._reuse.records import CompilePurpose, Limit, Limited, Listeners, Occasion, Shared
 from jitonce._reuse.shortcuts import StoredFamily
 from jitonce._reuse.storing import Storage, forgiven
 
@@ -40,25 +40,25 @@ _log = logging.getLogger("jitonce.reuse")
 class _Found(NamedTuple):
     program: Keyed
     family: Family
-    match: Match | None
+    match: VersionMatch | None
     stored: StoredFamily | None  # if there is a store, and no match
 
 
 class Sharer:
     """`can_lift_on` says whether constants may become arguments on a device."""
 
-    def __init__(self, table: Table[Any], can_lift_on: Callable[[Any], bool]) -> None:
+    def __init__(self, table: BoundedCache[Any], can_lift_on: Callable[[Any], bool]) -> None:
         self.table, self.listeners = table, Listeners()
-        self.mode = Mode.DEFAULT
+        self.mode = ReuseMode.DEFAULT
         self.storage: Storage | None = None
         self._modules = Modules(table, self.listeners)
         self._can_lift_on, self._rules = can_lift_on, LoweringRules()
 
-    def ready_for(self, call: Call) -> Ready | Detour:
+    def ready_for(self, call: PendingLowering) -> Ready | HostWrapper:
         memo = call.memo
         if memo.ready is not None:
             return memo.ready
-        if self.mode is Mode.PAD and memo.detour and memo.detour.is_wanted(call.arguments):
+        if self.mode is ReuseMode.PAD and memo.detour and memo.detour.is_wanted(call.arguments):
             return memo.detour
         is_watched = transfers.is_watched()
         with jax.transfer_guard("allow"):  # JAX reads a program's constants unguarded too
@@ -66,25 +66,25 @@ class Sharer:
         memo.ready, memo.detour = (found, None) if isinstance(found, Ready) else (None, found)
         return found
 
-    def next_pattern(self, family: Family, data: Sequence[Datum]) -> Pattern:
+    def next_pattern(self, family: Family, data: Sequence[Datum]) -> DataPattern:
         """Which data count as varying in the version that is compiled next."""
         return family.next_pattern(data)
 
-    def executable_for(self, module: lowering.Module) -> Any:
+    def executable_for(self, module: lowering.PendingCompile) -> Any:
         return self._modules.executable_for(module, self.storage)
 
-    def _prepare(self, call: Call, is_watched: bool) -> Ready | Detour:
+    def _prepare(self, call: PendingLowering, is_watched: bool) -> Ready | HostWrapper:
         family, occasion, has_failed = None, Occasion(), False
         try:
             occasion = Occasion(call.is_operation(), call.jaxpr.in_avals)
-            program, family, match, _ = found = self._look_up(call, self.mode is Mode.EXACT)
-            if match is None and self.mode is Mode.PAD:
-                with self._modules.expecting(Lookup.NONE, occasion.meant(Purpose.SIZES)):
+            program, family, match, _ = found = self._look_up(call, self.mode is ReuseMode.EXACT)
+            if match is None and self.mode is ReuseMode.PAD:
+                with self._modules.expecting(Lookup.NONE, occasion.meant(CompilePurpose.SIZES)):
                     choice = padding.choose(call, program, is_watched, self.storage)
                 if choice.runner is not None:
                     return self._pad(choice.runner, choice.has_compiled, program, family)
                 occasion = occasion._replace(unpadded=choice.refusal)
-                occasion = occasion.meant(Purpose.REAL_SIZES, choice.is_worth_a_compile)
+                occasion = occasion.meant(CompilePurpose.REAL_SIZES, choice.is_worth_a_compile)
             if ready := self._from_family(call, found, occasion):
                 return ready
         except Exception:  # If the fault is the program's own, JAX raises it again below.
@@ -96,7 +96,7 @@ class Sharer:
             family.can_lift = False
         return ready
 
-    def _look_up(self, call: Call, is_exact: bool) -> _Found:
+    def _look_up(self, call: PendingLowering, is_exact: bool) -> _Found:
         rules = self._rules.state(devices.platform(call.device))
         is_exact = is_exact or forbids_lifting(call, rules)
         program = keyed(call, rules, is_exact)
@@ -113,7 +113,9 @@ class Sharer:
             return self._look_up(call, is_exact=True)
         return _Found(program, family, match, stored)
 
-    def _from_family(self, call: Call, found: _Found, occasion: Occasion) -> Ready | None:
+    def _from_family(
+        self, call: PendingLowering, found: _Found, occasion: Occasion
+    ) -> Ready | None:
         """None if the program is better compiled as it is."""
         program, family, match, stored = found
         if match is not None and match.version.ready is not None:
@@ -149,7 +151,7 @@ class Sharer:
         return lowering.place(ready, made.arguments)
 
     def _compile(
-        self, call: Call, program: Keyed, made: Rewrite, occasion: Occasion
+        self, call: PendingLowering, program: Keyed, made: Rewrite, occasion: Occasion
     ) -> tuple[Ready, str | None]:
         """And the key of its executable, if that is in the store."""
         jaxpr = made.applied_to(call.jaxpr, program.outline)
@@ -157,7 +159,9 @@ class Sharer:
         with self._modules.expecting(lookup, occasion) as expected:
             return call.compile(jaxpr, made.arguments), expected.stored_as
 
-    def _pad(self, runner: Runner, has_compiled: bool, program: Keyed, family: Family) -> Detour:
+    def _pad(
+        self, runner: Runner, has_compiled: bool, program: Keyed, family: Family
+    ) -> HostWrapper:
         if not family.versions:  # One for each size would push the others out of the table.
             self.table.discard(program.key, family)
         if not has_compiled:
@@ -190,7 +194,7 @@ def _explained(occasion: Occasion, family: Family, plan: Plan, data: Sequence[Da
     values = Values(data)
     declined = [(d.refusal, _text(values[d.node])) for d in family.to_blame(plan)]
     is_first_lift = plan.lifts() and not family.has_lifted()
-    return occasion._replace(declined=declined).meant(Purpose.DATA, is_first_lift)
+    return occasion._replace(declined=declined).meant(CompilePurpose.DATA, is_first_lift)
 
 
 def _text(value: Any) -> str:
@@ -202,7 +206,7 @@ def _key_size(program: Keyed) -> int:
     return _KEY_BYTES_PER_EQUATION * program.outline.equations
 
 
-def _size(program: Keyed, pattern: Pattern, plan: Plan) -> int:
+def _size(program: Keyed, pattern: DataPattern, plan: Plan) -> int:
     """An estimate of an executable's bytes, with the arrays that are compiled into it."""
     declined = {source.datum for d in plan.declined for source in d.node.sources}
     held = {

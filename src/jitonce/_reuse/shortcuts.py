@@ -8,15 +8,15 @@ import functools
 from typing import Any, NamedTuple
 
 from jitonce._compat import hlo, libraries, primitives, serial, sources
-from jitonce._compat.lowering import Call, Ready
-from jitonce._programs.family import Family, Pattern, Rewrite
+from jitonce._compat.lowering import PendingLowering, Ready
+from jitonce._programs.family import DataPattern, Family, Rewrite
 from jitonce._programs.keying import Keyed
 from jitonce._programs.opacity import function_token
 from jitonce._programs.outline import Outline
-from jitonce._programs.parameters import Deferred, Role
-from jitonce._programs.spelling import Spelling, spelling_of
+from jitonce._programs.parameters import Deferred, FunctionRole
+from jitonce._programs.portable_key import PortableKey, spelling_of
 from jitonce._reuse.storing import Storage, forgiven
-from jitonce._store.folder import Kind
+from jitonce._store.folder import EntryKind
 
 
 class _Stored(NamedTuple):
@@ -32,13 +32,15 @@ class Shortcut(NamedTuple):
 
     storage: Storage
     key: str
-    call: Call
+    call: PendingLowering
     functions: list[Any]  # of the call's jaxpr
 
     def follow(self) -> tuple[Ready, hlo.Choices, float] | None:
         with forgiven():
-            stored = self.storage.recall(Kind.SHORTCUT, self.key)
-            if stored and (entry := self.storage.store.read(Kind.EXECUTABLE, stored.executable)):
+            stored = self.storage.recall(EntryKind.SHORTCUT, self.key)
+            if stored and (
+                entry := self.storage.store.read(EntryKind.EXECUTABLE, stored.executable)
+            ):
                 loaded = stored.wrapping.around(entry.content, self.call.device, self.functions)
                 return Ready(loaded, (), stored.warnings), stored.choices, stored.seconds
         return None
@@ -49,13 +51,13 @@ class Shortcut(NamedTuple):
             wrapping = serial.wrapping_of(ready.executable, choices.custom_calls, self.functions)
             if wrapping is not None and not ready.leading:
                 stored = _Stored(key, wrapping, list(ready.warnings), choices, seconds)
-                self.storage.remember(Kind.SHORTCUT, self.key, self.call.name, stored)
+                self.storage.remember(EntryKind.SHORTCUT, self.key, self.call.name, stored)
 
 
 class StoredFamily:
     """For one call. One whose key is not sure has a history, and is lowered to be looked up."""
 
-    def __init__(self, storage: Storage, call: Call, program: Keyed) -> None:
+    def __init__(self, storage: Storage, call: PendingLowering, program: Keyed) -> None:
         self._storage, self._call, self._program = storage, call, program
         deferred = _functions_in(program.outline)
         self._functions = [found.function for found in deferred]
@@ -63,14 +65,14 @@ class StoredFamily:
         firsts: dict[int, int] = {}
         tokens = [
             firsts.setdefault(id(found.function), at)
-            if found.role is Role.CALLBACK
+            if found.role is FunctionRole.CALLBACK
             else function_token(found)
             for at, found in enumerate(deferred)
         ]
         rules = _basic_rules(program.rules)
         parts = program.lasting_key, rules.digest, *tokens
         self._key, is_sure = storage.own_key(call.device, *parts)
-        callbacks = (found.function for found in deferred if found.role is Role.CALLBACK)
+        callbacks = (found.function for found in deferred if found.role is FunctionRole.CALLBACK)
         self._has_shortcuts = (
             is_sure
             and rules.is_sure
@@ -81,19 +83,21 @@ class StoredFamily:
 
     def recall(self, family: Family) -> None:
         """Tells `family` what other processes have learnt."""
-        history = self._program.data and self._storage.recall(Kind.HISTORY, self._key)
+        history = self._program.data and self._storage.recall(EntryKind.HISTORY, self._key)
         if history:
             family.recall(history)
 
     def remember(self, family: Family) -> None:
         if self._program.data and family.has_patterns():
-            known = self._storage.recall(Kind.HISTORY, self._key)  # It may have grown meanwhile.
+            known = self._storage.recall(
+                EntryKind.HISTORY, self._key
+            )  # It may have grown meanwhile.
             if known is not None:
                 family.recall(known)
             if (history := family.history()) != known:
-                self._storage.remember(Kind.HISTORY, self._key, self._call.name, history)
+                self._storage.remember(EntryKind.HISTORY, self._key, self._call.name, history)
 
-    def shortcut_for(self, pattern: Pattern, made: Rewrite) -> Shortcut | None:
+    def shortcut_for(self, pattern: DataPattern, made: Rewrite) -> Shortcut | None:
         """The same for two programs that one version of the family would serve."""
         if not self._has_shortcuts:
             return None
@@ -104,10 +108,10 @@ class StoredFamily:
 
 
 @functools.cache
-def _basic_rules(state: primitives.RuleState) -> Spelling:
+def _basic_rules(state: primitives.RuleState) -> PortableKey:
     """`state` counts only the replacements that this process has seen being made."""
     digest, is_sure = spelling_of(*primitives.basic_primitives())
-    return Spelling(digest, is_sure and not sources.is_jax_patched())
+    return PortableKey(digest, is_sure and not sources.is_jax_patched())
 
 
 def _functions_in(outline: Outline) -> list[Deferred]:

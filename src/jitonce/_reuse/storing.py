@@ -16,12 +16,12 @@ import jax
 import numpy as np
 
 from jitonce._compat import hooks, serial, sources
-from jitonce._compat.lowering import Module
-from jitonce._programs.spelling import Spelling, spelling_of
+from jitonce._compat.lowering import PendingCompile
+from jitonce._programs.portable_key import PortableKey, spelling_of
 from jitonce._programs.tokens import Token
 from jitonce._reuse.records import Limit, Limited, Listeners
-from jitonce._store.entries import Entry, Label
-from jitonce._store.folder import Kind, Store
+from jitonce._store.entries import Label, StoreEntry
+from jitonce._store.folder import EntryKind, Store
 
 _log = logging.getLogger("jitonce.reuse")
 
@@ -41,7 +41,7 @@ class Storage:
             for package in ("jax", "jitonce"):
                 sources.name_of(package)
 
-    def module_key(self, module: Module, digest: bytes) -> str | None:
+    def module_key(self, module: PendingCompile, digest: bytes) -> str | None:
         """None if its executable cannot be stored. `digest` is that of its code."""
         if module.callbacks and not serial.takes_callbacks(module.devices):
             return None
@@ -50,37 +50,43 @@ class Storage:
         spelling = spelling_of(*parts)
         return spelling.digest if spelling.is_sure else None
 
-    def load(self, key: str, module: Module) -> tuple[Any, float] | None:
+    def load(self, key: str, module: PendingCompile) -> tuple[Any, float] | None:
         """An executable that calls the module's own callbacks, and the seconds of its compile."""
         with forgiven():
-            if (entry := self.store.read(Kind.EXECUTABLE, key)) is not None:
+            if (entry := self.store.read(EntryKind.EXECUTABLE, key)) is not None:
                 executable = serial.from_bytes(entry.content, module.devices, module.callbacks)
                 return executable, entry.label.seconds
         return None
 
     def save(self, key: str, name: str, executable: Any, seconds: float) -> bool:
         with forgiven():
-            return self._write(Kind.EXECUTABLE, key, name, serial.to_bytes(executable), seconds)
+            return self._write(
+                EntryKind.EXECUTABLE, key, name, serial.to_bytes(executable), seconds
+            )
         return False
 
-    def own_key(self, device: Any, *tokens: Token) -> Spelling:
+    def own_key(self, device: Any, *tokens: Token) -> PortableKey:
         """For what only this very jitonce can read, on the machine of `device`."""
         code = sources.name_of("jitonce"), sys.version_info[:2], np.__version__
         return spelling_of(code, _machine(device), *tokens)
 
-    def recall(self, kind: Kind, key: str) -> Any:
+    def recall(self, kind: EntryKind, key: str) -> Any:
         with forgiven():
             if (entry := self.store.read(kind, key)) is not None:
                 return pickle.loads(entry.content)
         return None
 
-    def remember(self, kind: Kind, key: str, name: str, value: Any) -> None:
+    def remember(self, kind: EntryKind, key: str, name: str, value: Any) -> None:
         with forgiven():
             self._write(kind, key, name, serial.pickled(value))
 
-    def _write(self, kind: Kind, key: str, name: str, content: bytes, seconds: float = 0) -> bool:
+    def _write(
+        self, kind: EntryKind, key: str, name: str, content: bytes, seconds: float = 0
+    ) -> bool:
         try:
-            if self.store.write(kind, key, Entry(Label(name, jax.__version__, seconds), content)):
+            if self.store.write(
+                kind, key, StoreEntry(Label(name, jax.__version__, seconds), content)
+            ):
                 return True
             reason = "a program is too large for the limit, which `jitonce cache --limit` sets"
         except OSError as error:

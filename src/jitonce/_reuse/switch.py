@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from jitonce._compat import backend, core, hooks, lowering, moments
+from jitonce._compat import backend, core, hooks, lowering, trace_hooks
 from jitonce._programs.program import executables
-from jitonce._programs.proof import Proof, lifting_failure
-from jitonce._reuse.mode import Mode
-from jitonce._reuse.proof import HooksProof, hooks_failure
+from jitonce._programs.self_test import SelfTest, lifting_failure
+from jitonce._reuse.mode import ReuseMode
 from jitonce._reuse.records import Limit, Limited, Listener
+from jitonce._reuse.self_test import HooksSelfTest, hooks_failure
 from jitonce._reuse.sharing import Sharer
 from jitonce._reuse.storing import Storage, forgiven
-from jitonce._store.folder import Kind, Store
+from jitonce._store.folder import EntryKind, Store
 
 core.hide_frames(os.path.dirname(__file__))
 for _module in (hooks, lowering):
@@ -28,8 +28,8 @@ class Switch:
         self._obstacle: str | None = None  # that the latest program met
         self._warn = warn
         self._sharer = Sharer(executables, self._can_lift_on)
-        self._cache = moments.Cache("jitonce.reuse", executables.clear)
-        self._wishes: dict[Listener, tuple[Mode, Store | None]] = {}
+        self._cache = trace_hooks.Cache("jitonce.reuse", executables.clear)
+        self._wishes: dict[Listener, tuple[ReuseMode, Store | None]] = {}
         self._tried: set[Any] = set()  # the devices that the hooks have been proved on
         self._limits: dict[tuple[str, str], str | None] = {}  # for each kind of device
         self._undo: Callable[[], None] | None = None
@@ -39,7 +39,7 @@ class Switch:
     def reason(self) -> str | None:
         return self._failure or self._obstacle
 
-    def join(self, listener: Listener, mode: Mode, store: Store | None) -> None:
+    def join(self, listener: Listener, mode: ReuseMode, store: Store | None) -> None:
         with self._lock:
             self._wishes[listener] = mode, store
             self._update()
@@ -55,7 +55,7 @@ class Switch:
         sharer, wishes = self._sharer, self._wishes.values()
         stores = [store for _, store in wishes if store is not None]
         sharer.listeners.each = tuple(self._wishes)
-        sharer.mode = max((mode for mode, _ in wishes), default=Mode.DEFAULT)
+        sharer.mode = max((mode for mode, _ in wishes), default=ReuseMode.DEFAULT)
         sharer.storage = Storage(stores[-1], sharer.listeners) if stores else None
         is_wanted = bool(wishes) and self._failure is None
         if is_wanted and self._undo is None:
@@ -66,8 +66,8 @@ class Switch:
 
     def _current(self, device: Any = None) -> Sharer | None:
         """The sharer for this thread's programs. The first for a device waits for its proof."""
-        if isinstance(thread := threading.current_thread(), Proof):
-            return thread.sharer if isinstance(thread, HooksProof) else None
+        if isinstance(thread := threading.current_thread(), SelfTest):
+            return thread.sharer if isinstance(thread, HooksSelfTest) else None
         self._obstacle = hooks.obstacle()
         if device is not None and device not in self._tried and self._obstacle is None:
             with self._lock:
@@ -99,16 +99,18 @@ class Switch:
         key = None
         with forgiven():
             key = storage.own_key(device, proof.__name__, device, hooks.settings()[1]).digest
-        if key and storage.recall(Kind.PROOF, key):
+        if key and storage.recall(EntryKind.PROOF, key):
             return None
         if (failure := proof(device)) is None and key:
-            storage.remember(Kind.PROOF, key, "(self-test)", True)
+            storage.remember(EntryKind.PROOF, key, "(self-test)", True)
         return failure
 
-    def _on_call(self, call: lowering.Call) -> lowering.Ready | lowering.Detour | None:
+    def _on_call(
+        self, call: lowering.PendingLowering
+    ) -> lowering.Ready | lowering.HostWrapper | None:
         sharer = self._current(call.device)
         return None if sharer is None else sharer.ready_for(call)
 
-    def _on_module(self, module: lowering.Module) -> Any:
+    def _on_module(self, module: lowering.PendingCompile) -> Any:
         sharer = self._current()
         return module.compile() if sharer is None else sharer.executable_for(module)

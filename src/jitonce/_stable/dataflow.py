@@ -22,7 +22,7 @@ from jitonce._jit.jit import Jitted
 from jitonce._origin import is_installed
 
 
-class Use(enum.IntEnum):
+class Dependence(enum.IntEnum):
     """How much of an object the code can depend on."""
 
     SINK = 0  # only counted up, appended to or stored into
@@ -39,14 +39,14 @@ Symbol = tuple[str, str]  # ("variable" or "attribute", its name)
 class Usage:
     """The names in a code object and in those nested in it."""
 
-    uses: dict[Symbol, Use] = field(default_factory=dict)
+    uses: dict[Symbol, Dependence] = field(default_factory=dict)
     globals: dict[str, None] = field(default_factory=dict)
     locals: set[str] = field(default_factory=set)
     rebound: set[str] = field(default_factory=set)
     aliases: list[tuple[Symbol, str]] = field(default_factory=list)
     handed: list[tuple[Symbol, str, int]] = field(default_factory=list)  # (what, callee, position)
 
-    def note(self, symbol: Symbol | None, use: Use) -> None:
+    def note(self, symbol: Symbol | None, use: Dependence) -> None:
         if symbol is not None:
             self.uses[symbol] = max(use, self.uses.get(symbol, use))
 
@@ -117,7 +117,7 @@ def _without_counting(steps: list[Step]) -> list[Step]:
     return steps
 
 
-class _Stack:
+class _StackSimulator:
     """Follows one code object, noting in `usage` what becomes of each symbol."""
 
     def __init__(self, code: CodeType, usage: Usage) -> None:
@@ -125,27 +125,29 @@ class _Stack:
         self.slots: list[Symbol | None] = []
 
     def push(self, symbol: Symbol | None) -> None:
-        self.usage.note(symbol, Use.SINK)
+        self.usage.note(symbol, Dependence.SINK)
         self.slots.append(symbol)
 
-    def pop(self, use: Use) -> Symbol | None:
+    def pop(self, use: Dependence) -> Symbol | None:
         symbol = self.slots.pop() if self.slots else None
         self.usage.note(symbol, use)
         return symbol
 
     def flush(self) -> None:
         while self.slots:
-            self.pop(Use.WHOLE)
+            self.pop(Dependence.WHOLE)
 
     def call(self, count: int, by_position: bool) -> None:
-        arguments = [self.pop(Use.ATTRIBUTES) for _ in range(count)][::-1]
+        arguments = [self.pop(Dependence.ATTRIBUTES) for _ in range(count)][::-1]
         # From 3.15 on, a generator expression is handed its iterable in the place of `self`.
-        callee = self.pop(Use.WHOLE if not count and sys.version_info >= (3, 15) else Use.CALLED)
+        callee = self.pop(
+            Dependence.WHOLE if not count and sys.version_info >= (3, 15) else Dependence.CALLED
+        )
         for position, symbol in enumerate(arguments):
             if symbol and callee and callee[0] == "variable" and by_position:
                 self.usage.handed.append((symbol, callee[1], position))
             else:
-                self.usage.note(symbol, Use.WHOLE)
+                self.usage.note(symbol, Dependence.WHOLE)
         self.push(None)
 
     def run(self) -> None:
@@ -159,23 +161,23 @@ class _Stack:
                 self.push(None)
             elif letter in "au":
                 for _ in range(3 if letter == "u" else 1):
-                    self.pop(Use.SINK if value in _APPENDERS else Use.ATTRIBUTES)
+                    self.pop(Dependence.SINK if value in _APPENDERS else Dependence.ATTRIBUTES)
                 self.push(("attribute", value))
             elif letter in "sG":
                 usage.rebound.add(value)
                 is_local = letter == "s" and value not in self.code.co_freevars
-                if symbol := self.pop(Use.ATTRIBUTES if is_local else Use.WHOLE):
+                if symbol := self.pop(Dependence.ATTRIBUTES if is_local else Dependence.WHOLE):
                     usage.aliases.append((symbol, value))
             elif letter in "cC":
                 if letter == "C":
-                    self.pop(Use.WHOLE)
+                    self.pop(Dependence.WHOLE)
                 self.call(value, letter == "c" and steps[index - 1][0] != "w")
             elif letter in "bi+=":
                 for _ in range(2):
-                    self.pop(Use.ATTRIBUTES if letter == "=" else Use.WHOLE)
+                    self.pop(Dependence.ATTRIBUTES if letter == "=" else Dependence.WHOLE)
                 self.push(None)
             elif letter == "x":
-                self.pop(Use.SINK)
+                self.pop(Dependence.SINK)
             elif letter != "w":
                 self.last_use(letter, value)
                 self.flush()
@@ -183,12 +185,12 @@ class _Stack:
 
     def last_use(self, letter: str, value: Any) -> None:
         if letter in "An":
-            self.pop(Use.ATTRIBUTES)
+            self.pop(Dependence.ATTRIBUTES)
         elif letter == "I":
-            self.pop(Use.WHOLE)
-            self.pop(Use.SINK)
+            self.pop(Dependence.WHOLE)
+            self.pop(Dependence.SINK)
         elif letter == "f":
-            self.usage.note(("attribute", value), Use.WHOLE)
+            self.usage.note(("attribute", value), Dependence.WHOLE)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -197,40 +199,40 @@ def usage_of(code: CodeType) -> Usage:
     usage = Usage()
     for part in nested(code):
         usage.locals.update(part.co_varnames, part.co_cellvars)
-        _Stack(part, usage).run()
+        _StackSimulator(part, usage).run()
     return usage
 
 
-def uses_of(function: FunctionType, depth: int = 4) -> dict[Symbol, Use]:
+def uses_of(function: FunctionType, depth: int = 4) -> dict[Symbol, Dependence]:
     """How `function` uses each symbol, followed through assignments and into plain helpers."""
     usage = usage_of(function.__code__)
     uses = dict(usage.uses)
     for symbol, callee, position in usage.handed:
-        if uses[symbol] < Use.WHOLE:
+        if uses[symbol] < Dependence.WHOLE:
             helper = _resolve(function, callee, usage) if depth else None
             uses[symbol] = max(uses[symbol], parameter_use(helper, position, depth - 1))
     for _ in usage.aliases:  # as many rounds as the longest chain of assignments can need
         before = dict(uses)
         for symbol, name in usage.aliases:
-            uses[symbol] = max(uses[symbol], uses.get(("variable", name), Use.SINK))
+            uses[symbol] = max(uses[symbol], uses.get(("variable", name), Dependence.SINK))
         if uses == before:
             break
     return uses
 
 
-def parameter_use(function: object, position: int, depth: int = 4) -> Use:
+def parameter_use(function: object, position: int, depth: int = 4) -> Dependence:
     """How a callable uses the argument at `position`."""
     if not isinstance(function, FunctionType) or is_installed(function.__globals__):
-        return Use.WHOLE
+        return Dependence.WHOLE
     code = function.__code__
     names = names_in(code)
     if position >= code.co_argcount or REFLECTION & names.globals.keys() or not names.is_understood:
-        return Use.WHOLE
-    use = uses_of(function, depth).get(("variable", code.co_varnames[position]), Use.SINK)
-    return max(use, Use.ATTRIBUTES)
+        return Dependence.WHOLE
+    use = uses_of(function, depth).get(("variable", code.co_varnames[position]), Dependence.SINK)
+    return max(use, Dependence.ATTRIBUTES)
 
 
-def argument_use(function: Any, position: int) -> Use:
+def argument_use(function: Any, position: int) -> Dependence:
     """The same, seen through methods and `jitonce.jit`."""
     while type(function) is MethodType or type(function) is Jitted:
         position += type(function) is MethodType

@@ -22,7 +22,7 @@ from jitonce._capture.names import CONSTRUCTORS, is_dunder
 from jitonce._compat import core, libraries
 from jitonce._jit.wrappers import JittedNode
 from jitonce._origin import home_of, is_installed, is_installed_class, is_installed_constant
-from jitonce._stable.dataflow import Symbol, Use, argument_use, usage_of, uses_of
+from jitonce._stable.dataflow import Dependence, Symbol, argument_use, usage_of, uses_of
 
 _IMPLICIT = frozenset({"__setattr__", "__setitem__", "__iadd__", "__get__"})
 _CONSTRUCTING = frozenset({"type", "__class__", "replace", "clone"})
@@ -30,9 +30,9 @@ _CLOSED = (*weakref.ProxyTypes, inspect.Signature)
 _SINKS = data.COUNTERS | data.LOGS
 
 
-class _Step(NamedTuple):
+class _Visit(NamedTuple):
     node: int
-    use: Use = Use.WHOLE
+    use: Dependence = Dependence.WHOLE
     variable: Hashable = None
 
 
@@ -45,8 +45,10 @@ class Layout:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._attributes: dict[str, Use] = {}
-        self._uses: dict[Hashable, Use] = {}  # of the nodes and variables that were met again
+        self._attributes: dict[str, Dependence] = {}
+        self._uses: dict[
+            Hashable, Dependence
+        ] = {}  # of the nodes and variables that were met again
         self.names: set[str] = set()
         self.wanted: set[Whole | Handed] = set()
         self._is_outdated = True
@@ -74,21 +76,26 @@ class Layout:
     def _walk(self) -> None:
         self.children: dict[int, list[int]] = {0: []}  # in the order in which they are met
         self._sinks: set[int] = set()
-        met: dict[Hashable, Use] = {}
-        stack = [(0, iter([_Step(1, Use.CALLED)]))]
+        met: dict[Hashable, Dependence] = {}
+        stack = [(0, iter([_Visit(1, Dependence.CALLED)]))]
         while stack:
             if (step := next(stack[-1][1], None)) is None:
                 stack.pop()
                 continue
             index, use, variable = step
             node, value = self._graph.nodes[index], self._graph.originals[index]
-            use = max(use, *[self._uses.get(key, Use.SINK) for key in (index, variable)])
+            use = max(use, *[self._uses.get(key, Dependence.SINK) for key in (index, variable)])
             if index in met or variable in met:
                 key = index if index in met else variable
-                depends = (functions.Cell, objects.Instance, classes.Class, modules.Module)
+                depends = (
+                    functions.ClosureCell,
+                    objects.Instance,
+                    classes.Class,
+                    modules.PythonModule,
+                )
                 if use > met[key] and (key is variable or type(node) in depends):
                     self._uses[key], self._is_outdated = use, True
-            elif type(node) is data.Skipped or (use is Use.SINK and type(value) in _SINKS):
+            elif type(node) is data.Skipped or (use is Dependence.SINK and type(value) in _SINKS):
                 self._sinks.add(index)
                 met.update({} if variable is None else {variable: use})
             else:
@@ -98,52 +105,52 @@ class Layout:
                 continue
             self.children[stack[-1][0]] += [index] * (index in met)
 
-    def _learn(self, uses: Mapping[Symbol, Use]) -> None:
+    def _learn(self, uses: Mapping[Symbol, Dependence]) -> None:
         for (kind, name), use in uses.items():
             self.names.add(name)
             if kind == "attribute" and use > self._attributes.get(name, -1):
                 self._attributes[name] = use
                 self._is_outdated |= self._was_consulted
 
-    def _named(self) -> dict[str, Use]:
+    def _named(self) -> dict[str, Dependence]:
         self._was_consulted = True
         return self._attributes
 
-    def _steps(self, index: int, use: Use) -> list[_Step]:
+    def _steps(self, index: int, use: Dependence) -> list[_Visit]:
         node, value = self._graph.nodes[index], self._graph.originals[index]
-        children, at_least = node.children, max(use, Use.ATTRIBUTES)
-        if type(node) is functions.Cell:
-            return [_Step(child, use) for child in children]
+        children, at_least = node.children, max(use, Dependence.ATTRIBUTES)
+        if type(node) is functions.ClosureCell:
+            return [_Visit(child, use) for child in children]
         if type(node) is modules.Import:
-            return [_Step(children[0], Use.ATTRIBUTES)]
-        if type(node) is modules.Module:
+            return [_Visit(children[0], Dependence.ATTRIBUTES)]
+        if type(node) is modules.PythonModule:
             return [] if is_installed(vars(value)) else self._module(node, at_least)
         if type(node) is classes.Class:
             return self._class(node, at_least) if _is_users_class(value) else []
         if type(node) is functions.Method:
-            return [_Step(children[0]), _Step(children[1], argument_use(value.__func__, 0))]
+            return [_Visit(children[0]), _Visit(children[1], argument_use(value.__func__, 0))]
         if self._is_installed_function(value):
             return []
         if type(node) is functions.Function:
             return self._function(node, value)
         if isinstance(node, JittedNode):
-            return [_Step(children[0], Use.CALLED)]
+            return [_Visit(children[0], Dependence.CALLED)]
         if type(node) is objects.Instance:
             is_open = _is_users_class(node.cls) or instances.is_record(value)
             return self._instance(node, value, at_least) if is_open else []
         if type(value) is core.PyTreeDef and children:  # its metadata, and not its classes
-            return [_Step(self._graph.nodes[children[0]].children[0])]
+            return [_Visit(self._graph.nodes[children[0]].children[0])]
         if type(node) is objects.Opaque and not _is_users_class(node.cls):
             is_closed = node.cls in _CLOSED or core.pytree_rule(node.cls)
             children = [] if is_closed else children
         self.names.update(getattr(node, "code_names", ()))
-        steps = list(map(_Step, children))
+        steps = list(map(_Visit, children))
         if data.class_edges(type(value)) and self._graph.at(children[-1:]) == [type(value)]:
-            steps[-1] = _Step(children[-1], Use.MEMBERS)
+            steps[-1] = _Visit(children[-1], Dependence.MEMBERS)
         if type(node) is functions.Partial:
-            steps[0] = _Step(children[0], Use.CALLED)
+            steps[0] = _Visit(children[0], Dependence.CALLED)
             for position in range(node.count):
-                steps[1 + position] = _Step(
+                steps[1 + position] = _Visit(
                     children[1 + position], argument_use(value.func, position)
                 )
         elif type(node) is objects.EquinoxModule:
@@ -161,62 +168,70 @@ class Layout:
         self.names.add(value.__name__)
         return True
 
-    def _function(self, node: functions.Function, function: Any) -> list[_Step]:
+    def _function(self, node: functions.Function, function: Any) -> list[_Visit]:
         is_users, code = not is_installed(node.globals), node.code
         uses = uses_of(function) if is_users else {}
         self._learn(uses)
         named = self._named() if is_users and node.attributes else {}
 
-        def use(name: str) -> Use:
+        def use(name: str) -> Dependence:
             if name == "__class__":
-                return Use.ATTRIBUTES
-            return Use.WHOLE if node.reflects else uses.get(("variable", name), Use.WHOLE)
+                return Dependence.ATTRIBUTES
+            return (
+                Dependence.WHOLE
+                if node.reflects
+                else uses.get(("variable", name), Dependence.WHOLE)
+            )
 
         rest = iter(node.children)
-        steps = [_Step(child, use(name)) for name, child in zip(code.co_freevars, rest)]
+        steps = [_Visit(child, use(name)) for name, child in zip(code.co_freevars, rest)]
         variables = dict(zip(node.read, rest))
         order = (
             node.read if node.reflects else [n for n in usage_of(code).globals if n in variables]
         )
-        steps += [_Step(variables[n], use(n), (id(node.globals), n)) for n in order if is_users]
-        steps += [_Step(child, named.get(n, Use.WHOLE)) for n, child in zip(node.attributes, rest)]
-        steps += [_Step(child) for _, child in zip(node.defaults, rest)]
-        return steps + [_Step(child) for child in rest if is_users]
+        steps += [_Visit(variables[n], use(n), (id(node.globals), n)) for n in order if is_users]
+        steps += [
+            _Visit(child, named.get(n, Dependence.WHOLE)) for n, child in zip(node.attributes, rest)
+        ]
+        steps += [_Visit(child) for _, child in zip(node.defaults, rest)]
+        return steps + [_Visit(child) for child in rest if is_users]
 
-    def _entries(self, namespace: Mapping[str, Any], use: Use) -> dict[str, Use]:
+    def _entries(self, namespace: Mapping[str, Any], use: Dependence) -> dict[str, Dependence]:
         """Those that code can read which uses their owner thus."""
         named = self._named()
-        if use is Use.WHOLE or "__dict__" in named:
-            return dict.fromkeys(namespace, Use.WHOLE)
+        if use is Dependence.WHOLE or "__dict__" in named:
+            return dict.fromkeys(namespace, Dependence.WHOLE)
         return {name: named[name] for name in sorted(named.keys() & namespace.keys())}
 
-    def _among(self, entries: Mapping[Any, Use], children: Mapping[Any, int], owner: Any) -> Any:
+    def _among(
+        self, entries: Mapping[Any, Dependence], children: Mapping[Any, int], owner: Any
+    ) -> Any:
         if not entries.keys() <= children.keys():
             self.wanted.add(Whole(id(owner)))
-        return {key: _Step(children[key], use) for key, use in entries.items() if key in children}
+        return {key: _Visit(children[key], use) for key, use in entries.items() if key in children}
 
-    def _module(self, node: modules.Module, use: Use) -> list[_Step]:
+    def _module(self, node: modules.PythonModule, use: Dependence) -> list[_Visit]:
         namespace = vars(node.module)
         if "__getattr__" in namespace:
-            self._learn({("attribute", "__getattr__"): Use.CALLED})
+            self._learn({("attribute", "__getattr__"): Dependence.CALLED})
         entries = self._entries(namespace, use)
         entries = {n: u for n, u in entries.items() if not is_dunder(n) or n in self._attributes}
         steps = self._among(entries, dict(zip(node.names, node.children)), node.module)
         return [step._replace(variable=(id(namespace), name)) for name, step in steps.items()]
 
-    def _instance(self, node: objects.Instance, value: Any, use: Use) -> list[_Step]:
-        if use is Use.CALLED:
-            self._learn({("attribute", "__call__"): Use.CALLED})
-        if use is not Use.WHOLE and not self._keeps_to_named_attributes(node.cls):
-            use = Use.WHOLE
+    def _instance(self, node: objects.Instance, value: Any, use: Dependence) -> list[_Visit]:
+        if use is Dependence.CALLED:
+            self._learn({("attribute", "__call__"): Dependence.CALLED})
+        if use is not Dependence.WHOLE and not self._keeps_to_named_attributes(node.cls):
+            use = Dependence.WHOLE
         self.names.add(node.cls.__name__)
         present = {name: None for name in node.present if name not in node.carried}
         children = dict(zip(node.names, node.children))
         steps = list(self._among(self._entries(present, use), children, value).values())
-        steps += map(_Step, node.children[len(node.names) : node.class_position])
-        is_whole = use is Use.WHOLE or "__dict__" in self._attributes
-        owner = Use.MEMBERS if is_whole else Use.ATTRIBUTES
-        return steps + [_Step(child, owner) for child in node.children[node.class_position :]]
+        steps += map(_Visit, node.children[len(node.names) : node.class_position])
+        is_whole = use is Dependence.WHOLE or "__dict__" in self._attributes
+        owner = Dependence.MEMBERS if is_whole else Dependence.ATTRIBUTES
+        return steps + [_Visit(child, owner) for child in node.children[node.class_position :]]
 
     def _keeps_to_named_attributes(self, cls: type) -> bool:
         """Whether the methods that can be reached use `self` only to name attributes."""
@@ -231,13 +246,13 @@ class Layout:
         while waiting := (named.keys() | _IMPLICIT) - done:
             done |= waiting
             for function in _methods(cls, bases, waiting):
-                if argument_use(function, 0) is Use.WHOLE:
+                if argument_use(function, 0) is Dependence.WHOLE:
                     return False
                 if isinstance(function, types.FunctionType):
                     self._learn(uses_of(function))
         return "__class__" not in named
 
-    def _class(self, node: classes.Class, use: Use) -> list[_Step]:
+    def _class(self, node: classes.Class, use: Dependence) -> list[_Visit]:
         cls, named = node.cls, self._named()
         members = {
             (base, name): member
@@ -248,26 +263,30 @@ class Layout:
         if any(
             isinstance(member, classmethod) and n in named for (_, n), member in members.items()
         ):
-            use = Use.WHOLE
-        constructs = use >= Use.CALLED or not self.names.isdisjoint(_CONSTRUCTING)
+            use = Dependence.WHOLE
+        constructs = use >= Dependence.CALLED or not self.names.isdisjoint(_CONSTRUCTING)
         entries = {}
         for base, name in members:
-            if use < Use.MEMBERS:
+            if use < Dependence.MEMBERS:
                 if name in named or name in _IMPLICIT:
-                    entries[base, name] = named.get(name, Use.WHOLE)
+                    entries[base, name] = named.get(name, Dependence.WHOLE)
             elif constructs or name in named or name not in CONSTRUCTORS:
-                entries[base, name] = Use.SINK if named.get(name) is Use.SINK else Use.WHOLE
+                entries[base, name] = (
+                    Dependence.SINK if named.get(name) is Dependence.SINK else Dependence.WHOLE
+                )
         if (
             constructs
-            and (use >= Use.MEMBERS or dataclasses.is_dataclass(cls))
+            and (use >= Dependence.MEMBERS or dataclasses.is_dataclass(cls))
             and not node.constructs
         ):
             self.wanted.add(Handed(id(cls)))
         steps = list(self._among(entries, dict(zip(node.members, node.children)), cls).values())
         others = node.children[len(node.members) :]
-        steps += [_Step(child, Use.MEMBERS) for child in others[: len(others) - len(node.makers)]]
+        steps += [
+            _Visit(child, Dependence.MEMBERS) for child in others[: len(others) - len(node.makers)]
+        ]
         if constructs and node.factories and (parts := self._graph.nodes[others[-1]].children):
-            steps.append(_Step(parts[0]))
+            steps.append(_Visit(parts[0]))
         return steps
 
 

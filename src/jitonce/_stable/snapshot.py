@@ -14,12 +14,12 @@ import numpy as np
 
 from jitonce._capture.classes import Class
 from jitonce._capture.copies import Copy
-from jitonce._capture.data import COUNTERS, Constant, Skipped
+from jitonce._capture.data import COUNTERS, Immutable, Skipped
 from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.guard import compile_drift_check
-from jitonce._capture.modules import Module
-from jitonce._capture.node import Node, Risk, gravest
+from jitonce._capture.modules import PythonModule
+from jitonce._capture.node import ImpurityKind, Node, gravest
 from jitonce._compat import core
 from jitonce._compat.libraries import is_nnx_in_training
 from jitonce._errors import CaptureError
@@ -27,10 +27,10 @@ from jitonce._jit import cache, scope
 from jitonce._jit.markers import Static
 from jitonce._origin import is_our_class
 from jitonce._stable.updates import Updates
-from jitonce._stable.value import Value
+from jitonce._stable.value import StableGraph
 
 
-class Slot(NamedTuple):
+class LeafSlot(NamedTuple):
     """Where a leaf stands."""
 
     path: str
@@ -45,13 +45,13 @@ class Snapshot(cache.Guarded):
     them has changed since, the call meets copies of all, as they were read.
     """
 
-    def __init__(self, value: Value, function: Any) -> None:
+    def __init__(self, value: StableGraph, function: Any) -> None:
         graph, nodes = value.graph, value.graph.nodes
         self.key, self.is_frozen, self.leaves = value.key, value.is_frozen, value.leaves
         self.size = sum(512 + node.nbytes for node in nodes)
         self.is_partial, self.code_names = value.is_partial, value.names
         self.slots = [
-            Slot(graph.path(i), not getattr(nodes[i], "is_captured", False), value.is_bound(i))
+            LeafSlot(graph.path(i), not getattr(nodes[i], "is_captured", False), value.is_bound(i))
             for i in value.leaves
         ]
         self.is_all_bound = all(slot.is_bound for slot in self.slots)
@@ -64,7 +64,7 @@ class Snapshot(cache.Guarded):
             g for g in graph.aliases if len(g) > 1 and not set(g).isdisjoint(value.leaves)
         ]
         self.doubt = gravest(graph.doubts)
-        self.writes = graph.risks(Risk.EFFECT)
+        self.writes = graph.risks(ImpurityKind.EFFECT)
         self.leafless: Any = None
         everything = set(range(len(nodes)))
         self._way, self._uncopyable, self._markers = value.way, value.uncopyable, value.markers
@@ -118,7 +118,7 @@ class Snapshot(cache.Guarded):
         ]
 
     def has_lost_arrays(self) -> bool:
-        return any(type(node) is Constant and node.is_deleted() for node in self.graph.nodes)
+        return any(type(node) is Immutable and node.is_deleted() for node in self.graph.nodes)
 
     def copied(self) -> set[int]:
         """The nodes that a call has to copy."""
@@ -223,7 +223,7 @@ def _has_switch(function: Any) -> bool:
 
 
 def _is_importable(node: Node, value: Any) -> bool:
-    if type(node) is Class or type(node) is Module:
+    if type(node) is Class or type(node) is PythonModule:
         return True
     if (
         type(node) is not Function

@@ -11,13 +11,13 @@ import numpy as np
 from jitonce._capture import kinds
 from jitonce._capture.data import same_content
 from jitonce._capture.facts import Facts, Handed, Whole
-from jitonce._capture.node import Edge, Mode, Node, Parts
-from jitonce._capture.source import Source
+from jitonce._capture.node import Edge, Node, Parts, Position
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core
 from jitonce._errors import CaptureError
 from jitonce._jit import cache, checking
-from jitonce._stable.snapshot import Slot, Snapshot
-from jitonce._stable.value import Value
+from jitonce._stable.snapshot import LeafSlot, Snapshot
+from jitonce._stable.value import StableGraph
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -165,7 +165,7 @@ def stable(fn: Callable[P, R], *, frozen: bool | None = None) -> Stable[P, R]:
     return _unflatten(snapshot, leaves)
 
 
-def _first_unasked(slots: Sequence[Slot], leaves: Sequence[Any]) -> str | None:
+def _first_unasked(slots: Sequence[LeafSlot], leaves: Sequence[Any]) -> str | None:
     """A captured leaf that would be trained, or would lose Python's or NumPy's arithmetic."""
     for slot, leaf in zip(slots, leaves):
         if not slot.is_bound and (not core.is_array(leaf) or core.is_inexact(leaf)):
@@ -179,11 +179,11 @@ def _read(function: Any, frozen: bool, is_partial: bool) -> tuple[Snapshot, Sequ
     for shortcut in () if site is None else site.shortcuts:
         if (found := shortcut.guard(function)) is not None:
             snapshot, leaves = shortcut.entry, found[0]
-            if checking.IS_ON and Value(function, frozen, is_partial).key != snapshot.key:
+            if checking.IS_ON and StableGraph(function, frozen, is_partial).key != snapshot.key:
                 raise CaptureError(f"JITONCE_CHECK: stable({snapshot.name}) has another value.")
             break
     else:
-        value = Value(function, frozen, is_partial)
+        value = StableGraph(function, frozen, is_partial)
         snapshot = _intern(value, function, cache.site_for(hint))
         leaves = value.graph.at(value.leaves)
     snapshot.calls += 1
@@ -192,7 +192,7 @@ def _read(function: Any, frozen: bool, is_partial: bool) -> tuple[Snapshot, Sequ
     return snapshot, leaves
 
 
-def _intern(value: Value, function: Any, site: cache.Site) -> Snapshot:
+def _intern(value: StableGraph, function: Any, site: cache.CodeCache) -> Snapshot:
     if value.is_transient:
         return Snapshot(value, function)
     snapshot = cache.snapshots.get(value.key)
@@ -228,7 +228,7 @@ def partial(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Stable[..., R
 
 
 class _StableNode(Node):
-    def __init__(self, value: Stable[..., Any], mode: Mode, facts: Facts) -> None:
+    def __init__(self, value: Stable[..., Any], mode: Position, facts: Facts) -> None:
         self.snapshot = snapshot = value._snapshot
         self.unasked, self.shows_leaves = value._unasked, value._unasked is None
         self.token, self.code_names = (snapshot.key, self.unasked), snapshot.code_names
@@ -236,18 +236,18 @@ class _StableNode(Node):
         facts.learn(fact for fact in known.known if type(fact) not in (Whole, Handed))
         facts.switches |= known.switches
 
-        def mode_of(slot: Slot) -> Mode:
+        def mode_of(slot: LeafSlot) -> Position:
             if slot.takes_any and (
                 facts.reading.is_for_stable or (mode.is_passed and self.shows_leaves)
             ):
-                return Mode.PASSED
+                return Position.PASSED
             if slot.takes_any and slot.is_bound and snapshot.is_partial:
-                return Mode.PASSED if mode.is_passed else Mode.BOUND
-            return Mode.CAPTURED
+                return Position.PASSED if mode.is_passed else Position.BOUND
+            return Position.CAPTURED
 
         self.edges = [Edge(v, s.path, mode_of(s)) for s, v in zip(snapshot.slots, value._leaves)]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         source.require_type(name, Stable)
         same = f"{name}._snapshot is {source.constant(self.snapshot)}"
         source.require(f"{same} or {name}._snapshot.key == {source.constant(self.token[0])}")

@@ -16,7 +16,7 @@ from jitonce._compat import libraries
 from jitonce._programs.tokens import ATOMS, atom_token
 
 _CONTAINERS = (containers.ScalarList, containers.Dict, containers.PassedDict)
-_NAMESPACES = (functions.Cell, functions.Function, classes.Class, modules.Module)
+_NAMESPACES = (functions.ClosureCell, functions.Function, classes.Class, modules.PythonModule)
 
 Contents = dict[Any, Any]
 
@@ -51,7 +51,7 @@ class Updates:
                     yield self._path(index, key)
 
     def _path(self, index: int, key: Any) -> str:
-        if type(key) is not str or type(self._graph.nodes[index]) is functions.Cell:
+        if type(key) is not str or type(self._graph.nodes[index]) is functions.ClosureCell:
             return self._graph.path(index)
         return f"{self._graph.path(index)}.{key}"
 

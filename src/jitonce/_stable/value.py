@@ -6,30 +6,30 @@ from typing import Any
 import jax
 import numpy as np
 
-from jitonce._capture.data import Constant, HostArray, Leaf, Skipped
-from jitonce._capture.facts import Reading, Whole
+from jitonce._capture.data import HostArray, Immutable, Leaf, Skipped
+from jitonce._capture.facts import ReadOptions, Whole
 from jitonce._capture.functions import Function, Partial
 from jitonce._capture.graph import Graph, ancestors
 from jitonce._capture.guard import Guard, compile_guard
-from jitonce._capture.node import Edge, Node, Parts, Risk
+from jitonce._capture.node import Edge, ImpurityKind, Node, Parts
 from jitonce._capture.objects import Instance, Large
 from jitonce._capture.reader import read
-from jitonce._capture.source import Source
+from jitonce._capture.source import FunctionWriter
 from jitonce._compat import core
 from jitonce._errors import CaptureError
 from jitonce._programs.tokens import Key, Same
 from jitonce._stable.layout import Layout, named_classes
 
 # A `stable` is a value, so it has to hold all that it reads. Beyond these limits it is refused.
-_READING = Reading(is_for_stable=True, max_objects=50_000, max_bytes=64 * 2**20)
+_READING = ReadOptions(is_for_stable=True, max_objects=50_000, max_bytes=64 * 2**20)
 
 
-class _Root(Node):
+class _CallableRoot(Node):
     def __init__(self, function: Any) -> None:
         self.token = "stable"
         self.edges = [Edge(function, "function")]
 
-    def guard(self, name: str, source: Source) -> Sequence[str]:
+    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
         return ["function"]
 
     def make(self, parts: Parts) -> Any:
@@ -40,7 +40,7 @@ def _read(function: Any) -> tuple[Graph, Layout]:
     """With all that the layout goes through, and without the counters and logs that it finds."""
     reading = _READING
     while True:
-        graph = read(_Root(function), reading)
+        graph = read(_CallableRoot(function), reading)
         layout, nodes = Layout(graph), list(enumerate(graph.nodes))
         doubted = graph.at(i for i, node in nodes if type(node) is Instance and node.doubt)
         given = reading.given | layout.wanted | {Whole(id(value)) for value in doubted}
@@ -55,7 +55,7 @@ def _read(function: Any) -> tuple[Graph, Layout]:
             return graph, layout
 
 
-class Value:
+class StableGraph:
     """A call meets copies of the nodes on the `way`, and the very objects of those `fixed`."""
 
     def __init__(self, function: Any, frozen: bool, is_partial: bool) -> None:
@@ -73,7 +73,7 @@ class Value:
                 )
         for index in {i for i, node in enumerate(nodes) if type(node) is Leaf} - {*self.leaves}:
             node, leaf = nodes[index], graph.originals[index]
-            constant = HostArray(leaf) if type(leaf) is np.ndarray else Constant(leaf)
+            constant = HostArray(leaf) if type(leaf) is np.ndarray else Immutable(leaf)
             constant.children, constant.parent, constant.label = [], node.parent, node.label
             nodes[index] = constant
 
@@ -87,7 +87,7 @@ class Value:
         self.uncopyable = {i for i, node in enumerate(nodes) if node.uncopyable} | layout.live
         self.uncopyable.update(named_classes(graph, everywhere))
         self.fixed = graph.below(self.uncopyable) - self.way
-        self.is_unsure = graph.risks(Risk.STATE, Risk.UNREAD)
+        self.is_unsure = graph.risks(ImpurityKind.STATE, ImpurityKind.UNREAD)
         # JAX knows a passed `Partial` by its function, and one that it calls by identity.
         self.is_singular = self.is_unsure and self._is_pytree_partial()
         identical = self._identical(layout.live)
@@ -95,7 +95,7 @@ class Value:
         self.key = Key(graph.key, is_partial, *self.anchors.items())
         # A tracer that is compiled in is good for this call only.
         self.is_transient = any(
-            type(node) is Constant and isinstance(node.value, core.Tracer) for node in nodes
+            type(node) is Immutable and isinstance(node.value, core.Tracer) for node in nodes
         )
 
     def _identical(self, live: set[int]) -> set[int]:

@@ -22,7 +22,7 @@ class Label(NamedTuple):
     seconds: float = 0.0  # that it took to compile
 
 
-class Entry(NamedTuple):
+class StoreEntry(NamedTuple):
     label: Label
     content: bytes
 
@@ -31,12 +31,12 @@ def is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def read(path: Path) -> Entry | None:
+def read(path: Path) -> StoreEntry | None:
     """None unless it is whole, and nobody else can have written it."""
     with contextlib.suppress(OSError), _opened(path) as file:
         checksum, label, content = file.read(_CHECKSUM_BYTES), file.readline(), file.read()
         if is_private(os.fstat(file.fileno())) and checksum == _checksum(path, label, content):
-            return Entry(Label(*json.loads(label)), content)
+            return StoreEntry(Label(*json.loads(label)), content)
     return None
 
 
@@ -48,7 +48,7 @@ def label_of(path: Path) -> Label | None:
     return None
 
 
-def write(path: Path, entry: Entry) -> None:
+def write(path: Path, entry: StoreEntry) -> None:
     label = json.dumps(entry.label).encode() + b"\n"
     with replacing(path) as file:
         file.writelines([_checksum(path, label, entry.content), label, entry.content])

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from jitonce._files import cache_folder
 from jitonce._store import bound, entries
-from jitonce._store.entries import Entry
+from jitonce._store.entries import StoreEntry
 
 FORMAT = 1  # Each has a folder of its own, so releases that differ in it can share a store.
 
 
-class Kind(enum.Enum):
+class EntryKind(enum.Enum):
     """What an entry holds. The value ends its file's name."""
 
     EXECUTABLE = ".executable"  # under its lowered module
@@ -62,14 +62,14 @@ class Store:
             self.folder.mkdir(mode=0o700, exist_ok=True)
             self.check()
 
-    def read(self, kind: Kind, key: str) -> Entry | None:
+    def read(self, kind: EntryKind, key: str) -> StoreEntry | None:
         path = self.folder / (key + kind.value)
         if (entry := entries.read(path)) is not None:
             with contextlib.suppress(OSError):  # A store may be read-only.
                 os.utime(path)
         return entry
 
-    def write(self, kind: Kind, key: str, entry: Entry) -> bool:
+    def write(self, kind: EntryKind, key: str, entry: StoreEntry) -> bool:
         """False if it is too large. Raises `OSError`, as on a full disk."""
         self.create()
         if has_room := bound.make_room(self.folder, len(entry.content)):

@@ -28,7 +28,7 @@ _COMMANDS = (
 _MEASURING = ("run", "compare", "bisect", "history", "check")
 
 
-class _Refusal(click.ClickException):
+class _BadInput(click.ClickException):
     exit_code = 2
 
 
@@ -47,7 +47,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            raise _Refusal(str(error)) from None
+            raise _BadInput(str(error)) from None
         except KeyboardInterrupt:  # click would exit with 1, which stands for a finding
             click.echo("\nInterrupted.", err=True)
             sys.exit(128 + signal.SIGINT)

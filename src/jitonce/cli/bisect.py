@@ -21,10 +21,10 @@ from jitonce.harness.releases import index
 from jitonce.harness.sampling import DEFAULT_BUDGET
 from jitonce.harness.scenario import Scenario, needs_of, with_helpers
 from jitonce.harness.upgrades import merges, trials
-from jitonce.harness.upgrades.finding import Finding
+from jitonce.harness.upgrades.bisection import Bisection
 from jitonce.harness.upgrades.pairs import Pairs
 from jitonce.harness.upgrades.points import Commits, Points, Releases
-from jitonce.harness.upgrades.search import Change, Search
+from jitonce.harness.upgrades.search import Search, Transition
 from jitonce.harness.verdicts import KEYS
 from jitonce.report import bisection, markdown, terminal
 from jitonce.report.document import Paragraph, one_line
@@ -103,7 +103,7 @@ def command(
     scenarios = [] if name is None else [_scenario(name, variant, size)]
     file = script or scenarios[0].path
     needs = [(file, module) for module in (needs_of(file) if script else scenarios[0].needs)]
-    store = _files.Store(out, showing.warn)
+    store = _files.JsonFile(out, showing.warn)
     with ExitStack() as stack:
         supplier = stack.enter_context(sides.supplier(device, extras, needs, showing.progress))
         points: Points
@@ -122,18 +122,18 @@ def command(
         ends = line[0], line[-1]
         showing.progress(f"comparing the ends of {len(line)} {points.noun}s")
         if script:
-            trial = trials.Script(Releases(supplier), script, device, timeout, ends)
+            trial = trials.ScriptTrial(Releases(supplier), script, device, timeout, ends)
             search, outcome = Search(trial, line, trial.whole, skipped), None
         else:
             pairs = stack.enter_context(Pairs(points, device, size, threshold, timeout))
             scenarios = collected(scenarios, pairs.bench(ends[1]), pairs.bench(ends[0]))
             seconds = DEFAULT_BUDGET[size] if budget is None else budget
-            figure = trials.Figure(pairs, _only(scenarios, str(name)), seconds, key, ends)
+            figure = trials.FigureTrial(pairs, _only(scenarios, str(name)), seconds, key, ends)
             search, outcome = Search(figure, line, figure.whole, skipped), figure.ends
         branches = merges.narrow(search, points) if isinstance(points, Commits) else ()
         for event in itertools.chain([search.whole], search.run(), branches):
             _tell(event, points)
-        finding = Finding.of(search, points, outcome)
+        finding = Bisection.of(search, points, outcome)
     store.finish(finding.to_json(), has_figures=True, has_failures=False)
     _show(finding, form, output, file)
     sys.exit(int(finding.is_regression))
@@ -178,14 +178,14 @@ def _scenario(name: str, variant: str | None, size: str) -> Scenario:
     return dataclasses.replace(scenario, variants=(variant,))
 
 
-def _tell(event: Change | Unavailable, points: Points) -> None:
-    if isinstance(event, Change):
+def _tell(event: Transition | Unavailable, points: Points) -> None:
+    if isinstance(event, Transition):
         showing.progress(one_line(f"{bisection.span(event, points)}: {bisection.measured(event)}"))
     else:
         showing.progress(one_line(f"skipped: {event}"))
 
 
-def _show(finding: Finding, form: str, output: Path | None, file: Path) -> None:
+def _show(finding: Bisection, form: str, output: Path | None, file: Path) -> None:
     answer, call = bisection.answer(finding), shlex.join(["jitonce", *sys.argv[1:]])
     is_for_jax = isinstance(finding.points, Releases)  # whose maintainers lack the user's files
     whole = [*answer, *bisection.evidence(finding, call, with_helpers(file) if is_for_jax else [])]

@@ -9,7 +9,7 @@ import click
 
 from jitonce._errors import InputError
 from jitonce._store import bound, entries
-from jitonce._store.folder import FORMAT, Kind, Store, default_path
+from jitonce._store.folder import FORMAT, EntryKind, Store, default_path
 from jitonce.report import terminal
 from jitonce.report.document import Cell, Paragraph, Table
 
@@ -73,7 +73,7 @@ def _show(store: Store) -> None:
 
 
 def _executables(files: list[bound.File]) -> int:
-    return sum(file.path.suffix == Kind.EXECUTABLE.value for file in files)
+    return sum(file.path.suffix == EntryKind.EXECUTABLE.value for file in files)
 
 
 def _total(files: list[bound.File]) -> int:

@@ -21,7 +21,7 @@ from jitonce.report.document import Block, Bullets, Paragraph
 
 COUNTS_FILE = "expected_counts.csv"
 
-Groups = list[tuple[expected.Expected, list[Scenario]]]
+Groups = list[tuple[expected.ExpectedCounts, list[Scenario]]]
 
 
 @click.command("check")
@@ -86,7 +86,7 @@ def command(
             with Harness(timeout=timeout, side=sides.checkout()) as harness:
                 scenarios = collected(scenarios, harness)
     else:
-        store = _files.Store(out, showing.warn)
+        store = _files.JsonFile(out, showing.warn)
         with Harness(device, timeout, side=sides.checkout()) as harness:
             scenarios = collected(scenarios, harness)
             warm = not counts_only or out is not None
@@ -111,10 +111,10 @@ def _tables_for(scenarios: Sequence[Scenario], chosen: Path | None) -> Groups:
         is_built_in = scenario.path in catalogue.built_in_files().values()
         folder = catalogue.folder("benchmarks") if is_built_in else scenario.path.parent
         by_path.setdefault(chosen or folder / COUNTS_FILE, []).append(scenario)
-    return [(expected.Expected(path), group) for path, group in by_path.items()]
+    return [(expected.ExpectedCounts(path), group) for path, group in by_path.items()]
 
 
-def _check_updatable(chosen: Sequence[expected.Expected]) -> None:
+def _check_updatable(chosen: Sequence[expected.ExpectedCounts]) -> None:
     for table in chosen:
         if catalogue.checkout() is None and table.path.parent == catalogue.folder("benchmarks"):
             raise InputError(
@@ -124,15 +124,15 @@ def _check_updatable(chosen: Sequence[expected.Expected]) -> None:
         _files.check_writable(table.path)
 
 
-def _orphans(table: expected.Expected) -> list[tuple[str, ...]]:
+def _orphans(table: expected.ExpectedCounts) -> list[tuple[str, ...]]:
     names = catalogue.built_in_files()
     own = catalogue.folder("benchmarks") / COUNTS_FILE
     is_projects = table.path in (own, expected.beside(own))
     return [row for row in table.cells if is_projects and row[0] not in names]
 
 
-def _checked(run: Run, groups: Groups, size: str, is_whole: bool) -> gate.Findings:
-    found, device = gate.Findings(), machines.device_of(run)
+def _checked(run: Run, groups: Groups, size: str, is_whole: bool) -> gate.GateResult:
+    found, device = gate.GateResult(), machines.device_of(run)
     if stored.release_order(run.jax)[0]:
         raise InputError(f"{run.origin}: does not say which release of JAX it was measured on")
     for table, group in groups:
@@ -154,7 +154,7 @@ def _update(run: Run, groups: Groups, is_whole: bool) -> None:
         click.echo(f"Wrote {table.path}")
 
 
-def _said(run: Run, found: gate.Findings, updated: bool) -> list[Block]:
+def _said(run: Run, found: gate.GateResult, updated: bool) -> list[Block]:
     notes = list(found.notes)
     if run.origin:
         notes.append(f"These results are of commit {stored.commit_of(run)}, from {run.origin}")

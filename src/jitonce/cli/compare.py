@@ -11,10 +11,10 @@ import click
 
 from jitonce import _files
 from jitonce.cli import measuring, showing
-from jitonce.harness import catalogue, ruling, sides
-from jitonce.harness.bench import Bench
+from jitonce.harness import acceptance, catalogue, sides
 from jitonce.harness.collecting import collected
 from jitonce.harness.sampling import DEFAULT_BUDGET, Sampler
+from jitonce.harness.side_runner import SideRunner
 from jitonce.report import comparison, terminal
 
 _ONLY_STATES = "--jax sets the release of both sides, so each must be a revision or `.`"
@@ -89,7 +89,7 @@ def command(
         raise click.UsageError(_ONLY_STATES)
     form = showing.chosen_format(form, output, out)
     scenarios = [s if with_reuse else s.as_written() for s in catalogue.select(names, kinds, size)]
-    store = _files.Store(out, showing.warn)
+    store = _files.JsonFile(out, showing.warn)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         releases = stack.enter_context(measuring.supplier(device, extras, scenarios))
@@ -107,16 +107,16 @@ def command(
                 + shlex.join(["jitonce", "compare", a, b, "FILE.py"])
             )
         # Only A may be older than a scenario. On B, a name that the library lacks is a finding.
-        before = stack.enter_context(Bench(device, timeout, first.is_revision, first))
-        after = stack.enter_context(Bench(device, timeout, False, second))
+        before = stack.enter_context(SideRunner(device, timeout, first.is_revision, first))
+        after = stack.enter_context(SideRunner(device, timeout, False, second))
         scenarios = collected(scenarios, after, before)
-        accepted = [ruling.acceptance(text, scenarios) for text in intended]
+        accepted = [acceptance.acceptance(text, scenarios) for text in intended]
         sampler = Sampler(before, after, scenarios, size, threshold)
         for scenario in measuring.with_progress(scenarios):
             rows = sampler.compare(scenario, DEFAULT_BUDGET[size] if budget is None else budget)
             tally = Counter("failed" if row.by_side else row.verdict for row in rows).items()
             click.echo(", ".join(f"{n} {verdict}" for verdict, n in tally) or "skipped", err=True)
-            ruling.rule(sampler.outcome, accepted)
+            acceptance.rule(sampler.outcome, accepted)
             store.keep(sampler.outcome.to_json())
     outcome = sampler.outcome
     store.finish(outcome.to_json(), bool(outcome.comparisons), outcome.has_failures)
@@ -126,4 +126,4 @@ def command(
         terminal.show(blocks)
     if any(row.is_finding for row in outcome.comparisons):
         sys.exit(1)
-    ruling.check_usable(outcome)
+    acceptance.check_usable(outcome)

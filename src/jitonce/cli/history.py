@@ -66,14 +66,14 @@ def command(
     """
     form = showing.chosen_format(form, output, out)
     scenarios = [s.as_written() for s in catalogue.select(names, [] if names else [WORKLOAD], size)]
-    store = _files.Store(out, showing.warn)
+    store = _files.JsonFile(out, showing.warn)
     with ExitStack() as stack:
         supplier = stack.enter_context(measuring.supplier(device, extras, scenarios))
         base, others = _releases(lists, reference)
         points = Releases(supplier)
         pairs = stack.enter_context(Pairs(points, device, size, DEFAULT_THRESHOLD, timeout))
         scenarios = collected(scenarios, pairs.bench(base))
-        found = history.History(base)
+        found = history.ReleaseHistory(base)
         seconds = history.DEFAULT_BUDGET[size] if budget is None else budget
         for position, release in enumerate(others, 1):
             try:

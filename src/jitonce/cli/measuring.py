@@ -10,10 +10,10 @@ import click
 from jitonce import _files
 from jitonce.cli import showing
 from jitonce.harness import catalogue, git, sides
-from jitonce.harness.bench import DEFAULT_TIMEOUT
 from jitonce.harness.records import SIZES, Run
 from jitonce.harness.runner import Harness
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.side_runner import DEFAULT_TIMEOUT
 from jitonce.harness.verdicts import DEFAULT_THRESHOLD
 from jitonce.report.document import Block, Paragraph
 
@@ -129,7 +129,7 @@ def measure(
     scenarios: Sequence[Scenario],
     size: str,
     repeat: int,
-    store: _files.Store,
+    store: _files.JsonFile,
     warm: bool = True,
 ) -> None:
     """Adds to `run`, with progress on stderr. Results are stored as they come, so none is lost."""

@@ -7,7 +7,7 @@ import click
 
 from jitonce import _files
 from jitonce.cli import showing
-from jitonce.harness import judge, ruling, stored
+from jitonce.harness import acceptance, judge, stored
 from jitonce.harness.upgrades import history
 from jitonce.report import comparison, glance, portable, sections, timeline
 from jitonce.report.cautions import cautions
@@ -104,5 +104,5 @@ def command(
         blocks += [Paragraph(text, "bad") for text in unread]
     showing.show(blocks, form, output)
     if compare:
-        sys.exit(int(ruling.has_worsened([outcome for *_, outcome in found], fail_on_slower)))
+        sys.exit(int(acceptance.has_worsened([outcome for *_, outcome in found], fail_on_slower)))
     sys.exit(int(any(run.has_failures for run in shown)))

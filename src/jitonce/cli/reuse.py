@@ -8,9 +8,9 @@ import click
 
 from jitonce._errors import InputError
 from jitonce._reuse.command import REQUEST, SPOOLS, request
-from jitonce._reuse.mode import Mode
+from jitonce._reuse.mode import ReuseMode
 from jitonce._reuse.records import Limit, Limited, Record
-from jitonce._reuse.tally import Tally
+from jitonce._reuse.summary import ReuseSummary
 from jitonce._store.folder import Store, default_path
 from jitonce.cli import scripts
 from jitonce.observe.processes import follower, launching, supervisor
@@ -53,7 +53,7 @@ def command(
     if store is not None and store.startswith("-"):
         raise click.UsageError(f"--store needs a folder, but is followed by {store}.")
     scripts.check(target, is_module)
-    mode, tally = Mode.of(exact, pad), Tally()
+    mode, tally = ReuseMode.of(exact, pad), ReuseSummary()
     os.environ[REQUEST] = request(mode, None if no_store else _checked(store, tally))
     launching.add_entry("PYTHONPATH", launching.STARTUP)
     with _counting(tally):
@@ -63,7 +63,7 @@ def command(
     supervisor.exit_like(status)
 
 
-def _checked(named: str | None, tally: Tally) -> str | None:
+def _checked(named: str | None, tally: ReuseSummary) -> str | None:
     """The store's absolute path. A script still runs if the usual one is refused."""
     try:
         return str(Store(default_path() if named is None else named).path)
@@ -75,7 +75,7 @@ def _checked(named: str | None, tally: Tally) -> str | None:
 
 
 @contextlib.contextmanager
-def _counting(tally: Tally) -> Iterator[None]:
+def _counting(tally: ReuseSummary) -> Iterator[None]:
     lost = Limited(Limit.UNCOUNTED, "the temporary folder is full, or cannot be used")
 
     def add(records: Sequence[object], process: int) -> None:

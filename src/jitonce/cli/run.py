@@ -72,7 +72,7 @@ def command(
     scenarios = [] if dispatch and not (names or kinds) else catalogue.select(names, kinds, size)
     if dispatch:
         scenarios += [s for s in catalogue.select([], [DISPATCH]) if s not in scenarios]
-    store, repeat = _files.Store(out, showing.warn), repeat or (3 if names or dispatch else 1)
+    store, repeat = _files.JsonFile(out, showing.warn), repeat or (3 if names or dispatch else 1)
     earlier = read_run(out) if resume and out and out.is_file() and out.stat().st_size else None
     with ExitStack() as stack:
         if release is None:
@@ -97,7 +97,12 @@ def command(
 
 
 def _resumed(
-    earlier: Run, now: Run, scenarios: list[Scenario], size: str, repeat: int, store: _files.Store
+    earlier: Run,
+    now: Run,
+    scenarios: list[Scenario],
+    size: str,
+    repeat: int,
+    store: _files.JsonFile,
 ) -> tuple[Run, list[Scenario]]:
     """The run to add to, and the scenarios that are still due."""
     run = resuming.continued(earlier, now)

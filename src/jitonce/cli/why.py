@@ -67,8 +67,8 @@ def command(
     supervisor.exit_like(status)
 
 
-def _store(path: Path | None, option: str, target: str) -> _files.Store:
-    store = _files.Store(path, lambda text: scripts.say(f"Warning: {text}"))
+def _store(path: Path | None, option: str, target: str) -> _files.JsonFile:
+    store = _files.JsonFile(path, lambda text: scripts.say(f"Warning: {text}"))
     # The store refuses a name that ends in .py, but a script can have any name.
     if path is not None and path.resolve() == Path(target).resolve():
         raise InputError(f"{path}: is the script itself, which {option} would overwrite")

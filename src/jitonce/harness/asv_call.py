@@ -22,7 +22,7 @@ _STRING = r'"(?:\\.|[^"\\])*"'
 
 
 @dataclass
-class Call:
+class AsvOptions:
     root: Path  # the folder of the config
     results_dir: Path
     quick: bool = False
@@ -31,7 +31,7 @@ class Call:
     commit: str | None = None  # that the results are stored under, as the user wrote it
 
 
-def find(suite: Path) -> Call:
+def find(suite: Path) -> AsvOptions:
     """The call that is running the benchmark module `suite`."""
     folder, arguments = _asv_process()
     options = _options(arguments)
@@ -41,7 +41,7 @@ def find(suite: Path) -> Call:
     root = Path(os.environ.get("ASV_CONF_DIR", folder))
     names = [Path(options.config).name] if options.config else _CONFIGS
     text = next((_files.read_text(root / name) for name in names if (root / name).exists()), "")
-    return Call(
+    return AsvOptions(
         root,
         root / _setting(text, "results_dir", "results"),
         options.quick,

@@ -23,7 +23,7 @@ from jitonce.harness.records import COUNTS, SAMPLED, SIZES, Result, Run
 _NO_REASON = "asv stores no reason: `asv run --show-stderr` prints it"
 
 
-class _Figure(NamedTuple):
+class _AsvValue(NamedTuple):
     """Skipped is NaN and failed is None. `number` is that of its notes, if they are there."""
 
     value: Any
@@ -34,7 +34,7 @@ def is_asv(document: Any) -> bool:
     return isinstance(document, dict) and {"commit_hash", "result_columns"} <= document.keys()
 
 
-class Reader:
+class AsvReader:
     """Reads each measurement once, though a copy that was set aside may hold it too."""
 
     def __init__(self, warn: Callable[[str], None]) -> None:
@@ -114,12 +114,12 @@ def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[in
     """The results or dispatch ratios of one benchmark class, each with the number of its notes."""
     shared = next(iter(numbers_in(rows.get(BENCHMARK, {}))), None)
 
-    def figures(row: Row) -> dict[tuple[str, ...], _Figure]:
+    def figures(row: Row) -> dict[tuple[str, ...], _AsvValue]:
         parameters = [[ast.literal_eval(text) for text in values] for values in row["params"]]
         values = row["result"] or itertools.repeat(None)  # a row that failed whole
         numbers = (n or shared for n in itertools.chain(numbers_in(row), itertools.repeat(None)))
         return {
-            cell: _Figure(value, number if notes.get(number) else None)
+            cell: _AsvValue(value, number if notes.get(number) else None)
             for cell, value, number in zip(itertools.product(*parameters), values, numbers)
         }
 

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from jitonce._errors import InputError
-from jitonce.harness.bench import Bench
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.side_runner import SideRunner
 
 
-def collected(scenarios: Sequence[Scenario], *benches: Bench) -> list[Scenario]:
+def collected(scenarios: Sequence[Scenario], *benches: SideRunner) -> list[Scenario]:
     """With one workload for each test and set of parameters, as the first side that can says."""
     found = [
         test
@@ -36,7 +36,7 @@ def is_meant(word: str, name: str) -> bool:
     return f"::{word}::" in parts or with_parameters.endswith(f"::{word}")
 
 
-def _tests(file: Scenario, benches: Sequence[Bench]) -> list[Scenario]:
+def _tests(file: Scenario, benches: Sequence[SideRunner]) -> list[Scenario]:
     listings = []
     for bench in benches:
         listings.append(listing := bench.listing(file.path))

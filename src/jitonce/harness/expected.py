@@ -26,7 +26,7 @@ Row = tuple[str, ...]
 Count = int | str  # or SKIP
 
 
-class Expected:
+class ExpectedCounts:
     """Counts by row and release. An empty cell defers to the nearest earlier release."""
 
     def __init__(self, path: Path) -> None:
@@ -100,10 +100,10 @@ class Expected:
         self.cells.setdefault(row, {})[release] = value
 
     @contextlib.contextmanager
-    def editing(self) -> Iterator["Expected"]:
+    def editing(self) -> Iterator["ExpectedCounts"]:
         """The table as its file has it now, which is saved afterwards. Other runs wait."""
         with _files.locked(self.path):
-            current = Expected(self.path)
+            current = ExpectedCounts(self.path)
             yield current
             current.save()
 
@@ -146,12 +146,12 @@ def beside(path: Path) -> Path:
     return path.with_suffix(f".gpu{path.suffix}")
 
 
-def of_device(table: Expected, device: str) -> Expected:
+def of_device(table: ExpectedCounts, device: str) -> ExpectedCounts:
     """The table that a run on `device` may write to."""
-    return table if device == "cpu" else Expected(beside(table.path))
+    return table if device == "cpu" else ExpectedCounts(beside(table.path))
 
 
-def in_force(table: Expected, device: str) -> Expected:
+def in_force(table: ExpectedCounts, device: str) -> ExpectedCounts:
     """What a run on `device` is held against: its own rows, and the CPU's where it has none."""
     merged = copy.copy(table)
     merged.cells = {**table.cells, **of_device(table, device).cells}

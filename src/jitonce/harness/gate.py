@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jitonce.harness import judge
-from jitonce.harness.expected import SKIP, Expected
+from jitonce.harness.expected import SKIP, ExpectedCounts
 from jitonce.harness.records import Result, Run
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.verdicts import COUNTED, PROGRAM_SIZES
@@ -20,7 +20,7 @@ _MEANINGS = {
 
 
 @dataclass
-class Findings:
+class GateResult:
     """`problems` can be put right only by a sound result, `differences` also by `--update`."""
 
     problems: list[str] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Findings:
 
 
 def check(
-    run: Run, scenarios: Sequence[Scenario], size: str, table: Expected, found: Findings
+    run: Run, scenarios: Sequence[Scenario], size: str, table: ExpectedCounts, found: GateResult
 ) -> None:
     """Each variant must be there at `size`. Results at another size are held where present."""
     results = {result.cell: result for result in run.results}
@@ -64,9 +64,9 @@ def _check_cell(
     cell: tuple[str, ...],
     result: Result | None,
     scenario: Scenario,
-    table: Expected,
+    table: ExpectedCounts,
     run: Run,
-    found: Findings,
+    found: GateResult,
 ) -> None:
     name, entry = _name(cell), table.lookup((*cell, "recompiles"), run.jax)
     if result is None:
@@ -98,7 +98,9 @@ def _check_cell(
         found.differences.append(f"{name}: expected {expected}, found {count}{why}")
 
 
-def _check_by_release(result: Result, table: Expected, release: str, found: Findings) -> None:
+def _check_by_release(
+    result: Result, table: ExpectedCounts, release: str, found: GateResult
+) -> None:
     """Every release traces in its own way, so no other one's entry stands in."""
     for key in COUNTED[1:]:
         expected = table.cells.get((*result.cell, key), {}).get(release)
@@ -108,7 +110,7 @@ def _check_by_release(result: Result, table: Expected, release: str, found: Find
             found.held_by_release += _holds(result, key, expected, found)
 
 
-def _holds(result: Result, key: str, expected: int, found: Findings) -> bool:
+def _holds(result: Result, key: str, expected: int, found: GateResult) -> bool:
     count = getattr(result, key)
     verdict = judge.of_counts([expected], [count])["verdict"]
     if verdict == "same":
@@ -131,7 +133,7 @@ def lacks_something_optional(result: Result, scenario: Scenario) -> bool:
     return result.status == "skipped" and (result.reason or "").startswith(tuple(declared))
 
 
-def update(run: Run, scenarios: Sequence[Scenario], table: Expected) -> None:
+def update(run: Run, scenarios: Sequence[Scenario], table: ExpectedCounts) -> None:
     """Takes a run's counts as the expected ones for its release."""
     by_name = {scenario.name: scenario for scenario in scenarios}
     for row in list(table.cells):

@@ -1,7 +1,7 @@
 """The one judge of whether a figure has changed.
 
 Every kind of evidence becomes an interval for B / A, and `verdict` holds that against a threshold.
-The functions named `of_...` give the fields of a `Comparison`.
+The functions named `of_...` give the fields of a `KeyComparison`.
 """
 
 import functools
@@ -12,7 +12,7 @@ from typing import Any
 from jitonce.harness import intervals, machines
 from jitonce.harness.intervals import Pair, Ratio
 from jitonce.harness.records import Result, Run
-from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome, Skip, Verdict
+from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, KeyComparison, Skip, Verdict
 
 MINIMUM_PAIRS = 3
 
@@ -62,13 +62,13 @@ def of_timings(pairs: Sequence[Pair], threshold: float, rows: int) -> Fields:
     return {**fields, "verdict": found if is_enough else "undecided"}
 
 
-def of_runs(before: Run, after: Run) -> Outcome:
+def of_runs(before: Run, after: Run) -> Comparison:
     """For two stored runs. They were measured apart, so only a large change in time can show."""
-    outcome = Outcome((before.environment, after.environment))
+    outcome = Comparison((before.environment, after.environment))
     olds, news = ({result.cell: result for result in run.results} for run in (before, after))
     for cell in {**olds, **news}:
         (scenario, size, variant), old, new = cell, olds.get(cell), news.get(cell)
-        row = functools.partial(Comparison, scenario, variant, size)
+        row = functools.partial(KeyComparison, scenario, variant, size)
         if new and new.is_broken:
             note = f"{new.status} on B: {new.reason}"
             outcome.comparisons.append(
@@ -108,7 +108,7 @@ def counted_keys(jax_of_a: object, jax_of_b: object) -> tuple[str, ...]:
     return COUNTED if jax_of_a == jax_of_b else ("recompiles",)
 
 
-def what_would_decide(row: Comparison, threshold: float, spent: float) -> str:
+def what_would_decide(row: KeyComparison, threshold: float, spent: float) -> str:
     """For an undecided timing. An interval narrows with the root of the time that it is given."""
     interval = row.interval
     if interval is None or (row.samples or 0) <= MINIMUM_PAIRS:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 
-class Origin(TypedDict):
+class OperationSource(TypedDict):
     """Some operations of one kind, from one line. `file` is empty if JAX gives them none."""
 
     operation: str
@@ -15,7 +15,9 @@ class Origin(TypedDict):
     count: int
 
 
-def differences(a: Iterable[Origin], b: Iterable[Origin]) -> list[Origin]:
+def differences(
+    a: Iterable[OperationSource], b: Iterable[OperationSource]
+) -> list[OperationSource]:
     """What B has more of, at B's line, and with a negative count what A has. The largest first.
 
     Lines are matched by their text, since an edit above moves them. An operation that is as
@@ -31,7 +33,9 @@ def differences(a: Iterable[Origin], b: Iterable[Origin]) -> list[Origin]:
             counts[place] += sign * origin["count"]
             lines[place, sign > 0] = origin["line"]  # of equal lines, the one that makes most
     changed = [
-        Origin(operation=name, file=file, line=lines[(name, file, code), n > 0], code=code, count=n)
+        OperationSource(
+            operation=name, file=file, line=lines[(name, file, code), n > 0], code=code, count=n
+        )
         for (name, file, code), n in sorted(counts.items())
         if n and totals[name]
     ]

@@ -4,13 +4,13 @@ import statistics
 from typing import Any
 
 from jitonce.harness import outputs, turns
-from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
 from jitonce.harness.records import COUNTS, REUSE, SAMPLED, Result, Run
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.side_runner import SideRunner
 
 
-class Harness(Bench):
+class Harness(SideRunner):
     """A bench that yields the records of a run."""
 
     _why_no_reuse: str | None = None  # once one process has found it, none need try again
@@ -55,7 +55,7 @@ class Harness(Bench):
             samples[REUSE] = [{"status": "skipped", "reason": self._why_no_reuse}]
         for number in range(repeat):
             entrants = [
-                turns.Entrant(
+                turns.Participant(
                     self,
                     variant,
                     warm=warm and (not taken or bool(taken[0]["bursts"])),
@@ -84,7 +84,7 @@ class Harness(Bench):
 
     def _is_unseeded(self, scenario: Scenario, size: str, core: int | None, first: Answer) -> bool:
         """Whether another run of the leading variant differs from its `first`."""
-        entrant = turns.Entrant(self, scenario.variants[0], warm=False)
+        entrant = turns.Participant(self, scenario.variants[0], warm=False)
         ((again,),) = turns.play([turns.one_round(scenario, size, [entrant], core, 0)])
         return again["status"] == "ok" and bool(self.differences(first, again, entrant.variant))
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jitonce.harness import intervals, judge, origins, outputs, turns
-from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.side_runner import SideRunner
 from jitonce.harness.verdicts import (
     COUNTED,
     PROGRAM_SIZES,
     TIMED,
     Comparison,
-    Outcome,
+    KeyComparison,
     Skip,
 )
 
@@ -33,8 +33,8 @@ class Sampler:
 
     def __init__(
         self,
-        a: Bench,
-        b: Bench,
+        a: SideRunner,
+        b: SideRunner,
         scenarios: Sequence[Scenario],
         size: str,
         threshold: float,
@@ -45,10 +45,10 @@ class Sampler:
         self.timed, self.counted = ([k for k in kind if k in keys] for kind in (TIMED, COUNTED))
         self.rows = len(self.timed) * sum(len(scenario.variants) for scenario in scenarios)
         first, second = ({"name": x.side.name, **x.environment} for x in self.benches)
-        self.outcome = Outcome((first, second), threshold)
+        self.outcome = Comparison((first, second), threshold)
         self._imports: list[dict[str, set[str]]] = [defaultdict(set), defaultdict(set)]
 
-    def compare(self, scenario: Scenario, budget: float) -> list[Comparison]:
+    def compare(self, scenario: Scenario, budget: float) -> list[KeyComparison]:
         """After the first round, only a seeming change is sampled beyond `budget` seconds."""
         start, cores = time.monotonic(), self.benches[0].choose_cores(self.size)
         variants = self._sample(scenario, scenario.variants, cores, start + budget)
@@ -68,9 +68,9 @@ class Sampler:
 
     def _sample(
         self, scenario: Scenario, names: Sequence[str], cores: Sequence[int | None], end: float
-    ) -> dict[str, "_Variant"]:
+    ) -> dict[str, "_VariantSamples"]:
         """Variants are not compared with each other here, so each core takes one at a time."""
-        variants = {name: _Variant(self, scenario, name) for name in names}
+        variants = {name: _VariantSamples(self, scenario, name) for name in names}
         due = deque(variants.values())
 
         def lane(core: int | None) -> turns.Lane[None]:
@@ -82,7 +82,7 @@ class Sampler:
         turns.play([lane(core) for core in cores])
         return variants
 
-    def _note(self, variant: "_Variant") -> None:
+    def _note(self, variant: "_VariantSamples") -> None:
         self.outcome.skipped += [variant.skip] if variant.skip else []
         by_side = zip(*variant.rounds)
         for answers, side, imports in zip(by_side, self.outcome.sides, self._imports):
@@ -114,13 +114,13 @@ class Sampler:
                 yield f"{side.name} has its own {hidden}, but ran the one beside the scenario."
 
 
-class _Variant:
+class _VariantSamples:
     """The samples of one variant on both sides, and what they say so far."""
 
     def __init__(self, sampler: Sampler, scenario: Scenario, name: str) -> None:
         self._sampler, self._scenario, self._name = sampler, scenario, name
         self.rounds: list[list[Answer]] = []
-        self.rows: list[Comparison] = []
+        self.rows: list[KeyComparison] = []
         self.skip: Skip | None = None
         self.seconds = 0.0  # that the last round took
         self._unsteady: dict[str, str] = {}  # the outputs in which A's own processes differ
@@ -138,7 +138,7 @@ class _Variant:
         if self.skip or (wanted := self._wanted(has_time)) is None:
             return False
         entrants = [
-            turns.Entrant(bench, self._name, is_compared=True, **wanted)
+            turns.Participant(bench, self._name, is_compared=True, **wanted)
             for bench in self._sampler.benches
         ]
         answers = yield from turns.one_round(self._scenario, size, entrants, core, len(self.rounds))
@@ -150,7 +150,7 @@ class _Variant:
         self.rows = list(self._judged())
         return True
 
-    def final_rows(self) -> list[Comparison]:
+    def final_rows(self) -> list[KeyComparison]:
         """With too few processes, the turns within them can still show that warm steps agree."""
         for position, row in enumerate(self.rows):
             if row.key == "warm_step_s" and row.samples in range(judge.MINIMUM_PAIRS):
@@ -161,7 +161,7 @@ class _Variant:
         self._explain([row for row in self.rows if _shows_another_program(row)])
         return self.rows
 
-    def _explain(self, rows: list[Comparison]) -> None:
+    def _explain(self, rows: list[KeyComparison]) -> None:
         if rows and all("origins" in answer for answer in self.rounds[0]):
             changed = origins.differences(*(answer["origins"] for answer in self.rounds[0]))
             for row in rows:
@@ -215,7 +215,7 @@ class _Variant:
         for answer in (a, b) if a is not reference else ():
             answer["outputs"].unlink(missing_ok=True)
 
-    def _outputs_row(self) -> Comparison:
+    def _outputs_row(self) -> KeyComparison:
         """B cannot be blamed for an output in which A differs from itself."""
         for path, difference in self._differing.items():
             if path not in self._unsteady:
@@ -224,7 +224,7 @@ class _Variant:
             return self._row("outputs", note=f"{outputs.unseeded('A')}: {difference}")
         return self._row("outputs", verdict="same")
 
-    def _judged(self) -> Iterator[Comparison]:
+    def _judged(self) -> Iterator[KeyComparison]:
         sampler = self._sampler
         yield self._outputs_row()
         whole = [pair for pair in self.rounds if pair[0]["steps"] == self.rounds[0][0]["steps"]]
@@ -242,17 +242,17 @@ class _Variant:
             note = f"{'B' if a else 'A'} compiles or raises on every further step"
             yield self._row("warm_step_s", a=a, b=b, note=note)
 
-    def _row(self, key: str, **fields: Any) -> Comparison:
-        return Comparison(self._scenario.name, self._name, self._sampler.size, key, **fields)
+    def _row(self, key: str, **fields: Any) -> KeyComparison:
+        return KeyComparison(self._scenario.name, self._name, self._sampler.size, key, **fields)
 
 
-def _is_suspect(row: Comparison, threshold: float) -> bool:
+def _is_suspect(row: KeyComparison, threshold: float) -> bool:
     """Worth samples beyond the budget. A few cold ones often cross the threshold by chance."""
     bound = threshold if row.key == "warm_step_s" else threshold**2
     return not 1 / bound <= (row.ratio or 1) <= bound
 
 
-def _shows_another_program(row: Comparison) -> bool:
+def _shows_another_program(row: KeyComparison) -> bool:
     return (
         row.a != row.b if row.key in PROGRAM_SIZES else row.key == "compile_s" and row.has_changed
     )

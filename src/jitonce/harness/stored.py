@@ -23,7 +23,7 @@ def load(paths: Sequence[Path], warn: Callable[[str], None] = print) -> list[Run
     A file in a folder that cannot be read is passed over with a warning, but not a named one.
     """
     runs: list[Run] = []
-    reader, unread = asv_results.Reader(warn), []
+    reader, unread = asv_results.AsvReader(warn), []
     for file in {file.resolve(): file for path in paths for file in _files_in(path)}.values():
         try:
             document = _files.read_json(file)

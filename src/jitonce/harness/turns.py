@@ -9,9 +9,9 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from jitonce.harness.bench import Bench
 from jitonce.harness.processes import Answer, Child, await_turns
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.side_runner import SideRunner
 
 _PHASES = ("set-up", "steps", "warm")
 _FOR_THE_PROBE = ("variant", "steps", "warm", "imports", "origins", "is_compared")
@@ -22,10 +22,10 @@ Lane = Generator[Child, None, _Found]
 
 
 @dataclass
-class Entrant:
+class Participant:
     """One variant on one side, and how much of it is to be measured."""
 
-    bench: Bench
+    bench: SideRunner
     variant: str
     steps: int | None = None  # the most later steps
     warm: bool = True
@@ -59,7 +59,7 @@ def play(lanes: Sequence[Lane[_Found]]) -> list[_Found]:
 
 
 def one_round(
-    scenario: Scenario, size: str, entrants: Sequence[Entrant], core: int | None, number: int
+    scenario: Scenario, size: str, entrants: Sequence[Participant], core: int | None, number: int
 ) -> Lane[list[Answer]]:
     """One sample of each entrant, each from a fresh process. Odd rounds go in reverse order."""
     job: dict[str, Any] = {"task": "measure", "size": size, "core": core}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from jitonce.harness.intervals import Ratio
-from jitonce.harness.origins import Origin
+from jitonce.harness.origins import OperationSource
 
 FORMAT = 1
 DEFAULT_THRESHOLD = 1.15
@@ -20,7 +20,7 @@ Verdict = Literal["same", "slower", "faster", "differs", "undecided"]
 
 
 @dataclass
-class Comparison:
+class KeyComparison:
     """One key of one variant on sides A and B. `ratio` is B / A."""
 
     scenario: str
@@ -37,7 +37,9 @@ class Comparison:
     note: str | None = None
     stack: str | None = None
     by_side: dict[str, str] = field(default_factory=dict)  # why "A" or "B" failed
-    origins: list[Origin] | None = None  # of the operations that came and went, if that is known
+    origins: list[OperationSource] | None = (
+        None  # of the operations that came and went, if that is known
+    )
     accepted: bool = False
 
     @property
@@ -77,12 +79,12 @@ class Skip:
 
 
 @dataclass
-class Outcome:
+class Comparison:
     """All that a comparison has found. `sides` are the environments of A and B."""
 
     sides: tuple[dict[str, Any], dict[str, Any]]
     threshold: float | None = None  # none for runs that were measured apart
-    comparisons: list[Comparison] = field(default_factory=list)
+    comparisons: list[KeyComparison] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from jitonce._programs.digest import Likeness
-from jitonce._programs.prospect import Outcome
+from jitonce._programs.digest import Similarity
+from jitonce._programs.prediction import ReuseOutcome
+from jitonce.observe.diagnosis.blame import Diagnosis
 from jitonce.observe.diagnosis.changes import Cause, Change, Detail, Trail, reached
-from jitonce.observe.diagnosis.culprit import Diagnosis
 from jitonce.observe.places import is_cell
 from jitonce.observe.reading.description import Sort
 from jitonce.observe.reading.stack import Via
@@ -64,14 +64,14 @@ def _for_operation(found: Diagnosis) -> Repair:
         return Repair.JIT_AROUND
     if first.cause is Cause.STRUCTURE:
         return Repair.STACK if first.detail is Detail.LENGTH else Repair.EAGER
-    if first.cause is Cause.UNKNOWN and found.program is Likeness.OTHER:
+    if first.cause is Cause.UNKNOWN and found.program is Similarity.OTHER:
         return Repair.EAGER
     return _BY_CAUSE.get(first.cause, Repair.EAGER)
 
 
 def _for_new_object(found: Diagnosis) -> Repair:
     now, first = found.now, found.changes[0]
-    is_equal = found.program is Likeness.SAME and not (found.varying or found.structural)
+    is_equal = found.program is Similarity.SAME and not (found.varying or found.structural)
     is_function = first.cause is Cause.NEW_FUNCTION
     if now.library is not None and (is_function or now.package is not None):
         return _for_library(found, is_equal)
@@ -90,7 +90,7 @@ def _for_new_object(found: Diagnosis) -> Repair:
     if has_rate and (now.package == "optax" or not is_function):
         return Repair.INJECT
     if is_function:
-        is_unexplained = found.program is Likeness.OTHER and not (found.varying or found.resized)
+        is_unexplained = found.program is Similarity.OTHER and not (found.varying or found.resized)
         return Repair.KEEP_EACH if is_unexplained else Repair.PASS_ARGUMENT
     if now.package in _TAKE_ARGS:
         return Repair.PASS_ARGS
@@ -149,7 +149,9 @@ def _for_sizes(found: Diagnosis) -> Repair:
     """`jitonce.jit` is not always forecast, and declines by itself what it cannot pad."""
     prospect = found.now.prospect
     may_pad = found.now.via is Via.JITONCE and prospect.unpadded is None
-    return Repair.PAD if may_pad or prospect.padded is not Outcome.COMPILES else Repair.FEW_SIZES
+    return (
+        Repair.PAD if may_pad or prospect.padded is not ReuseOutcome.COMPILES else Repair.FEW_SIZES
+    )
 
 
 def advise(found: Diagnosis) -> Advice:
@@ -190,7 +192,7 @@ def advise(found: Diagnosis) -> Advice:
 def _cure(found: Diagnosis) -> str | None:
     """The form of `reuse` that would share this program, or the next like it."""
     plain, padded = found.now.prospect[:2]
-    needs_padding = plain is Outcome.COMPILES
+    needs_padding = plain is ReuseOutcome.COMPILES
     return None if needs_padding and padded is plain else _command(found, needs_padding)
 
 
@@ -215,7 +217,7 @@ def _cautions(found: Diagnosis, repair: Repair) -> Iterator[str]:
         elif repair is not Repair.KEEP_STATIC and (names := _listed(_captured_data(found))):
             yield f"That freezes {names}: whatever may change must become an argument."
     is_read = found.is_rebuilt or found.needs_clearing
-    if is_read and found.program is Likeness.DATA and not (found.varying or found.now.library):
+    if is_read and found.program is Similarity.DATA and not (found.varying or found.now.library):
         yield "No variable explains its constants: look for np.random or a clock in it."
     holders = [change for change in found.varying if change.detail is Detail.HELD]
     if holders and holders[0].trail.name and repair is Repair.PASS_ARGUMENT:

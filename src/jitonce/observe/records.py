@@ -15,7 +15,7 @@ from jitonce.observe.results import Recompile
 clock = functools.partial(time.monotonic)
 
 
-class Cost(NamedTuple):
+class CompileCost(NamedTuple):
     """The seconds of one compile, which ended `at`."""
 
     tracing: float
@@ -75,7 +75,7 @@ class Repeat(NamedTuple):
     padded: Gain = Gain()  # by `reuse --pad`
 
 
-class Clue(NamedTuple):
+class Evidence(NamedTuple):
     """Those with one `kind` and `key` make a finding, once their `evidence` adds up to 1.
 
     In `detail`, `$count` stands for their count with its `noun`, and `$names` for their names.
@@ -100,4 +100,4 @@ class WarmedUp(NamedTuple):
     at: float
 
 
-Record = Spent | Repeat | Clue | WarmedUp
+Record = Spent | Repeat | Evidence | WarmedUp

@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitonce._compat import array_reads, backend, core, events, frames, moments
+from jitonce._compat import array_reads, backend, core, events, frames, trace_hooks
 from jitonce._compat.events import Event, Stage
 from jitonce._programs.digest import Digest, digest_of
-from jitonce._programs.prospect import Prospect
+from jitonce._programs.prediction import Prediction
 from jitonce.observe.engine import Engine
 from jitonce.observe.findings import many_small, unwatched
 from jitonce.observe.findings.disk_cache import DiskCache
@@ -21,15 +21,15 @@ from jitonce.observe.findings.retraces import Retraces
 from jitonce.observe.findings.slow_compile import Suspicion
 from jitonce.observe.places import Place
 from jitonce.observe.reading import stack as stacks
-from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.compiled import ObservedCompile
 from jitonce.observe.reading.stack import Stack
-from jitonce.observe.records import Clue, Cost, Gain, Record, Spent, Standing, clock
+from jitonce.observe.records import CompileCost, Evidence, Gain, Record, Spent, Standing, clock
 
 _NESTED = 2048  # events inside one other, whose time is told apart from its
 
 
 @dataclass
-class _Traced:
+class _AwaitingLowering:
     """The traces of one call into JAX, which has not yet led to a compile."""
 
     call: object
@@ -40,14 +40,14 @@ class _Traced:
 
 
 @dataclass
-class _Lowered:
+class _AwaitingCompile:
     """A module that is yet to be compiled."""
 
     tracing: float = 0.0
     lowering: float = 0.0
     digest: Digest | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    ahead_of_time: Compiled | None = None  # whose arguments will be gone by then
+    ahead_of_time: ObservedCompile | None = None  # whose arguments will be gone by then
     suspicion: Suspicion = field(default_factory=Suspicion)
 
 
@@ -55,8 +55,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.is_busy = False
         self.outermost: deque[Event] = deque(maxlen=_NESTED)
-        self.traced: _Traced | None = None
-        self.ahead_of_time: Compiled | None = None
+        self.traced: _AwaitingLowering | None = None
+        self.ahead_of_time: ObservedCompile | None = None
 
 
 class Tracker:
@@ -66,15 +66,17 @@ class Tracker:
         self._disk_cache, self._retraces = DiskCache(), Retraces()
         self._new_processes, self._memory = NewProcesses(), Memory()
         self._forecaster, self._forecasting = _forecaster(), threading.Lock()
-        self._lowered: weakref.WeakKeyDictionary[Any, _Lowered] = weakref.WeakKeyDictionary()
-        self._cache: moments.Cache | None = None
+        self._lowered: weakref.WeakKeyDictionary[Any, _AwaitingCompile] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._cache: trace_hooks.Cache | None = None
         self._clearing: Place | None = None
         self._lock, self._thread = threading.RLock(), _Thread()
 
     def start(self) -> None:
         with contextlib.suppress(AttributeError):  # on the oldest releases
-            self._cache = moments.Cache("jitonce.watch", self._on_clearing)
-        self._stop_timing = moments.time_traces(self._on_any_trace)
+            self._cache = trace_hooks.Cache("jitonce.watch", self._on_clearing)
+        self._stop_timing = trace_hooks.time_traces(self._on_any_trace)
         events.listen(self.on_event)
 
     def stop(self) -> None:
@@ -126,7 +128,7 @@ class Tracker:
         is_first = thread.traced is None or thread.traced.call is not call
         if is_first:
             records += [*self._settle(), *self._unheard()]
-        thread.traced = thread.traced or _Traced(call, stack.place, stack.site())
+        thread.traced = thread.traced or _AwaitingLowering(call, stack.place, stack.site())
         thread.traced.seconds += event.seconds
         records.append(Spent(stack.place, "trace", event.seconds, clock(), count=is_first))
 
@@ -139,7 +141,7 @@ class Tracker:
         thread, at = self._thread, clock()
         records.append(Spent(stack.place, "lower", event.seconds, at))
         is_ahead_of_time = stack.has(frames.is_stage)
-        lowered = _Lowered(self._trace_seconds(stack, is_ahead_of_time), event.seconds)
+        lowered = _AwaitingCompile(self._trace_seconds(stack, is_ahead_of_time), event.seconds)
         if is_ahead_of_time:
             # After a separate `.trace()`, the arguments are no longer on the stack.
             now, traced, thread.ahead_of_time = _compiled(stack), thread.ahead_of_time, None
@@ -152,29 +154,29 @@ class Tracker:
             lowered.suspicion = Suspicion(jaxpr, lowered.digest, stack.place)
             records += lowered.suspicion.before_compile(lowered.tracing + lowered.lowering, at)
 
-    def _prospect(self, stack: Stack, digest: Digest | None, seconds: float) -> Prospect:
+    def _prospect(self, stack: Stack, digest: Digest | None, seconds: float) -> Prediction:
         call = None if stack.has(frames.is_reuse_hook) else stack.innermost(frames.jit_call)
         # It may trace, so to wait for another thread could be a deadlock in JAX's caches.
         if not (call and digest and self._forecaster and self._forecasting.acquire(blocking=False)):
-            return Prospect()
+            return Prediction()
         try:
             return self._forecaster.prospect(
                 *call, stack.innermost(frames.executable), digest, seconds
             )
         except Exception:  # Nothing is then promised.
-            return Prospect()
+            return Prediction()
         finally:
             self._forecasting.release()
 
     def _on_compile(self, event: Event, stack: Stack, records: list[Record]) -> None:
         at, is_load = clock(), event.stage is Stage.LOAD
         records.append(spent := Spent(stack.place, "compile", event.seconds, at, is_load=is_load))
-        module, lowered = stack.innermost(frames.lowered_module), _Lowered()
+        module, lowered = stack.innermost(frames.lowered_module), _AwaitingCompile()
         with contextlib.suppress(KeyError, TypeError):
             lowered = self._lowered[module]  # It may be compiled again, with other options.
-            self._lowered[module] = _Lowered(digest=lowered.digest, options=lowered.options)
+            self._lowered[module] = _AwaitingCompile(digest=lowered.digest, options=lowered.options)
         tracing = lowered.tracing + self._trace_seconds(stack, False)
-        cost = Cost(tracing, lowered.lowering, event.seconds, at)
+        cost = CompileCost(tracing, lowered.lowering, event.seconds, at)
         now = lowered.ahead_of_time or _compiled(stack)
         now.digest, now.clearing = lowered.digest, self._clearing
         now.prospect = self._prospect(stack, lowered.digest, cost.seconds)
@@ -207,7 +209,7 @@ class Tracker:
         seconds, traced.seconds, traced.is_used = traced.seconds, 0.0, True
         return seconds
 
-    def _settle(self) -> list[Clue]:
+    def _settle(self) -> list[Evidence]:
         traced, self._thread.traced = self._thread.traced, None
         if traced is None:
             return []
@@ -215,15 +217,15 @@ class Tracker:
             is_again = self._retraces.note(traced.site) and not traced.is_used
         return self._retraces.clues(traced.place, traced.seconds, clock()) if is_again else []
 
-    def _unheard(self) -> list[Clue]:
+    def _unheard(self) -> list[Evidence]:
         return [] if events.is_heard() else [unwatched.unheard()]
 
 
-def _compiled(stack: Stack) -> Compiled:
+def _compiled(stack: Stack) -> ObservedCompile:
     try:
-        return Compiled(stack.call(), stack)
+        return ObservedCompile(stack.call(), stack)
     except Exception:  # a release whose insides have moved: the user's line is still known
-        return Compiled(None, stack)
+        return ObservedCompile(None, stack)
 
 
 def _forecaster() -> Any:

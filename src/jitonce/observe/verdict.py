@@ -1,6 +1,6 @@
 """Chooses the one command that would save most."""
 
-from jitonce.observe.ledger import Losses
+from jitonce.observe.aggregator import Losses
 from jitonce.observe.records import Gain
 from jitonce.observe.results import Verdict
 

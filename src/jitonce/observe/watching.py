@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 
 from jitonce._errors import RecompileError
 from jitonce.observe import hub, report
+from jitonce.observe.aggregator import Aggregator, Span
 from jitonce.observe.findings import unwatched
-from jitonce.observe.ledger import Ledger, Span
 from jitonce.observe.processes import children, reporting
 from jitonce.observe.records import Record, Repeat, WarmedUp, clock
 from jitonce.observe.results import UNWATCHED, Finding, Recompile, Site, Verdict
@@ -42,12 +42,12 @@ class Watch:
         self.script = ""  # with its arguments, as a shell takes them, if a command runs one
         self._remember_earlier, self._is_live = remember_earlier, live
         self._process = os.getpid()
-        self._ledger, self._lock = Ledger(clock(), self._process), threading.RLock()
+        self._ledger, self._lock = Aggregator(clock(), self._process), threading.RLock()
         self._opened: float | None = None
         self._earlier_seconds = 0.0  # for which it has been open before
 
     @contextlib.contextmanager
-    def _up_to_date(self) -> Iterator[Ledger]:
+    def _up_to_date(self) -> Iterator[Aggregator]:
         if os.getpid() != self._process:  # a copy, whose lock another thread may have held
             self._lock = threading.RLock()
         elif self._opened is not None:
@@ -140,7 +140,7 @@ class Watch:
             raise RuntimeError("this watch is open already: call jitonce.watch() again to nest")
         if not self._earlier_seconds:
             self._process = os.getpid()
-            self._ledger = Ledger(clock(), self._process)
+            self._ledger = Aggregator(clock(), self._process)
         try:
             children.subscribe(self._note)
         except OSError as error:  # no temporary folder

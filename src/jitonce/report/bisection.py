@@ -9,11 +9,11 @@ from pathlib import Path
 from jitonce import _files
 from jitonce.harness import git
 from jitonce.harness.records import KEY_NAMES, WORKLOAD
-from jitonce.harness.upgrades.finding import Finding
+from jitonce.harness.upgrades.bisection import Bisection
 from jitonce.harness.upgrades.points import Commits, Points
-from jitonce.harness.upgrades.search import Change
+from jitonce.harness.upgrades.search import Transition
 from jitonce.harness.upgrades.trials import STATUS
-from jitonce.harness.verdicts import COUNTED, TIMED, Comparison
+from jitonce.harness.verdicts import COUNTED, TIMED, KeyComparison
 from jitonce.report import operations, tables
 from jitonce.report.document import Block, Bullets, Cell, Details, Listing, Paragraph, Table, Tone
 from jitonce.report.figures import factor, seconds
@@ -21,7 +21,7 @@ from jitonce.report.figures import factor, seconds
 _MOST_LINES = 200  # of a file that is quoted
 
 
-def measured(change: Change) -> str:
+def measured(change: Transition) -> str:
     """What was found between two releases or commits, in a few words."""
     row = change.row
     if row.key == STATUS:
@@ -39,16 +39,16 @@ def measured(change: Change) -> str:
     return words.get(row.verdict, "outputs that cannot be compared")
 
 
-def span(change: Change, points: Points) -> str:
+def span(change: Transition, points: Points) -> str:
     return f"{points.name(change.before)} to {points.name(change.after)}"
 
 
-def subject(row: Comparison) -> str:
+def subject(row: KeyComparison) -> str:
     name = tables.title_of(row.scenario, row.size)
     return name if row.variant in ("", WORKLOAD) else f"{name} {row.variant}"
 
 
-def answer(finding: Finding) -> list[Block]:
+def answer(finding: Bisection) -> list[Block]:
     whole, points, named = finding.search.whole, finding.points, finding.named
     said = [line for step in named for line in _step(finding, step)]
     others = [step for step in finding.steps if step not in named]
@@ -72,11 +72,11 @@ def answer(finding: Finding) -> list[Block]:
     return blocks
 
 
-def _options(row: Comparison) -> str:
+def _options(row: KeyComparison) -> str:
     return f"--key {row.key}" + f" --variant {row.variant}" * (row.variant != WORKLOAD)
 
 
-def _verdict(finding: Finding) -> Paragraph:
+def _verdict(finding: Bisection) -> Paragraph:
     whole, points = finding.search.whole, finding.points
     name, ends = subject(whole.row), f"between {points.both(whole.before, whole.after)}"
     if finding.shape == "none":
@@ -98,7 +98,7 @@ def _verdict(finding: Finding) -> Paragraph:
     return Paragraph(said, tone)
 
 
-def _step(finding: Finding, step: Change) -> Iterator[str]:
+def _step(finding: Bisection, step: Transition) -> Iterator[str]:
     points = finding.points
     yield f"{span(step, points)}: {measured(step)}"
     if isinstance(points, Commits):
@@ -114,7 +114,7 @@ def _step(finding: Finding, step: Change) -> Iterator[str]:
         yield f"Also new with {step.after}: {listed}"
 
 
-def evidence(finding: Finding, command: str, files: Sequence[Path]) -> list[Block]:
+def evidence(finding: Bisection, command: str, files: Sequence[Path]) -> list[Block]:
     search, points = finding.search, finding.points
     table = Table(["from", "to", "found"], labels=3)
     order = defaultdict(lambda: len(search.points), {p: i for i, p in enumerate(search.points)})

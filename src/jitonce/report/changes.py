@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from jitonce.harness import intervals, judge, machines
 from jitonce.harness.records import KEY_NAMES, MAIN_VARIANTS, REUSE, Result, Run
-from jitonce.harness.verdicts import TIMED, Comparison
+from jitonce.harness.verdicts import TIMED, KeyComparison
 from jitonce.observe.text import counted
 from jitonce.report import comparison
 from jitonce.report.figures import factor
@@ -64,7 +64,7 @@ def _has_naive(run: Run, beside: Result) -> bool:
     return any(result.cell == naive and result.status == "ok" for result in run.results)
 
 
-def _overall(rows: Sequence[Comparison], span: str) -> Iterator[str]:
+def _overall(rows: Sequence[KeyComparison], span: str) -> Iterator[str]:
     """A line for each figure whose geometric mean over the scenarios has changed."""
     # Where there is no warm step, as compiling never stops, the mean step is the steady one.
     for sources in (["compile_s"], ["step_s", "warm_step_s"]):
@@ -76,9 +76,9 @@ def _overall(rows: Sequence[Comparison], span: str) -> Iterator[str]:
                 yield f"{verdict} {span}, measured apart: {said}"
 
 
-def _costs(rows: Sequence[Comparison], span: str) -> Iterator[tuple[float, str]]:
+def _costs(rows: Sequence[KeyComparison], span: str) -> Iterator[tuple[float, str]]:
     """A line for each scenario with a change in time beyond the noise: its largest."""
-    changed: dict[tuple[str, str], list[Comparison]] = {}
+    changed: dict[tuple[str, str], list[KeyComparison]] = {}
     for row in rows:
         if row.has_changed:
             changed.setdefault((row.scenario, row.verdict), []).append(row)

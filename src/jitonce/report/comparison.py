@@ -8,7 +8,7 @@ from typing import Any
 
 from jitonce.harness import git, stored
 from jitonce.harness.records import KEY_NAMES, Run
-from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, Outcome, Skip
+from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, KeyComparison, Skip
 from jitonce.observe.text import counted
 from jitonce.report import operations, tables
 from jitonce.report.cautions import cautions
@@ -25,7 +25,7 @@ _HEADLINES: dict[str, Tone] = {
 _UNDECIDED_SHOWN = 8
 
 
-def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
+def in_turns(outcome: Comparison, show_all: bool) -> list[Block]:
     """What `jitonce compare` prints."""
     a, b = outcome.sides
     undecided = sorted(_rows(outcome, "undecided"), key=magnitude, reverse=True)
@@ -51,7 +51,7 @@ def in_turns(outcome: Outcome, show_all: bool) -> list[Block]:
     return [*blocks, Bullets(about)]
 
 
-def apart(found: Sequence[tuple[Run, Run, Outcome]], show_all: bool) -> list[Block]:
+def apart(found: Sequence[tuple[Run, Run, Comparison]], show_all: bool) -> list[Block]:
     """What `jitonce report --compare` prints."""
     runs = list({id(run): run for *pair, _ in found for run in pair}.values())
     label = dict(zip(map(id, runs), stored.labels(runs)))
@@ -80,11 +80,11 @@ def _state(side: dict[str, Any]) -> str:
     return f"{at} (imported from it: {packages})" if packages else at
 
 
-def _rows(outcome: Outcome, verdict: str) -> list[Comparison]:
+def _rows(outcome: Comparison, verdict: str) -> list[KeyComparison]:
     return [row for row in outcome.comparisons if row.verdict == verdict]
 
 
-def _verdict(outcome: Outcome, a: str, b: str) -> Block:
+def _verdict(outcome: Comparison, a: str, b: str) -> Block:
     counts: Counter[str] = Counter(
         "accepted" if row.accepted else row.verdict for row in outcome.comparisons
     )
@@ -105,7 +105,7 @@ def _verdict(outcome: Outcome, a: str, b: str) -> Block:
     return Paragraph(f"SAME: {said}", "good")
 
 
-def _findings(outcome: Outcome) -> Iterator[Block]:
+def _findings(outcome: Comparison) -> Iterator[Block]:
     changed = [row for kind in _CHANGES for row in _rows(outcome, kind)]
     if changed:
         marks = (f"{row.verdict}, accepted" if row.accepted else row.verdict for row in changed)
@@ -121,22 +121,22 @@ def _findings(outcome: Outcome) -> Iterator[Block]:
     yield from tables.stacks((_name(skip), skip.stack) for skip in outcome.skipped)
 
 
-def _operations(rows: Iterable[Comparison]) -> Iterator[Block]:
+def _operations(rows: Iterable[KeyComparison]) -> Iterator[Block]:
     """Once for each variant."""
     by_variant = {_name(row): row.origins for row in rows if row.origins is not None}
     for name, origins in by_variant.items():
         yield from operations.changes(name, origins, ("A", "B"))
 
 
-def _name(row: Comparison | Skip) -> str:
+def _name(row: KeyComparison | Skip) -> str:
     return f"{tables.title_of(row.scenario, row.size)} {row.variant}"
 
 
-def magnitude(row: Comparison) -> float:
+def magnitude(row: KeyComparison) -> float:
     return abs(math.log(row.ratio)) if row.ratio else math.inf
 
 
-def sentence(row: Comparison) -> str:
+def sentence(row: KeyComparison) -> str:
     if row.key in TIMED:
         a, b = seconds(row.a), seconds(row.b)
         change = f"{a} in A, {b} in B" if row.verdict == "undecided" else f"{a} became {b}"
@@ -148,7 +148,7 @@ def sentence(row: Comparison) -> str:
     return f"{_name(row)}: " + "; ".join(filter(None, (", ".join(parts), row.note)))
 
 
-def _folded(rows: Sequence[Comparison], noun: str, state: str, is_open: bool) -> list[Block]:
+def _folded(rows: Sequence[KeyComparison], noun: str, state: str, is_open: bool) -> list[Block]:
     table = Table(["scenario", "variant", "figure", "A", "B", "B / A"], labels=3)
     for row in rows:
         names = (

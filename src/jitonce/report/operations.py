@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
-from jitonce.harness.origins import Origin
+from jitonce.harness.origins import OperationSource
 from jitonce.report.document import Block, Cell, Paragraph, Table
 
 _SHOWN = 8
 
 
-def changes(subject: str, origins: list[Origin], sides: tuple[str, str]) -> Iterator[Block]:
+def changes(
+    subject: str, origins: list[OperationSource], sides: tuple[str, str]
+) -> Iterator[Block]:
     """What came stands at the second side's line, and what went at the first's."""
     if not origins:
         yield Paragraph(f"{subject}: both sides lower as many operations of each kind.")
@@ -27,5 +29,5 @@ def changes(subject: str, origins: list[Origin], sides: tuple[str, str]) -> Iter
     yield table
 
 
-def _sum(origins: Iterable[Origin]) -> int:
+def _sum(origins: Iterable[OperationSource]) -> int:
     return sum(origin["count"] for origin in origins)

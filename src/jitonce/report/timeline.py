@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from jitonce.harness.intervals import Ratio
 from jitonce.harness.records import KEY_NAMES, WORKLOAD
-from jitonce.harness.upgrades.history import NOTABLE, History, Line
+from jitonce.harness.upgrades.history import NOTABLE, ReleaseHistory, Series
 from jitonce.report import tables
 from jitonce.report.document import Block, Bullets, Cell, Chart, Heading, Lines, Paragraph, Table
 from jitonce.report.figures import NONE, times
 
 
-def document(history: History) -> list[Block]:
+def document(history: ReleaseHistory) -> list[Block]:
     blocks: list[Block] = [
         Heading(f"Time on each release, as a ratio to JAX {history.reference}'s")
     ]
@@ -25,12 +25,12 @@ def document(history: History) -> list[Block]:
     return blocks
 
 
-def _name(line: Line) -> str:
+def _name(line: Series) -> str:
     title = tables.title_of(line.scenario, line.size)
     return title if line.variant == WORKLOAD else f"{title} {line.variant}"
 
 
-def _about(history: History) -> str:
+def _about(history: ReleaseHistory) -> str:
     reference = next(iter(history.points.values())).sides[0]
     others: dict[str, list[str]] = {}
     for release, outcome in history.points.items():
@@ -40,7 +40,7 @@ def _about(history: History) -> str:
     return f"In turns with {tables.hardware(reference)}.{pythons}"
 
 
-def chart(history: History) -> Chart:
+def chart(history: ReleaseHistory) -> Chart:
     panels: dict[str, Lines] = {}
     for line, points in history.lines().items():
         values = [points.get(release) for release in history.releases]
@@ -48,7 +48,7 @@ def chart(history: History) -> Chart:
     return Chart(_about(history), history.releases, panels, has_ratios=True)
 
 
-def _table(history: History) -> Table:
+def _table(history: ReleaseHistory) -> Table:
     table, last = Table(["workload", "figure", *history.releases], labels=2), None
     for line, points in history.lines().items():
         cells = [_cell(points[r]) if r in points else NONE for r in history.releases]
@@ -63,7 +63,7 @@ def _cell(point: Ratio) -> Cell:
     return Cell("~" * is_rough + times(point.value))
 
 
-def _changes(history: History) -> Iterator[str]:
+def _changes(history: ReleaseHistory) -> Iterator[str]:
     found: dict[str, dict[str, list[str]]] = {_name(line): {} for line in history.lines()}
     for line, before, after, ratio in history.jumps():
         said = f"{times(ratio)}x from {before} to {after}"
@@ -73,7 +73,7 @@ def _changes(history: History) -> Iterator[str]:
         yield f"{name}: {'; '.join(parts) or 'none'}"
 
 
-def gaps(history: History) -> Iterator[str]:
+def gaps(history: ReleaseHistory) -> Iterator[str]:
     yield from (f"JAX {release} {why}" for release, why in history.skipped.items())
     found: dict[tuple[str, str], dict[str, None]] = {}
     for release, outcome in history.points.items():

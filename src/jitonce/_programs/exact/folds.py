@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from jitonce._programs.exact import host
+from jitonce._programs.exact.context import ExactContext
 from jitonce._programs.exact.forms import Folded, Form
 from jitonce._programs.exact.host import Compute
-from jitonce._programs.exact.step import Step
 
-Fold = Callable[[Step], list[Compute] | None]  # for each result
+Fold = Callable[[ExactContext], list[Compute] | None]  # for each result
 
 
 def _is_plain(dtype: Any) -> bool:
@@ -24,7 +24,7 @@ def _is_plain(dtype: Any) -> bool:
 
 
 def elementwise(compute: Compute) -> Fold:
-    def fold(step: Step) -> list[Compute] | None:
+    def fold(step: ExactContext) -> list[Compute] | None:
         shapes = {np.shape(step.value(position)) for position in range(len(step.operands))}
         is_whole = shapes == {()} or step.result.shape in shapes  # not only broadcasts of arrays
         # A narrow datum that is only widened is as exact as any.
@@ -51,7 +51,7 @@ def transcendental(function: Compute) -> Fold:
     """MLIR computes it in float64. What it leaves to XLA is computed less exactly, in float32."""
     rounded = elementwise(host.through_float64(function))
 
-    def fold(step: Step) -> list[Compute] | None:
+    def fold(step: ExactContext) -> list[Compute] | None:
         return (
             rounded(step) if step.is_folded_in_mlir() and step.result.dtype == np.float32 else None
         )
@@ -62,7 +62,7 @@ def transcendental(function: Compute) -> Fold:
 _divide, _divide_either_way = arithmetic(np.divide), elementwise(host.either_quotient)
 
 
-def division(step: Step) -> list[Compute] | None:
+def division(step: ExactContext) -> list[Compute] | None:
     """XLA divides two constants that it meets as such. Otherwise it may take a reciprocal first."""
     is_direct = all(
         operand.folded <= Folded.FROM_THE_START and not step.is_broadcast(position)
@@ -71,11 +71,11 @@ def division(step: Step) -> list[Compute] | None:
     return (_divide if is_direct else _divide_either_way)(step) if step.is_float() else None
 
 
-def square(step: Step) -> list[Compute] | None:
+def square(step: ExactContext) -> list[Compute] | None:
     return arithmetic(np.square)(step) if step.params.get("y", 2) == 2 else None
 
 
-def conversion(step: Step) -> list[Compute] | None:
+def conversion(step: ExactContext) -> list[Compute] | None:
     """A product with a converted truth value becomes a select, if XLA sees it before folding."""
     dtype = step.result.dtype
     is_rewritten = step.avals[0].dtype == bool and dtype.kind not in "biu"
@@ -90,7 +90,7 @@ def _moving(*computes: Compute) -> list[Compute]:
     return [lambda x, move=move: move(x) if x.ndim else x for move in computes]
 
 
-def reshape(step: Step) -> list[Compute] | None:
+def reshape(step: ExactContext) -> list[Compute] | None:
     shape, name = step.result.shape, step.eqn.primitive.name
     order = step.params.get("dimensions" if name == "reshape" else "broadcast_dimensions") or ()
     is_reshape = math.prod(shape) == math.prod(step.avals[0].shape) and list(order) == sorted(order)
@@ -99,15 +99,15 @@ def reshape(step: Step) -> list[Compute] | None:
     return None
 
 
-def transposition(step: Step) -> list[Compute]:
+def transposition(step: ExactContext) -> list[Compute]:
     return _moving(functools.partial(np.transpose, axes=step.params["permutation"]))
 
 
-def reversal(step: Step) -> list[Compute]:
+def reversal(step: ExactContext) -> list[Compute]:
     return _moving(functools.partial(np.flip, axis=tuple(step.params["dimensions"])))
 
 
-def slicing(step: Step) -> list[Compute]:
+def slicing(step: ExactContext) -> list[Compute]:
     """The starts are the further operands, if there are any."""
     shape, whole = step.result.shape, step.avals[0].shape
     if len(step.operands) == 1:
@@ -125,7 +125,7 @@ def slicing(step: Step) -> list[Compute]:
     return [compute]
 
 
-def splitting(step: Step) -> list[Compute]:
+def splitting(step: ExactContext) -> list[Compute]:
     axis = step.params["axis"]
     if "sizes" in step.params:
         ends = np.cumsum(step.params["sizes"])
@@ -135,7 +135,7 @@ def splitting(step: Step) -> list[Compute]:
     return _moving(*[functools.partial(np.take, indices=part, axis=axis) for part in parts])
 
 
-def joining(step: Step) -> list[Compute] | None:
+def joining(step: ExactContext) -> list[Compute] | None:
     """XLA joins broadcasts only together with a real constant."""
     shapes, params = [aval.shape for aval in step.avals], step.params
     join, axis = (
@@ -147,7 +147,7 @@ def joining(step: Step) -> list[Compute] | None:
 
 
 def logical_reduction(function: Compute) -> Fold:
-    def fold(step: Step) -> list[Compute] | None:
+    def fold(step: ExactContext) -> list[Compute] | None:
         reduce = functools.partial(function, axis=tuple(step.params["axes"]))
         return _moving(reduce) if step.result.dtype == bool else None
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from jitonce._programs.exact.host import Node
+from jitonce._programs.exact.host import HostExpr
 
 
 class Form(enum.Enum):
@@ -30,10 +30,10 @@ class Form(enum.Enum):
     CARRIED = "is the very value that a loop's body was given"
 
 
-Nodes = frozenset[Node]
-Forms = Mapping[Form, Nodes]  # with the varying constants that each form is owed to
+HostExprs = frozenset[HostExpr]
+Forms = Mapping[Form, HostExprs]  # with the varying constants that each form is owed to
 
-NONE: Nodes = frozenset()
+NONE: HostExprs = frozenset()
 STATIC = (Form.CONSTANT, Form.INDEXED)
 # Those through which a constant can reach a neighbouring operation.
 MERGING = (*STATIC, Form.PARTLY, Form.SHIFTED, Form.SCALED, Form.QUOTIENT, Form.POWER, Form.BOUNDED)
@@ -54,15 +54,15 @@ class Kernel(NamedTuple):
 
     # Its products and sums by their labels, with the operation that last moved each.
     terms: Mapping[int, Hashable] = MappingProxyType({})
-    data: Nodes = NONE  # the varying constants
-    moved: Nodes = NONE  # those of them that came before a slice, a join or the like
+    data: HostExprs = NONE  # the varying constants
+    moved: HostExprs = NONE  # those of them that came before a slice, a join or the like
 
 
-class Value(NamedTuple):
+class XlaValue(NamedTuple):
     """`node` is there if the host can compute it. A broadcast of one number has that number's."""
 
     forms: Forms = MappingProxyType({})
-    node: Node | None = None
+    node: HostExpr | None = None
     folded: Folded = Folded.FROM_THE_START
     label: int = 0  # the same for two values that XLA may find to be one
     kernel: Kernel = Kernel()
@@ -70,7 +70,7 @@ class Value(NamedTuple):
     def may_be(self, *forms: Form) -> bool:
         return any(form in self.forms for form in forms)
 
-    def nodes(self, *forms: Form) -> Nodes:
+    def nodes(self, *forms: Form) -> HostExprs:
         return NONE.union(*[self.forms.get(form, NONE) for form in forms])
 
     def only(self, *forms: Form) -> Forms:
@@ -79,12 +79,12 @@ class Value(NamedTuple):
     def without(self, *forms: Form) -> Forms:
         return {form: nodes for form, nodes in self.forms.items() if form not in forms}
 
-    def at_best(self, folded: Folded) -> "Value":
+    def at_best(self, folded: Folded) -> "XlaValue":
         return self._replace(folded=max(self.folded, folded))
 
 
 def join(*several: Forms) -> Forms:
-    joined: dict[Form, Nodes] = {}
+    joined: dict[Form, HostExprs] = {}
     for forms in several:
         for form, nodes in forms.items():
             joined[form] = joined.get(form, NONE) | nodes

@@ -15,7 +15,7 @@ class Unfoldable(Exception):
     """For these values it is not sure what XLA would compute."""
 
 
-class Node:
+class HostExpr:
     """A datum, or a recipe that leads from data to a value. It holds no array."""
 
     __slots__ = ("compute", "datum", "name", "operands", "sources")
@@ -23,7 +23,7 @@ class Node:
     def __init__(
         self,
         compute: Compute | None = None,
-        operands: Sequence["Node"] = (),
+        operands: Sequence["HostExpr"] = (),
         origin: Hashable = None,
     ) -> None:
         """`origin` tells it from other nodes with these operands, in any trace of the program."""
@@ -31,28 +31,28 @@ class Node:
         self.name: Hashable = Key(origin, *[node.name for node in operands]) if operands else None
         self.datum: int | None = None
         # The varying data that it is made from.
-        self.sources: frozenset[Node] = frozenset().union(*[node.sources for node in operands])
+        self.sources: frozenset[HostExpr] = frozenset().union(*[node.sources for node in operands])
 
     @classmethod
-    def of_datum(cls, index: int, varies: bool) -> "Node":
+    def of_datum(cls, index: int, varies: bool) -> "HostExpr":
         node = cls()
         node.datum = node.name = index
         node.sources = frozenset([node] if varies else [])
         return node
 
 
-class Values(dict[Node, Any]):
+class Values(dict[HostExpr, Any]):
     """The value of each node for one program's data. One with a single element has no axes."""
 
     def __init__(self, data: Sequence[Datum]) -> None:
         self.data = data
 
-    def __missing__(self, node: Node) -> Any:
+    def __missing__(self, node: HostExpr) -> Any:
         value = self._computed(node) if node.datum is None else self.data[node.datum].array
         self[node] = value.reshape(()) if value.size == 1 else value
         return self[node]
 
-    def _computed(self, node: Node) -> np.ndarray:
+    def _computed(self, node: HostExpr) -> np.ndarray:
         assert node.compute is not None
         operands = [self[operand] for operand in node.operands]
         for operand, value in zip(node.operands, operands):
@@ -66,7 +66,7 @@ class Values(dict[Node, Any]):
         except FloatingPointError:
             raise Unfoldable from None
 
-    def datum(self, node: Node) -> Datum:
+    def datum(self, node: HostExpr) -> Datum:
         return Datum(None, self[node]) if node.datum is None else self.data[node.datum]
 
 

@@ -9,28 +9,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitonce._compat import jaxprs
-from jitonce._programs.data import Checksum, Datum, Kind, places_of
+from jitonce._programs.data import Checksum, Datum, DatumKind, places_of
 from jitonce._programs.exact import host
-from jitonce._programs.exact.findings import Findings, Refusal
+from jitonce._programs.exact.analysis import Analysis, ValueDecline
+from jitonce._programs.exact.context import DeclineReason, Demands, is_extreme
 from jitonce._programs.exact.forms import NONE
-from jitonce._programs.exact.host import Node, Unfoldable, Values
+from jitonce._programs.exact.host import HostExpr, Unfoldable, Values
 from jitonce._programs.exact.interpreter import findings_in
-from jitonce._programs.exact.scope import Scope, Setting, Site
-from jitonce._programs.exact.step import Demands, Reason, is_extreme
-from jitonce._programs.lifting import Edits, Path, Use, edits_from
-from jitonce._programs.outline import Outline, Place
+from jitonce._programs.exact.scope import EqnPath, JaxprScope, Setting
+from jitonce._programs.lifting import CallPath, Edits, LiftedInput, edits_from
+from jitonce._programs.outline import OperandIndex, Outline
 
 
 class Declined(NamedTuple):
     """A value that is compiled in although its data have varied."""
 
-    node: Node
+    node: HostExpr
     checksum: Checksum
-    refusal: Refusal
+    refusal: ValueDecline
 
 
 class Argument(NamedTuple):
-    nodes: list[Node]  # whose values were all equal, so that XLA would have merged them
+    nodes: list[HostExpr]  # whose values were all equal, so that XLA would have merged them
     aval: Any
     demands: Demands
     is_hoisted: bool = False
@@ -71,16 +71,18 @@ def plan_for(
     setting: Setting,
 ) -> tuple[Plan, Edits]:
     """`groups` has None for a datum that has never varied, and one number for equal data."""
-    shared: dict[int | None, Node] = {}
-    sources = [Node.of_datum(index, group is not None) for index, group in enumerate(groups)]
+    shared: dict[int | None, HostExpr] = {}
+    sources = [HostExpr.of_datum(index, group is not None) for index, group in enumerate(groups)]
     sources = [
         shared.setdefault(g, node) if node.sources else node for g, node in zip(groups, sources)
     ]
     values = Values(data)
-    if any(node.sources and datum.kind is not Kind.HOISTED for node, datum in zip(sources, data)):
-        findings = findings_in(Scope(jaxpr, outline, setting), sources, values)
+    if any(
+        node.sources and datum.kind is not DatumKind.HOISTED for node, datum in zip(sources, data)
+    ):
+        findings = findings_in(JaxprScope(jaxpr, outline, setting), sources, values)
     else:
-        findings = Findings(values)
+        findings = Analysis(values)
     while True:  # A value that is declined is one more constant that the others must differ from.
         draft = _Draft(findings, values)
         compiled_in = draft.compiled_in()
@@ -91,23 +93,23 @@ def plan_for(
             findings.decline(frozenset(argument.nodes), reason, site)
     draft.replace_sources(sources, outline)
     declined = [
-        Declined(node, values.datum(node).checksum(), Refusal.at(*why))
+        Declined(node, values.datum(node).checksum(), ValueDecline.at(*why))
         for node, why in draft.refusals.items()
     ]
     plan = Plan(draft.arguments, declined, compiled_in, findings.risks_hoisting)
     return plan, edits_from(draft.uses)
 
 
-def _refusals(findings: Findings, values: Values) -> dict[Node, tuple[Reason, Site]]:
+def _refusals(findings: Analysis, values: Values) -> dict[HostExpr, tuple[DeclineReason, EqnPath]]:
     """The nodes whose values are compiled in.
 
     XLA may compute with what a float is made from, so that means its data. An integer or a truth
     value is the same however it comes about, and may stay so while its data vary.
     """
-    found: dict[Node, tuple[Reason, Site]] = {}
+    found: dict[HostExpr, tuple[DeclineReason, EqnPath]] = {}
     for node, why in findings.declined.items():
         for held in [node] if values[node].dtype.kind in "biu" else node.sources:
-            if held.datum is None or values.data[held.datum].kind is not Kind.HOISTED:
+            if held.datum is None or values.data[held.datum].kind is not DatumKind.HOISTED:
                 found.setdefault(held, why)
     return found
 
@@ -115,23 +117,23 @@ def _refusals(findings: Findings, values: Values) -> dict[Node, tuple[Reason, Si
 class _Draft:
     """The arguments that are left after all that has been declined."""
 
-    def __init__(self, findings: Findings, values: Values) -> None:
+    def __init__(self, findings: Analysis, values: Values) -> None:
         self._findings, self._values = findings, values
         self.refusals = _refusals(findings, values)
         self.arguments: list[Argument] = []
-        self.uses: dict[tuple[Path, Place], Use] = {}
+        self.uses: dict[tuple[CallPath, OperandIndex], LiftedInput] = {}
         self._numbers: dict[Hashable, int] = {}
         for (path, place), entry in findings.entries.items():
             if self._is_free(entry.node):
                 aval = _type_for(entry.aval, values[entry.node], keeps_weakness=not entry.site)
                 number = self._number(entry.node, aval)
                 self._add_demands(self.arguments[number], entry.node)
-                self.uses[path, place] = Use(place, number, entry.is_reciprocal)
+                self.uses[path, place] = LiftedInput(place, number, entry.is_reciprocal)
 
-    def _is_free(self, node: Node) -> bool:
+    def _is_free(self, node: HostExpr) -> bool:
         return node not in self.refusals and not node.sources <= self.refusals.keys()
 
-    def _number(self, node: Node, aval: Any, is_hoisted: bool = False) -> int:
+    def _number(self, node: HostExpr, aval: Any, is_hoisted: bool = False) -> int:
         """Of the argument for `node`, which is made if no other has its value."""
         key = aval, self._values.datum(node).checksum()
         number = self._numbers.setdefault(key, len(self.arguments))
@@ -141,7 +143,7 @@ class _Draft:
             argument.nodes.append(node)
         return number
 
-    def _add_demands(self, argument: Argument, node: Node) -> None:
+    def _add_demands(self, argument: Argument, node: HostExpr) -> None:
         demands = self._findings.demands
         argument.demands.add(demands.get(node, Demands()))
         # A rule names a divisor where it means the factor that takes its place.
@@ -160,14 +162,14 @@ class _Draft:
             for mark in _marks(self._values[node], demands)
         )
 
-    def replace_sources(self, sources: Sequence[Node], outline: Outline) -> None:
+    def replace_sources(self, sources: Sequence[HostExpr], outline: Outline) -> None:
         """Takes the varying data out of the jaxpr, so that its module is the same for all."""
         needed = NONE.union(*[node.sources for node in self.refusals])
         for node, datum, found in zip(sources, self._values.data, places_of(outline)):
             if found and node.sources - needed and found not in self.uses:
                 aval = _type_for(datum.aval, datum.array, keeps_weakness=True)
-                number = self._number(node, aval, datum.kind is Kind.HOISTED)
-                self.uses[found] = Use(found[1], number)
+                number = self._number(node, aval, datum.kind is DatumKind.HOISTED)
+                self.uses[found] = LiftedInput(found[1], number)
 
 
 def _type_for(used: Any, value: Any, keeps_weakness: bool) -> Any:
@@ -196,17 +198,17 @@ def _array(argument: Argument, values: Values) -> Any:
 
 def _misfits(
     arguments: Sequence[Argument], values: Values, compiled_in: Collection[Hashable]
-) -> Iterator[tuple[Argument, Reason]]:
+) -> Iterator[tuple[Argument, DeclineReason]]:
     """The arguments whose present values XLA would treat in a way of their own."""
     seen: dict[Hashable, Argument] = {}
     for argument in arguments:
         if argument.demands != Demands():
             value = values[argument.nodes[0]]
             if _is_special(value, argument.demands):
-                yield argument, Reason.SPECIAL
+                yield argument, DeclineReason.SPECIAL
             for mark in _marks(value, argument.demands):
                 if mark in compiled_in or seen.setdefault(mark, argument) is not argument:
-                    yield argument, Reason.REPEATED
+                    yield argument, DeclineReason.REPEATED
 
 
 def _is_special(value: np.ndarray, demands: Demands) -> bool:

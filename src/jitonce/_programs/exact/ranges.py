@@ -3,15 +3,15 @@
 The program then loses an arm of a select, which changes its speed and which products are fused.
 """
 
+from jitonce._programs.exact.context import DeclineReason, Demands, ExactContext
 from jitonce._programs.exact.forms import NONE, STATIC, Form, Forms
-from jitonce._programs.exact.step import Demands, Reason, Step
 
 _RANGED = (Form.POSITIVE, Form.BOUNDED)
 _NEVER_NEGATIVE = ("abs", "exp", "sqrt", "rsqrt", "logistic", "square")
 _OF_ANY_SIGN = ("log", "sin", "cos")
 
 
-def range_of(step: Step) -> Forms:
+def range_of(step: ExactContext) -> Forms:
     """For the result of an operation that does more than reshape."""
     name, nodes = step.eqn.primitive.name, step.nodes(*_RANGED, *STATIC)
     dtypes = [getattr(aval, "dtype", None) for aval in (*step.avals[:1], step.result)]
@@ -41,7 +41,7 @@ def range_of(step: Step) -> Forms:
     return {Form.POSITIVE if is_positive else Form.BOUNDED: nodes}
 
 
-def _is_positive(step: Step, position: int, or_zero: bool = False) -> bool:
+def _is_positive(step: ExactContext, position: int, or_zero: bool = False) -> bool:
     """Whether all that may be known of an operand is that it is not negative."""
     operand, value = step.operands[position], step.value(position)
     if value is None:
@@ -49,7 +49,7 @@ def _is_positive(step: Step, position: int, or_zero: bool = False) -> bool:
     return bool(value.flat[0].real > 0 or (or_zero and value.flat[0] == 0))
 
 
-def keep_open(step: Step) -> None:
+def keep_open(step: ExactContext) -> None:
     """Declines the numbers that could settle an operation's result, or make it vanish."""
     positions, nodes = range(len(step.operands)), step.nodes(*_RANGED, *STATIC)
     ranged = [operand.may_be(*_RANGED, Form.INDEXED) for operand in step.operands]
@@ -62,4 +62,4 @@ def keep_open(step: Step) -> None:
     elif len(positions) > 1 and all(_is_positive(step, i) for i in positions):
         step.demand(nodes, Demands(is_positive=True))
     else:
-        step.decline(Reason.BRANCH, nodes)
+        step.decline(DeclineReason.BRANCH, nodes)

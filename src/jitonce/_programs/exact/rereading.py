@@ -10,16 +10,16 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from jitonce._programs.exact import arrays
-from jitonce._programs.exact.forms import NONE, STATIC, Form, Forms, Kernel, Value, join
+from jitonce._programs.exact.context import DeclineReason, ExactContext, operation_of
+from jitonce._programs.exact.forms import NONE, STATIC, Form, Forms, Kernel, XlaValue, join
 from jitonce._programs.exact.rules import Rule
-from jitonce._programs.exact.step import Reason, Step, operation_of
 
 _IN_PLACE, _ONE_ELEMENT = "in place", "one element"  # Single elements do not sway each other.
 
 
-def followed(step: Step, rule: Rule, forms: Forms, label: int) -> tuple[Forms, Kernel]:
+def followed(step: ExactContext, rule: Rule, forms: Forms, label: int) -> tuple[Forms, Kernel]:
     """The result's forms, and what it is computed from in its kernel."""
-    forms, size = Value(forms).without(Form.REREAD), _size(step.result)
+    forms, size = XlaValue(forms).without(Form.REREAD), _size(step.result)
     if rule.is_kernel or (rule.forms is arrays.reduction and size < _size(step.avals[0])):
         return forms, Kernel()
     terms: Mapping[int, Hashable] = {}
@@ -40,11 +40,11 @@ def followed(step: Step, rule: Rule, forms: Forms, label: int) -> tuple[Forms, K
     if not is_reread:
         return forms, Kernel(terms, data, moved)
     if varying := data | step.nodes(Form.DOWNSTREAM):
-        step.decline(Reason.FUSED, varying)
+        step.decline(DeclineReason.FUSED, varying)
     return join(forms, {Form.REREAD: NONE}), Kernel()
 
 
-def either(cases: Sequence[Value]) -> Kernel:
+def either(cases: Sequence[XlaValue]) -> Kernel:
     """For a result of a `cond`, whose branches XLA may put in its place."""
     terms, data, moved = zip(*[case.kernel for case in cases])
     return Kernel(dict(collections.ChainMap(*terms)), NONE.union(*data), NONE.union(*moved))

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jitonce._programs.exact import arithmetic, arrays, folds, host
+from jitonce._programs.exact.context import ExactContext, passed_on, unknown
 from jitonce._programs.exact.forms import Forms
-from jitonce._programs.exact.step import Step, passed_on, unknown
 
 
 class Rule(NamedTuple):
-    forms: Callable[[Step], Forms]
+    forms: Callable[[ExactContext], Forms]
     fold: folds.Fold | None = None
     # The magnitudes that XLA has a shortcut for. None if it never looks at the value.
     special: tuple[float, ...] | None = (0, 1)
@@ -33,7 +33,7 @@ def _compared(function: np.ufunc) -> Rule:
     return Rule(arithmetic.comparison, folds.arithmetic(function), (0,), is_exact=True)
 
 
-def _logical(forms: Callable[[Step], Forms], function: np.ufunc) -> Rule:
+def _logical(forms: Callable[[ExactContext], Forms], function: np.ufunc) -> Rule:
     return Rule(forms, folds.elementwise(function), is_exact=True)
 
 

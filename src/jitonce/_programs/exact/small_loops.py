@@ -7,10 +7,10 @@ one, so each element is a number to it.
 import numpy as np
 
 from jitonce._compat import jaxprs
-from jitonce._programs.exact.forms import NONE, STATIC, Form, Forms, Value, join
-from jitonce._programs.exact.host import Node
+from jitonce._programs.exact.context import DeclineReason, Demands, ExactContext, passed_on
+from jitonce._programs.exact.forms import NONE, STATIC, Form, Forms, XlaValue, join
+from jitonce._programs.exact.host import HostExpr
 from jitonce._programs.exact.rules import ALIASES, RULES, Rule
-from jitonce._programs.exact.step import Demands, Reason, Step, passed_on
 
 _SEEN = (Form.CONSTANT, Form.PARTLY)
 _RANGED = (Form.POSITIVE, Form.BOUNDED)
@@ -23,7 +23,7 @@ _SURELY_WRITTEN_OUT = 128  # instructions, which is half of where LLVM was seen 
 _OVERHEAD = 7  # instructions for each element, besides its arithmetic
 
 
-def as_numbers(step: Step, rule: Rule, forms: Forms) -> Forms:
+def as_numbers(step: ExactContext, rule: Rule, forms: Forms) -> Forms:
     """Adds the rules for numbers to the `forms` that the equation's own rule has found."""
     name = step.eqn.primitive.name
     if rule.only_reshapes or (rule.is_kernel and name != "dot_general"):
@@ -33,16 +33,16 @@ def as_numbers(step: Step, rule: Rule, forms: Forms) -> Forms:
     seen = frozenset(node for node in candidates if _is_seen(step, node))
     floats = frozenset(node for node in seen if step.values[node].dtype.kind == "f")
     if seen:
-        step.decline(Reason.BRANCH, seen - floats)
+        step.decline(DeclineReason.BRANCH, seen - floats)
         step.demand(floats, Demands(special=set(_SPECIAL), is_by_element=True))
     if rule.is_kernel or not seen:
         return forms
     varying = frozenset(node for node in floats if node.sources)
     if _may_unroll_otherwise(step):
-        step.decline(Reason.FUSED, varying)
-    others = Value(join(*[o.forms for o in step.operands if seen.isdisjoint(o.nodes(*STATIC))]))
+        step.decline(DeclineReason.FUSED, varying)
+    others = XlaValue(join(*[o.forms for o in step.operands if seen.isdisjoint(o.nodes(*STATIC))]))
     if others.may_be(Form.PARTLY) and step.may_be(*STATIC):
-        step.decline(Reason.MERGED, varying | others.nodes(Form.PARTLY))
+        step.decline(DeclineReason.MERGED, varying | others.nodes(Form.PARTLY))
     found = {Form.DOWNSTREAM: varying}
     if Form.PRODUCT in forms:  # Any element may be negative, and a sum of them all is reordered.
         found |= {Form.PRODUCT: varying, Form.NEGATED: NONE}
@@ -50,13 +50,13 @@ def as_numbers(step: Step, rule: Rule, forms: Forms) -> Forms:
         if name in ("add", "add_any", "sub", "mul", "div"):
             found[Form.BOUNDED] = varying | others.nodes(*_RANGED)
         else:
-            step.decline(Reason.BRANCH, varying | others.nodes(*_RANGED, *STATIC))
+            step.decline(DeclineReason.BRANCH, varying | others.nodes(*_RANGED, *STATIC))
     # An element that is compiled in may make the operation vanish.
     may_vanish = any(np.isin(abs(step.values[node]), _SPECIAL).any() for node in floats)
-    return join(forms, found, Value(passed_on(step)).without(*STATIC) if may_vanish else {})
+    return join(forms, found, XlaValue(passed_on(step)).without(*STATIC) if may_vanish else {})
 
 
-def _may_unroll_otherwise(step: Step) -> bool:
+def _may_unroll_otherwise(step: ExactContext) -> bool:
     """LLVM writes out a little more work for a constant array than for an argument.
 
     Around a function such as `tanh`, what it has written out is then fused in another way.
@@ -67,10 +67,10 @@ def _may_unroll_otherwise(step: Step) -> bool:
     return not is_plain and size * (loop.equations + _OVERHEAD) > _SURELY_WRITTEN_OUT
 
 
-def _constants(operand: Value) -> frozenset[Node]:
+def _constants(operand: XlaValue) -> frozenset[HostExpr]:
     return operand.nodes(*_SEEN) | ({operand.node} if operand.node else NONE)
 
 
-def _is_seen(step: Step, node: Node) -> bool:
+def _is_seen(step: ExactContext, node: HostExpr) -> bool:
     value = step.values[node]
     return value.size > 1 and value.size in step.setting.small_sizes

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import core, jaxprs
 from jitonce._programs.outline import CAPTURED, Outline
-from jitonce._programs.padded.pattern import Pattern
+from jitonce._programs.padded.pattern import SizePattern
 from jitonce._programs.padded.sizes import shape_of
 
 
 @dataclasses.dataclass(frozen=True)
-class Varying:
+class VaryingSize:
     group: int
 
 
-Size = int | Varying
+Size = int | VaryingSize
 
 
-class Slot(NamedTuple):
+class BodyAtom(NamedTuple):
     """A variable or a literal."""
 
     number: int  # within its jaxpr
@@ -27,13 +27,13 @@ class Slot(NamedTuple):
     shape: tuple[Size, ...]
 
     def varies(self) -> bool:
-        return Varying in map(type, self.shape)
+        return VaryingSize in map(type, self.shape)
 
 
 class Equation(NamedTuple):
     eqn: Any
-    operands: list[Slot]
-    results: list[Slot]
+    operands: list[BodyAtom]
+    results: list[BodyAtom]
     sized: dict[str, Any]  # the parameters that hold sizes, as nested tuples
     bodies: list[tuple[str | None, "Body"]]  # each with its parameter, as in an outline
     loop: int | None  # its number among the program's `while` loops
@@ -41,10 +41,10 @@ class Equation(NamedTuple):
 
 
 class Body(NamedTuple):
-    constants: list[tuple[Slot, int]]  # each with its number among the program's data
-    inputs: list[Slot]
+    constants: list[tuple[BodyAtom, int]]  # each with its number among the program's data
+    inputs: list[BodyAtom]
     equations: list[Equation]
-    results: list[Slot]
+    results: list[BodyAtom]
     varies: bool  # in any size or datum, at any depth
 
     def each(self) -> Iterator["Body"]:
@@ -54,23 +54,25 @@ class Body(NamedTuple):
                 yield from body.each()
 
 
-def body_of(jaxpr: Any, outline: Outline, pattern: Pattern) -> Body:
+def body_of(jaxpr: Any, outline: Outline, pattern: SizePattern) -> Body:
     return _Builder(pattern).body(jaxpr, outline)
 
 
 class _Builder:
     """Takes the sizes in the order of `sizes_of`, and the data in that of `data_of`."""
 
-    def __init__(self, pattern: Pattern) -> None:
+    def __init__(self, pattern: SizePattern) -> None:
         fixed = pattern.samples[0].tolist()
-        names = [Varying(g) if varies else fixed[g] for g, varies in enumerate(pattern.varies)]
+        names = [VaryingSize(g) if varies else fixed[g] for g, varies in enumerate(pattern.varies)]
         self._sizes = (names[group] for group in pattern.groups.tolist())
         self._data, self._loops = enumerate(pattern.data), itertools.count()
         self._varying = 0  # how many of the sizes and data so far
 
     def body(self, closed: Any, outline: Outline) -> Body:
         jaxpr, earlier = jaxprs.opened(closed), self._varying
-        slots = iter([Slot(i, a, self._named(shape_of(a))) for i, a in enumerate(outline.types)])
+        slots = iter(
+            [BodyAtom(i, a, self._named(shape_of(a))) for i, a in enumerate(outline.types)]
+        )
         sized: list[dict[str, Any]] = [{} for _ in outline.eqns]
         for at, name, value in outline.sized:
             sized[at][name] = self._named(value)
@@ -78,13 +80,13 @@ class _Builder:
         bodies: list[list[tuple[str | None, Body]]] = [[] for _ in outline.eqns]
         for inner in outline.inner:
             bodies[inner.equation].append((inner.parameter, self.body(inner.jaxpr, inner.outline)))
-        known: dict[int, Slot] = {}
+        known: dict[int, BodyAtom] = {}
 
-        def bind(variables: Sequence[Any]) -> list[Slot]:
+        def bind(variables: Sequence[Any]) -> list[BodyAtom]:
             known.update({id(variable): next(slots) for variable in variables})
             return [known[id(variable)] for variable in variables]
 
-        def use(at: int, atoms: Sequence[Any]) -> list[Slot]:
+        def use(at: int, atoms: Sequence[Any]) -> list[BodyAtom]:
             found = [next(slots) if type(a) is core.Literal else known[id(a)] for a in atoms]
             literals = [i for i, atom in enumerate(atoms) if type(atom) is core.Literal]
             constants.extend((found[i], data[at, i]) for i in literals)
@@ -95,7 +97,9 @@ class _Builder:
         for at, eqn in enumerate(outline.eqns):
             operands, results = use(at, eqn.invars), bind(eqn.outvars)
             loop = next(self._loops) if eqn.primitive.name == "while" else None
-            varies = any(map(Slot.varies, (*operands, *results))) or _varies([*sized[at].values()])
+            varies = any(map(BodyAtom.varies, (*operands, *results))) or _varies(
+                [*sized[at].values()]
+            )
             equations.append(Equation(eqn, operands, results, sized[at], bodies[at], loop, varies))
         results = use(len(equations), jaxpr.outvars)
         return Body(constants, inputs, equations, results, self._varying > earlier)
@@ -106,7 +110,7 @@ class _Builder:
         if isinstance(value, (tuple, list)):
             return tuple([self._named(item) for item in value])
         size = next(self._sizes)
-        self._varying += type(size) is Varying
+        self._varying += type(size) is VaryingSize
         return size
 
     def _datum(self) -> int:
@@ -116,4 +120,6 @@ class _Builder:
 
 
 def _varies(value: Any) -> bool:
-    return any(map(_varies, value)) if isinstance(value, (tuple, list)) else type(value) is Varying
+    return (
+        any(map(_varies, value)) if isinstance(value, (tuple, list)) else type(value) is VaryingSize
+    )

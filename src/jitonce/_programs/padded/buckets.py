@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitonce._programs.padded.cost import Cost
+from jitonce._programs.padded.cost import CostModel
 
 Capacities = dict[int, int]  # by group
 
@@ -25,7 +25,7 @@ _ENDLESS = 1e6  # turns, for a `while` loop that has not been counted yet
 class Allowance:
     """What padding may cost one program. `turns` are those of its loops, if they are known."""
 
-    def __init__(self, cost: Cost, real: Sequence[int], turns: Sequence[float] | None) -> None:
+    def __init__(self, cost: CostModel, real: Sequence[int], turns: Sequence[float] | None) -> None:
         self._cost, self._real = cost, real
         self._turns = [_ENDLESS] * cost.loops if turns is None else turns
         self._most = math.inf if turns is None and cost.loops else MOST * cost.compile
@@ -53,7 +53,7 @@ class Allowance:
         )
 
 
-class _Follower(NamedTuple):
+class _DerivedSize(NamedTuple):
     """A size that has grown in step with others, as `n + 1`, `n // 2` or `n * m` would."""
 
     measure: Callable[[Any], Any]  # of the values by group
@@ -72,7 +72,7 @@ def capacities_for(
     A size that follows others gets what their capacities imply, so that all fill up together. That
     is a guess, which can only cost a compile: the rules hold for any capacities.
     """
-    followers: dict[int, _Follower] = {}
+    followers: dict[int, _DerivedSize] = {}
     leaders: list[int] = []
     for axis in axes:
         if (found := _follower(samples, axis, leaders)) is None:
@@ -106,7 +106,7 @@ def _measures(leaders: Sequence[int]) -> Iterator[Callable[[Any], Any]]:
         yield lambda values, a=a, b=b: values[a] + values[b]  # type: ignore[misc]
 
 
-def _follower(samples: np.ndarray, axis: int, leaders: Sequence[int]) -> _Follower | None:
+def _follower(samples: np.ndarray, axis: int, leaders: Sequence[int]) -> _DerivedSize | None:
     columns = samples.T.astype(float)
     sizes = columns[axis]
     for measure in _measures(leaders):
@@ -115,5 +115,5 @@ def _follower(samples: np.ndarray, axis: int, leaders: Sequence[int]) -> _Follow
             intercepts = sizes - slope * x
             # A line that starts far below zero is chance, and would ask for a huge capacity.
             if np.ptp(intercepts) <= 1 and intercepts.min() >= -sizes.min() / 2:
-                return _Follower(measure, slope, intercepts.max())
+                return _DerivedSize(measure, slope, intercepts.max())
     return None

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jitonce._programs.padded.body import Body, Equation, Size, Slot, Varying
+from jitonce._programs.padded.body import Body, BodyAtom, Equation, Size, VaryingSize
 
 # In seconds.
 _COMPILE, _COMPILE_EQUATION = 2e-2, 2e-3
@@ -33,7 +33,7 @@ class _Term(NamedTuple):
     loop: int | None = None  # the innermost `while` around it
 
 
-class Cost:
+class CostModel:
     def __init__(self, body: Body) -> None:
         equations = [equation for part in body.each() for equation in part.equations]
         self.loops = sum(equation.loop is not None for equation in equations)
@@ -110,11 +110,11 @@ def _work(equation: Equation) -> Iterator[tuple[float, Sequence[Size]]]:
 
 def _parted(shape: Sequence[Size]) -> tuple[int, tuple[int, ...]]:
     """The product of the fixed sizes, and the groups of the others."""
-    groups = sorted(size.group for size in shape if isinstance(size, Varying))
+    groups = sorted(size.group for size in shape if isinstance(size, VaryingSize))
     return math.prod(size for size in shape if isinstance(size, int)), tuple(groups)
 
 
-def _bytes(slot: Slot) -> tuple[float, tuple[int, ...]]:
+def _bytes(slot: BodyAtom) -> tuple[float, tuple[int, ...]]:
     fixed, axes = _parted(slot.shape)
     return fixed * slot.aval.dtype.itemsize, axes
 

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jitonce._compat import jaxprs
-from jitonce._programs.padded.body import Body, Equation, Slot
-from jitonce._programs.padded.pattern import Pattern
-from jitonce._programs.padded.refusal import NoRule, Reason, require
+from jitonce._programs.padded.body import Body, BodyAtom, Equation
+from jitonce._programs.padded.decline import NoRule, PadDeclineReason, require
+from jitonce._programs.padded.pattern import SizePattern
 
 _CHAINS = {"add": "+", "add_any": "+", "sub": "+", "mul": "*", "div": "*"}
 _DECISIONS = """
@@ -36,7 +36,7 @@ _EXACT = """
 """
 
 
-class _Origin(enum.IntEnum):
+class _Constness(enum.IntEnum):
     FIXED = enum.auto()  # a constant in both programs
     PASSED = enum.auto()  # a constant in plain JAX alone
     FREE = enum.auto()
@@ -48,22 +48,24 @@ class _Bits(enum.IntEnum):
     SUMMED = enum.auto()
 
 
-class _Value(NamedTuple):
-    origin: _Origin = _Origin.FREE
+class _SizeDependence(NamedTuple):
+    origin: _Constness = _Constness.FREE
     bits: _Bits = _Bits.SAME
     chain: str = ""  # that the operation which made it could be a link of
     is_linked: bool = False  # Something passed was an operand of that operation.
 
 
-def check(body: Body, pattern: Pattern) -> None:
-    _follow(body, [_Value()] * len(body.inputs), pattern)
+def check(body: Body, pattern: SizePattern) -> None:
+    _follow(body, [_SizeDependence()] * len(body.inputs), pattern)
 
 
-def _follow(body: Body, inputs: Sequence[_Value], pattern: Pattern) -> list[_Value]:
+def _follow(
+    body: Body, inputs: Sequence[_SizeDependence], pattern: SizePattern
+) -> list[_SizeDependence]:
     values = {slot.number: value for slot, value in zip(body.inputs, inputs)}
     for slot, datum in body.constants:
         is_passed = slot.varies() or isinstance(pattern.data[datum], int)
-        values[slot.number] = _Value(_Origin.PASSED if is_passed else _Origin.FIXED)
+        values[slot.number] = _SizeDependence(_Constness.PASSED if is_passed else _Constness.FIXED)
     for equation in body.equations:
         operands = [values[slot.number] for slot in equation.operands]
         try:
@@ -78,7 +80,9 @@ def _follow(body: Body, inputs: Sequence[_Value], pattern: Pattern) -> list[_Val
     return [values[slot.number] for slot in body.results]
 
 
-def _through_bodies(equation: Equation, operands: list[_Value], pattern: Pattern) -> list[_Value]:
+def _through_bodies(
+    equation: Equation, operands: list[_SizeDependence], pattern: SizePattern
+) -> list[_SizeDependence]:
     name, params, bodies = equation.eqn.primitive.name, equation.eqn.params, equation.bodies
     if name in ("jit", "closed_call", "eval_jaxpr", "remat2"):
         return _follow(bodies[0][1], operands, pattern)
@@ -100,8 +104,12 @@ def _through_bodies(equation: Equation, operands: list[_Value], pattern: Pattern
 
 
 def _loop(
-    body: Body, fixed: list[_Value], start: list[_Value], rows: list[_Value], pattern: Pattern
-) -> list[_Value]:
+    body: Body,
+    fixed: list[_SizeDependence],
+    start: list[_SizeDependence],
+    rows: list[_SizeDependence],
+    pattern: SizePattern,
+) -> list[_SizeDependence]:
     state = [_mixed([value]) for value in start]
     while True:
         results = _follow(body, [*fixed, *state, *rows], pattern)
@@ -110,49 +118,57 @@ def _loop(
             return [*state, *[_mixed([value]) for value in results[len(state) :]]]
 
 
-def _mixed(values: Sequence[_Value]) -> _Value:
-    return _Value(bits=max([value.bits for value in values], default=_Bits.SAME))
+def _mixed(values: Sequence[_SizeDependence]) -> _SizeDependence:
+    return _SizeDependence(bits=max([value.bits for value in values], default=_Bits.SAME))
 
 
-def _result(equation: Equation, operands: list[_Value], slot: Slot) -> _Value:
+def _result(equation: Equation, operands: list[_SizeDependence], slot: BodyAtom) -> _SizeDependence:
     name, bits = equation.eqn.primitive.name, _mixed(operands).bits
-    origin = max([value.origin for value in operands], default=_Origin.FREE)
+    origin = max([value.origin for value in operands], default=_Constness.FREE)
     is_cast = name == "convert_element_type" and _is_float(slot)
     is_nan_test = name in ("eq", "ne") and equation.operands[0] == equation.operands[1]
     if name in _DECISIONS.split() and not (is_cast or is_nan_test):
-        require(bits is not _Bits.DOUBTFUL, Reason.BOUNDARY)
+        require(bits is not _Bits.DOUBTFUL, PadDeclineReason.BOUNDARY)
     if not _is_float(slot):
-        return _Value(origin)
+        return _SizeDependence(origin)
     if name in _TRANSPARENT.split():
         return operands[0]
     if name in _SUMS.split():
-        return _Value(bits=_Bits.SUMMED)
+        return _SizeDependence(bits=_Bits.SUMMED)
     if _may_round_otherwise(equation, operands, origin):
         bits = max(bits, _Bits.DOUBTFUL)
     chain = _CHAINS.get(name, "")
-    if origin is _Origin.FIXED or (origin is _Origin.PASSED and chain == "+"):  # It is done first.
+    if origin is _Constness.FIXED or (
+        origin is _Constness.PASSED and chain == "+"
+    ):  # It is done first.
         chain = ""
-    return _Value(origin, bits, chain, any(x.origin is _Origin.PASSED for x in operands))
+    return _SizeDependence(
+        origin, bits, chain, any(x.origin is _Constness.PASSED for x in operands)
+    )
 
 
-def _may_round_otherwise(equation: Equation, operands: list[_Value], origin: _Origin) -> bool:
+def _may_round_otherwise(
+    equation: Equation, operands: list[_SizeDependence], origin: _Constness
+) -> bool:
     name = equation.eqn.primitive.name
-    is_passed = [value.origin is _Origin.PASSED for value in operands]
+    is_passed = [value.origin is _Constness.PASSED for value in operands]
     if name not in _CHAINS:
-        is_folded = origin is _Origin.PASSED and name not in _EXACT.split()
+        is_folded = origin is _Constness.PASSED and name not in _EXACT.split()
         return is_folded or (name == "pow" and any(is_passed))
-    if name == "div" and any(is_passed) and operands[1].origin is not _Origin.FREE:
+    if name == "div" and any(is_passed) and operands[1].origin is not _Constness.FREE:
         # XLA takes the reciprocal of a constant. The rule for `div` does so for a number alone.
         divisor = equation.operands[1]
         is_imitated = not divisor.shape and divisor.aval.dtype in (np.float32, np.float64)
-        if origin is _Origin.PASSED or not is_imitated:
+        if origin is _Constness.PASSED or not is_imitated:
             return True
-    if origin is _Origin.PASSED:  # A product may be fused into what follows, unless it is folded.
+    if (
+        origin is _Constness.PASSED
+    ):  # A product may be fused into what follows, unless it is folded.
         return any(value.chain for value in operands)
     return any(
         value.chain == _CHAINS[name] and (value.is_linked or any(is_passed)) for value in operands
     )
 
 
-def _is_float(slot: Slot) -> bool:
+def _is_float(slot: BodyAtom) -> bool:
     return jaxprs.is_array_aval(slot.aval) and jnp.issubdtype(slot.aval.dtype, np.inexact)

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jitonce._compat import core, devices, jaxprs, transfers
-from jitonce._programs.data import Datum, Kind
+from jitonce._programs.data import Datum, DatumKind
 from jitonce._programs.padded import host, memory
 from jitonce._programs.padded.arrays import Padded, blank
-from jitonce._programs.padded.body import Body, Slot
+from jitonce._programs.padded.body import Body, BodyAtom
 from jitonce._programs.padded.buckets import Capacities
-from jitonce._programs.padded.cost import Cost
-from jitonce._programs.padded.interpreter import Interpreter, shape_under
-from jitonce._programs.padded.pattern import Pattern
-from jitonce._programs.padded.request import Reading
+from jitonce._programs.padded.cost import CostModel
+from jitonce._programs.padded.interpreter import PaddedInterpreter, shape_under
+from jitonce._programs.padded.pattern import SizePattern
+from jitonce._programs.padded.request import SplitRequest
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 
 # Runs a program. Also gives the turns that each of its `while` loops has made.
@@ -33,7 +33,12 @@ class Sketch:
     temporaries = size = 0  # in bytes
 
     def __init__(
-        self, reading: Reading, pattern: Pattern, body: Body, cost: Cost, capacities: Capacities
+        self,
+        reading: SplitRequest,
+        pattern: SizePattern,
+        body: Body,
+        cost: CostModel,
+        capacities: Capacities,
     ) -> None:
         self.pattern, self.cost, self.capacities = pattern, cost, capacities
         self._device, self._is_committed = reading.device, reading.is_committed
@@ -45,10 +50,10 @@ class Sketch:
         self._held = [number for slot, number in constants if self._name(slot, number) is None]
         self._build(reading, body, list(passed))
 
-    def _build(self, reading: Reading, body: Body, names: list[Hashable]) -> None:
+    def _build(self, reading: SplitRequest, body: Body, names: list[Hashable]) -> None:
         self._trace(reading, body, names)
 
-    def _name(self, slot: Slot, number: int) -> Hashable:
+    def _name(self, slot: BodyAtom, number: int) -> Hashable:
         """Equal for the constants that are passed as one argument. None if it is compiled in."""
         if _is_void(slot):
             return None
@@ -56,11 +61,11 @@ class Sketch:
             return group, slot.shape
         return number if slot.varies() else None
 
-    def _trace(self, reading: Reading, body: Body, names: list[Hashable]) -> Any:
+    def _trace(self, reading: SplitRequest, body: Body, names: list[Hashable]) -> Any:
         def program(sizes: jax.Array, *given: jax.Array) -> list[jax.Array]:
             passed = dict(zip(names, given))
 
-            def constant(slot: Slot, number: int) -> Any:
+            def constant(slot: BodyAtom, number: int) -> Any:
                 if _is_void(slot):
                     return blank(shape_under(self.capacities, slot), slot.aval.dtype)
                 array = passed.get(self._name(slot, number), reading.data[number].array)
@@ -69,7 +74,7 @@ class Sketch:
                 return array
 
             real = {group: sizes[at] for at, group in enumerate(self._groups)}
-            interpreter = Interpreter(
+            interpreter = PaddedInterpreter(
                 real, self.capacities, constant, devices.platform(self._device)
             )
             inputs = [Padded(jaxprs.typed(x, False), (), True) for x in given[len(names) :]]
@@ -92,7 +97,7 @@ class Sketch:
         leading = [host.to_device(sizes, self._device)]
         for number, shape in self._data:
             array = data[number].array
-            is_ready = data[number].kind is Kind.HOISTED and core.is_array(array)
+            is_ready = data[number].kind is DatumKind.HOISTED and core.is_array(array)
             if not (is_ready and data[number].aval.shape == shape):
                 array = host.to_device(host.padded(array, shape, array.dtype), self._device)
             leading.append(array)
@@ -100,7 +105,7 @@ class Sketch:
 
 
 class Executable(Sketch):
-    def _build(self, reading: Reading, body: Body, names: list[Hashable]) -> None:
+    def _build(self, reading: SplitRequest, body: Body, names: list[Hashable]) -> None:
         start, traced = time.perf_counter(), self._trace(reading, body, names)
         with transfers.usual_tracing():
             self._compiled = traced.lower().compile()
@@ -111,7 +116,7 @@ class Executable(Sketch):
         self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * self.cost.equations + held
         self.seconds = time.perf_counter() - start
 
-    def bind(self, reading: Reading, real: Sequence[int]) -> Bound:
+    def bind(self, reading: SplitRequest, real: Sequence[int]) -> Bound:
         """What it gives holds nothing of the jaxpr, which JAX must be free to drop."""
         jaxpr, leading = reading.request.jaxpr, self._leading(reading.data, real)
         inputs = enumerate(zip(self._shapes, jaxpr.in_avals))
@@ -136,5 +141,5 @@ class Executable(Sketch):
         return run
 
 
-def _is_void(slot: Slot) -> bool:
+def _is_void(slot: BodyAtom) -> bool:
     return not slot.aval.size or slot.aval.dtype == jax.dtypes.float0

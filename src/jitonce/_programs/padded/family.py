@@ -11,17 +11,17 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from jitonce._compat import moments, traces, transfers
+from jitonce._compat import trace_hooks, traces, transfers
+from jitonce._programs.bounded_cache import Item
 from jitonce._programs.padded import decisions, memory
 from jitonce._programs.padded.body import body_of
 from jitonce._programs.padded.buckets import Allowance, Capacities, capacities_for
-from jitonce._programs.padded.cost import Cost
+from jitonce._programs.padded.cost import CostModel
+from jitonce._programs.padded.decline import NoRule, PadDecline, PadDeclineReason, require
 from jitonce._programs.padded.executable import Executable
-from jitonce._programs.padded.pattern import Pattern
-from jitonce._programs.padded.refusal import NoRule, Reason, Refusal, require
-from jitonce._programs.padded.request import Reading, Request, are_usual
+from jitonce._programs.padded.pattern import SizePattern
+from jitonce._programs.padded.request import PadRequest, SplitRequest, are_usual
 from jitonce._programs.program import size_families
-from jitonce._programs.table import Item
 
 MAX_EXECUTABLES, MAX_CALLERS, MAX_ACCOUNTS = 64, 256, 4096  # in one family
 _BYTES_PER_SIZE = 2**6  # of its key and its pattern
@@ -30,7 +30,7 @@ MAX_TRACES = 4096
 
 _traces = itertools.count(1)
 _log = logging.getLogger("jitonce.reuse")
-_cache = moments.Cache("jitonce.pad", size_families.clear)
+_cache = trace_hooks.Cache("jitonce.pad", size_families.clear)
 
 
 class Choice(NamedTuple):
@@ -38,34 +38,34 @@ class Choice(NamedTuple):
 
     runner: "Runner | None" = None
     has_compiled: bool = False
-    refusal: Refusal | None = None
+    refusal: PadDecline | None = None
     is_worth_a_compile: bool = False  # so it could have been padded
 
 
 class SizeHistory(NamedTuple):
     """What one caller's programs have shown, for another process to start from."""
 
-    pattern: Pattern
-    compiled: tuple[tuple[Pattern, Capacities], ...] = ()
+    pattern: SizePattern
+    compiled: tuple[tuple[SizePattern, Capacities], ...] = ()
 
 
-class Archive(Protocol):
-    def recall(self, reading: Reading) -> SizeHistory | None: ...
+class HistoryStore(Protocol):
+    def recall(self, reading: SplitRequest) -> SizeHistory | None: ...
 
-    def remember(self, reading: Reading, history: SizeHistory) -> None: ...
+    def remember(self, reading: SplitRequest, history: SizeHistory) -> None: ...
 
 
 def choose(
-    request: Request,
+    request: PadRequest,
     is_compiled: Callable[[], bool] = lambda: False,
-    archive: Archive | None = None,
+    archive: HistoryStore | None = None,
 ) -> Choice:
     """`is_compiled` says whether JAX has an executable for the real sizes already."""
     try:
-        reading = Reading(request)
+        reading = SplitRequest(request)
     except OverflowError:  # It has too many constants.
         return Choice()
-    family = size_families.setdefault(reading.key, Family())
+    family = size_families.setdefault(reading.key, PaddedFamily())
     family.calls += 1
     choice = family.with_existing(reading) or (
         Choice() if is_compiled() else family.with_new(reading, archive)
@@ -79,18 +79,18 @@ def choose(
     return choice
 
 
-class Family(Item):
+class PaddedFamily(Item):
     _executable: type[Any] = Executable
 
     def __init__(self) -> None:
         self.executables: tuple[Executable, ...] = ()  # replaced whole: a race costs just a compile
         self.turns: list[int] | None = None  # that its loops made in the latest call
-        self._patterns: collections.OrderedDict[Hashable, Pattern] = collections.OrderedDict()
+        self._patterns: collections.OrderedDict[Hashable, SizePattern] = collections.OrderedDict()
         self._spent: collections.OrderedDict[int, float] = collections.OrderedDict()
-        self._refused: tuple[Pattern, Refusal] | None = None
+        self._refused: tuple[SizePattern, PadDecline] | None = None
         self._is_wasteful: bool | None = None  # of memory. It is asked once, at a large size.
 
-    def with_existing(self, reading: Reading) -> Choice | None:
+    def with_existing(self, reading: SplitRequest) -> Choice | None:
         """With the smallest that is there and fits, if any does."""
         for made in sorted(self.executables, key=lambda made: _volume(made.capacities)):
             real = _real_sizes(made.pattern, made.capacities, reading)
@@ -102,14 +102,14 @@ class Family(Item):
                 return Choice(self._runner(made, reading, real))
         return None
 
-    def with_new(self, reading: Reading, archive: Archive | None) -> Choice:
+    def with_new(self, reading: SplitRequest, archive: HistoryStore | None) -> Choice:
         """With a new executable, if an axis has varied."""
         sizes, data, caller = reading.sizes, reading.data, reading.request.caller
         history = archive and archive.recall(reading)
         earlier = self._patterns.get(caller)
         if earlier is None and history and not history.pattern.began_with(sizes):
             earlier = history.pattern
-        pattern = Pattern.of(sizes, data) if earlier is None else earlier.widened(sizes, data)
+        pattern = SizePattern.of(sizes, data) if earlier is None else earlier.widened(sizes, data)
         _put(self._patterns, caller, pattern, MAX_CALLERS)
         compiled = history.compiled if history else ()
         choice = self._padded(reading, pattern, compiled)
@@ -119,13 +119,16 @@ class Family(Item):
                 return choice
             compiled = (*compiled[1 - MAX_EXECUTABLES :], (made.pattern, made.capacities))
         elif choice.refusal is not None:  # The size to blame may not vary again.
-            pattern = self._patterns[caller] = Pattern.of(sizes, data)
+            pattern = self._patterns[caller] = SizePattern.of(sizes, data)
         if archive and (history is None or choice != Choice()):
             archive.remember(reading, SizeHistory(pattern, compiled))
         return choice
 
     def _padded(
-        self, reading: Reading, pattern: Pattern, compiled: Sequence[tuple[Pattern, Capacities]]
+        self,
+        reading: SplitRequest,
+        pattern: SizePattern,
+        compiled: Sequence[tuple[SizePattern, Capacities]],
     ) -> Choice:
         """`compiled` is what other processes have executables for."""
         if not pattern.axes(reading.is_axis):
@@ -141,15 +144,20 @@ class Family(Item):
                 _log.debug(
                     "%s is not padded, after this error", reading.request.name, exc_info=True
                 )
-                self._refused = pattern, Refusal(Reason.FAILED, reading.request.name, None)
+                self._refused = (
+                    pattern,
+                    PadDecline(PadDeclineReason.FAILED, reading.request.name, None),
+                )
         return Choice(refusal=self._refused[1])
 
-    def _compile(self, reading: Reading, pattern: Pattern, capacities: Capacities | None) -> Choice:
+    def _compile(
+        self, reading: SplitRequest, pattern: SizePattern, capacities: Capacities | None
+    ) -> Choice:
         """With `capacities`, if they waste no more than an executable that is there already may."""
         body = body_of(reading.request.jaxpr, reading.outline, pattern)
         reading.check(body)
         decisions.check(body, pattern)
-        cost, real = Cost(body), reading.sizes[pattern.firsts].tolist()
+        cost, real = CostModel(body), reading.sizes[pattern.firsts].tolist()
         allowance = Allowance(cost, real, self.turns)
         if capacities is None or not allowance.admits(capacities):
             capacities = capacities_for(
@@ -161,24 +169,24 @@ class Family(Item):
         if made.temporaries > memory.UNNOTICED and allowance.is_large():
             if self._is_wasteful is None:
                 self._is_wasteful = memory.is_too_much(made.temporaries, reading)
-            require(not self._is_wasteful, Reason.MEMORY)
+            require(not self._is_wasteful, PadDeclineReason.MEMORY)
         self.executables = (*self.executables[1 - MAX_EXECUTABLES :], made)
         return Choice(self._runner(made, reading, real), has_compiled=True)
 
-    def _runner(self, made: Executable, reading: Reading, real: list[int]) -> Any:
+    def _runner(self, made: Executable, reading: SplitRequest, real: list[int]) -> Any:
         return Runner(self, made, reading, real)
 
-    def overhead(self, cost: Cost, real: Sequence[int], capacities: Any) -> float:
+    def overhead(self, cost: CostModel, real: Sequence[int], capacities: Any) -> float:
         return cost.overhead(real, capacities, self.turns or [0] * cost.loops)
 
-    def affords(self, account: int, overhead: float, cost: Cost) -> bool:
+    def affords(self, account: int, overhead: float, cost: CostModel) -> bool:
         """Whether one more padded call is worth it. A first one may cost all of a compile."""
         return 2 * self._spent.get(account, 0) + overhead <= cost.compile
 
     def charge(self, account: int, overhead: float) -> None:
         _put(self._spent, account, self._spent.get(account, 0) + overhead, MAX_ACCOUNTS)
 
-    def _claims_compile(self, reading: Reading, overhead: float, cost: Cost) -> bool:
+    def _claims_compile(self, reading: SplitRequest, overhead: float, cost: CostModel) -> bool:
         """If one is due, and then it clears the account: other data must earn theirs anew."""
         is_due = not self.affords(_account(reading), overhead, cost)
         if is_due:
@@ -193,7 +201,9 @@ class Family(Item):
 class Runner:
     """Runs one traced program, padded, and counts what that costs."""
 
-    def __init__(self, family: Family, made: Executable, reading: Reading, real: list[int]) -> None:
+    def __init__(
+        self, family: PaddedFamily, made: Executable, reading: SplitRequest, real: list[int]
+    ) -> None:
         self.seconds = made.seconds  # that its executable took to make
         self._family, self._made, self._real = family, made, real
         self._run, self._account = made.bind(reading, real), _account(reading)
@@ -218,7 +228,9 @@ class Runner:
         return results
 
 
-def _real_sizes(pattern: Pattern, capacities: Capacities, reading: Reading) -> list[int] | None:
+def _real_sizes(
+    pattern: SizePattern, capacities: Capacities, reading: SplitRequest
+) -> list[int] | None:
     """The value of each group, if the program fits such an executable."""
     needed = reading.sizes[pattern.firsts[list(capacities)]]
     is_too_large = (needed > list(capacities.values())).any()
@@ -229,7 +241,7 @@ def _volume(capacities: Capacities) -> int:
     return math.prod(capacities.values())
 
 
-def _account(reading: Reading) -> int:
+def _account(reading: SplitRequest) -> int:
     return hash(reading.sizes.tobytes())
 
 

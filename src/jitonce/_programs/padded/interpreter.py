@@ -9,9 +9,9 @@ import numpy as np
 from jitonce._compat import jaxprs
 from jitonce._programs.padded import rules
 from jitonce._programs.padded.arrays import Padded, blank, fit
-from jitonce._programs.padded.body import Body, Equation, Slot, Varying
-from jitonce._programs.padded.refusal import NoRule, Reason, require
-from jitonce._programs.padded.step import Operand, Step, Turns
+from jitonce._programs.padded.body import Body, BodyAtom, Equation, VaryingSize
+from jitonce._programs.padded.context import Operand, PadContext, Turns
+from jitonce._programs.padded.decline import NoRule, PadDeclineReason, require
 
 _MAX_ELEMENTS = 2**31  # The rules count them in int32.
 _DTYPES = frozenset(
@@ -20,18 +20,18 @@ _DTYPES = frozenset(
 )
 
 
-def shape_under(capacities: Mapping[int, int], slot: Slot) -> tuple[int, ...]:
-    return tuple([capacities[n.group] if isinstance(n, Varying) else n for n in slot.shape])
+def shape_under(capacities: Mapping[int, int], slot: BodyAtom) -> tuple[int, ...]:
+    return tuple([capacities[n.group] if isinstance(n, VaryingSize) else n for n in slot.shape])
 
 
-class Interpreter:
+class PaddedInterpreter:
     """`sizes` and `capacities` are by group. `constant` gives a datum as the array of a slot."""
 
     def __init__(
         self,
         sizes: Mapping[int, jax.Array],
         capacities: Mapping[int, int],
-        constant: Callable[[Slot, int], Any],
+        constant: Callable[[BodyAtom, int], Any],
         platform: str,
     ) -> None:
         self._sizes, self._capacities = sizes, capacities
@@ -55,16 +55,16 @@ class Interpreter:
                 raise
         return [values[slot.number] for slot in body.results], turns
 
-    def value(self, slot: Slot, given: Operand) -> Padded:
+    def value(self, slot: BodyAtom, given: Operand) -> Padded:
         """`given` under the sizes and capacities of `slot`."""
         value = given if isinstance(given, Padded) else Padded(given, ())
         if not jaxprs.is_array_aval(slot.aval):
-            require(jaxprs.is_token(slot.aval), Reason.TYPE)
+            require(jaxprs.is_token(slot.aval), PadDeclineReason.TYPE)
             return value
         shape, dtype = shape_under(self._capacities, slot), slot.aval.dtype
-        require(value.array.dtype == dtype, Reason.TYPE)
+        require(value.array.dtype == dtype, PadDeclineReason.TYPE)
         if slot.varies():
-            require(str(dtype) in _DTYPES or jaxprs.is_key(slot.aval), Reason.TYPE)
+            require(str(dtype) in _DTYPES or jaxprs.is_key(slot.aval), PadDeclineReason.TYPE)
             require(np.prod(shape, dtype=float) < _MAX_ELEMENTS)
         return value._replace(array=fit(value.array, shape), sizes=self._real(slot.shape))
 
@@ -77,7 +77,7 @@ class Interpreter:
         if equation.varies and shapes and all(0 in shape for shape in shapes) and not eqn.effects:
             return [blank(shape, slot.aval.dtype) for shape, slot in zip(shapes, slots)], turns
         sizes = [self._real(slot.shape) for slot in slots]
-        step = Step(equation, operands, sized, sizes, shapes, self._platform, self.run, turns)
+        step = PadContext(equation, operands, sized, sizes, shapes, self._platform, self.run, turns)
         with eqn.ctx.manager:
             results = rules.rule_for(equation)(step)
         return list(results) if type(results) in (list, tuple) else [results], step.turns
@@ -85,4 +85,4 @@ class Interpreter:
     def _real(self, size: Any) -> Any:
         if isinstance(size, tuple):
             return tuple([self._real(item) for item in size])
-        return self._sizes[size.group] if isinstance(size, Varying) else size
+        return self._sizes[size.group] if isinstance(size, VaryingSize) else size

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from jitonce._compat import jaxprs, transfers
-from jitonce._programs.padded.request import Reading
+from jitonce._programs.padded.request import SplitRequest
 
 MOST = 1.5  # of what a call takes in plain JAX
 UNNOTICED = 2**23  # bytes of temporaries
@@ -19,7 +19,7 @@ def temporaries_of(compiled: Any) -> int:
     return getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
 
 
-def is_too_much(temporaries: int, reading: Reading) -> bool:
+def is_too_much(temporaries: int, reading: SplitRequest) -> bool:
     """It may cost a compile for the real sizes."""
     request, place = reading.request, transfers.sharding_on(reading.device)
     avals = filter(jaxprs.is_array_aval, (*request.jaxpr.in_avals, *request.jaxpr.out_avals))

@@ -11,17 +11,17 @@ from jitonce._programs.data import Datum
 MAX_SAMPLES = 8
 
 
-class Pattern(NamedTuple):
+class SizePattern(NamedTuple):
     """Sizes that have always been equal to each other are one group, and are passed as one."""
 
     groups: np.ndarray  # for each size
     firsts: np.ndarray  # for each group, where its first size stands. They ascend.
     varies: np.ndarray  # for each group
     samples: np.ndarray  # the groups' values in the first program, and in the latest few
-    data: family.Pattern
+    data: family.DataPattern
 
     @classmethod
-    def of(cls, sizes: np.ndarray, data: Sequence[Datum]) -> "Pattern":
+    def of(cls, sizes: np.ndarray, data: Sequence[Datum]) -> "SizePattern":
         groups, firsts = _grouped(sizes)
         varies = np.zeros(len(firsts), bool)
         return cls(groups, firsts, varies, sizes[firsts][None], family.as_made(data))
@@ -32,7 +32,7 @@ class Pattern(NamedTuple):
         fits = np.array_equal(values[self.groups], sizes) and family.fits(self.data, data)
         return values.tolist() if fits else None
 
-    def widened(self, sizes: np.ndarray, data: Sequence[Datum]) -> "Pattern":
+    def widened(self, sizes: np.ndarray, data: Sequence[Datum]) -> "SizePattern":
         """A pattern that fits this program, and all that this one fits."""
         groups, firsts = _grouped(_grouped(sizes)[0] * len(self.firsts) + self.groups)
         old, values = self.groups[firsts], sizes[firsts]
@@ -40,7 +40,7 @@ class Pattern(NamedTuple):
         varies = self.varies[old] | (samples[0] != values)
         if not (samples == values).all(axis=1).any():
             samples = np.vstack([samples[:1], samples[1:][2 - MAX_SAMPLES :], values])
-        return Pattern(groups, firsts, varies, samples, family.widened(self.data, data))
+        return SizePattern(groups, firsts, varies, samples, family.widened(self.data, data))
 
     def began_with(self, sizes: np.ndarray) -> bool:
         """Whether they are those of the first program, which was compiled as JAX made it."""
@@ -50,7 +50,7 @@ class Pattern(NamedTuple):
         """The groups that vary and are some array's size."""
         return [group for group in np.unique(self.groups[is_axis]).tolist() if self.varies[group]]
 
-    def varies_like(self, other: "Pattern") -> bool:
+    def varies_like(self, other: "SizePattern") -> bool:
         return np.array_equal(self.varies[self.groups], other.varies[other.groups])
 
 

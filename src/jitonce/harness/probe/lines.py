@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 
 from jitonce._compat import modules
 from jitonce._origin import is_users_file
-from jitonce.harness.origins import Origin
+from jitonce.harness.origins import OperationSource
 
 
-def origins(programs: Iterable[modules.Lowered], shown: Callable[[str], str]) -> list[Origin]:
+def origins(
+    programs: Iterable[modules.LoweredModule], shown: Callable[[str], str]
+) -> list[OperationSource]:
     """`shown` gives a file's name as it is the same on every side."""
     counts = Counter(
         (operation, _blamed(stack))
@@ -17,7 +19,7 @@ def origins(programs: Iterable[modules.Lowered], shown: Callable[[str], str]) ->
         for operation, stack in modules.operations(program.module)
     )
     return [
-        Origin(
+        OperationSource(
             operation=operation,
             file=file and shown(file),
             line=line,

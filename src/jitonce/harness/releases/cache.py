@@ -119,7 +119,7 @@ class Supplier(contextlib.ExitStack):
             made.python_version = _first_import(made)
         except BaseException as error:
             _delete(folder)
-            if isinstance(error, uv.Refusal):
+            if isinstance(error, uv.UvError):
                 raise Unavailable(release.name, f"cannot be installed: {error}") from None
             raise
         fields = {k: v for k, v in dataclasses.asdict(made).items() if k != "folder"}

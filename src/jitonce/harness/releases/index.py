@@ -168,7 +168,7 @@ def _listed(requirement: str, *options: str, resolution: str = "highest") -> _Li
     options = (*options, "--no-deps", "--format", "pylock.toml")
     try:
         text = uv.resolve([requirement], sys.executable, *options, resolution=resolution)
-    except uv.Refusal:
+    except uv.UvError:
         return None
     entries = []
     for entry in text.split("[[packages]]")[1:]:

@@ -79,7 +79,7 @@ def compiled(
     preferred: Sequence[str] = (),
     cutoff: datetime.datetime | None = None,
 ) -> list[str]:
-    """Complete pins for an interpreter, or for a version of Python. Raises `uv.Refusal`."""
+    """Complete pins for an interpreter, or for a version of Python. Raises `uv.UvError`."""
     binary = ["--only-binary", "jaxlib,numpy,scipy,ml-dtypes"]
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "pins.txt")  # uv keeps what it finds in there, where it can
@@ -116,7 +116,7 @@ def resolve(
         options = _overrides(release, python, jax, required, Path(scratch, "overrides.txt"))
 
         def dated(*lines: str) -> list[str]:
-            with contextlib.suppress(uv.Refusal):
+            with contextlib.suppress(uv.UvError):
                 return of_its_date(release, python, [jax, *lines], *options)
             return []
 
@@ -138,7 +138,7 @@ def _build_for(release: Release, python: str, device: str, required: Sequence[st
         return jax_requirement(release, int(chosen[1]))
     if device == "cpu":
         return jax_requirement(release, None)
-    with contextlib.suppress(uv.Refusal):
+    with contextlib.suppress(uv.UvError):
         if any("cuda" in p for p in of_its_date(release, python, [jax_requirement(release, 12)])):
             return jax_requirement(release, 12)
     return jax_requirement(release, 13)

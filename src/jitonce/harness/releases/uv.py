@@ -27,7 +27,7 @@ _OF_THE_NETWORK = re.compile(
 )
 
 
-class Refusal(Exception):
+class UvError(Exception):
     """What uv said of something that cannot be had, as one line. It will say so next time too."""
 
 
@@ -42,7 +42,7 @@ def program() -> str:
 
 
 def run(*arguments: str | Path, stdin: str = "", holding: Sequence[int] = ()) -> str:
-    """Raises `Refusal`, or `InputError` for a failure that may pass.
+    """Raises `UvError`, or `InputError` for a failure that may pass.
 
     `holding` are locks that must last as long as uv does, even if this process is killed.
     """
@@ -67,7 +67,7 @@ def run(*arguments: str | Path, stdin: str = "", holding: Sequence[int] = ()) ->
     if _OF_THE_NETWORK.search(said):
         raise InputError(f"the package index, or a download, cannot be reached. uv said: {said}")
     if _OF_A_PACKAGE.search(said):
-        raise Refusal(said)
+        raise UvError(said)
     raise InputError(f"uv has failed: {said}")
 
 
@@ -98,6 +98,6 @@ def python_among(minors: Sequence[int]) -> str:
         return sys.executable
     nearest = [f"3.{minor}" for minor in sorted(minors, key=lambda minor: abs(minor - own))]
     for request in nearest:
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(UvError):
             return run("python", "find", "--system", request).strip()
     return nearest[0]

@@ -13,7 +13,7 @@ from jitonce._errors import InputError
 from jitonce.harness import judge
 from jitonce.harness.intervals import Ratio
 from jitonce.harness.stored import release_order
-from jitonce.harness.verdicts import Comparison, Outcome, Skip
+from jitonce.harness.verdicts import Comparison, KeyComparison, Skip
 
 FORMAT = 1
 KEYS = ("compile_s", "warm_step_s")
@@ -22,7 +22,7 @@ DEFAULT_BUDGET = {"small": 15.0, "large": 120.0}
 NOTABLE = 1.5
 
 
-class Line(NamedTuple):
+class Series(NamedTuple):
     scenario: str
     variant: str
     size: str
@@ -30,16 +30,16 @@ class Line(NamedTuple):
 
 
 class Jump(NamedTuple):
-    line: Line
+    line: Series
     before: str
     after: str
     ratio: float
 
 
 @dataclass
-class History:
+class ReleaseHistory:
     reference: str
-    points: dict[str, Outcome] = field(default_factory=dict)  # A is always the reference
+    points: dict[str, Comparison] = field(default_factory=dict)  # A is always the reference
     skipped: dict[str, str] = field(default_factory=dict)  # release -> why
 
     @property
@@ -54,13 +54,13 @@ class History:
     def has_failures(self) -> bool:
         return any(outcome.has_failures for outcome in self.points.values())
 
-    def lines(self) -> dict[Line, dict[str, Ratio]]:
+    def lines(self) -> dict[Series, dict[str, Ratio]]:
         """By release, in order. A point of one sample is its own interval."""
-        found: dict[Line, dict[str, Ratio]] = {}
+        found: dict[Series, dict[str, Ratio]] = {}
         for release, outcome in self.points.items():
             for row in outcome.comparisons:
                 if row.key in KEYS and row.ratio:
-                    line = Line(row.scenario, row.variant, row.size, row.key)
+                    line = Series(row.scenario, row.variant, row.size, row.key)
                     found.setdefault(line, {self.reference: Ratio(1, 1, 1)})
                     found[line][release] = row.interval or Ratio(row.ratio, row.ratio, row.ratio)
         return {
@@ -79,7 +79,7 @@ class History:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"
 
 
-def read(path: Path) -> History:
+def read(path: Path) -> ReleaseHistory:
     document = _files.read_json(path)
     if not (isinstance(document, dict) and {"reference", "points"} <= document.keys()):
         raise InputError(f"{path}: not a file of `jitonce history --json`")
@@ -88,15 +88,15 @@ def read(path: Path) -> History:
         raise InputError(f"{path}: {said}")
     try:
         points = {
-            release: Outcome(
+            release: Comparison(
                 (dict(found["sides"][0]), dict(found["sides"][1])),
                 found["threshold"],
-                [Comparison(**row) for row in found["comparisons"]],
+                [KeyComparison(**row) for row in found["comparisons"]],
                 [Skip(**skip) for skip in found["skipped"]],
             )
             for release, found in document["points"].items()
         }
-        history = History(str(document["reference"]), points, dict(document["skipped"]))
+        history = ReleaseHistory(str(document["reference"]), points, dict(document["skipped"]))
         list(history.jumps())
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path}: a damaged history ({error!r})") from None

@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterator
 
 from jitonce._errors import Unavailable
 from jitonce.harness.upgrades.points import Commits
-from jitonce.harness.upgrades.search import Change, Search
+from jitonce.harness.upgrades.search import Search, Transition
 
-Event = Change | Unavailable
+Event = Transition | Unavailable
 
 
 def narrow(search: Search, commits: Commits) -> Iterator[Event]:

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Sequence
 
 from jitonce._errors import InputError
-from jitonce.harness.bench import Bench
 from jitonce.harness.sampling import Sampler
 from jitonce.harness.scenario import Scenario
+from jitonce.harness.side_runner import SideRunner
 from jitonce.harness.upgrades.points import Commits, Points
 
 
@@ -19,7 +19,7 @@ class Pairs(contextlib.ExitStack):
         super().__init__()
         self.points, self.size, self.threshold = points, size, threshold
         self._device, self._timeout = device, timeout
-        self._benches: dict[str, Bench] = {}
+        self._benches: dict[str, SideRunner] = {}
 
     def sampler(
         self, a: str, b: str, scenarios: Sequence[Scenario], keys: Sequence[str]
@@ -28,11 +28,11 @@ class Pairs(contextlib.ExitStack):
             self._benches[point].rest()
         return Sampler(self.bench(a), self.bench(b), scenarios, self.size, self.threshold, keys)
 
-    def bench(self, point: str) -> Bench:
+    def bench(self, point: str) -> SideRunner:
         """Raises `Unavailable` for one that cannot be installed, checked out or started."""
         if point not in self._benches:
             try:
-                bench = Bench(self._device, self._timeout, side=self.points.side(point))
+                bench = SideRunner(self._device, self._timeout, side=self.points.side(point))
                 self._benches[point] = self.enter_context(bench)
             except InputError as error:
                 if isinstance(self.points, Commits):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from jitonce._errors import Unavailable
-from jitonce.harness.verdicts import Comparison
+from jitonce.harness.verdicts import KeyComparison
 
 _MOST_STEPS = 5  # more than these are no use to a reader, and each takes time
 _FEW_STEPS = 3
@@ -21,12 +21,12 @@ Span = tuple[str, str]
 
 
 @dataclass
-class Change:
+class Transition:
     """From one point to a later one. `size` is positive for the worse, and 0 for no change."""
 
     before: str
     after: str
-    row: Comparison
+    row: KeyComparison
     size: float
     is_certain: bool = True
 
@@ -36,7 +36,7 @@ class Change:
         interval = self.row.interval
         return math.log(interval.high / interval.low) / 2 if interval else 0
 
-    def accounts_for(self, other: "Change") -> bool:
+    def accounts_for(self, other: "Transition") -> bool:
         """Whether this goes the same way, and is the main part of it."""
         return self.row.has_changed and self.size / other.size >= _MAIN_PART
 
@@ -74,7 +74,7 @@ class Trial(Protocol):
 
     scale: Exact | Factor
 
-    def compare(self, before: str, after: str) -> Change:
+    def compare(self, before: str, after: str) -> Transition:
         """Raises `Unavailable` for a point at which it cannot be tried."""
 
 
@@ -82,15 +82,15 @@ class Trial(Protocol):
 class Search:
     trial: Trial
     points: Sequence[str]  # in order, with both ends
-    whole: Change
+    whole: Transition
     skipped: dict[str, str] = field(default_factory=dict)  # point -> why
-    steps: list[Change] = field(default_factory=list)  # between neighbours, in either direction
-    measured: dict[Span, Change] = field(default_factory=dict)
+    steps: list[Transition] = field(default_factory=list)  # between neighbours, in either direction
+    measured: dict[Span, Transition] = field(default_factory=dict)
     branches: dict[Span, "Search"] = field(default_factory=dict)  # of the steps that are merges
     _levels: dict[str, float] = field(default_factory=dict)  # the change since the first point
     _total: float = 0  # the magnitude that the steps have to account for
 
-    def run(self) -> Iterator[Change | Unavailable]:
+    def run(self) -> Iterator[Transition | Unavailable]:
         """Yields each comparison and each point that has to be skipped, as they come."""
         ends = self.whole.before, self.whole.after
         self.measured[ends] = self.whole
@@ -104,7 +104,7 @@ class Search:
                 self.skipped[refusal.release] = refusal.reason
                 yield refusal
 
-    def _search(self, ends: Span) -> Iterator[Change]:
+    def _search(self, ends: Span) -> Iterator[Transition]:
         scale, spans = self.trial.scale, {ends: self.whole.size}
         self.steps, self._levels = [], dict(zip(ends, (0, self.whole.size)))
         self._total = abs(self.whole.size)
@@ -125,7 +125,7 @@ class Search:
                 self.steps.append(step)
                 self.steps.sort(key=lambda step: self.points.index(step.before))
 
-    def _check_the_rest(self, ends: Span) -> Iterator[Change]:
+    def _check_the_rest(self, ends: Span) -> Iterator[Transition]:
         """What the steps leave over may be only the noise of the ends, so it is measured itself."""
         if self.shape != "gradual" or not 0 < len(self.steps) <= _FEW_STEPS:
             return
@@ -142,7 +142,7 @@ class Search:
         inner = [r for r in inner if (span[0], r) in self.measured] or inner
         return inner[len(inner) // 2] if inner else None
 
-    def _measure(self, before: str, after: str) -> Generator[Change, None, Change]:
+    def _measure(self, before: str, after: str) -> Generator[Transition, None, Transition]:
         if (before, after) not in self.measured:
             self.measured[before, after] = self.trial.compare(before, after)
             yield self.measured[before, after]
@@ -150,7 +150,7 @@ class Search:
 
     def _split(
         self, span: Span, size: float, middle: str
-    ) -> Generator[Change, None, dict[Span, float]]:
+    ) -> Generator[Transition, None, dict[Span, float]]:
         left = (yield from self._measure(span[0], middle)).size
         right = size - left
         self._levels[middle] = self._levels[span[0]] + left
@@ -162,11 +162,11 @@ class Search:
     def _has_changed(self) -> bool:
         return self.whole.row.has_changed
 
-    def _slack(self, steps: Sequence[Change]) -> float:
+    def _slack(self, steps: Sequence[Transition]) -> float:
         noise = math.hypot(*(change.error for change in (self.whole, *steps)))
         return max(self.trial.scale.slack(self.whole.size), min(noise, abs(self.whole.size) / 3))
 
-    def _left_of(self, step: Change) -> float:
+    def _left_of(self, step: Transition) -> float:
         """How much of a step, in the direction of the whole, no later point has undone."""
         if not self.trial.scale.adds_up:
             return step.size
@@ -176,11 +176,11 @@ class Search:
         return sign * step.size - (undone if undone >= self.trial.scale.least else 0)
 
     @property
-    def lasting(self) -> list[Change]:
+    def lasting(self) -> list[Transition]:
         return [step for step in self.steps if self._left_of(step) >= self.trial.scale.least]
 
     @property
-    def culprit(self) -> Change | None:
+    def culprit(self) -> Transition | None:
         """The one step that accounts for the whole change, if there is one."""
         if not self.lasting or (len(self.lasting) > 1 and not self.trial.scale.adds_up):
             return None

@@ -17,8 +17,8 @@ from jitonce.harness import judge, processes, sides
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.upgrades.pairs import Pairs
 from jitonce.harness.upgrades.points import Commits, Points, Releases
-from jitonce.harness.upgrades.search import Change, Exact, Factor
-from jitonce.harness.verdicts import KEYS, PROGRAM_SIZES, TIMED, Comparison, Outcome
+from jitonce.harness.upgrades.search import Exact, Factor, Transition
+from jitonce.harness.verdicts import KEYS, PROGRAM_SIZES, TIMED, Comparison, KeyComparison
 
 STATUS = "status"
 SKIP_STATUS = 125  # as for `git bisect run`
@@ -29,7 +29,7 @@ def _exception_in(text: str) -> str | None:
     return found[0] if found else None
 
 
-def _refuse_other_failures(change: Change, whole: Change, points: Points) -> Change:
+def _refuse_other_failures(change: Transition, whole: Transition, points: Points) -> Transition:
     """A point that breaks for another reason says nothing of the failure that is sought."""
     (sought,) = whole.row.by_side.values()
     for side, why in change.row.by_side.items():
@@ -39,7 +39,7 @@ def _refuse_other_failures(change: Change, whole: Change, points: Points) -> Cha
     return change
 
 
-class Figure:
+class FigureTrial:
     """One key of one variant. The ends are compared first, and what was not chosen follows."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Figure:
             self.scale = Factor(pairs.threshold)
         self.whole = self._change(row, *ends)
 
-    def compare(self, before: str, after: str) -> Change:
+    def compare(self, before: str, after: str) -> Transition:
         # What came and went is known only where a size is judged.
         sizes = PROGRAM_SIZES if self._is_of_commits and self._key != "outputs" else ()
         outcome = self._outcome(before, after, (self._key, *sizes))
@@ -78,12 +78,12 @@ class Figure:
             return _refuse_other_failures(change, self.whole, self._points)
         return change
 
-    def _outcome(self, before: str, after: str, keys: tuple[str, ...]) -> Outcome:
+    def _outcome(self, before: str, after: str, keys: tuple[str, ...]) -> Comparison:
         sampler = self._pairs.sampler(before, after, [self._scenario], keys)
         sampler.compare(self._scenario, self._budget)
         return sampler.outcome
 
-    def _chosen(self, key: str | None, before: str, after: str) -> Comparison:
+    def _chosen(self, key: str | None, before: str, after: str) -> KeyComparison:
         """Other answers come first, then more compiles or traces, then the largest factor.
 
         Of commits the user has said which is bad, so what has got worse comes before all that.
@@ -100,14 +100,14 @@ class Figure:
         if not changed:
             return next((row for row in rows if row.verdict == "undecided"), rows[0])
 
-        def rank(row: Comparison) -> tuple[float, ...]:
+        def rank(row: KeyComparison) -> tuple[float, ...]:
             is_exact = row.key in ("recompiles", "retraces")
             kinds = (row.key == kind for kind in ("outputs", "recompiles", "retraces"))
             return self._is_of_commits and row.is_worse, *kinds, abs(_size(row, is_exact))
 
         return _with_origins(max(changed, key=rank), self.ends)
 
-    def _refusal(self, outcome: Outcome, key: str, before: str, after: str) -> InputError:
+    def _refusal(self, outcome: Comparison, key: str, before: str, after: str) -> InputError:
         name = self._scenario.name
         for _, side, verb, why in outcome.obstacles():
             point = before if side == "A" else after
@@ -117,25 +117,25 @@ class Figure:
             "compiles has no steady time: try --key step_s or --key recompiles."
         )
 
-    def _change(self, row: Comparison, before: str, after: str) -> Change:
+    def _change(self, row: KeyComparison, before: str, after: str) -> Transition:
         if self._is_failure:
             size = ("B" in row.by_side) - ("A" in row.by_side)
             row = dataclasses.replace(row, verdict="differs" if size else "same")
-            return Change(before, after, row, size)
+            return Transition(before, after, row, size)
         is_exact = isinstance(self.scale, Exact)
         if is_exact and row.key in PROGRAM_SIZES and row.a is not None and row.b is not None:
             row = dataclasses.replace(row, **judge.of_counts([row.a], [row.b]))
         is_certain = row.verdict != "undecided" or judge.is_a_change(row.interval)
-        return Change(before, after, row, _size(row, is_exact), is_certain)
+        return Transition(before, after, row, _size(row, is_exact), is_certain)
 
 
-def _with_origins(row: Comparison, outcome: Outcome) -> Comparison:
+def _with_origins(row: KeyComparison, outcome: Comparison) -> KeyComparison:
     """With the operations that came and went in its variant, whichever key has shown them."""
     others = (other.origins for other in outcome.comparisons if other.variant == row.variant)
     return dataclasses.replace(row, origins=next(filter(None, others), row.origins))
 
 
-def _size(row: Comparison, is_exact: bool) -> float:
+def _size(row: KeyComparison, is_exact: bool) -> float:
     if row.a is None or row.b is None:
         return row.verdict == "differs"
     if is_exact:
@@ -145,7 +145,7 @@ def _size(row: Comparison, is_exact: bool) -> float:
     return math.log(row.b / row.a) if row.a and row.b else (row.b > 0) - (row.a > 0)
 
 
-class Script:
+class ScriptTrial:
     """A script passes if it exits with 0. It runs once on each release, in the current folder."""
 
     scale: Exact | Factor = Exact()
@@ -163,17 +163,17 @@ class Script:
                 + f": {said}" * bool(said)
             )
 
-    def compare(self, before: str, after: str) -> Change:
+    def compare(self, before: str, after: str) -> Transition:
         return _refuse_other_failures(self._change(before, after), self.whole, self._points)
 
-    def _change(self, before: str, after: str) -> Change:
+    def _change(self, before: str, after: str) -> Transition:
         ran = {side: self._status(release) for side, release in zip("AB", (before, after))}
         (a, _), (b, _) = ran.values()
         size = bool(b) - bool(a)
-        row = Comparison(self._path.name, "", "small", STATUS, a, b)
+        row = KeyComparison(self._path.name, "", "small", STATUS, a, b)
         row.verdict = "differs" if size else "same"
         row.by_side = {side: said for side, (status, said) in ran.items() if status}
-        return Change(before, after, row, size)
+        return Transition(before, after, row, size)
 
     def _status(self, release: str) -> tuple[int, str]:
         if release not in self._ran:

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jitonce.observe.reading.description import Description, Sort, Step, Way
+from jitonce.observe.reading.description import Description, PathStep, Sort, Way
 
 MAX_CHANGES = 64
 
@@ -53,7 +53,7 @@ class Trail(NamedTuple):
     is_field: bool = False  # It has passed the static part of a pytree node.
     key: str = ""  # of the last attribute or item, unless a variable came after it
 
-    def to(self, step: Step) -> "Trail":
+    def to(self, step: PathStep) -> "Trail":
         path, variable, library, is_field, _ = self
         if step.way is Way.INSIDE:
             return Trail(path, variable, library or step.label, is_field)

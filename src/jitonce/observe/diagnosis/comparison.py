@@ -9,8 +9,15 @@ import numpy as np
 from jitonce._programs.content import array_type
 from jitonce.observe.diagnosis import changes
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change, Detail, Trail
-from jitonce.observe.reading.description import Sort, Step, Way
-from jitonce.observe.reading.signature import NONE, Node, Signature, Static, Traced, Tree
+from jitonce.observe.reading.description import PathStep, Sort, Way
+from jitonce.observe.reading.signature import (
+    NONE,
+    ContainerArg,
+    Signature,
+    StaticArg,
+    TracedArg,
+    Tree,
+)
 
 _ORDER = {cause: position for position, cause in enumerate(Cause)}
 _BUILT_IN = ("dict", "list", "tuple")
@@ -19,14 +26,14 @@ _LONG = 64  # children
 
 def between(old: Signature, new: Signature, by_value: bool = False) -> list[Change]:
     """The one to blame comes first. `by_value` compares static objects as `jitonce.jit` does."""
-    return in_order(list(itertools.islice(_Comparison(by_value).calls(old, new), MAX_CHANGES)))
+    return in_order(list(itertools.islice(_SignatureDiff(by_value).calls(old, new), MAX_CHANGES)))
 
 
 def in_order(found: list[Change]) -> list[Change]:
     return sorted(found, key=lambda change: _ORDER[change.cause])
 
 
-class _Comparison:
+class _SignatureDiff:
     def __init__(self, by_value: bool) -> None:
         self.by_value = by_value
         self._equal: set[tuple[int, int]] = set()
@@ -47,15 +54,15 @@ class _Comparison:
             yield _context_change(old, new)
 
     def trees(self, old: Tree, new: Tree, path: str) -> Iterator[Change]:
-        if isinstance(old, Traced) and isinstance(new, Traced):
+        if isinstance(old, TracedArg) and isinstance(new, TracedArg):
             yield from between_arrays(old, new, path)
-        elif isinstance(old, Static) and isinstance(new, Static):
+        elif isinstance(old, StaticArg) and isinstance(new, StaticArg):
             yield from self.statics(old, new, path)
         elif (old is NONE) is not (new is NONE):
             yield Change(
                 Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new), Detail.ABSENT
             )
-        elif not (isinstance(old, Node) and isinstance(new, Node)):
+        elif not (isinstance(old, ContainerArg) and isinstance(new, ContainerArg)):
             yield Change(Cause.STRUCTURE, Trail(path), _in_words(old), _in_words(new))
         elif old.kind != new.kind:
             detail = Detail.NONE if old.kind in _BUILT_IN or new.kind in _BUILT_IN else Detail.CODE
@@ -66,7 +73,7 @@ class _Comparison:
         else:
             yield from self.nodes(old, new, path)
 
-    def nodes(self, old: Node, new: Node, path: str) -> Iterator[Change]:
+    def nodes(self, old: ContainerArg, new: ContainerArg, path: str) -> Iterator[Change]:
         earlier = old.children
         if old.keys != new.keys or len(earlier) != len(new.children):
             detail = (
@@ -84,7 +91,7 @@ class _Comparison:
         for label, before, after in zip(new.labels(), earlier, new.children):
             if before != after:
                 # A library's trace has no name that the user would know.
-                is_trace = isinstance(after, Static) and after.compared.sort is Sort.JAXPR
+                is_trace = isinstance(after, StaticArg) and after.compared.sort is Sort.JAXPR
                 yield from self.trees(before, after, path if is_trace else path + label)
 
     def _are_equal_layers(self, old: Sequence[Tree], new: Sequence[Tree]) -> bool:
@@ -94,11 +101,11 @@ class _Comparison:
         pairs = dict(zip(zip(map(id, old), map(id, new)), zip(old, new))).values()
         return len(pairs) < _LONG and not any(any(self.trees(*pair, "")) for pair in pairs)
 
-    def statics(self, old: Static, new: Static, path: str) -> Iterator[Change]:
+    def statics(self, old: StaticArg, new: StaticArg, path: str) -> Iterator[Change]:
         if (id(old), id(new)) in self._equal:
             return
         trail = Trail(path, is_field=new.named is not None)
-        start = trail if new.named is None else trail.to(Step(Way.INSIDE, "jax"))
+        start = trail if new.named is None else trail.to(PathStep(Way.INSIDE, "jax"))
         if self.by_value:
             found = list(changes.captured(old.compared, new.compared, start))
         else:
@@ -116,7 +123,9 @@ class _Comparison:
 def _are_alike(*items: Tree) -> bool:
     """Whether they could be stacked."""
     kinds = {
-        (item.dtype, len(item.shape)) if isinstance(item, Traced) else getattr(item, "kind", None)
+        (item.dtype, len(item.shape))
+        if isinstance(item, TracedArg)
+        else getattr(item, "kind", None)
         for item in items
     }
     return len(kinds) == 1 and kinds != {None}
@@ -128,7 +137,7 @@ def _by_field(old: changes.Description, new: changes.Description, trail: Trail) 
             yield from changes.compared(old.parts[step], part, trail.to(step))
 
 
-def _unequal(old: Static, new: Static, trail: Trail) -> list[Change]:
+def _unequal(old: StaticArg, new: StaticArg, trail: Trail) -> list[Change]:
     found = changes.compared(old.compared, new.compared, trail)
     if old.hash != new.hash:
         return found or [changes.rebuilt(old.compared, new.compared, trail)]
@@ -143,7 +152,7 @@ def _unequal(old: Static, new: Static, trail: Trail) -> list[Change]:
     return [] if is_proof else found
 
 
-def between_arrays(old: Traced, new: Traced, path: str) -> Iterator[Change]:
+def between_arrays(old: TracedArg, new: TracedArg, path: str) -> Iterator[Change]:
     trail, shapes = Trail(path), (old.shape, new.shape)
     types = array_type(old.dtype, old.shape), array_type(new.dtype, new.shape)
     is_new_kind_of_key = old.dtype != new.dtype and not all(
@@ -169,9 +178,9 @@ def between_arrays(old: Traced, new: Traced, path: str) -> Iterator[Change]:
 
 
 def _in_words(tree: Tree | None) -> str:
-    if isinstance(tree, Traced):
+    if isinstance(tree, TracedArg):
         return f"an array, {array_type(tree.dtype, tree.shape)}"
-    if isinstance(tree, Static):
+    if isinstance(tree, StaticArg):
         return f"{tree.compared.text}, which is static"
     if tree is None or tree.kind == "None":
         return "absent" if tree is None else "None"

@@ -5,8 +5,8 @@ import numpy as np
 from jitonce._programs.content import Content, content_of
 from jitonce.observe.diagnosis import changes as all_changes
 from jitonce.observe.diagnosis.changes import Cause, Change, Detail, Trail
-from jitonce.observe.diagnosis.scope import Scope
-from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.diagnosis.scope import FrameVariables
+from jitonce.observe.reading.compiled import ObservedCompile
 from jitonce.observe.reading.description import Description, Sort, describe
 
 DATA = (Sort.NUMBER, Sort.ARRAY)
@@ -14,7 +14,7 @@ SEARCHES = 8  # in the user's frames, for one compile
 _JOINS = ("stack", "concatenate")
 
 
-def in_users_words(change: Change, entry: str, scope: Scope) -> Change:
+def in_users_words(change: Change, entry: str, scope: FrameVariables) -> Change:
     """A change in the arguments of a function that is a library's own business."""
 
     def outside(found: Change) -> Change:
@@ -29,7 +29,7 @@ def in_users_words(change: Change, entry: str, scope: Scope) -> Change:
     return change._replace(trail=Trail(name)) if name else change
 
 
-def with_variable(change: Change, now: Compiled, scope: Scope) -> Change:
+def with_variable(change: Change, now: ObservedCompile, scope: FrameVariables) -> Change:
     """The repair is made in what the user hands to a library, or to `vmap`."""
     is_outside = now.package is not None or change.detail is Detail.MAPPED
     if not is_outside or change.trail.variable or change.trail.is_field:
@@ -39,14 +39,16 @@ def with_variable(change: Change, now: Compiled, scope: Scope) -> Change:
     return change._replace(trail=change.trail._replace(variable=name))
 
 
-def _variable_behind(change: Change, scope: Scope) -> str | None:
+def _variable_behind(change: Change, scope: FrameVariables) -> str | None:
     if change.shapes and (shape := change.shapes[1]):
         return scope.name_of(lambda v: v.content is not None and v.content.shape == shape, False)
     is_number = change.sort is Sort.NUMBER
     return _source_of(change, scope) if is_number else None
 
 
-def growing_list(now: Compiled, earlier: Compiled | None, scope: Scope) -> Change | None:
+def growing_list(
+    now: ObservedCompile, earlier: ObservedCompile | None, scope: FrameVariables
+) -> Change | None:
     """An operation, such as `jnp.stack`, gets the items of a list as so many operands."""
     if now.name not in _JOINS or not (now.signature and earlier and earlier.signature):
         return None
@@ -62,7 +64,9 @@ def growing_list(now: Compiled, earlier: Compiled | None, scope: Scope) -> Chang
     return Change(Cause.STRUCTURE, Trail(scope.name_of(is_it)), before, after, Detail.LENGTH)
 
 
-def given_to_library(now: Compiled, earlier: Compiled | None, scope: Scope) -> list[Change]:
+def given_to_library(
+    now: ObservedCompile, earlier: ObservedCompile | None, scope: FrameVariables
+) -> list[Change]:
     """What differs in the user's own call, for a library that has made something else of it."""
     if now.library is None or earlier is None or earlier.library is None:
         return []
@@ -76,7 +80,7 @@ def given_to_library(now: Compiled, earlier: Compiled | None, scope: Scope) -> l
 
 
 def constant_named(
-    old: Content, new: Content, rebuilt: list[Change], scope: Scope, library: str | None
+    old: Content, new: Content, rebuilt: list[Change], scope: FrameVariables, library: str | None
 ) -> Change | None:
     """A changed constant of the program, if the user has a name for it."""
     roots = [(change.value, change.trail) for change in rebuilt if change.value is not None]
@@ -87,7 +91,9 @@ def constant_named(
     return Change(Cause.STATIC_VALUE, trail._replace(library=library), str(old), after, value=value)
 
 
-def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scope) -> Trail | None:
+def trail_to(
+    array: Content, roots: list[tuple[Description, Trail]], scope: FrameVariables
+) -> Trail | None:
     """The user's way to a constant: through what a function captures, or else from their frames."""
 
     def is_it(value: Description) -> bool:
@@ -104,7 +110,7 @@ def trail_to(array: Content, roots: list[tuple[Description, Trail]], scope: Scop
     return None if name is None else Trail(name)
 
 
-def hidden_named(change: Change, scope: Scope) -> Change | None:
+def hidden_named(change: Change, scope: FrameVariables) -> Change | None:
     """A value in a library's closure, if the user has a name for it."""
     name = _source_of(change, scope)
     was, value = change.was, change.value
@@ -120,13 +126,13 @@ def held(change: Change) -> Change:
     return change._replace(detail=Detail.HELD)
 
 
-def fraction_named(change: Change | None, scope: Scope) -> Change | None:
+def fraction_named(change: Change | None, scope: FrameVariables) -> Change | None:
     """As `hidden_named`, but never for an integer, which any counter may happen to equal."""
     is_fraction = change and change.value and isinstance(change.value.number, float | np.floating)
     return hidden_named(change, scope) if change and is_fraction else None
 
 
-def numbers_named(found: list[Change], scope: Scope) -> list[Change]:
+def numbers_named(found: list[Change], scope: FrameVariables) -> list[Change]:
     """For `jitonce.jit`, which compares the numbers inside a library's objects."""
     named = [
         (fraction_named(c, scope) if position < SEARCHES else None) or held(c)
@@ -135,7 +141,7 @@ def numbers_named(found: list[Change], scope: Scope) -> list[Change]:
     return [*(change for change in found if not change.is_librarys_number), *once_each(named)]
 
 
-def _source_of(change: Change, scope: Scope, sign: int = 1) -> str | None:
+def _source_of(change: Change, scope: FrameVariables, sign: int = 1) -> str | None:
     """A float may have been copied. An integer must be the very object, as counters abound."""
     if (held := change.value) is None:
         return None

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jitonce._programs.digest import Likeness
+from jitonce._programs.digest import Similarity
 from jitonce.observe.diagnosis import changes, comparison
 from jitonce.observe.diagnosis.changes import Cause, Change, Trail
-from jitonce.observe.reading.compiled import Compiled, Kind
+from jitonce.observe.reading.compiled import CompileKind, ObservedCompile
 from jitonce.observe.reading.description import Sort
 from jitonce.observe.reading.stack import Via
 
 
-def is_same_function(old: Compiled, new: Compiled) -> bool:
+def is_same_function(old: ObservedCompile, new: ObservedCompile) -> bool:
     if new.is_solver:
         return False
     if new.via is Via.JITONCE:
@@ -22,22 +22,24 @@ def is_same_function(old: Compiled, new: Compiled) -> bool:
     return all(a is b is not None or (b is not None and (a == b) is True) for a, b in pairs)
 
 
-def could_have_served(old: Compiled, new: Compiled) -> bool:
+def could_have_served(old: ObservedCompile, new: ObservedCompile) -> bool:
     """Whether JAX, had it kept the old program, would have run it for an equal call.
 
     It does not notice what a function reads. Transformations and operations can differ unseen.
     """
-    is_plain = new.kind is Kind.FUNCTION and not new.is_transformed
-    return is_plain or new.likeness(old) is not Likeness.OTHER
+    is_plain = new.kind is CompileKind.FUNCTION and not new.is_transformed
+    return is_plain or new.likeness(old) is not Similarity.OTHER
 
 
-def captures(old: Compiled, new: Compiled, path: str | None = None) -> tuple[Change, ...]:
+def captures(
+    old: ObservedCompile, new: ObservedCompile, path: str | None = None
+) -> tuple[Change, ...]:
     """How the functions differ in what they reach."""
     pairs = zip(old.descriptions, new.descriptions)
     return tuple(change for a, b in pairs for change in changes.captured(a, b, Trail(path)))
 
 
-def differences(old: Compiled, new: Compiled) -> list[Change]:
+def differences(old: ObservedCompile, new: ObservedCompile) -> list[Change]:
     """How two calls of one function differ, with the change to blame first."""
     if new.signature is None or old.signature is None:
         return []
@@ -51,7 +53,7 @@ def differences(old: Compiled, new: Compiled) -> list[Change]:
     return [*found, *_options(old, new, names)]
 
 
-def _options(old: Compiled, new: Compiled, names: list[str]) -> Iterator[Change]:
+def _options(old: ObservedCompile, new: ObservedCompile, names: list[str]) -> Iterator[Change]:
     for name in names:
         before, after = old.options.get(name), new.options.get(name)
         if before is None or after is None or before == after:
@@ -64,7 +66,7 @@ def _options(old: Compiled, new: Compiled, names: list[str]) -> Iterator[Change]
                 yield _of_leaf(new, name, at, before[at], after[at])
 
 
-def _of_leaf(now: Compiled, option: str, at: int, *values: Any) -> Change:
+def _of_leaf(now: ObservedCompile, option: str, at: int, *values: Any) -> Change:
     leaves = [path for path, _ in now.signature.traced()] if now.signature else []
     leaf = leaves[at] if len(leaves) == len(now.options[option]) else f"input {at}"
     if option == "donate_argnums":

@@ -20,7 +20,7 @@ _FRAMES = 3
 _VARIABLES = 40  # of each frame
 
 
-class Scope:
+class FrameVariables:
     """It holds frames, so must not be kept."""
 
     def __init__(self, frames: Sequence[FrameType]) -> None:

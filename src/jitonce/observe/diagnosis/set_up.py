@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 
 import jax
 
-from jitonce._programs.digest import Likeness
+from jitonce._programs.digest import Similarity
 from jitonce.observe.diagnosis import pairs
 from jitonce.observe.diagnosis.changes import Cause
-from jitonce.observe.diagnosis.history import MAX_FAMILIES, REMEMBERED, Match
-from jitonce.observe.reading.compiled import Compiled, Kind
+from jitonce.observe.diagnosis.history import MAX_FAMILIES, REMEMBERED, EarlierCompile
+from jitonce.observe.reading.compiled import CompileKind, ObservedCompile
 from jitonce.observe.reading.source import Loop
 from jitonce.observe.reading.stack import Via
 from jitonce.observe.records import Repeat, Standing
@@ -42,13 +42,13 @@ class SetUp:
         self._courses: OrderedDict[Hashable, _Course] = OrderedDict()
 
     def classify(
-        self, now: Compiled, match: Match, repeat: Repeat, loops: list[Loop]
+        self, now: ObservedCompile, match: EarlierCompile, repeat: Repeat, loops: list[Loop]
     ) -> list[Repeat]:
         """`repeat` with its standing, after any earlier ones that it shows to be recompiles."""
         as_set_up, earlier = repeat._replace(standing=Standing.SET_UP), match.family
         if any(change.cause is Cause.CACHES_CLEARED for change in match.changes):
             return [repeat]
-        is_function = now.kind is Kind.FUNCTION
+        is_function = now.kind is CompileKind.FUNCTION
         if match.is_in_first_call and (not is_function or _is_mapped(now, earlier)):
             return [as_set_up]
         key = now.family if is_function else loops[-1].place.key if loops else now.site
@@ -62,16 +62,18 @@ class SetUp:
         return [*(r._replace(standing=Standing.RETRACTED) for r in excused), repeat]
 
 
-def _is_mapped(now: Compiled, earlier: Sequence[Compiled]) -> bool:
+def _is_mapped(now: ObservedCompile, earlier: Sequence[ObservedCompile]) -> bool:
     """Whether JAX is taking a jitted function through a pytree, with no loop of the user's."""
     return now.execution is earlier[0].execution and not now.is_transformed
 
 
-def _is_set_up(course: _Course, now: Compiled, match: Match, loops: list[Loop]) -> bool:
+def _is_set_up(
+    course: _Course, now: ObservedCompile, match: EarlierCompile, loops: list[Loop]
+) -> bool:
     earlier = match.family
     if not 0 < len(earlier) < REMEMBERED:
         return False
-    if now.kind is Kind.FUNCTION:
+    if now.kind is CompileKind.FUNCTION:
         return _is_another_model(now, earlier)
     if any(change.cause is Cause.NEW_FUNCTION for change in match.changes):
         return False
@@ -81,9 +83,9 @@ def _is_set_up(course: _Course, now: Compiled, match: Match, loops: list[Loop]) 
     return is_like_tree_map or _works_on_a_model(course, now, earlier) or runs_first
 
 
-def _is_another_model(now: Compiled, earlier: Sequence[Compiled]) -> bool:
+def _is_another_model(now: ObservedCompile, earlier: Sequence[ObservedCompile]) -> bool:
     """An actor's critic, another use of a library, or the evaluation step of a step's factory."""
-    if any(now.likeness(other) is not Likeness.OTHER for other in earlier):
+    if any(now.likeness(other) is not Similarity.OTHER for other in earlier):
         return False
     is_elsewhere = all(other.site != now.site for other in earlier)
     if now.is_a_librarys or any(pairs.is_same_function(other, now) for other in earlier):
@@ -91,7 +93,9 @@ def _is_another_model(now: Compiled, earlier: Sequence[Compiled]) -> bool:
     return (now.via is Via.FILTER_JIT and not now.functions) or (is_elsewhere and len(earlier) == 1)
 
 
-def _works_on_a_model(course: _Course, now: Compiled, earlier: Sequence[Compiled]) -> bool:
+def _works_on_a_model(
+    course: _Course, now: ObservedCompile, earlier: Sequence[ObservedCompile]
+) -> bool:
     """Whether an operation makes a model's parameters, or goes through its layers."""
     shapes = _shapes(now)
     if any(_is_next_layer(new, old) for new, *old in zip(shapes, *map(_shapes, earlier))):
@@ -110,7 +114,7 @@ def _works_on_a_model(course: _Course, now: Compiled, earlier: Sequence[Compiled
     return is_in_layer or is_scaling or all(_is_other_layer(now, other) for other in earlier)
 
 
-def _shapes(compiled: Compiled) -> list[Shape]:
+def _shapes(compiled: ObservedCompile) -> list[Shape]:
     traced = compiled.signature.traced() if compiled.signature else ()
     return [compiled.result_shape, *(operand.shape for _, operand in traced)]
 
@@ -128,12 +132,12 @@ def _is_next_layer(shape: Shape, earlier: Sequence[Shape]) -> bool:
     )
 
 
-def _are_kept(makers: Sequence[Compiled]) -> bool:
+def _are_kept(makers: Sequence[ObservedCompile]) -> bool:
     """Whether there are still arrays as large as those that they have made."""
     sizes = set(map(math.prod, {array.shape for array in jax.live_arrays()}))
     return all(math.prod(maker.result_shape) in sizes for maker in makers)
 
 
-def _is_other_layer(now: Compiled, other: Compiled) -> bool:
+def _is_other_layer(now: ObservedCompile, other: ObservedCompile) -> bool:
     mine, theirs = (compiled.layer and compiled.layer() for compiled in (now, other))
     return mine is not None and theirs is not None and mine is not theirs

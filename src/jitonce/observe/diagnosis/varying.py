@@ -8,15 +8,15 @@ import enum
 from collections import OrderedDict
 from collections.abc import Hashable
 
-from jitonce._programs.digest import Likeness
+from jitonce._programs.digest import Similarity
+from jitonce.observe.diagnosis.blame import Diagnosis
 from jitonce.observe.diagnosis.changes import MAX_CHANGES, Cause, Change
-from jitonce.observe.diagnosis.culprit import Diagnosis
 from jitonce.observe.reading.description import Sort
 
 MAX_LINES = 256
 
 
-class _Role(enum.IntEnum):
+class _VariableRole(enum.IntEnum):
     """What a variable has been seen to change. The higher tells more."""
 
     NOTHING = enum.auto()
@@ -24,15 +24,17 @@ class _Role(enum.IntEnum):
     DATA = enum.auto()
 
 
-def _role_of(change: Change, program: Likeness | None) -> _Role:
-    if change.sort is Sort.ARRAY or program in (None, Likeness.DATA):
-        return _Role.DATA
-    return _Role.NOTHING if program is Likeness.SAME else _Role.STRUCTURE
+def _role_of(change: Change, program: Similarity | None) -> _VariableRole:
+    if change.sort is Sort.ARRAY or program in (None, Similarity.DATA):
+        return _VariableRole.DATA
+    return _VariableRole.NOTHING if program is Similarity.SAME else _VariableRole.STRUCTURE
 
 
-class Varying:
+class Variations:
     def __init__(self) -> None:
-        self._lines: OrderedDict[Hashable, dict[str | None, tuple[_Role, Change]]] = OrderedDict()
+        self._lines: OrderedDict[Hashable, dict[str | None, tuple[_VariableRole, Change]]] = (
+            OrderedDict()
+        )
 
     def with_earlier(self, found: Diagnosis) -> Diagnosis:
         if found.is_static:
@@ -45,10 +47,12 @@ class Varying:
         if len(self._lines) > MAX_LINES:
             self._lines.popitem(last=False)
         roles = [(_role_of(change, found.program), change) for change in found.varying]
-        for role, change in [*roles, *((_Role.NOTHING, change) for change in found.idle)]:
+        for role, change in [*roles, *((_VariableRole.NOTHING, change) for change in found.idle)]:
             old = known.get(change.trail.name)
             is_news = old is None or (role, change.is_resized) > (old[0], old[1].is_resized)
             if is_news and (old is not None or len(known) < MAX_CHANGES):
                 known[change.trail.name] = role, change
-        idle, structural, data = ([c for r, c in known.values() if r is role] for role in _Role)
+        idle, structural, data = (
+            [c for r, c in known.values() if r is role] for role in _VariableRole
+        )
         return found._replace(varying=data, structural=structural, idle=idle)

@@ -11,10 +11,10 @@ from jitonce._compat.events import Event, Stage
 from jitonce.observe.findings import sources
 from jitonce.observe.findings.large_constant import named
 from jitonce.observe.places import Place
-from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.reading.compiled import ObservedCompile
 from jitonce.observe.reading.source import first_mention
 from jitonce.observe.reading.stack import Stack
-from jitonce.observe.records import Clue
+from jitonce.observe.records import Evidence
 
 MIN_SECONDS = 0.5  # before eager operations alone are worth a finding
 _NAMED = 2  # constants of a program
@@ -26,7 +26,7 @@ class _Words(NamedTuple):
     is_about_settings: bool = False  # and so for the line that makes them
 
 
-class Miss(enum.Enum):
+class DiskMiss(enum.Enum):
     LATE = _Words(
         "could not use the disk cache, which JAX had not opened",
         "Set jax_compilation_cache_dir before anything compiles, and look for a warning of JAX's.",
@@ -68,7 +68,7 @@ class Miss(enum.Enum):
     )
 
 
-def how_to_store(now: Compiled) -> str | None:
+def how_to_store(now: ObservedCompile) -> str | None:
     """None if a disk cache is on, or if neither that nor `reuse` would take the program."""
     calls_back = now.digest is None or now.digest.calls_the_host
     ways = ["run it under `jitonce reuse`"] if now.prospect.is_stored else []
@@ -85,13 +85,13 @@ class DiskCache:
         self._entries = functools.lru_cache(maxsize=1)(disk.entries)
 
     def clues(
-        self, now: Compiled, stack: Stack, event: Event, module: Any, at: float
-    ) -> list[Clue]:
+        self, now: ObservedCompile, stack: Stack, event: Event, module: Any, at: float
+    ) -> list[Evidence]:
         settings = disk.settings()
         if settings is None or event.stage is Stage.LOAD or not settings.is_writer:
             return []
         miss, name = self._miss(now, stack, event, module, settings), now.name
-        if miss is Miss.CONSTANTS and now.digest is not None:
+        if miss is DiskMiss.CONSTANTS and now.digest is not None:
             arrays = sorted(now.digest.arrays, key=lambda array: -array.nbytes)[:_NAMED]
             name += f" (with {', '.join(dict.fromkeys(n for _, n in named(arrays, now, stack)))})"
         detail, advice = (text.format(**settings._asdict()) for text in miss.value[:2])
@@ -99,29 +99,31 @@ class DiskCache:
         evidence = event.seconds / MIN_SECONDS if now.is_eager else 1.0
         detail = f"$count {detail}: $names"
         return [
-            Clue("disk_cache", miss.name, place, event.seconds, detail, advice, at, evidence, name)
+            Evidence(
+                "disk_cache", miss.name, place, event.seconds, detail, advice, at, evidence, name
+            )
         ]
 
     def _miss(
-        self, now: Compiled, stack: Stack, event: Event, module: Any, settings: disk.Settings
-    ) -> Miss:
+        self, now: ObservedCompile, stack: Stack, event: Event, module: Any, settings: disk.Settings
+    ) -> DiskMiss:
         if not settings.is_open:
-            return Miss.LATE
+            return DiskMiss.LATE
         if not event.was_stored:
             if not disk.stores_callbacks() and stack.has(frames.has_host_callbacks):
-                return Miss.CALLBACKS
+                return DiskMiss.CALLBACKS
             if settings.min_seconds > 0 and event.seconds < settings.min_seconds * 1.1:
-                return Miss.QUICK  # The event's time is a little more than what JAX goes by.
-            return Miss.SMALL if settings.min_bytes > 0 else Miss.UNWRITTEN
+                return DiskMiss.QUICK  # The event's time is a little more than what JAX goes by.
+            return DiskMiss.SMALL if settings.min_bytes > 0 else DiskMiss.UNWRITTEN
         if "://" not in settings.folder and not os.access(settings.folder, os.W_OK):
-            return Miss.UNWRITTEN
+            return DiskMiss.UNWRITTEN
         files = self._entries(settings.folder).get(disk.entry_name(module), [])
         if not any(os.path.getmtime(file) < self._start for file in files if os.path.exists(file)):
-            return Miss.NEW
-        return Miss.CONSTANTS if now.digest and now.digest.arrays else Miss.CHANGED
+            return DiskMiss.NEW
+        return DiskMiss.CONSTANTS if now.digest and now.digest.arrays else DiskMiss.CHANGED
 
 
-def _place_for(miss: Miss, stack: Stack) -> Place | None:
-    if miss is Miss.CALLBACKS and (jaxpr := stack.innermost(frames.called_jaxpr)) is not None:
+def _place_for(miss: DiskMiss, stack: Stack) -> Place | None:
+    if miss is DiskMiss.CALLBACKS and (jaxpr := stack.innermost(frames.called_jaxpr)) is not None:
         return sources.line_of_callback(jaxpr)
     return first_mention(stack, *disk.FOLDER_SETTERS) if miss.value.is_about_settings else None

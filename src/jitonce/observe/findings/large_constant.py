@@ -3,17 +3,17 @@
 from jitonce._programs.content import Content, array_type
 from jitonce.observe.diagnosis.changes import Trail
 from jitonce.observe.diagnosis.naming import trail_to
-from jitonce.observe.diagnosis.scope import Scope
-from jitonce.observe.reading.compiled import Compiled
-from jitonce.observe.reading.signature import Static
+from jitonce.observe.diagnosis.scope import FrameVariables
+from jitonce.observe.reading.compiled import ObservedCompile
+from jitonce.observe.reading.signature import StaticArg
 from jitonce.observe.reading.stack import Stack
-from jitonce.observe.records import Clue
+from jitonce.observe.records import Evidence
 
 MIN_BYTES = 2**20
 _NAMED = 4
 
 
-def clues(now: Compiled, stack: Stack, seconds: float, at: float) -> list[Clue]:
+def clues(now: ObservedCompile, stack: Stack, seconds: float, at: float) -> list[Evidence]:
     arrays = [a for a in now.digest.arrays if a.nbytes >= MIN_BYTES] if now.digest else []
     arrays.sort(key=lambda array: -array.nbytes)
     detail = f"{now.name} has compiled in $names."
@@ -22,15 +22,17 @@ def clues(now: Compiled, stack: Stack, seconds: float, at: float) -> list[Clue]:
     for array, name in named(arrays[:_NAMED], now, stack):
         words = f"{name} ({array_type(array.dtype, array.shape)}, {array.nbytes / 1e6:,.1f} MB)"
         key, share = (now.place.key, now.name), seconds / len(arrays[:_NAMED])
-        found.append(Clue("large_constant", key, now.place, share, detail, advice, at, 1, words))
+        found.append(
+            Evidence("large_constant", key, now.place, share, detail, advice, at, 1, words)
+        )
     return found
 
 
-def named(arrays: list[Content], now: Compiled, stack: Stack) -> list[tuple[Content, str]]:
+def named(arrays: list[Content], now: ObservedCompile, stack: Stack) -> list[tuple[Content, str]]:
     """Each of a program's constants, with the user's name for it."""
-    scope, roots = Scope(stack.user), [(found, Trail(None)) for found in now.descriptions]
+    scope, roots = FrameVariables(stack.user), [(found, Trail(None)) for found in now.descriptions]
     given = now.signature.arguments.items() if now.signature else ()
-    roots += [(tree.compared, Trail(name)) for name, tree in given if isinstance(tree, Static)]
+    roots += [(tree.compared, Trail(name)) for name, tree in given if isinstance(tree, StaticArg)]
     trails = [trail_to(array, roots, scope) for array in arrays]
     return [
         (array, f"`{trail.name}`" if trail else "an array whose name was not found")

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from jitonce._origin import is_users_file
-from jitonce.observe.findings.sources import Frames, Reader, Source, places_of
+from jitonce.observe.findings.sources import EqnSource, Frames, SourceReader, places_of
 from jitonce.observe.places import Place, place_at
 from jitonce.observe.text import code_at, label
 
@@ -26,7 +26,7 @@ _COPIER_ADVICE: dict[str | None, str] = {
 }
 
 
-class Bulk(NamedTuple):
+class SizeCause(NamedTuple):
     """What has made a program large."""
 
     place: Place
@@ -36,17 +36,17 @@ class Bulk(NamedTuple):
 
 
 class _Located(NamedTuple):
-    source: Source
+    source: EqnSource
     turns: float  # for which its operation was traced
     line: Place  # the innermost of the user's
     lines: list[Place]  # all of those, outermost first
     loops: list[tuple[Place, Place]]  # around it, outermost first, each with the line in its body
 
 
-def bulk_of(jaxpr: Any, equations: int, call: Place) -> Bulk | None:
+def bulk_of(jaxpr: Any, equations: int, call: Place) -> SizeCause | None:
     if equations < MIN_EQUATIONS:
         return None
-    program = _Program(jaxpr, equations, call)
+    program = _ProgramSize(jaxpr, equations, call)
     return (
         program.long_loop()
         or program.copied_body()
@@ -56,13 +56,13 @@ def bulk_of(jaxpr: Any, equations: int, call: Place) -> Bulk | None:
     )
 
 
-class _Program:
+class _ProgramSize:
     def __init__(self, jaxpr: Any, equations: int, call: Place) -> None:
-        self._reader, self._equations, self._call = Reader(), equations, call
+        self._reader, self._equations, self._call = SourceReader(), equations, call
         self._parts = _located(list(self._reader.sources(jaxpr, ())), call)
         self._often = [part for part in self._parts if part.turns > MANY_TURNS - 0.5]
 
-    def long_loop(self) -> Bulk | None:
+    def long_loop(self) -> SizeCause | None:
         if not (parts := _largest([p for p in self._parts if _nest(p)], lambda p: _nest(p)[0])):
             return None
         most = _largest(parts, lambda part: part.line)[-1]
@@ -78,33 +78,35 @@ class _Program:
             parts = [*parts, *replayed]
         is_loop = any(_nest(most)[0] == loop for loop, _ in most.loops)
         advice = _loop_advice(self._reader.codes.values()) if is_loop else _RECURSION_ADVICE
-        return Bulk(most.line, self._from_loops(parts, most.line, _nest(most)), advice)
+        return SizeCause(most.line, self._from_loops(parts, most.line, _nest(most)), advice)
 
-    def copied_body(self) -> Bulk | None:
+    def copied_body(self) -> SizeCause | None:
         copied = [part for part in self._parts if part.source.copier in _COPIER_ADVICE]
         if self._share(parts := _largest(copied, lambda part: part.source.copier)) <= 0.5:
             return None
         most = _largest(parts, lambda part: part.line)[0]
-        return Bulk(most.line, self._from(parts, "this line"), _COPIER_ADVICE[most.source.copier])
+        return SizeCause(
+            most.line, self._from(parts, "this line"), _COPIER_ADVICE[most.source.copier]
+        )
 
-    def high_derivative(self) -> Bulk | None:
+    def high_derivative(self) -> SizeCause | None:
         if self._share(parts := [p for p in self._parts if p.source.order >= MIN_DEPTH]) <= 0.5:
             return None
         what = f"derivatives nested {max(part.source.order for part in parts)} deep"
         advice = "For high orders along one direction, use jax.experimental.jet."
-        return Bulk(self._call, self._from(parts, what), advice)
+        return SizeCause(self._call, self._from(parts, what), advice)
 
-    def short_loop(self) -> Bulk | None:
+    def short_loop(self) -> SizeCause | None:
         parts = self._parts
         while parts := _largest([p for p in parts if p.loops], lambda part: part.loops[0][0]):
             if self._share(parts) > 0.5 and _usual_turns(parts) > FEW_TURNS - 0.5:
                 loop, line = _largest(parts, lambda part: part.loops[0])[0].loops[0]
                 detail = self._from_loops(parts, line, [loop])
-                return Bulk(line, detail, _loop_advice(self._reader.codes.values()))
+                return SizeCause(line, detail, _loop_advice(self._reader.codes.values()))
             parts = [part._replace(loops=part.loops[1:]) for part in parts]
         return None
 
-    def repeated_code(self) -> Bulk | None:
+    def repeated_code(self) -> SizeCause | None:
         if self._share(self._often) <= 0.5:
             return None
         # The innermost line that nearly all of it has come through is the one that repeats it.
@@ -115,7 +117,7 @@ class _Program:
             parts = [part._replace(lines=part.lines[1:]) for part in parts]
         advice = "If it goes over leaves, layers or rows, stack those and use vmap or scan."
         detail = self._from(self._often, "code that is traced many times over")
-        return Bulk(line, detail, advice, is_a_fault=False)
+        return SizeCause(line, detail, advice, is_a_fault=False)
 
     def _share(self, parts: list[_Located]) -> float:
         return min(sum(part.source.equations for part in parts) / self._equations, 1)
@@ -129,7 +131,7 @@ class _Program:
         return self._from(parts, f"repeating {where}")
 
 
-def _located(sources: list[Source], call: Place) -> list[_Located]:
+def _located(sources: list[EqnSource], call: Place) -> list[_Located]:
     """In a sample, each other equation of an operation stands for `turns` of them."""
     counts = collections.Counter(source.whole for source in sources)
     found = []

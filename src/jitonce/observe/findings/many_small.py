@@ -1,7 +1,7 @@
 """Operations outside `jit`, whose compiles add up."""
 
-from jitonce.observe.reading.compiled import Compiled
-from jitonce.observe.records import Clue, Repeat, Standing
+from jitonce.observe.reading.compiled import ObservedCompile
+from jitonce.observe.records import Evidence, Repeat, Standing
 
 MIN_COMPILES, MIN_SECONDS = 30, 0.5
 MIN_PIECES = 100  # that one operation splits into or joins
@@ -13,11 +13,13 @@ _ADVICE = (
 )
 
 
-def clues(now: Compiled, seconds: float, at: float, repeats: list[Repeat]) -> list[Clue]:
+def clues(now: ObservedCompile, seconds: float, at: float, repeats: list[Repeat]) -> list[Evidence]:
     """Those of `repeats` that are recompiles have just come to light, and are taken back out."""
     if not now.is_eager or _is_of_many_pieces(now):
         return []
-    clue = Clue("many_small", None, now.place, 0, _DETAIL, _ADVICE, at, 0, now.name, "operation")
+    clue = Evidence(
+        "many_small", None, now.place, 0, _DETAIL, _ADVICE, at, 0, now.name, "operation"
+    )
     counted = [repeat for repeat in repeats if repeat.standing is not Standing.SET_UP]
     changes = [(1, seconds), *((-1, repeat.entry.seconds) for repeat in counted)]
     return [
@@ -26,15 +28,15 @@ def clues(now: Compiled, seconds: float, at: float, repeats: list[Repeat]) -> li
     ]
 
 
-def of_many_pieces(now: Compiled, seconds: float, at: float) -> list[Clue]:
+def of_many_pieces(now: ObservedCompile, seconds: float, at: float) -> list[Evidence]:
     if not (now.digest and _is_of_many_pieces(now)):
         return []
     detail = f"Outside jit, {now.name} is compiled as one program of {now.digest.width:,} pieces."
     advice = "Split, join or iterate with NumPy, after np.asarray, or reshape one array."
-    return [Clue("many_small", now.place.key, now.place, seconds, detail, advice, at)]
+    return [Evidence("many_small", now.place.key, now.place, seconds, detail, advice, at)]
 
 
-def _is_of_many_pieces(now: Compiled) -> bool:
+def _is_of_many_pieces(now: ObservedCompile) -> bool:
     return now.is_eager and now.digest is not None and now.digest.width >= MIN_PIECES
 
 

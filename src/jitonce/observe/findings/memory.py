@@ -1,8 +1,8 @@
 """Executables that pile up, because JAX keeps each for as long as its function lives."""
 
 from jitonce._compat import backend
-from jitonce.observe.reading.compiled import Compiled
-from jitonce.observe.records import Clue
+from jitonce.observe.reading.compiled import ObservedCompile
+from jitonce.observe.records import Evidence
 
 MIN_EXECUTABLES = 20  # more than a program's intended sizes
 
@@ -15,7 +15,7 @@ class Memory:
         self._alive: int | None = None  # at the last compile
         self._piled = 0
 
-    def clues(self, now: Compiled, is_recompile: bool, at: float) -> list[Clue]:
+    def clues(self, now: ObservedCompile, is_recompile: bool, at: float) -> list[Evidence]:
         """JAX frees those of a function that has died, so the live ones are counted."""
         if self._alive is None and not is_recompile:
             return []
@@ -25,7 +25,9 @@ class Memory:
         self._piled += change
         if not change:
             return []
-        clue = Clue("memory", None, now.place, 0.0, _DETAIL, _ADVICE, at, change / MIN_EXECUTABLES)
+        clue = Evidence(
+            "memory", None, now.place, 0.0, _DETAIL, _ADVICE, at, change / MIN_EXECUTABLES
+        )
         return [
             clue._replace(name=now.name if change > 0 else None, noun="executable", count=change)
         ]

@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 
 from jitonce._compat import disk
-from jitonce.observe.reading.compiled import Compiled
-from jitonce.observe.records import Clue, clock
+from jitonce.observe.reading.compiled import ObservedCompile
+from jitonce.observe.records import Evidence, clock
 
 MIN_PROCESSES = 3  # that began after the first had compiled
 MAX_FUNCTIONS = 256  # which leaves a ledger room for other findings
@@ -17,7 +17,7 @@ class NewProcesses:
         self._began = clock()
         self._compiled: set[Hashable] = set()
 
-    def clues(self, now: Compiled, seconds: float, at: float) -> list[Clue]:
+    def clues(self, now: ObservedCompile, seconds: float, at: float) -> list[Evidence]:
         key = now.place.key, now.name
         is_first = key not in self._compiled and len(self._compiled) < MAX_FUNCTIONS
         if now.is_eager or not is_first or disk.settings():
@@ -25,5 +25,7 @@ class NewProcesses:
         self._compiled.add(key)
         advice = "Keep the workers for all tasks"
         advice += ", or run the script under `jitonce reuse`." if now.prospect.is_stored else "."
-        clue = Clue("disk_cache", key, now.place, seconds, _DETAIL, advice, at, 1 / MIN_PROCESSES)
+        clue = Evidence(
+            "disk_cache", key, now.place, seconds, _DETAIL, advice, at, 1 / MIN_PROCESSES
+        )
         return [clue._replace(name=now.name, noun="later worker", since=self._began)]

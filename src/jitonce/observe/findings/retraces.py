@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from jitonce.observe.places import Place
-from jitonce.observe.records import Clue
+from jitonce.observe.records import Evidence
 
 MIN_REPEATS, MIN_SECONDS = 2, 0.1
 MAX_SITES = 1024
@@ -21,7 +21,7 @@ class Retraces:
             del self._sites[next(iter(self._sites))]
         return is_known
 
-    def clues(self, place: Place, seconds: float, at: float) -> list[Clue]:
+    def clues(self, place: Place, seconds: float, at: float) -> list[Evidence]:
         detail = "This line was traced again $count, without a compile."
         advice = (
             "Keep one jitted function outside the loop, with what varies as arguments. Under "
@@ -29,5 +29,7 @@ class Retraces:
         )
         evidence = min(1 / MIN_REPEATS, seconds / MIN_SECONDS)
         return [
-            Clue("retraces", place.key, place, seconds, detail, advice, at, evidence, noun="time")
+            Evidence(
+                "retraces", place.key, place, seconds, detail, advice, at, evidence, noun="time"
+            )
         ]

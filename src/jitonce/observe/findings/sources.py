@@ -18,7 +18,7 @@ _BRANCHES = 16  # of a `switch` that is itself to blame for their size
 Frames = tuple[tuple[CodeType, int], ...]  # the user's, innermost first, with their instructions
 
 
-class Source(NamedTuple):
+class EqnSource(NamedTuple):
     frames: Frames
     whole: Hashable  # equal for the equations that one operation makes on each turn of a loop
     turns: float
@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
 def line_of(eqn: Any) -> Place | None:
     """The user's line that an equation comes from, inside its own trace."""
-    for code, instruction in Reader().users(*jaxprs.traceback_of(eqn))[0]:
+    for code, instruction in SourceReader().users(*jaxprs.traceback_of(eqn))[0]:
         return place_at(code.co_filename, jaxprs.line_of(code, instruction))
     return None
 
@@ -44,14 +44,14 @@ def line_of_callback(jaxpr: Any) -> Place | None:
     return None
 
 
-class Reader:
+class SourceReader:
     def __init__(self) -> None:
         self.codes: dict[int, CodeType] = {}  # all that were met inside the trace
         self._sizes: dict[int, int] = {}
         self._is_users: dict[int, bool | None] = {}
         self._room = 4 * _SAMPLES
 
-    def sources(self, jaxpr: Any, outer: Frames, scale: float = 1.0) -> Iterator[Source]:
+    def sources(self, jaxpr: Any, outer: Frames, scale: float = 1.0) -> Iterator[EqnSource]:
         """Of a sample of the equations. Each stands for `scale` of them."""
         eqns = jaxprs.opened(jaxpr).eqns
         if len(eqns) > _SAMPLES:
@@ -65,10 +65,12 @@ class Reader:
             whole = own, outer, tuple(instructions[:depth])
             copies, name = jaxprs.copies_of_body(eqn), eqn.primitive.name
             if copies > 1 or len(inner) >= _BRANCHES:
-                yield Source(own + outer, (whole, name), scale, scale * copies * size, order, name)
+                yield EqnSource(
+                    own + outer, (whole, name), scale, scale * copies * size, order, name
+                )
                 continue
             if size < _SMALL or self._room <= 0:
-                yield Source(own + outer, (whole, name), scale, scale * (1 + size), order)
+                yield EqnSource(own + outer, (whole, name), scale, scale * (1 + size), order)
                 continue
             for found in inner:
                 for source in self.sources(found, own + outer, scale):

@@ -1,15 +1,17 @@
 """Something ran that could not be observed. Any such finding fails a budget."""
 
 from jitonce.observe.places import NOWHERE
-from jitonce.observe.records import Clue, clock
+from jitonce.observe.records import Evidence, clock
 from jitonce.observe.results import UNWATCHED
 
 
-def _clue(detail: str, advice: str, name: str | None = None) -> Clue:
-    return Clue(UNWATCHED, detail, NOWHERE, 0.0, detail, advice, clock(), name=name, noun="time")
+def _clue(detail: str, advice: str, name: str | None = None) -> Evidence:
+    return Evidence(
+        UNWATCHED, detail, NOWHERE, 0.0, detail, advice, clock(), name=name, noun="time"
+    )
 
 
-def broken(error: Exception) -> Clue:
+def broken(error: Exception) -> Evidence:
     return _clue(
         "Watching failed $count, so recompiles may have gone unnoticed: $names",
         "This is a fault of jitonce's, or a JAX that it does not know. Please report it.",
@@ -17,21 +19,21 @@ def broken(error: Exception) -> Clue:
     )
 
 
-def unheard() -> Clue:
+def unheard() -> Evidence:
     return _clue(
         "JAX's compile events have stopped reaching the watch.",
         "Look for a call of jax.monitoring.clear_event_listeners(), and unregister only your own.",
     )
 
 
-def unstarted() -> Clue:
+def unstarted() -> Evidence:
     return _clue(
         "JAX has been imported, and watching it never began.",
         "Import JAX before the watch, and before any import hook of your own.",
     )
 
 
-def outliving(command: str) -> Clue:
+def outliving(command: str) -> Evidence:
     return _clue(
         "A process that has loaded JAX was still running when the script had ended: $names",
         "Have the script wait for it, or end it.",
@@ -39,7 +41,7 @@ def outliving(command: str) -> Clue:
     )
 
 
-def stray(command: str) -> Clue:
+def stray(command: str) -> Evidence:
     return _clue(
         "A process that has loaded JAX could not be followed: $names",
         "Start it after the watch, without Python's -I, -E or -S, and let it inherit JITONCE_WATCH "
@@ -48,7 +50,7 @@ def stray(command: str) -> Clue:
     )
 
 
-def lost(folder: str) -> Clue:
+def lost(folder: str) -> Evidence:
     return _clue(
         "What a process had observed could not be passed on through $names",
         "Leave that folder alone while watching, or set TMPDIR to a place that has room.",

@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 
-from jitonce.observe.processes import patrol, reporting, spool
+from jitonce.observe.processes import reporting, spool, unfollowed
 from jitonce.observe.processes.follower import Follower, Listener
 
 # It outlasts the watches while there are children, so that a pool can serve the next.
@@ -30,7 +30,7 @@ def unsubscribe(listener: Listener) -> None:
     with _lock:
         if _follower is not None:
             _follower.remove(listener)
-            if not (_follower.listeners or patrol.descendants()):
+            if not (_follower.listeners or unfollowed.descendants()):
                 stop()
 
 

@@ -11,7 +11,7 @@ from time import thread_time
 from typing import Any
 
 from jitonce.observe.findings import unwatched
-from jitonce.observe.processes import launching, patrol, spool
+from jitonce.observe.processes import launching, spool, unfollowed
 
 Listener = Callable[[Sequence[Any], int], None]  # with the id of their process
 
@@ -27,7 +27,7 @@ class Follower:
         self.listeners: tuple[Listener, ...] = ()
         self.folder = tempfile.mkdtemp(prefix="jitonce-watch-")
         spool.prepare(self.folder)
-        self._patrol, self._lock = patrol.Patrol(), threading.RLock()
+        self._patrol, self._lock = unfollowed.UnfollowedScanner(), threading.RLock()
         self._is_over = threading.Event()
         self._added: list[tuple[str, str]] = []
         _thread.start_new_thread(self._run, ())  # Programs join all the threads that they can list.

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from os import listdir, rename, unlink  # Bound now, since this runs beside a test's mocks.
 
 from jitonce.observe.findings import unwatched
-from jitonce.observe.processes.patrol import Identity, identity_of
-from jitonce.observe.records import Clue, Record, Spent, clock
+from jitonce.observe.processes.unfollowed import Identity, identity_of
+from jitonce.observe.records import Evidence, Record, Spent, clock
 
 _INTACT = "intact"  # A writer that fails removes this file, which even a full disk allows.
 _WHOLE = ".records"
@@ -70,7 +70,7 @@ class Writer:
 def _may_wait(record: Record) -> bool:
     if isinstance(record, Spent):
         return record.stage in ("trace", "lower")
-    return isinstance(record, Clue) and record.evidence < 1
+    return isinstance(record, Evidence) and record.evidence < 1
 
 
 def take(folder: str) -> Iterator[tuple[Identity, Sequence[Record]]]:

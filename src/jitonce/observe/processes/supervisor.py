@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from jitonce.observe import hub
 from jitonce.observe.findings import unwatched
-from jitonce.observe.processes import children, launching, patrol
+from jitonce.observe.processes import children, launching, unfollowed
 
 
 def _signals(*names: str) -> set[signal.Signals]:
@@ -75,7 +75,7 @@ def _reap() -> dict[int, int]:
 def _note_survivors() -> None:
     """Waits a little for those that are at work. What one does later with JAX goes unwatched."""
     end, seconds = time.monotonic() + _GRACE_S, -1.0
-    while (survivors := patrol.descendants()) and time.monotonic() < end:
+    while (survivors := unfollowed.descendants()) and time.monotonic() < end:
         earlier, seconds = seconds, 0.0
         for process in survivors:
             with contextlib.suppress(Exception):  # It has ended.
@@ -86,8 +86,8 @@ def _note_survivors() -> None:
         _reap()
     hub.publish(
         [
-            unwatched.outliving(patrol.command_of(p))
-            for p in filter(patrol.has_loaded_jax, survivors)
+            unwatched.outliving(unfollowed.command_of(p))
+            for p in filter(unfollowed.has_loaded_jax, survivors)
         ]
     )
 

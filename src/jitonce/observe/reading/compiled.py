@@ -8,14 +8,14 @@ from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from jitonce._compat import core, frames, libraries
-from jitonce._programs.digest import Digest, Likeness
-from jitonce._programs.prospect import Prospect
+from jitonce._programs.digest import Digest, Similarity
+from jitonce._programs.prediction import Prediction
 from jitonce.observe.places import Place, place_at
 from jitonce.observe.reading import functions, signature
 from jitonce.observe.reading import stack as stacks
 from jitonce.observe.reading.description import Description, describe
 from jitonce.observe.reading.signature import Signature
-from jitonce.observe.reading.stack import Call, Stack, Via
+from jitonce.observe.reading.stack import CallOnStack, Stack, Via
 
 # The operations behind `jnp.zeros`, `jnp.arange` and `jnp.asarray`.
 _CREATORS = frozenset({"broadcast_in_dim", "iota", "stage", "convert_element_type"})
@@ -23,7 +23,7 @@ _CREATORS = frozenset({"broadcast_in_dim", "iota", "stage", "convert_element_typ
 Reference = Callable[[], Any]
 
 
-class Kind(enum.Enum):
+class CompileKind(enum.Enum):
     FUNCTION = "one that was jitted, or a loop's body"
     OPERATION = "one of JAX's, run outside `jit`"
     BACKWARD = "the second half of a gradient"
@@ -41,10 +41,10 @@ class Library(NamedTuple):
     arguments: Description  # of `entry`
 
 
-class Compiled:
+class ObservedCompile:
     """It refers to the user's functions weakly, and to no array at all."""
 
-    def __init__(self, call: Call | None, stack: Stack) -> None:
+    def __init__(self, call: CallOnStack | None, stack: Stack) -> None:
         self.via = call.via if call else None
         self.is_solver = call is not None and call.is_solver
         self.place, self.site, self.route = stack.place, stack.site(), stack.route()
@@ -52,7 +52,7 @@ class Compiled:
         self.is_in_init, self.is_called_back = stack.is_in_init, stack.is_called_back
         self.digest: Digest | None = None
         self.options: dict[str, Any] = {}  # that it was lowered and compiled with
-        self.prospect = Prospect()
+        self.prospect = Prediction()
         self.clearing: Place | None = None  # where JAX's caches were last cleared before it
         self.signature: Signature | None = None
         self.library: Library | None = None
@@ -67,8 +67,10 @@ class Compiled:
         is_backward = stack.has(frames.is_backward_pass)
         if call is None or is_backward:
             self.name = stack.innermost(frames.program_name) or "<unnamed>"
-            self.kind = Kind.OPERATION if stack.has(frames.is_operation) else Kind.UNREAD
-            self.kind = Kind.BACKWARD if is_backward else self.kind
+            self.kind = (
+                CompileKind.OPERATION if stack.has(frames.is_operation) else CompileKind.UNREAD
+            )
+            self.kind = CompileKind.BACKWARD if is_backward else self.kind
             self.family = self.site[:1], self.name, tuple(frame.f_code for frame in stack.library)
             return
         if frames.CAN_EXPLAIN or call.via is Via.JITONCE:
@@ -84,8 +86,8 @@ class Compiled:
             self._note_functions(call, stack)
             self.family = *map(functions.lineage, _relatives(call)), call.via, under, *call.static
 
-    def _note_operation(self, call: Call, stack: Stack) -> None:
-        self.kind, self.is_sampling = Kind.OPERATION, stack.has(frames.is_sampling)
+    def _note_operation(self, call: CallOnStack, stack: Stack) -> None:
+        self.kind, self.is_sampling = CompileKind.OPERATION, stack.has(frames.is_sampling)
         self.name = "shard_map" if self.is_in_shard_map else self.name
         if (package := stacks.package_of(stack.library[-1])) != "jax":
             self.package = package
@@ -94,8 +96,8 @@ class Compiled:
         if (layer := stack.layer()) is not None:
             self.layer = _refer(layer)
 
-    def _note_functions(self, call: Call, stack: Stack) -> None:
-        self.kind = Kind.FUNCTION
+    def _note_functions(self, call: CallOnStack, stack: Stack) -> None:
+        self.kind = CompileKind.FUNCTION
         given = list(call.function) if call.via is Via.CONTROL_FLOW else [call.function]
         packages = [functions.package_of(function) for function in _relatives(call)]
         self.package = None if None in packages else packages[0]
@@ -117,7 +119,7 @@ class Compiled:
 
     @property
     def is_eager(self) -> bool:
-        return self.kind in (Kind.OPERATION, Kind.BACKWARD)
+        return self.kind in (CompileKind.OPERATION, CompileKind.BACKWARD)
 
     @property
     def is_a_librarys(self) -> bool:
@@ -133,7 +135,7 @@ class Compiled:
         """Of an operation. If it has several results, one stands for all."""
         return max(self.digest.results, default=()) if self.digest else ()
 
-    def likeness(self, other: "Compiled") -> Likeness | None:
+    def likeness(self, other: "ObservedCompile") -> Similarity | None:
         return self.digest and other.digest and self.digest.likeness(other.digest)
 
     def is_dropped(self) -> bool:
@@ -149,7 +151,7 @@ def _refer(value: Any) -> Reference:
         return lambda: identity
 
 
-def _relatives(call: Call) -> list[Any]:
+def _relatives(call: CallOnStack) -> list[Any]:
     """The functions whose code decides which earlier calls this one is like."""
     if call.via is Via.CONTROL_FLOW:
         return list(call.function)
@@ -178,7 +180,7 @@ def _is_from(function: Any, *packages: str) -> bool:
     return type(function) is FunctionType and str(function.__module__).partition(".")[0] in packages
 
 
-def _is_operation(call: Call, stack: Stack) -> bool:
+def _is_operation(call: CallOnStack, stack: Stack) -> bool:
     if call.via is not Via.JIT:
         return call.via is Via.PRIMITIVE
     is_inside = stack.has(frames.is_operation)

@@ -55,13 +55,13 @@ class Way(enum.Enum):
     INSIDE = "the private business of a library, which the label names"
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     way: Way
     label: str
     key: str = ""  # the name of the attribute or the item
 
 
-Parts = Iterable[tuple[Step, Any]]
+Parts = Iterable[tuple[PathStep, Any]]
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -77,7 +77,7 @@ class Description:
     number: Any = None
     mentions: tuple[str, ...] = ()  # the names and strings in a function of the user's
     written_at: tuple[str, int] | None = None  # of such a function: its file and line
-    parts: dict[Step, "Description"] = dataclasses.field(default_factory=dict)
+    parts: dict[PathStep, "Description"] = dataclasses.field(default_factory=dict)
 
 
 def describe(value: Any) -> Description:
@@ -135,13 +135,21 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
     if issubclass(cls, enum.Enum):
         return f"{cls.__name__}.{value.name}", None, ()
     if cls is Fields:
-        return "fields", None, ((Step(Way.ITEM, f".{name}"), item) for name, item in value.items())
+        return (
+            "fields",
+            None,
+            ((PathStep(Way.ITEM, f".{name}"), item) for name, item in value.items()),
+        )
     if issubclass(cls, (tuple, list)):
         text = cls.__name__ if core.is_named_tuple(value) else f"{cls.__name__} of {len(value)}"
-        return text, None, zip((Step(Way.ITEM, label) for label in core.item_labels(value)), value)
+        return (
+            text,
+            None,
+            zip((PathStep(Way.ITEM, label) for label in core.item_labels(value)), value),
+        )
     if issubclass(cls, (dict, MappingProxyType)) or _is_frozen_mapping(cls):
         items = (
-            (Step(Way.ITEM, f"[{_SHORT.repr(k)}]", k if type(k) is str else ""), item)
+            (PathStep(Way.ITEM, f"[{_SHORT.repr(k)}]", k if type(k) is str else ""), item)
             for k, item in (dict.items(value) if issubclass(cls, dict) else value.items())
         )
         return f"{cls.__name__} of {len(value)}", None, items
@@ -152,11 +160,11 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
         return name, functions.meaning_of(value.__code__), _function_parts(value)
     if cls is MethodType:
         owner = (
-            Step(Way.ITEM, "", "self")
+            PathStep(Way.ITEM, "", "self")
             if functions.package_of(value)
-            else Step(Way.VARIABLE, "self")
+            else PathStep(Way.VARIABLE, "self")
         )
-        parts = [(Step(Way.ITEM, ""), value.__func__), (owner, value.__self__)]
+        parts = [(PathStep(Way.ITEM, ""), value.__func__), (owner, value.__self__)]
         return f"method {functions.name_of(value)}", None, parts
     if issubclass(cls, functools.partial):
         return f"partial({functions.name_of(value)})", None, _partial_parts(value)
@@ -164,10 +172,10 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
         return (
             f"jit({functions.name_of(value)})",
             None,
-            [(Step(Way.ITEM, ""), core.jit_function(value))],
+            [(PathStep(Way.ITEM, ""), core.jit_function(value))],
         )
     if cls is core.PyTreeDef:
-        parts = [(Step(Way.INSIDE, "jax"), core.treedef_metadata(value))]
+        parts = [(PathStep(Way.INSIDE, "jax"), core.treedef_metadata(value))]
         return f"tree of {value.num_leaves}", None, parts
     if is_our_class(cls):
         return _ours(value)
@@ -185,13 +193,18 @@ def _ours(value: Any) -> tuple[str, Hashable, Parts]:
     if hasattr(type(snapshot), "captured_values"):
         return f"stable({snapshot.name})", None, _stable_parts(snapshot)
     inner = getattr(value, "__wrapped__", getattr(value, "value", None))
-    return type(value).__name__, None, [(Step(Way.ITEM, ""), inner)]
+    return type(value).__name__, None, [(PathStep(Way.ITEM, ""), inner)]
 
 
 def _stable_parts(snapshot: Any) -> Parts:
     for path, item, holder in snapshot.captured_values():
         package = functions.package_of(holder) if type(holder) is FunctionType else None
-        yield Step(Way.VARIABLE, path) if package is None else Step(Way.INSIDE, package, path), item
+        yield (
+            PathStep(Way.VARIABLE, path)
+            if package is None
+            else PathStep(Way.INSIDE, package, path),
+            item,
+        )
 
 
 def _instance(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
@@ -226,11 +239,11 @@ def _attribute_parts(cls: type, found: dict[str, Any]) -> Parts:
         if name in ignored:
             continue
         if is_private:
-            yield Step(Way.INSIDE, library.partition(".")[0], name), item
+            yield PathStep(Way.INSIDE, library.partition(".")[0], name), item
         else:
-            yield Step(Way.FIELD if is_users else Way.ITEM, f".{name}", name), item
+            yield PathStep(Way.FIELD if is_users else Way.ITEM, f".{name}", name), item
     if is_users and type(call := inspect.getattr_static(cls, "__call__", None)) is FunctionType:
-        yield Step(Way.ITEM, "", "__call__"), call
+        yield PathStep(Way.ITEM, "", "__call__"), call
 
 
 def _function_parts(function: FunctionType) -> Parts:
@@ -242,21 +255,26 @@ def _function_parts(function: FunctionType) -> Parts:
         package = str(namespace.get("__name__")).partition(".")[0]
         wrapped = functions.wrapped_by(function)
         for name, item in held:
-            yield Step(Way.ITEM, "") if item is wrapped else Step(Way.INSIDE, package, name), item
+            yield (
+                PathStep(Way.ITEM, "") if item is wrapped else PathStep(Way.INSIDE, package, name),
+                item,
+            )
         return
     read, mentioned = _names_in(code)
     for name, item in [*held, *((name, namespace[name]) for name in read if name in namespace)]:
         if isinstance(item, (ModuleType, type)):
             yield from _namespace_parts(name, item, mentioned)
         else:
-            yield Step(Way.VARIABLE, name), item
+            yield PathStep(Way.VARIABLE, name), item
 
 
 def _namespace_parts(name: str, holder: Any, mentioned: Iterable[str]) -> Parts:
     """What a function may read of one of the user's modules or classes."""
     found = vars(holder)
     if not (is_installed_class(holder) if isinstance(holder, type) else is_installed(found)):
-        yield from ((Step(Way.VARIABLE, f"{name}.{n}"), found[n]) for n in mentioned if n in found)
+        yield from (
+            (PathStep(Way.VARIABLE, f"{name}.{n}"), found[n]) for n in mentioned if n in found
+        )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -272,11 +290,16 @@ def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(mentioned))
 
 
-def _partial_parts(partial: "functools.partial[Any]") -> Iterator[tuple[Step, Any]]:
-    yield Step(Way.ITEM, ""), partial.func
+def _partial_parts(partial: "functools.partial[Any]") -> Iterator[tuple[PathStep, Any]]:
+    yield PathStep(Way.ITEM, ""), partial.func
     package, names = functions.package_of(partial), parameter_names(partial.func, len(partial.args))
     for name, item in [*zip(names, partial.args), *partial.keywords.items()]:
-        yield Step(Way.VARIABLE, name) if package is None else Step(Way.INSIDE, package, name), item
+        yield (
+            PathStep(Way.VARIABLE, name)
+            if package is None
+            else PathStep(Way.INSIDE, package, name),
+            item,
+        )
 
 
 def parameter_names(function: Any, count: int) -> list[str]:

@@ -20,12 +20,12 @@ from jitonce.observe.reading.description import (
     describe,
     parameter_names,
 )
-from jitonce.observe.reading.stack import Call, Via
+from jitonce.observe.reading.stack import CallOnStack, Via
 
 _NUMBERS = (bool, int, float, complex)
 
 
-class Traced(NamedTuple):
+class TracedArg(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
     is_weak: bool
@@ -33,7 +33,7 @@ class Traced(NamedTuple):
     batched: tuple[int, ...] = ()  # the axes that `vmap` maps
 
 
-class Static(NamedTuple):
+class StaticArg(NamedTuple):
     """`compared` is what JAX compares. `named`, if any, is the same under the user's names."""
 
     compared: Description
@@ -42,13 +42,13 @@ class Static(NamedTuple):
     is_librarys: bool = False  # the metadata of an installed class
 
 
-class Node(NamedTuple):
+class ContainerArg(NamedTuple):
     """A container. `keys` are those of a dict, labels for a class, and None for a sequence."""
 
     kind: str
     keys: tuple[Any, ...] | None
     children: tuple["Tree", ...]
-    metadata: Static | None = None
+    metadata: StaticArg | None = None
     cls: int = 0  # its id
 
     def labels(self) -> Sequence[str]:
@@ -57,8 +57,8 @@ class Node(NamedTuple):
         return [f"[{key!r}]" for key in self.keys] if self.kind == "dict" else self.keys
 
 
-Tree = Traced | Static | Node
-NONE = Node("None", None, ())
+Tree = TracedArg | StaticArg | ContainerArg
+NONE = ContainerArg("None", None, ())
 
 
 class Signature(NamedTuple):
@@ -69,20 +69,20 @@ class Signature(NamedTuple):
     keyed_settings: list[str]
     settings: dict[str, Any]
 
-    def traced(self) -> Iterator[tuple[str, Traced]]:
+    def traced(self) -> Iterator[tuple[str, TracedArg]]:
         for name, tree in self.arguments.items():
             yield from _traced_in(tree, name)
 
 
-def _traced_in(tree: Tree, path: str) -> Iterator[tuple[str, Traced]]:
-    if isinstance(tree, Traced):
+def _traced_in(tree: Tree, path: str) -> Iterator[tuple[str, TracedArg]]:
+    if isinstance(tree, TracedArg):
         yield path, tree
-    elif isinstance(tree, Node):
+    elif isinstance(tree, ContainerArg):
         for label, child in zip(tree.labels(), tree.children):
             yield from _traced_in(child, path + label)
 
 
-def sign(call: Call) -> Signature:
+def sign(call: CallOnStack) -> Signature:
     names, walker, arguments = parameter_names(call.function, len(call.args)), _Walker(call.via), {}
     given: list[tuple[int | str, str, Any]] = [
         *zip(range(len(names)), names, call.args),
@@ -111,11 +111,11 @@ class _Walker:
         self.via, self.argument = via, ""
         self.transformations: set[tuple[str, tuple[str, ...]]] = set()
         self.batching: set[tuple[str, tuple[int, ...]]] = set()
-        self._statics: dict[int, tuple[Static, Any]] = {}
-        self._classes: dict[Any, tuple[tuple[str, ...], Static]] = {}
-        self._arrays: dict[Hashable, Traced] = {}
+        self._statics: dict[int, tuple[StaticArg, Any]] = {}
+        self._classes: dict[Any, tuple[tuple[str, ...], StaticArg]] = {}
+        self._arrays: dict[Hashable, TracedArg] = {}
         self._avals: list[Any] = []  # held, so that their ids stay their own
-        self._nodes: dict[Any, Node] = {}
+        self._nodes: dict[Any, ContainerArg] = {}
         self._placements: dict[int, str] = {}
         self._rule_for: Any = functools.cache(self._rule)
 
@@ -147,12 +147,12 @@ class _Walker:
 
     def _node(
         self, value: Any, items: Sequence[Any], data: Any, inner: dict[int, Tree], key: Any
-    ) -> Node:
+    ) -> ContainerArg:
         """`inner` has the trees of the items that are no arrays, by their ids."""
         arrays = iter(self.trees([item for item in items if id(item) not in inner], False))
         children = tuple([inner.get(id(item)) or next(arrays) for item in items])
         labels, metadata = self._class_of(value, items, data)
-        node = Node(type(value).__name__, labels, children, metadata, id(type(value)))
+        node = ContainerArg(type(value).__name__, labels, children, metadata, id(type(value)))
         with contextlib.suppress(Exception):
             self._nodes[key] = node
         return node
@@ -165,10 +165,10 @@ class _Walker:
             self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None,
         )
 
-    def _array(self, value: Any, key: tuple[int, int]) -> Traced:
+    def _array(self, value: Any, key: tuple[int, int]) -> TracedArg:
         self._avals.append(aval := value.aval)
         where = self._placements[key[1]] = self._placements.get(key[1]) or core.placement(value)
-        found = self._arrays[key] = Traced(aval.shape, aval.dtype, aval.weak_type, where)
+        found = self._arrays[key] = TracedArg(aval.shape, aval.dtype, aval.weak_type, where)
         return found
 
     def _unregistered(self, value: Any, numbers_are_static: bool) -> Tree:
@@ -183,7 +183,9 @@ class _Walker:
             keys = tuple(core.item_labels(value))
         elif cls is not tuple and cls is not list:
             return self._leaf(value, numbers_are_static)
-        return Node(cls.__name__, keys, self.trees(items, numbers_are_static), None, id(cls))
+        return ContainerArg(
+            cls.__name__, keys, self.trees(items, numbers_are_static), None, id(cls)
+        )
 
     def _leaf(self, value: Any, numbers_are_static: bool) -> Tree:
         is_number = type(value) in _NUMBERS and not numbers_are_static
@@ -197,16 +199,16 @@ class _Walker:
             self.transformations.add((self.argument, kinds))
         if axes:
             self.batching.add((self.argument, axes))
-        return Traced(aval.shape, aval.dtype, core.is_weak(aval), core.placement(value), axes)
+        return TracedArg(aval.shape, aval.dtype, core.is_weak(aval), core.placement(value), axes)
 
-    def static(self, value: Any) -> Static:
+    def static(self, value: Any) -> StaticArg:
         if id(value) not in self._statics:
-            self._statics[id(value)] = Static(describe(value), _hash(value)), value
+            self._statics[id(value)] = StaticArg(describe(value), _hash(value)), value
         return self._statics[id(value)][0]
 
     def _class_of(
         self, node: Any, items: Sequence[Any], data: Any
-    ) -> tuple[tuple[str, ...], Static]:
+    ) -> tuple[tuple[str, ...], StaticArg]:
         """The labels of a registered node's children, and its metadata."""
         key = type(node), len(items), data
         try:
@@ -224,7 +226,7 @@ class _Walker:
             for name, item in named.items()
             if f".{name}" not in labels and id(item) not in children and not name.startswith("_")
         )
-        static = Static(
+        static = StaticArg(
             describe(data), _hash(data), describe(fields), is_installed_class(type(node))
         )
         found = tuple(map(str, labels)), static

@@ -35,7 +35,7 @@ class Via(enum.Enum):
 
 
 @dataclass
-class Call:
+class CallOnStack:
     """A call as it was written. It holds the user's arrays, so must not be kept."""
 
     via: Via
@@ -121,7 +121,7 @@ class Stack:
         owners = (owner_of(f) for f in reversed(self.library) if package_of(f) != "jax")
         return next((owner for owner in owners if libraries.is_layer(type(owner))), None)
 
-    def call(self) -> Call | None:
+    def call(self) -> CallOnStack | None:
         """The outermost call that we can read, of those that this compile is for."""
         known = [(f, _read(f)) for f in self.near if f.f_code.co_name in calls.FUNCTIONS]
         found = [(frame, call) for frame, call in known if call is not None]
@@ -133,7 +133,7 @@ class Stack:
         frame, call = found[-1]
         solver = self.outermost(lambda f: f if frames.is_solver(f) else None)
         if _is_loop(call) and solver and (passed := calls.read_solver(solver)):
-            call = Call(Via.CONTROL_FLOW, **passed._asdict(), is_solver=True)
+            call = CallOnStack(Via.CONTROL_FLOW, **passed._asdict(), is_solver=True)
         call.inner = next((c.function for _, c in reversed(found) if c.via is Via.JIT), None)
         between = self.library[self.library.index(frame) + 1 :] if self.user else []
         entries = list(filter(_builds_functions, reversed(between)))
@@ -142,11 +142,11 @@ class Stack:
         return call
 
 
-def _is_loop(call: Call) -> bool:
+def _is_loop(call: CallOnStack) -> bool:
     return call.via is Via.PRIMITIVE and call.name in frames.CONTROL_PRIMITIVES
 
 
-def _depth_of_operation(nested: list[Call]) -> int | None:
+def _depth_of_operation(nested: list[CallOnStack]) -> int | None:
     """A call may run small operations of its own, to clamp an index or to shard an argument."""
     for depth, call in enumerate(nested[:2], 1):
         if call.via is Via.PRIMITIVE:
@@ -266,8 +266,8 @@ _READERS = {
 }
 
 
-def _read(frame: FrameType) -> Call | None:
+def _read(frame: FrameType) -> CallOnStack | None:
     for via, read in _READERS.items():
         if (passed := read(frame)) is not None:
-            return Call(via, **passed._asdict())
+            return CallOnStack(via, **passed._asdict())
     return None

@@ -2,7 +2,8 @@
 
 from jitonce._compat import jaxprs
 from jitonce._programs.padded.body import Equation
-from jitonce._programs.padded.refusal import NoRule, Reason, require
+from jitonce._programs.padded.context import PadRule
+from jitonce._programs.padded.decline import NoRule, PadDeclineReason, require
 from jitonce._programs.padded.rules import (
     control,
     draws,
@@ -13,11 +14,10 @@ from jitonce._programs.padded.rules import (
     shapes,
     windows,
 )
-from jitonce._programs.padded.step import Rule
 
 # These hold whether or not anything varies.
 _ALWAYS = {**control.RULES, **elementwise.RULES}
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     **_ALWAYS,
     **shapes.RULES,
     **reductions.RULES,
@@ -28,13 +28,17 @@ RULES: dict[str, Rule] = {
 }
 
 
-def rule_for(equation: Equation) -> Rule:
+def rule_for(equation: Equation) -> PadRule:
     name = equation.eqn.primitive.name
     if name in _ALWAYS:
         return _ALWAYS[name]
-    require(not any(body.varies for _, body in equation.bodies), Reason.NO_RULE)
+    require(not any(body.varies for _, body in equation.bodies), PadDeclineReason.NO_RULE)
     if not equation.varies:
         return elementwise.unchanged
     if name not in RULES:
-        raise NoRule(Reason.CALLBACK if jaxprs.calls_the_host(equation.eqn) else Reason.NO_RULE)
+        raise NoRule(
+            PadDeclineReason.CALLBACK
+            if jaxprs.calls_the_host(equation.eqn)
+            else PadDeclineReason.NO_RULE
+        )
     return RULES[name]

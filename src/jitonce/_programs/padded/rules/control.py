@@ -11,25 +11,25 @@ from jax import lax
 from jitonce._compat import jaxprs, libraries
 from jitonce._programs.padded.arrays import Padded, blank, masked, varies
 from jitonce._programs.padded.body import Body
-from jitonce._programs.padded.refusal import Reason, require
-from jitonce._programs.padded.step import Operand, Rule, Step, Turns
+from jitonce._programs.padded.context import Operand, PadContext, PadRule, Turns
+from jitonce._programs.padded.decline import PadDeclineReason, require
 
 State = tuple[list[jax.Array], Turns]
 
 
-def _run(step: Step, body: Body, operands: Sequence[Operand], turns: Turns) -> State:
+def _run(step: PadContext, body: Body, operands: Sequence[Operand], turns: Turns) -> State:
     results, turns = step.run(body, operands, turns)
     return [result.array for result in results], turns
 
 
-def call(step: Step) -> list[Padded]:
+def call(step: PadContext) -> list[Padded]:
     ((_, body),), operands = step.equation.bodies, step.operands
-    require(not jaxprs.is_constrained(step.params), Reason.PLACEMENT)
+    require(not jaxprs.is_constrained(step.params), PadDeclineReason.PLACEMENT)
     results, step.turns = step.run(body, operands, step.turns)
     return results
 
 
-def checkpoint(step: Step) -> list[Padded]:
+def checkpoint(step: PadContext) -> list[Padded]:
     """As in JAX's lowering, a barrier keeps XLA from storing what is meant to be recomputed."""
     chosen = np.broadcast_to(step.params["prevent_cse"], len(step.operands)).nonzero()[0]
     if step.params["differentiated"]:
@@ -38,7 +38,7 @@ def checkpoint(step: Step) -> list[Padded]:
     return call(step)
 
 
-def branches(step: Step) -> Sequence[Operand]:
+def branches(step: PadContext) -> Sequence[Operand]:
     bodies, (index, *operands) = step.bodies("branches"), step.operands
     if platforms := step.params.get("branches_platforms"):
         body = next(b for b, names in zip(bodies, platforms) if not names or step.platform in names)
@@ -49,7 +49,7 @@ def branches(step: Step) -> Sequence[Operand]:
     return arrays
 
 
-def while_loop(step: Step) -> list[jax.Array]:
+def while_loop(step: PadContext) -> list[jax.Array]:
     """Under `vmap` the test has an answer for each lane, and those of the padding do not count."""
     (test,), (body,) = step.bodies("cond_jaxpr"), step.bodies("body_jaxpr")
     first = step.params["cond_nconsts"]
@@ -72,7 +72,7 @@ def while_loop(step: Step) -> list[jax.Array]:
     return results
 
 
-def scan(step: Step) -> list[jax.Array]:
+def scan(step: PadContext) -> list[jax.Array]:
     (body,), length, unroll = step.bodies("jaxpr"), step.sized["length"], step.sized["unroll"]
     fixed, carried = jaxprs.scan_inputs(step.equation.eqn)
     start, inputs = (step.arrays[fixed:][:carried], step.turns), step.operands[fixed + carried :]
@@ -101,16 +101,16 @@ def scan(step: Step) -> list[jax.Array]:
     return [*state, *stacks]
 
 
-def callback(step: Step) -> Any:
+def callback(step: PadContext) -> Any:
     """One of Equinox's errors only stands in for an array: it raises before any is made or read."""
     if not step.equation.varies:
         return step.bind(*step.arrays)
-    require(libraries.equinox_error(step.params["callback"]) is not None, Reason.CALLBACK)
+    require(libraries.equinox_error(step.params["callback"]) is not None, PadDeclineReason.CALLBACK)
     avals = zip(step.params["result_avals"], step.shapes)
     return step.bind(*step.arrays, result_avals=tuple(a.update(shape=shape) for a, shape in avals))
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     **dict.fromkeys(("jit", "closed_call", "eval_jaxpr"), call),
     "cond": branches,
     "pure_callback": callback,

@@ -7,8 +7,8 @@ from jax import lax
 
 from jitonce._compat import jaxprs
 from jitonce._programs.padded.arrays import Padded, masked
-from jitonce._programs.padded.refusal import Reason, require
-from jitonce._programs.padded.step import Rule, Step
+from jitonce._programs.padded.context import PadContext, PadRule
+from jitonce._programs.padded.decline import PadDeclineReason, require
 
 _ARITHMETIC = """
     abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp
@@ -25,15 +25,15 @@ _IDENTITIES = """
 """
 
 
-def unchanged(step: Step) -> Any:
+def unchanged(step: PadContext) -> Any:
     return step.bind(*step.arrays)
 
 
-def arithmetic(step: Step) -> Padded:
+def arithmetic(step: PadContext) -> Padded:
     return Padded(unchanged(step), (), is_number=all(x.is_number for x in step.operands))
 
 
-def division(step: Step) -> Padded:
+def division(step: PadContext) -> Padded:
     """XLA multiplies by the reciprocal of a constant, so `x / n` has the same bits here."""
     x, divisor = step.operands
     if x.is_number or not divisor.is_number or x.array.dtype not in (np.float32, np.float64):
@@ -41,26 +41,26 @@ def division(step: Step) -> Padded:
     return Padded(lax.mul(x.array, lax.div(np.ones((), x.array.dtype), divisor.array)), ())
 
 
-def series(step: Step) -> Any:
+def series(step: PadContext) -> Any:
     """These loop until all elements have converged, which a wild one may never do."""
     return step.bind(*[masked(operand, 1) for operand in step.operands])
 
 
-def rearrangement(step: Step) -> Padded:
+def rearrangement(step: PadContext) -> Padded:
     return step.operands[0]._replace(array=unchanged(step))
 
 
-def conversion(step: Step) -> Padded:
+def conversion(step: PadContext) -> Padded:
     """Weak types are restored at the end. A loop would be traced twice to settle them."""
     return step.operands[0]._replace(array=step.bind(*step.arrays, weak_type=False))
 
 
-def transfer(step: Step) -> list[Padded]:
-    require(jaxprs.is_idle_transfer(step.equation.eqn), Reason.PLACEMENT)
+def transfer(step: PadContext) -> list[Padded]:
+    require(jaxprs.is_idle_transfer(step.equation.eqn), PadDeclineReason.PLACEMENT)
     return step.operands
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     **dict.fromkeys(_ARITHMETIC.split(), arithmetic),
     **dict.fromkeys(_LAYOUT.split(), unchanged),
     **dict.fromkeys(_SERIES.split(), series),

@@ -18,9 +18,9 @@ from jitonce._programs.padded.arrays import (
     varies,
     with_room,
 )
-from jitonce._programs.padded.refusal import require
+from jitonce._programs.padded.context import PadContext, PadRule
+from jitonce._programs.padded.decline import require
 from jitonce._programs.padded.rules.reductions import neutral
-from jitonce._programs.padded.step import Rule, Step
 
 Mode = lax.GatherScatterMode
 _NO_PROMISES = {"indices_are_sorted": False, "unique_indices": False}
@@ -58,7 +58,7 @@ def _window(lengths: Sequence[Any], rank: int, absent: Sequence[int]) -> list[An
     return [1 if axis in absent else next(rest) for axis in range(rank)]
 
 
-def gather(step: Step) -> Any:
+def gather(step: PadContext) -> Any:
     whole, numbers, mode = step.operands[0], step.params["dimension_numbers"], step.params["mode"]
     require(mode in (Mode.CLIP, Mode.PROMISE_IN_BOUNDS, Mode.FILL_OR_DROP))
     window, indexed = step.sized["slice_sizes"], numbers.start_index_map
@@ -70,7 +70,7 @@ def gather(step: Step) -> Any:
     return step.bind(array, indices, slice_sizes=tuple(shape), **_NO_PROMISES)
 
 
-def scatter(step: Step) -> Any:
+def scatter(step: PadContext) -> Any:
     whole, places, updates = step.operands
     numbers, mode = step.params["dimension_numbers"], step.params["mode"]
     require(mode in (Mode.CLIP, Mode.PROMISE_IN_BOUNDS, Mode.FILL_OR_DROP))
@@ -104,7 +104,7 @@ def _as_gather(numbers: lax.ScatterDimensionNumbers) -> lax.GatherDimensionNumbe
     return lax.GatherDimensionNumbers(*map(tuple, numbers))  # whose fields correspond, in order
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     "gather": gather,
     "scatter": scatter,
     **{f"scatter-{name}": scatter for name in _COMBINED_BY},

@@ -19,8 +19,8 @@ from jitonce._programs.padded.arrays import (
     varies,
     with_room,
 )
-from jitonce._programs.padded.refusal import require
-from jitonce._programs.padded.step import Rule, Step
+from jitonce._programs.padded.context import PadContext, PadRule
+from jitonce._programs.padded.decline import require
 
 
 def _with_identity(matrix: Padded) -> jax.Array:
@@ -31,12 +31,12 @@ def _with_identity(matrix: Padded) -> jax.Array:
     return jnp.where((row == column) & (row >= jnp.maximum(*matrix.sizes[-2:])), 1, array)
 
 
-def factorisation(step: Step) -> Any:
+def factorisation(step: PadContext) -> Any:
     require(not step.params.get("pivoting"))
     return step.bind(_with_identity(step.operands[0]))
 
 
-def lu(step: Step) -> Any:
+def lu(step: PadContext) -> Any:
     """An infinity makes NaN of the padding, where a pivot may then be found."""
     factors, pivots, rows = factorisation(step)
     if not varies(count := step.operands[0].sizes[-2]):
@@ -45,37 +45,37 @@ def lu(step: Step) -> Any:
     return factors, pivots, lax.linalg.lu_pivots_to_permutation(pivots, rows.shape[-1])
 
 
-def spectrum(step: Step) -> Any:
+def spectrum(step: PadContext) -> Any:
     """Only the batch may vary. Padding would add eigenvalues, or change the signs of vectors."""
     (matrices,) = step.operands
     require(not any(map(varies, matrices.sizes[-2:])))
     return step.bind(masked(matrices, 0))
 
 
-def triangular_solve(step: Step) -> Any:
+def triangular_solve(step: PadContext) -> Any:
     matrix, right_side = step.operands
     return step.bind(_with_identity(matrix), masked(right_side, 0))
 
 
-def _scales(step: Step, reflectors: jax.Array) -> jax.Array:
+def _scales(step: PadContext, reflectors: jax.Array) -> jax.Array:
     """A reflection whose scale is 0 is the identity."""
     scales = masked(step.operands[1], 0)
     return fit(scales, (*scales.shape[:-1], min(scales.shape[-1], *reflectors.shape[-2:])))
 
 
-def reflections(step: Step) -> Any:
+def reflections(step: PadContext) -> Any:
     reflectors = masked(step.operands[0], 0)
     *batch, _, columns = reflectors.shape
     tall = with_room(reflectors, (*batch, columns, columns))
     return step.bind(tall, _scales(step, tall))
 
 
-def reflected(step: Step) -> Any:
+def reflected(step: PadContext) -> Any:
     reflectors = masked(step.operands[0], 0)
     return step.bind(reflectors, _scales(step, reflectors), masked(step.operands[2], 0))
 
 
-def permutation(step: Step) -> Any:
+def permutation(step: PadContext) -> Any:
     """A row that is swapped with itself stays."""
     (pivots,), size = step.operands, step.shapes[0][-1]
     rows, mask = positions(pivots.array.shape, pivots.array.ndim - 1), inside(pivots)
@@ -83,14 +83,14 @@ def permutation(step: Step) -> Any:
     return step.bind(swaps, permutation_size=max(size, swaps.shape[-1]))
 
 
-def transform(step: Step) -> Any:
+def transform(step: PadContext) -> Any:
     """A Fourier transform's own length decides every frequency, so only the batch may vary."""
     (value,), count = step.operands, len(step.sized["fft_lengths"])
     require(not any(map(varies, (*step.sized["fft_lengths"], *value.sizes[-count:]))))
     return step.bind(masked(value, 0))
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     **dict.fromkeys(("cholesky", "qr", "geqrf"), factorisation),
     **dict.fromkeys(("eigh", "svd"), spectrum),
     "fft": transform,

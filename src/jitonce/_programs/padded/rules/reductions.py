@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 
 from jitonce._programs.padded.arrays import Padded, extreme, masked, varies, with_room
-from jitonce._programs.padded.refusal import Reason, require
-from jitonce._programs.padded.step import Rule, Step
+from jitonce._programs.padded.context import PadContext, PadRule
+from jitonce._programs.padded.decline import PadDeclineReason, require
 
 
 def neutral(operation: str, dtype: Any) -> Any:
@@ -19,12 +19,12 @@ def neutral(operation: str, dtype: Any) -> Any:
     if operation == "and":
         return ~np.zeros((), dtype)
     # Complex numbers have no least one, and a product with 1 turns their infinities into NaN.
-    require(not jnp.issubdtype(dtype, np.complexfloating), Reason.TYPE)
+    require(not jnp.issubdtype(dtype, np.complexfloating), PadDeclineReason.TYPE)
     return 1 if operation == "prod" else extreme(dtype, is_top=operation == "min")
 
 
-def reduction(operation: str) -> Rule:
-    def rule(step: Step) -> Any:
+def reduction(operation: str) -> PadRule:
+    def rule(step: PadContext) -> Any:
         (value,), params = step.operands, step.params
         axes = [params["axis"]] if "axis" in params else params.get("axes", range(value.array.ndim))
         if not any(varies(value.sizes[axis]) for axis in axes):
@@ -34,7 +34,7 @@ def reduction(operation: str) -> Rule:
     return rule
 
 
-def product(step: Step) -> Any:
+def product(step: PadContext) -> Any:
     """Both sides are masked, since 0 times NaN is NaN."""
     contracted = step.params["dimension_numbers"][0]
     return step.bind(*[masked(x, 0, axes) for x, axes in zip(step.operands, contracted)])
@@ -47,7 +47,7 @@ def _last(dtype: Any) -> Any:
     return np.nan if jnp.issubdtype(dtype, np.floating) else extreme(dtype, is_top=True)
 
 
-def sort(step: Step) -> Any:
+def sort(step: PadContext) -> Any:
     axis, count = step.params["dimension"], step.params["num_keys"]
     if not varies(step.operands[0].sizes[axis]):
         return step.bind(*step.arrays)
@@ -57,7 +57,7 @@ def sort(step: Step) -> Any:
     return step.bind(*keys, *step.arrays[count:], is_stable=True)
 
 
-def top_k(step: Step) -> Any:
+def top_k(step: PadContext) -> Any:
     """Ties go to the lower index, so padding loses them."""
     (value,), shape = step.operands, step.shapes[0]
     axis, dtype = step.params.get("axis", -1) % len(shape), value.array.dtype
@@ -79,7 +79,7 @@ def top_k(step: Step) -> Any:
     return lax.cond(jnp.isnan(masked(value, 0)).any(), best_by_bits, best, value.array)
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     **{f"reduce_{name}": reduction(name) for name in ("sum", "prod", "max", "min")},
     **{f"reduce_{name}": reduction(name) for name in ("and", "or", "xor")},
     **{f"cum{name}": reduction(name) for name in ("sum", "prod", "max", "min")},

@@ -21,8 +21,8 @@ from jitonce._programs.padded.arrays import (
     varies,
     window,
 )
-from jitonce._programs.padded.refusal import require
-from jitonce._programs.padded.step import Rule, Step
+from jitonce._programs.padded.context import PadContext, PadRule
+from jitonce._programs.padded.decline import require
 
 
 class _Axis(NamedTuple):
@@ -86,14 +86,14 @@ def _renumbered(flat: Any, shape: Sequence[Real], other: Sequence[Real]) -> Any:
     return result + flat * stride
 
 
-def reshape(step: Step) -> jax.Array:
+def reshape(step: PadContext) -> jax.Array:
     (value,) = step.operands
     if (order := step.params["dimensions"]) is not None:
         value = Padded(lax.transpose(value.array, order), tuple(value.sizes[i] for i in order))
     return reshaped(value, step.sizes[0], step.shapes[0])
 
 
-def static_slice(step: Step) -> jax.Array:
+def static_slice(step: PadContext) -> jax.Array:
     sizes, shape = step.sizes[0], step.shapes[0]
     strides = step.params["strides"] or (1,) * len(shape)
 
@@ -108,12 +108,12 @@ def _clamped(starts: Sequence[jax.Array], whole: Padded, sizes: Sequence[Real]) 
     return [jnp.clip(as_index(at), 0, n - m) for at, n, m in zip(starts, whole.sizes, sizes)]
 
 
-def dynamic_slice(step: Step) -> jax.Array:
+def dynamic_slice(step: PadContext) -> jax.Array:
     value, sizes = step.operands[0], step.sizes[0]
     return window(value, _clamped(step.arrays[1:], value, sizes), sizes, step.shapes[0])
 
 
-def dynamic_update_slice(step: Step) -> jax.Array:
+def dynamic_update_slice(step: PadContext) -> jax.Array:
     base, update = step.operands[:2]
     return placed(base, update, _clamped(step.arrays[2:], base, update.sizes))
 
@@ -126,12 +126,12 @@ def _along(axis: int, pieces: Sequence[Sequence[Real]]) -> Iterator[list[Real]]:
         start = start + sizes[axis]
 
 
-def split(step: Step) -> list[jax.Array]:
+def split(step: PadContext) -> list[jax.Array]:
     starts = _along(step.params["axis"], step.sizes)
     return [window(step.operands[0], *piece) for piece in zip(starts, step.sizes, step.shapes)]
 
 
-def concatenate(step: Step) -> jax.Array:
+def concatenate(step: PadContext) -> jax.Array:
     axis = step.params["dimension"]
     pieces = [piece for piece in step.operands if piece.array.size]
     # All up to the first that varies lie where they would without padding.
@@ -149,7 +149,7 @@ def spaced(array: jax.Array, gaps: Sequence[int], fill: Any) -> jax.Array:
     return lax.pad(array, lax.full((), fill, array.dtype), config) if any(gaps) else array
 
 
-def pad(step: Step) -> jax.Array:
+def pad(step: PadContext) -> jax.Array:
     value, fill = step.operands[0], step.arrays[1]
     lows, highs, gaps = zip(*step.sized["padding_config"])
     require(not any(map(varies, gaps)))
@@ -157,7 +157,7 @@ def pad(step: Step) -> jax.Array:
     return shifted(spaced(masked(value, fill, exposed), gaps, fill), lows, step.shapes[0], fill)
 
 
-def reverse(step: Step) -> jax.Array:
+def reverse(step: PadContext) -> jax.Array:
     (value,), shape = step.operands, step.shapes[0]
     offsets = [
         size - shape[axis] if axis in step.params["dimensions"] else 0
@@ -166,7 +166,7 @@ def reverse(step: Step) -> jax.Array:
     return shifted(step.bind(value.array), offsets, shape)
 
 
-def tile(step: Step) -> jax.Array:
+def tile(step: PadContext) -> jax.Array:
     (value,), array = step.operands, step.arrays[0]
     for axis, times in enumerate(step.sized["reps"]):
         if varies(times) or times != 1:
@@ -175,7 +175,7 @@ def tile(step: Step) -> jax.Array:
     return array
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     **dict.fromkeys(("iota", "empty"), lambda step: step.bind(shape=step.shapes[0])),
     "concatenate": concatenate,
     "dynamic_slice": dynamic_slice,

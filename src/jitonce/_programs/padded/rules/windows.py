@@ -10,10 +10,10 @@ import numpy as np
 from jax import lax
 
 from jitonce._programs.padded.arrays import Real, blank, masked, shifted, sliced, varies
-from jitonce._programs.padded.refusal import require
+from jitonce._programs.padded.context import PadContext, PadRule
+from jitonce._programs.padded.decline import require
 from jitonce._programs.padded.rules.reductions import neutral
 from jitonce._programs.padded.rules.shapes import spaced
-from jitonce._programs.padded.step import Rule, Step
 
 
 class _Slide(NamedTuple):
@@ -60,7 +60,7 @@ def _extents(
     ]
 
 
-def convolution(step: Step) -> Any:
+def convolution(step: PadContext) -> Any:
     (x, kernel), params, shape = step.operands, step.params, step.shapes[0]
     (batch, feature, *axes), (outward, inward, *taps), (_, _, *results) = params[
         "dimension_numbers"
@@ -106,7 +106,7 @@ def convolution(step: Step) -> Any:
     return lax.cond(jnp.isfinite(masked(x, 0)).all(), at_once, tap_by_tap)
 
 
-def _pool(step: Step, counts: Sequence[int]) -> _Slide:
+def _pool(step: PadContext, counts: Sequence[int]) -> _Slide:
     window, strides = step.sized["window_dimensions"], step.sized["window_strides"]
     require(not any(map(varies, (*window, *strides))))
     ones, lows = (1,) * len(counts), [low for low, _ in step.sized["padding"]]
@@ -114,7 +114,7 @@ def _pool(step: Step, counts: Sequence[int]) -> _Slide:
     return _Slide(range(len(counts)), lows, step.params.get("base_dilation", ones), extents)
 
 
-def pooling(step: Step) -> Any:
+def pooling(step: PadContext) -> Any:
     (x,), slide = step.operands, _pool(step, step.shapes[0])
     fill = neutral(step.name.removeprefix("reduce_window_"), x.array.dtype)
     array = masked(x, fill)
@@ -123,27 +123,27 @@ def pooling(step: Step) -> Any:
     return step.bind(array, padding=slide.padding(array))
 
 
-def _candidates(step: Step, slide: _Slide) -> jax.Array:
+def _candidates(step: PadContext, slide: _Slide) -> jax.Array:
     """What a maximum or a minimum was chosen from, written out."""
     x = step.operands[1]
     fill = neutral("max" if step.params["select_prim"] is lax.ge_p else "min", x.array.dtype)
     return slide.written_out(masked(x, fill), fill)
 
 
-def pooling_tangent(step: Step) -> Any:
+def pooling_tangent(step: PadContext) -> Any:
     slide = _pool(step, step.shapes[0])
     tangents = slide.written_out(masked(step.operands[0], 0), 0)
     return step.bind(tangents, _candidates(step, slide), **slide.none("base_dilation"))
 
 
-def pooling_cotangent(step: Step) -> Any:
+def pooling_cotangent(step: PadContext) -> Any:
     slide = _pool(step, step.arrays[0].shape)
     padding = ((0, 0),) * len(slide.axes)
     spread = step.bind(masked(step.operands[0], 0), _candidates(step, slide), padding=padding)
     return shifted(spread, [-low for low in slide.lows], step.shapes[0])
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, PadRule] = {
     "conv_general_dilated": convolution,
     **{f"reduce_window_{name}": pooling for name in ("sum", "max", "min")},
     "select_and_gather_add": pooling_tangent,

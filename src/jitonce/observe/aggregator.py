@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jitonce.observe import text
 from jitonce.observe.places import Place
-from jitonce.observe.records import Clue, Gain, Record, Repeat, Spent, Standing, WarmedUp
+from jitonce.observe.records import Evidence, Gain, Record, Repeat, Spent, Standing, WarmedUp
 from jitonce.observe.results import UNWATCHED, Difference, Finding, Recompile, Site
 
 MAX_KEYS = 1024  # of sites, of entries and of findings
@@ -31,7 +31,7 @@ class Span(NamedTuple):
     seconds: float
 
 
-class _Line:
+class _LineTotals:
     def __init__(self, place: Place) -> None:
         self.sums, self.spans = Site(place.file, place.line), list[Span]()
         self.functions: dict[str, float] = collections.defaultdict(float)
@@ -74,7 +74,7 @@ def _sum(several: Iterable[Losses]) -> Losses:
     return functools.reduce(Losses.plus, several, Losses())
 
 
-class _Entry:
+class _RecompileGroup:
     def __init__(self, first: Repeat) -> None:
         self.shown, self.lead, self.functions = first, 0, [first.entry.function]
         self.differences: dict[str | None, Difference] = {}  # of all, by path
@@ -113,14 +113,14 @@ class _Entry:
         )
 
 
-class _Evidence:
-    def __init__(self, first: Clue) -> None:
+class _FindingTotals:
+    def __init__(self, first: Evidence) -> None:
         self.first, self.weight = first, 0.0
         self.names: list[str] = []
         self.seconds: dict[Place, float] = collections.defaultdict(float)
         self.counts: collections.Counter[Place] = collections.Counter()
 
-    def add(self, clue: Clue) -> None:
+    def add(self, clue: Evidence) -> None:
         if clue.since < self.first.at:
             return
         self.weight += clue.evidence
@@ -150,7 +150,7 @@ def _note_name(names: list[str], name: str) -> None:
         names.append(name if len(names) < MAX_NAMES else "...")
 
 
-class Ledger:
+class Aggregator:
     """What has happened since `start`. The end of `root`'s warm-up is that of all processes."""
 
     def __init__(self, start: float, root: int) -> None:
@@ -159,9 +159,9 @@ class Ledger:
         self.stored = Gain()
         self.forgiven = 0  # recompiles of the warm-up
         self.processes: set[int] = set()  # that have compiled
-        self._lines: dict[Hashable, _Line] = {}
-        self._entries: dict[Hashable, _Entry] = {}
-        self._evidence: dict[Hashable, _Evidence] = {}
+        self._lines: dict[Hashable, _LineTotals] = {}
+        self._entries: dict[Hashable, _RecompileGroup] = {}
+        self._evidence: dict[Hashable, _FindingTotals] = {}
         self._warm_since: dict[int, float] = {}
 
     def add(self, record: Record, process: int) -> bool:
@@ -177,14 +177,14 @@ class Ledger:
         else:
             key = record.kind, record.key
             if key in self._evidence or len(self._evidence) < MAX_KEYS or record.kind == UNWATCHED:
-                self._evidence.setdefault(key, _Evidence(record)).add(record)
+                self._evidence.setdefault(key, _FindingTotals(record)).add(record)
         return True
 
     def _add_spent(self, spent: Spent, process: int) -> None:
         is_known = spent.place.key in self._lines or len(self._lines) < MAX_KEYS
         place, end = spent.place if is_known else _ELSEWHERE, spent.at - self.start
         if place.key not in self._lines:
-            self._lines[place.key] = _Line(place)
+            self._lines[place.key] = _LineTotals(place)
         span = Span(max(end - spent.seconds, 0.0), end, spent.stage, spent.seconds)
         self._lines[place.key].add(spent, span)
         _add_to(self.total, spent)
@@ -204,7 +204,7 @@ class Ledger:
             lumped = dataclasses.replace(repeat.entry, file=_ELSEWHERE.file, line=0)
             repeat = repeat._replace(key=None, entry=lumped, is_one_of_many=True)
         if repeat.entry.count or repeat.key in self._entries:
-            self._entries.setdefault(repeat.key, _Entry(repeat)).add(repeat, process)
+            self._entries.setdefault(repeat.key, _RecompileGroup(repeat)).add(repeat, process)
         return True
 
     def _forgive(self, at: float, process: int) -> None:

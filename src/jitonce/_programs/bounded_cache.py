@@ -24,7 +24,7 @@ class Item:
 T = TypeVar("T", bound=Item)
 
 
-class Table(Generic[T]):
+class BoundedCache(Generic[T]):
     """Drops the oldest item that has not been used lately. The newest always stays."""
 
     def __init__(self, max_items: int, max_bytes: int) -> None:

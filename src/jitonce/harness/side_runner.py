@@ -26,10 +26,10 @@ DEFAULT_TIMEOUT = 300.0
 _IDLE_PERCENT = 50
 _LOG_LINES = 6
 
-_Self = TypeVar("_Self", bound="Bench")
+_Self = TypeVar("_Self", bound="SideRunner")
 
 
-class Bench:
+class SideRunner:
     """A context manager, which ends its workers on the way out.
 
     With `any_commit`, a scenario that needs more of the library than the side has is skipped.

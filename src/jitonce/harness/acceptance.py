@@ -7,14 +7,14 @@ from typing import NamedTuple
 from jitonce._errors import InputError
 from jitonce.harness.collecting import is_meant
 from jitonce.harness.scenario import Scenario
-from jitonce.harness.verdicts import KEYS, Comparison, Outcome, Skip
+from jitonce.harness.verdicts import KEYS, Comparison, KeyComparison, Skip
 
 
 class Acceptance(NamedTuple):
     scenarios: frozenset[str]
     key: str | None  # none for all
 
-    def covers(self, row: Comparison) -> bool:
+    def covers(self, row: KeyComparison) -> bool:
         """A variant that fails has no change to accept."""
         return row.scenario in self.scenarios and self.key in (None, row.key) and not row.by_side
 
@@ -47,7 +47,7 @@ def _named(word: str, scenarios: Sequence[Scenario]) -> frozenset[str]:
     )
 
 
-def rule(outcome: Outcome, accepted: Sequence[Acceptance]) -> None:
+def rule(outcome: Comparison, accepted: Sequence[Acceptance]) -> None:
     """Marks what is accepted. A variant that fails on A has nothing to be held against."""
     unusable = [row for row in outcome.comparisons if "A" in row.by_side]
     outcome.comparisons = [row for row in outcome.comparisons if "A" not in row.by_side]
@@ -59,7 +59,7 @@ def rule(outcome: Outcome, accepted: Sequence[Acceptance]) -> None:
         row.accepted = row.is_worse and any(acceptance.covers(row) for acceptance in accepted)
 
 
-def check_usable(outcome: Outcome) -> None:
+def check_usable(outcome: Comparison) -> None:
     """Raises InputError if a pass would be one on nothing, or on a benchmark that is broken."""
     failed = [skip for skip in outcome.skipped if skip.has_failed]
     if broken := dict.fromkeys(skip.scenario for skip in failed if "B" in skip.by_side):
@@ -73,7 +73,7 @@ def check_usable(outcome: Outcome) -> None:
         raise InputError("every scenario was skipped, so nothing was compared")
 
 
-def has_worsened(found: Sequence[Outcome], by_any_key: bool) -> bool:
+def has_worsened(found: Sequence[Comparison], by_any_key: bool) -> bool:
     """For stored runs. Recompiles and failures always count, and the other keys only on request.
 
     Raises InputError rather than pass on nothing.

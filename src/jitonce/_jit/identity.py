@@ -27,12 +27,12 @@ def static_arguments(graph: Graph) -> list[int]:
             for child in node.children
             if not (nodes[child].is_tree or nodes[child].is_marker)
             and type(nodes[child])
-            not in (data.Leaf, data.Constant, containers.Scalars, data.Frozen, classes.Class)
+            not in (data.Leaf, data.Immutable, containers.Scalars, data.Frozen, classes.Class)
         }
     )
 
 
-class Anchor:
+class IdentityKey:
     """Compares a tuple or a bound method by its parts, as JAX does."""
 
     def __init__(self, parts: Sequence[Any], cls: type) -> None:
@@ -42,7 +42,7 @@ class Anchor:
         return hash(self.parts)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Anchor and self.parts == other.parts
+        return type(other) is IdentityKey and self.parts == other.parts
 
     def matches(self, value: Any) -> bool:
         if type(value) is not self.cls:
@@ -74,9 +74,9 @@ def _anchor_for(value: Any) -> Token:
     if cls in ATOMS:
         return _ANYTHING
     if cls is MethodType:  # its object counts by identity, whatever its `==` says
-        return Anchor(list(map(identity, _parts_of(value))), cls)
+        return IdentityKey(list(map(identity, _parts_of(value))), cls)
     if (cls in (tuple, list, dict) or core.is_named_tuple(value)) and len(value) <= 256:
-        return Anchor(list(map(_anchor_for, _parts_of(value))), cls)
+        return IdentityKey(list(map(_anchor_for, _parts_of(value))), cls)
     if cls.__eq__ is not object.__eq__:
         with contextlib.suppress(Exception):  # such as a module that holds arrays
             hash(value)
@@ -87,7 +87,7 @@ def _anchor_for(value: Any) -> Token:
 def _function_anchor(function: Any) -> Token:
     """JAX holds a function weakly, so one that is merely equal to an earlier one is traced anew."""
     if type(function) is tuple:  # the branches of a `switch`
-        return Anchor(list(map(identity, function)), tuple)
+        return IdentityKey(list(map(identity, function)), tuple)
     return identity(function)
 
 
@@ -103,5 +103,5 @@ def weakly_held(anchors: Iterable[Token]) -> Iterator[Any]:
     for anchor in anchors:
         if type(anchor) is WeakSame:
             yield anchor.reference()
-        elif type(anchor) is Anchor:
+        elif type(anchor) is IdentityKey:
             yield from weakly_held(anchor.parts)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jitonce._programs.sites import named
 
 
-class Reason(enum.Enum):
+class PadDeclineReason(enum.Enum):
     NO_RULE = "no rule keeps padding out of this operation"
     AXIS = "the rule for this operation does not cover the sizes that vary"
     CALLBACK = "a callback would see the padding"
@@ -23,8 +23,8 @@ class Reason(enum.Enum):
     FAILED = "its padded form failed to compile"
 
 
-class Refusal(NamedTuple):
-    reason: Reason
+class PadDecline(NamedTuple):
+    reason: PadDeclineReason
     operation: str
     line: str | None  # if the user's code leads to an equation that is to blame
 
@@ -32,13 +32,13 @@ class Refusal(NamedTuple):
 class NoRule(Exception):
     """Gathers the equations around it as it leaves the interpreter, the outermost first."""
 
-    def __init__(self, reason: Reason, site: Sequence[Any] = ()) -> None:
+    def __init__(self, reason: PadDeclineReason, site: Sequence[Any] = ()) -> None:
         self.reason, self.site = reason, list(site)
 
-    def refusal(self, program: str) -> Refusal:
-        return Refusal(self.reason, *(named(self.site) if self.site else (program, None)))
+    def refusal(self, program: str) -> PadDecline:
+        return PadDecline(self.reason, *(named(self.site) if self.site else (program, None)))
 
 
-def require(condition: object, reason: Reason = Reason.AXIS) -> None:
+def require(condition: object, reason: PadDeclineReason = PadDeclineReason.AXIS) -> None:
     if not condition:
         raise NoRule(reason)

@@ -8,21 +8,21 @@ from typing import Any
 from jitonce.harness.releases import pins
 from jitonce.harness.releases.cache import Environment
 from jitonce.harness.upgrades.points import Points, Releases
-from jitonce.harness.upgrades.search import Change, Search, Shape
-from jitonce.harness.verdicts import Comparison, Outcome
+from jitonce.harness.upgrades.search import Search, Shape, Transition
+from jitonce.harness.verdicts import Comparison, KeyComparison
 
 FORMAT = 1
 
 
 @dataclass
-class Finding:
+class Bisection:
     search: Search
     points: Points
     environments: dict[str, Environment]  # of the releases that were compared
-    ends: Outcome | None  # every key between the two ends; none for a script
+    ends: Comparison | None  # every key between the two ends; none for a script
 
     @classmethod
-    def of(cls, search: Search, points: Points, ends: Outcome | None) -> "Finding":
+    def of(cls, search: Search, points: Points, ends: Comparison | None) -> "Bisection":
         if not isinstance(points, Releases):
             return cls(search, points, {}, ends)
         used = {release for span in search.measured for release in span}
@@ -33,16 +33,16 @@ class Finding:
         return _innermost(self.search).shape
 
     @property
-    def culprit(self) -> Change | None:
+    def culprit(self) -> Transition | None:
         return _innermost(self.search).culprit
 
     @property
-    def named(self) -> list[Change]:
+    def named(self) -> list[Transition]:
         """The steps that make the answer."""
         return [self.culprit] if self.culprit else _steps(self.search, only_lasting=True)
 
     @property
-    def steps(self) -> list[Change]:
+    def steps(self) -> list[Transition]:
         return _steps(self.search, only_lasting=False)
 
     @property
@@ -55,7 +55,7 @@ class Finding:
         return {point: found[point] for point in (*self.search.points, *found) if point in found}
 
     @property
-    def other_keys(self) -> list[Comparison]:
+    def other_keys(self) -> list[KeyComparison]:
         """Those that differ between the ends, and were not bisected."""
         chosen = self.search.whole.row
         return [
@@ -64,12 +64,12 @@ class Finding:
             if row.has_changed and (row.variant, row.key) != (chosen.variant, chosen.key)
         ]
 
-    def link(self, change: Change) -> str | None:
+    def link(self, change: Transition) -> str | None:
         if not isinstance(self.points, Releases):
             return None
         return f"https://github.com/jax-ml/jax/compare/jax-v{change.before}...jax-v{change.after}"
 
-    def also_changed(self, change: Change) -> dict[str, tuple[str, str]]:
+    def also_changed(self, change: Transition) -> dict[str, tuple[str, str]]:
         """What else has another version on the two sides of a step, and so may be its cause."""
         if not self.environments:
             return {}
@@ -104,7 +104,7 @@ def _innermost(search: Search) -> Search:
     return _innermost(inner) if inner else search
 
 
-def _steps(search: Search, only_lasting: bool) -> list[Change]:
+def _steps(search: Search, only_lasting: bool) -> list[Transition]:
     """With those inside a merged branch in place of its merge."""
     found = []
     for step in search.lasting if only_lasting else search.steps:
@@ -113,7 +113,7 @@ def _steps(search: Search, only_lasting: bool) -> list[Change]:
     return found
 
 
-def _flat(change: Change) -> dict[str, Any]:
+def _flat(change: Transition) -> dict[str, Any]:
     return {"before": change.before, "after": change.after, **dataclasses.asdict(change.row)}
 
 

@@ -6,22 +6,22 @@ from typing import Any
 import jax
 import numpy as np
 
+from jitonce._programs.bounded_cache import BoundedCache
 from jitonce._programs.data import Datum
-from jitonce._programs.family import Family, Pattern
-from jitonce._programs.proof import Proof
-from jitonce._programs.table import Table
+from jitonce._programs.family import DataPattern, Family
+from jitonce._programs.self_test import SelfTest
 from jitonce._reuse.sharing import Sharer
-from jitonce._reuse.tally import Tally
+from jitonce._reuse.summary import ReuseSummary
 
 
 class _LiftingAll(Sharer):
     """Takes all data to vary at first sight, so that the proof takes one compile."""
 
-    def next_pattern(self, family: Family, data: Sequence[Datum]) -> Pattern:
+    def next_pattern(self, family: Family, data: Sequence[Datum]) -> DataPattern:
         return tuple(range(len(data)))
 
 
-class HooksProof(Proof):
+class HooksSelfTest(SelfTest):
     """That a program runs on a shared executable, with its own data.
 
     The hooks must hand this thread's programs to `sharer`.
@@ -29,10 +29,10 @@ class HooksProof(Proof):
 
     def __init__(self, device: Any) -> None:
         super().__init__(device)
-        self.sharer = _LiftingAll(Table(max_items=4, max_bytes=2**30), lambda _: True)
+        self.sharer = _LiftingAll(BoundedCache(max_items=4, max_bytes=2**30), lambda _: True)
 
     def attempt(self) -> str | None:
-        tally = Tally()
+        tally = ReuseSummary()
         self.sharer.listeners.each = (tally.add,)
         for number in (2, 3):
             weights, scale = np.array([1, number], np.int32), np.int32(number + 5)
@@ -44,7 +44,7 @@ class HooksProof(Proof):
 
 
 def hooks_failure(device: Any) -> str | None:
-    return HooksProof(device).failure()
+    return HooksSelfTest(device).failure()
 
 
 def _passing_on(weights: np.ndarray, scale: np.int32) -> Callable[..., Any]:

@@ -2,27 +2,29 @@
 
 from typing import Any
 
-from jitonce._capture.functions import Cell
+from jitonce._capture.functions import ClosureCell
 from jitonce._capture.guard import compile_guard
 from jitonce._jit import cache
-from jitonce._jit.anchors import weakly_held
-from jitonce._jit.cache import Entry, Shortcut, Site
+from jitonce._jit.cache import CacheEntry, CodeCache, FastPath
 from jitonce._jit.call import PARAMETERS
+from jitonce._jit.identity import weakly_held
+from jitonce._jit.specialisation import Specialisation
 from jitonce._jit.state import State
-from jitonce._jit.variant import Variant
 from jitonce._programs.tokens import identity
 
 MAX_EAGER_GUARD = 500  # nodes. A larger guard is compiled only once it is needed.
 
 
-def add(variant: Variant, state: State, site: Site, is_kept: bool) -> Shortcut | None:
+def add(variant: Specialisation, state: State, site: CodeCache, is_kept: bool) -> FastPath | None:
     """If it `is_kept`, the variant serves this very function, and else all of equal value."""
     key, graph = state.key(is_kept), state.graph
-    changing = [i for i in variant.reach if graph.nodes[i].mutable or type(graph.nodes[i]) is Cell]
+    changing = [
+        i for i in variant.reach if graph.nodes[i].mutable or type(graph.nodes[i]) is ClosureCell
+    ]
     targets = {index: identity(graph.originals[index]) for index in changing}
     entry = cache.entries.get(key)
     if entry is None or any(entry.targets.get(i, t) != t for i, t in targets.items()):
-        entry = Entry(key, state.reading)
+        entry = CacheEntry(key, state.reading)
         entry.die_with(weakly_held(key.anchors or ()))
     if variant.program.is_retired:
         return None
@@ -39,7 +41,7 @@ def add(variant: Variant, state: State, site: Site, is_kept: bool) -> Shortcut |
     return shortcut_to(entry, state, site) if is_worth_a_guard or state.is_special else None
 
 
-def shortcut_to(entry: Entry, state: State, site: Site) -> Shortcut:
+def shortcut_to(entry: CacheEntry, state: State, site: CodeCache) -> FastPath:
     graph = state.graph
     anchors = ({} if entry.key.anchors is None else state.anchors) | entry.targets
     shortcut = entry.shortcut_for(

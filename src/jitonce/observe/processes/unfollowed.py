@@ -42,7 +42,7 @@ def command_of(process: Any) -> str:
     return f"process {process.pid}"
 
 
-class Patrol:
+class UnfollowedScanner:
     def __init__(self) -> None:
         self.followed: set[Identity] = set()
         self._cpu_seconds: dict[Identity, float] = {}  # of the others, at the last look

@@ -5,8 +5,17 @@ import dataclasses
 import threading
 from collections.abc import Mapping, Sequence
 
-from jitonce._reuse.mode import Mode
-from jitonce._reuse.records import Blame, Compiled, Limit, Limited, Loaded, Purpose, Record, Shared
+from jitonce._reuse.mode import ReuseMode
+from jitonce._reuse.records import (
+    CompilePurpose,
+    DeclinedValue,
+    Limit,
+    Limited,
+    Loaded,
+    NewCompile,
+    Record,
+    Shared,
+)
 from jitonce.observe.text import counted, duration
 
 MAX_PLACES = 4096
@@ -22,7 +31,7 @@ _SHORT = 16  # characters of a value that is shown beside others
 
 
 @dataclasses.dataclass
-class _Place:
+class _CallSite:
     """One call stack that has compiled a program of one name."""
 
     name: str
@@ -33,7 +42,7 @@ class _Place:
     processes: set[int] = dataclasses.field(default_factory=set)
     inputs: int | None = None  # of the first
 
-    def add(self, compiled: Compiled, process: int) -> None:
+    def add(self, compiled: NewCompile, process: int) -> None:
         """Workers that start together all compile a program, which is no repeat."""
         if process in self.processes or compiled.inputs != self.inputs:
             self.seconds += compiled.seconds if self.compiles else 0
@@ -62,15 +71,15 @@ class _Declines:
 _lock = threading.Lock()  # not a tally's own, so that a worker can send its handle home
 
 
-class Tally:
+class ReuseSummary:
     def __init__(self) -> None:
         self.shared = self.from_store = self.compiled = self.loaded = 0
         self.saved_seconds = 0.0
         self._processes: set[int] = set()
-        self._purposes: collections.Counter[Purpose] = collections.Counter()
-        self._places: dict[int, _Place] = {}
-        self._declines: dict[Blame, _Declines] = {}
-        self._unpadded: dict[Blame, _Declines] = {}
+        self._purposes: collections.Counter[CompilePurpose] = collections.Counter()
+        self._places: dict[int, _CallSite] = {}
+        self._declines: dict[DeclinedValue, _Declines] = {}
+        self._unpadded: dict[DeclinedValue, _Declines] = {}
         self._limits: dict[Limited, None] = {}
 
     def add(self, record: Record, process: int = 0) -> None:
@@ -88,7 +97,7 @@ class Tally:
             else:
                 self._add_compiled(record, process)
 
-    def _add_compiled(self, compiled: Compiled, process: int) -> None:
+    def _add_compiled(self, compiled: NewCompile, process: int) -> None:
         self.compiled += 1
         self._purposes.update(compiled.purposes)
         for blame, values in compiled.declined.items():
@@ -97,20 +106,20 @@ class Tally:
             self._unpadded.setdefault(compiled.unpadded, _Declines()).add([""], compiled.seconds)
         if not (compiled.purposes or compiled.declined or compiled.unpadded):
             patience = OPERATION_PATIENCE if compiled.is_operation else 1
-            new = _Place(compiled.name, compiled.line, patience)
+            new = _CallSite(compiled.name, compiled.line, patience)
             place = self._places[compiled.place] = self._places.pop(compiled.place, new)
             place.add(compiled, process)
             if len(self._places) > MAX_PLACES:
                 del self._places[next(iter(self._places))]
 
-    def summary(self, why: str, mode: Mode, nothing: str) -> str:
+    def summary(self, why: str, mode: ReuseMode, nothing: str) -> str:
         """`why` is the command that explains what is left, and `nothing` is for an empty tally."""
         with _lock:
             limits = list(self._limits)
             lines = self._counts() + self._leftovers(why, mode) if self._processes else []
         if not lines and (off := [reason for limit, reason in limits if limit is Limit.OFF]):
             return f"jitonce reuse was off: {off[-1]}."
-        if mode is Mode.EXACT:
+        if mode is ReuseMode.EXACT:
             limits.append(Limited(Limit.EXACT, "`exact` was asked for"))
         lines = lines or [f"jitonce reuse: {nothing}"]
         return "\n".join([*lines, *[f"{limit.value}: {reason}." for limit, reason in limits]])
@@ -118,7 +127,7 @@ class Tally:
     def _counts(self) -> list[str]:
         where = f" in {len(self._processes):,} processes" if len(self._processes) > 1 else ""
         saved = f", which saved about {duration(self.saved_seconds)}" if self.shared else ""
-        counts = [(self._purposes[purpose], purpose.value) for purpose in Purpose]
+        counts = [(self._purposes[purpose], purpose.value) for purpose in CompilePurpose]
         aims = "".join(f", {count:,} of them {aim}" for count, aim in counts if count)
         sources = [(self.from_store, "the store"), (self.loaded, "JAX's disk cache")]
         loaded = "".join(f" {count:,} loaded from {source}." for count, source in sources if count)
@@ -127,7 +136,7 @@ class Tally:
             f"{counted(self.compiled, 'program')} compiled{aims}.{loaded}",
         ]
 
-    def _leftovers(self, why: str, mode: Mode) -> list[str]:
+    def _leftovers(self, why: str, mode: ReuseMode) -> list[str]:
         lines = []
         if declined := self._blamed(self._declines):
             lines += [
@@ -144,10 +153,10 @@ class Tally:
                 lines.append(f"  {place.line}  {place.name}: {times}, {duration(place.seconds)}")
             if len(repeated) > SHOWN:
                 lines.append(f"  and {len(repeated) - SHOWN} more")
-            lines.append(f"{_STRUCTURE if mode is Mode.PAD else ''}`{why}` says what differs.")
+            lines.append(f"{_STRUCTURE if mode is ReuseMode.PAD else ''}`{why}` says what differs.")
         return lines
 
-    def _blamed(self, refusals: Mapping[Blame, _Declines]) -> list[str]:
+    def _blamed(self, refusals: Mapping[DeclinedValue, _Declines]) -> list[str]:
         """Two lines for each, with the slowest first."""
         lines = []
         for refusal, declines in sorted(refusals.items(), key=lambda item: -item[1].seconds):
@@ -158,13 +167,13 @@ class Tally:
             lines.append(f"    {refusal.reason}")
         return lines
 
-    def _repeated(self) -> list[_Place]:
+    def _repeated(self) -> list[_CallSite]:
         """The compiles after the first, added up by line and name, with the slowest first."""
-        found: dict[tuple[str, str], _Place] = {}
+        found: dict[tuple[str, str], _CallSite] = {}
         for place in self._places.values():
             if place.compiles > place.patience:
                 label = place.name, place.line
-                total = found.setdefault(label, _Place(*label))
+                total = found.setdefault(label, _CallSite(*label))
                 total.compiles += place.compiles - 1
                 total.seconds += place.seconds
         return sorted(found.values(), key=lambda place: -place.seconds)

@@ -15,7 +15,7 @@ Run = Callable[[Body, Sequence[Operand], Turns], tuple[list[Padded], Turns]]
 
 
 @dataclasses.dataclass
-class Step:
+class PadContext:
     """One equation, on padded operands.
 
     A rule must read sizes from here alone: those in `params` are of one program among many.
@@ -51,4 +51,4 @@ class Step:
 
 
 # Gives a result or a list of them. The interpreter fits each to its capacities.
-Rule = Callable[[Step], Any]
+PadRule = Callable[[PadContext], Any]

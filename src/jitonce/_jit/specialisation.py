@@ -9,14 +9,14 @@ import numpy as np
 
 from jitonce._capture.graph import Graph
 from jitonce._capture.names import Trait
-from jitonce._capture.node import Risk
+from jitonce._capture.node import ImpurityKind
 from jitonce._capture.referents import reached_by
-from jitonce._capture.source import Source, as_tuple
+from jitonce._capture.source import FunctionWriter, as_tuple
 from jitonce._compat import core
 from jitonce._jit import tracing
 from jitonce._jit.compilable import Compilable
 from jitonce._jit.placement import Placer
-from jitonce._programs.program import Miss
+from jitonce._programs.program import CacheMiss
 from jitonce._programs.tokens import identity
 
 
@@ -33,7 +33,7 @@ def _snapshots(constants: list[Any], is_nested: bool) -> list[Any]:
     return [next(placed) if c.dtype.itemsize else c for c in copies]
 
 
-class Variant:
+class Specialisation:
     """Runs a program on the leaves of a call: the captured ones, and then the passed ones.
 
     A captured array is *pinned* if the program may depend on it in another way than as an input.
@@ -63,7 +63,9 @@ class Variant:
         self.holds_tracer = any(isinstance(array, core.Tracer) for array in strangers)
         # A stranger may have been computed from any of them, and what is unread may hold any.
         pins_all = (
-            strangers or graph.risks(Risk.UNREAD) or Trait.READS_PLACEMENT in graph.facts.known
+            strangers
+            or graph.risks(ImpurityKind.UNREAD)
+            or Trait.READS_PLACEMENT in graph.facts.known
         )
         reached, embedded = graph.below(self.reach), set(map(id, self._embedded))
         self._pins = {
@@ -116,8 +118,8 @@ class Variant:
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
-        """The fast way to run it. Raises `Miss` for leaves that it was not traced for."""
-        source, names = Source(), [f"leaf{position}" for position in range(self._count)]
+        """The fast way to run it. Raises `CacheMiss` for leaves that it was not traced for."""
+        source, names = FunctionWriter(), [f"leaf{position}" for position in range(self._count)]
         checks = [source.is_same(names[p], pin) for p, pin in self._pins.items()]
         checks += [
             f"({source.call(core.aval_of, names[p])} == {source.constant(aval)})"
@@ -129,7 +131,9 @@ class Variant:
         inputs = [names[s] if type(s) is int else source.constant(s) for s in self._sources]
         if inputs == names and not (checks or self._placer.is_needed):
             return self.program.run
-        source.lines += [f"if not ({check}): raise {source.constant(Miss)}" for check in checks]
+        source.lines += [
+            f"if not ({check}): raise {source.constant(CacheMiss)}" for check in checks
+        ]
         inputs.append("*passed")
         if self._placer.is_needed:
             inputs = ["*" + source.call(self._placer, as_tuple(inputs))]

@@ -6,24 +6,24 @@ from typing import Any
 from jitonce._programs.digest import digest_of
 from jitonce.observe.advice import advise
 from jitonce.observe.diagnosis import pairs
-from jitonce.observe.diagnosis.culprit import Diagnosis, diagnose
-from jitonce.observe.diagnosis.scope import Scope
-from jitonce.observe.diagnosis.varying import Varying
-from jitonce.observe.reading.compiled import Compiled
+from jitonce.observe.diagnosis.blame import Diagnosis, diagnose
+from jitonce.observe.diagnosis.scope import FrameVariables
+from jitonce.observe.diagnosis.varying import Variations
+from jitonce.observe.reading.compiled import ObservedCompile
 from jitonce.observe.reading.stack import Stack
 
 
-class Witness:
+class RecompileWarner:
     """Explains the compiles of one function under `jitonce.jit`, with no watch open."""
 
     def __init__(self) -> None:
-        self._seen: list[Compiled] = []
+        self._seen: list[ObservedCompile] = []
 
     def note(self, jaxpr: Any) -> None:
         """Remembers the call that is on the stack."""
         with contextlib.suppress(Exception):  # The call goes on, and is not explained.
             earlier, self._seen, stack = self._seen[-1:], [], Stack()
-            now = Compiled(stack.call(), stack)
+            now = ObservedCompile(stack.call(), stack)
             now.digest = digest_of(jaxpr)
             self._seen = [*earlier, now]
 
@@ -32,8 +32,8 @@ class Witness:
         with contextlib.suppress(Exception):  # as when a call has not been noted
             earlier, now = self._seen
             if changes := pairs.differences(earlier, now):
-                found = diagnose(now, earlier, changes, Scope(Stack().user))
-                return _in_words(Varying().with_earlier(found))
+                found = diagnose(now, earlier, changes, FrameVariables(Stack().user))
+                return _in_words(Variations().with_earlier(found))
         return "something that it reads changes. See `jitonce.trace_reasons()`."
 
 

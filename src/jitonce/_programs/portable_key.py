@@ -28,19 +28,19 @@ _KNOWN_PACKAGES = (
 )
 
 
-class Spelling(NamedTuple):
+class PortableKey(NamedTuple):
     digest: str
     is_sure: bool
 
 
-def spelling_of(*tokens: Token, is_rule: bool = False) -> Spelling:
+def spelling_of(*tokens: Token, is_rule: bool = False) -> PortableKey:
     """A primitive is spelt with its lowering rules, unless it is met inside one."""
-    speller = _Speller(is_rule)
-    return Spelling(_hashed(speller.spell(tokens)), speller.is_sure)
+    speller = _KeyWriter(is_rule)
+    return PortableKey(_hashed(speller.spell(tokens)), speller.is_sure)
 
 
 @functools.lru_cache(maxsize=2048)
-def _of_rule(rule: Any) -> Spelling:
+def _of_rule(rule: Any) -> PortableKey:
     return spelling_of(rule, is_rule=True)
 
 
@@ -58,7 +58,7 @@ def _hashed(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
-class _Speller:
+class _KeyWriter:
     def __init__(self, is_in_rule: bool) -> None:
         self.is_sure, self._is_in_rule = True, is_in_rule
         self._met: dict[int, tuple[str, Any]] = {}  # It keeps each object, so that its id stays.

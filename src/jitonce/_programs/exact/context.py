@@ -17,14 +17,14 @@ from jitonce._programs.exact.forms import (
     Folded,
     Form,
     Forms,
-    Nodes,
+    HostExprs,
     join,
 )
 from jitonce._programs.exact.host import Values, is_uniform
 from jitonce._programs.exact.scope import Application
 
 
-class Reason(enum.Enum):
+class DeclineReason(enum.Enum):
     """Why a value stays compiled in."""
 
     MERGED = "XLA may merge it with a neighbouring operation"
@@ -71,7 +71,7 @@ def operation_of(eqn: Any) -> str:
     return _SIMPLIFIED_TO.get(eqn.primitive.name, eqn.primitive.name)
 
 
-class Step:
+class ExactContext:
     """A rule reads the operands here, and notes what it declines and demands."""
 
     def __init__(self, here: Application, values: Values) -> None:
@@ -79,15 +79,15 @@ class Step:
         self.setting, self.values = here.scope.setting, values
         self.avals = [atom.aval for atom in self.eqn.invars]
         self.result: Any = self.eqn.outvars[0].aval if self.eqn.outvars else None  # the first
-        self.declined: list[tuple[Reason, Nodes]] = []
-        self.demanded: list[tuple[Nodes, Demands]] = []
+        self.declined: list[tuple[DeclineReason, HostExprs]] = []
+        self.demanded: list[tuple[HostExprs, Demands]] = []
         self.divides_by_constant = False  # so that XLA multiplies by the reciprocal
 
-    def decline(self, reason: Reason, nodes: Nodes) -> None:
+    def decline(self, reason: DeclineReason, nodes: HostExprs) -> None:
         """Keeps `nodes` compiled in. Even with no nodes, it keeps the host from folding this."""
         self.declined.append((reason, nodes))
 
-    def demand(self, nodes: Nodes, demands: Demands) -> None:
+    def demand(self, nodes: HostExprs, demands: Demands) -> None:
         """Lets `nodes` become arguments only for as long as their values meet `demands`."""
         self.demanded.append((nodes, demands))
 
@@ -95,7 +95,7 @@ class Step:
         """Whether any operand may."""
         return any(operand.may_be(*forms) for operand in self.operands)
 
-    def nodes(self, *forms: Form) -> Nodes:
+    def nodes(self, *forms: Form) -> HostExprs:
         return NONE.union(*[operand.nodes(*forms) for operand in self.operands])
 
     def value(self, position: int) -> Any:
@@ -172,13 +172,13 @@ def is_extreme(number: Any) -> bool:
     return not math.isfinite(number) or 0 < abs(float(number)) < float(jnp.finfo(number.dtype).tiny)
 
 
-def passed_on(step: Step) -> Forms:
+def passed_on(step: ExactContext) -> Forms:
     """For an operation that XLA may remove: its result is then one of its operands."""
     return join(*[operand.forms for operand in step.operands])
 
 
-def unknown(step: Step) -> Forms:
+def unknown(step: ExactContext) -> Forms:
     """Its lowering may hold any arithmetic, with constants of its own."""
-    step.decline(Reason.UNKNOWN, step.nodes(*MERGING, Form.PRODUCT))
+    step.decline(DeclineReason.UNKNOWN, step.nodes(*MERGING, Form.PRODUCT))
     may_fold = step.eqn.effects or step.may_be(*STATIC)
     return join(passed_on(step), ANYTHING, {Form.CONSTANT: NONE} if may_fold else {})

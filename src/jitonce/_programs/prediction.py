@@ -4,16 +4,16 @@ import enum
 from typing import NamedTuple
 
 
-class Outcome(enum.Enum):
+class ReuseOutcome(enum.Enum):
     COMPILES = "as plain JAX does"
     PREPARES = "compiles a form that later programs can share"
     SHARES = "compiles nothing"
 
 
-class Prospect(NamedTuple):
+class Prediction(NamedTuple):
     """By default it promises nothing."""
 
-    plain: Outcome = Outcome.COMPILES  # under `reuse`
-    padded: Outcome = Outcome.COMPILES  # under `reuse --pad`
+    plain: ReuseOutcome = ReuseOutcome.COMPILES  # under `reuse`
+    padded: ReuseOutcome = ReuseOutcome.COMPILES  # under `reuse --pad`
     is_stored: bool = False  # for a later run
     unpadded: str | None = None  # the operation that padding refuses, and why

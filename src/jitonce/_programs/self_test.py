@@ -11,10 +11,10 @@ from jitonce._compat import backend, jaxprs
 from jitonce._programs import family, sample
 from jitonce._programs.data import data_of
 from jitonce._programs.exact.scope import Setting
-from jitonce._programs.outline import Purpose, outline_of
+from jitonce._programs.outline import KeyPurpose, outline_of
 
 
-class Proof(threading.Thread):
+class SelfTest(threading.Thread):
     """A thread of its own is free of the traces, meshes and settings that its caller is under."""
 
     def __init__(self, device: Any) -> None:
@@ -51,13 +51,13 @@ class Proof(threading.Thread):
         raise NotImplementedError
 
 
-class RulesProof(Proof):
+class RulesSelfTest(SelfTest):
     """That a sample of the rules gives plain JAX's bits."""
 
     def attempt(self) -> str | None:
         earlier, jaxpr = (jax.make_jaxpr(sample.program(seed))(sample.X) for seed in (0, 1))
-        outline = outline_of(jaxpr, Purpose.LOWER)
-        first, data = data_of(outline_of(earlier, Purpose.LOWER)), data_of(outline)
+        outline = outline_of(jaxpr, KeyPurpose.LOWER)
+        first, data = data_of(outline_of(earlier, KeyPurpose.LOWER)), data_of(outline)
         pattern = family.widened(family.as_made(first), data)
         setting = Setting(self.device.platform == "cpu", is_spread=False)
         made = family.rewrite(jaxpr, outline, data, pattern, setting)
@@ -77,5 +77,5 @@ def lifting_failure(device: Any) -> str | None:
     return (
         None
         if is_usual and jax.__version__ in backend.TABLE_TESTED
-        else RulesProof(device).failure()
+        else RulesSelfTest(device).failure()
     )
