@@ -1,5 +1,5 @@
 # Copy this to .github/workflows/. Your benchmarks go in workloads/, with a requirements.txt that
-# names jitonce (as git+ and the address of a clone) and whatever else they need.
+# names `jitonce[bench] @ git+ADDRESS`, with the address of a clone, and whatever else they need.
 name: jitonce
 
 on:

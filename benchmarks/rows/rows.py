@@ -14,6 +14,7 @@ import asv.config
 import asv.environment
 import asv.repo
 import click
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -31,7 +32,7 @@ COMPANIONS = {
     ">=0.10": ["flax", "diffrax", "blackjax"],
 }
 TOOLS = ["asv-runner", "pytest", "pytest-xdist", "hypothesis"]
-# Of the project's requirements: those that come with JAX, and those that build environments.
+# Of what `jitonce[bench]` requires: all that comes with JAX, and what builds environments.
 LEFT_OUT = ("jax", "numpy", "scipy", "uv")
 # Before 0.4.13 only conda-forge has a jaxlib, and none for ARM Linux.
 CONDA_BEFORE, CONDA_PYTHON = Version("0.4.13"), "3.10"
@@ -51,7 +52,12 @@ def cuda_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def resolve(release: index.Release, cuda: int | None) -> tuple[dict[str, Any], list[str]]:
     """A row's settings for asv, and its complete pins."""
-    own = [line for line in importlib.metadata.requires("jitonce") or () if "extra ==" not in line]
+    required = map(Requirement, importlib.metadata.requires("jitonce") or ())
+    own = [
+        f"{r.name}{r.specifier}"
+        for r in required
+        if r.marker is None or r.marker.evaluate({"extra": "bench"})
+    ]
     companions = next(v for k, v in COMPANIONS.items() if release.version in SpecifierSet(k))
     lines = [*(line for line in own if pins.name_in(line) not in LEFT_OUT), *companions, *TOOLS]
     if release.version >= CONDA_BEFORE:

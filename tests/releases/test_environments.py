@@ -213,7 +213,7 @@ def test_the_releases_between_two_include_the_yanked(index):
 def test_no_uv(empty_cache, monkeypatch):
     monkeypatch.setitem(sys.modules, "uv", None)
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(InputError, match="pip install uv"):
+    with pytest.raises(InputError, match=r"(?s)needs uv.*jitonce\[bench\]"):
         get("1.0.0")
 
 

@@ -10,21 +10,16 @@ from typing import Any
 import click
 
 import jitonce
+from jitonce import _extras
 from jitonce._errors import InputError
 
 _RUNNING = ("why", "reuse")  # a user's script
-_COMMANDS = (
-    "list",
-    "run",
-    "compare",
-    "bisect",
-    "history",
-    "envs",
-    "report",
-    "check",
-    *_RUNNING,
-    "cache",
-)
+# Each command, with the modules of `jitonce[bench]` that it needs.
+_COMMANDS = {
+    **dict.fromkeys(("list", "run"), _extras.TO_MEASURE),
+    **dict.fromkeys(("compare", "bisect", "history", "envs", "report", "check"), _extras.TO_REPORT),
+    **dict.fromkeys((*_RUNNING, "cache"), ()),
+}
 _MEASURING = ("run", "compare", "bisect", "history", "check")
 
 
@@ -41,6 +36,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        if missing := _extras.missing(_COMMANDS[cmd_name]):
+            return _not_installed(cmd_name, missing)
         return importlib.import_module(f"jitonce.cli.{cmd_name}").command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -51,6 +48,18 @@ class _Commands(click.Group):
         except KeyboardInterrupt:  # click would exit with 1, which stands for a finding
             click.echo("\nInterrupted.", err=True)
             sys.exit(128 + signal.SIGINT)
+
+
+def _not_installed(name: str, missing: list[str]) -> click.Command:
+    """Stands in for a command that cannot be imported, and says how to get it."""
+
+    @click.command(name, add_help_option=False, context_settings={"ignore_unknown_options": True})
+    @click.argument("arguments", nargs=-1)
+    def command(arguments: tuple[str, ...]) -> None:
+        """Needs jitonce[bench]."""
+        raise _extras.needed_by(f"`jitonce {name}`", missing)
+
+    return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

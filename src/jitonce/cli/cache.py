@@ -10,8 +10,7 @@ import click
 from jitonce._errors import InputError
 from jitonce._store import bound, entries
 from jitonce._store.folder import FORMAT, EntryKind, Store, default_path
-from jitonce.report import terminal
-from jitonce.report.document import Cell, Paragraph, Table
+from jitonce.report.document import one_line
 
 _SHOWN = 20
 _PREFIXES = ("", "k", "M", "G", "T")
@@ -41,7 +40,7 @@ def command(action: str, path: str | None, limit: str | None) -> None:
 
 
 def _clear(store: Store) -> None:
-    size = sum(file.size for folder in store.folders() for file in bound.files_in(folder))
+    size = sum(_total(bound.files_in(folder)) for folder in store.folders())
     for folder in store.folders():
         if folder == store.folder:
             bound.trim(folder, 0)  # which keeps its limit
@@ -56,20 +55,27 @@ def _show(store: Store) -> None:
     for file in files:
         if (label := entries.label_of(file.path)) is not None:
             groups[str(label.program), str(label.jax)].append(file)
-    table = Table(["program", "JAX", "executables", "size", "last used"], labels=2)
+    rows = [["program", "JAX", "executables", "size", "last used"]]
     for names, group in sorted(groups.items(), key=lambda item: -_total(item[1]))[:_SHOWN]:
         when = datetime.datetime.fromtimestamp(group[-1].last_used)
         cells = *names, f"{_executables(group):,}", _size(_total(group)), f"{when:%Y-%m-%d %H:%M}"
-        table.rows.append([*map(Cell, cells)])
-    if table.rows:
-        terminal.show(
-            [table, *[Paragraph(f"and {len(groups) - _SHOWN} more")][: len(groups) > _SHOWN]]
-        )
+        rows.append([*map(one_line, cells)])
+    if groups:
+        _print_table(rows)
+    if len(groups) > _SHOWN:
+        click.echo(f"and {len(groups) - _SHOWN} more")
     count, limit = _executables(files), _size(bound.limit_of(store.folder))
     click.echo(f"{count:,} executable{'s' if count != 1 else ''} in {store.path}")
     click.echo(f"{_size(_total(files))} of at most {limit}, in format {FORMAT}.")
     if others := [f for at in store.folders() if at != store.folder for f in bound.files_in(at)]:
         click.echo(f"{_size(_total(others))} more in other formats, which `clear` removes too.")
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    """Without Rich, which a plain install lacks."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for row in rows:
+        click.echo("  ".join(f"{cell:{a}{width}}" for cell, a, width in zip(row, "<<>>>", widths)))
 
 
 def _executables(files: list[bound.File]) -> int:

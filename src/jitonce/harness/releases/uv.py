@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jitonce import _extras
 from jitonce._errors import InputError
 
 # These would aim it at another environment, or at other versions. Mirrors and caches stay.
@@ -38,7 +39,7 @@ def program() -> str:
         return uv.find_uv_bin()
     if found := shutil.which("uv"):
         return found
-    raise InputError("uv builds the environments of JAX's releases, and is missing: pip install uv")
+    raise _extras.needed_by("installing a release of JAX", ["uv"])
 
 
 def run(*arguments: str | Path, stdin: str = "", holding: Sequence[int] = ()) -> str:
