@@ -21,7 +21,7 @@ import numpy as np
 import jitonce
 from jitonce.observe import hub
 
-SECONDS, MIN_ROUNDS = 40, 21
+SECONDS, MIN_ROUNDS = 6, 11
 X = jax.device_put(np.ones(8, np.float32))
 LEAVES = {f"w{i}": jax.device_put(np.ones(2, np.float32)) for i in range(10_000)}
 LAYERS = [eqx.nn.LayerNorm(2) for _ in range(5_000)]

@@ -40,5 +40,5 @@ def follow(title: str, step: Callable[[int], Any], count: int) -> None:
 if __name__ == "__main__":
     print("| programs | resident MiB after each fifth of them |\n| --- | ---: |")
     with jitonce.reuse():
-        follow("rebuilt over other data", rebuilt, 10_000)
-        follow("that all differ", ever_new, 5_000)
+        follow("rebuilt over other data", rebuilt, 5_000)
+        follow("that all differ", ever_new, 2_500)

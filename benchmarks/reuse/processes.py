@@ -20,7 +20,7 @@ import tempfile
 import time
 from typing import NamedTuple
 
-ROUNDS = 5
+ROUNDS = 3
 IMPORTS = {
     "numpyro_svi": ["numpyro"],
     "numpyro_nuts": ["numpyro"],

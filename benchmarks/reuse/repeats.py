@@ -20,7 +20,7 @@ from _programs import PROGRAMS
 
 import jitonce
 
-FIRST_RUNS, REPEATS, COMPARED = 5, 10, 3
+FIRST_RUNS, REPEATS, COMPARED = 3, 5, 3
 Program = Callable[[int], Any]
 
 

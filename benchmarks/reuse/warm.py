@@ -23,7 +23,7 @@ import numpy as np
 import jitonce
 from jitonce.harness import catalogue
 
-ROUNDS, SECONDS_A_TURN = 41, 0.02
+ROUNDS, SECONDS_A_TURN = 21, 0.02
 Step = Callable[[], Any]
 
 

@@ -4,6 +4,7 @@ A page asks for one with `<!-- figures: NAME -->` and `<!-- end -->`. NAME is a 
 `TABLES`, or else a set of figures whose script printed its own table.
 """
 
+import functools
 import json
 import re
 import statistics
@@ -66,7 +67,7 @@ def source(name: str, with_jax: bool = True) -> str:
     where, (first, *others) = about["environment"], about["commands"]
     hardware = f"{where['cores']} cores of an {where['processor']}"
     command = "these commands" if others else f"`{first}`"
-    software = f", with JAX {where['jax']} and Python {where['python']}" * with_jax
+    software = f", with JAX {where['jax']} and Python {where['python']}" if with_jax else ""
     return f"From {command}, on {hardware}{software}."
 
 
@@ -80,6 +81,12 @@ def run_of(name: str) -> Run:
 
 def scenarios_of(name: str) -> dict[str, tables.Variants]:
     return {key[0]: variants for key, variants in tables.by_scenario(run_of(name)).items()}
+
+
+@functools.cache
+def of_shapes() -> set[str]:
+    """The scenarios whose `reuse` variant pads."""
+    return {scenario.name for scenario in built_in() if scenario.lesson.reuse_pads}
 
 
 def runs_by_release() -> list[Run]:
@@ -208,8 +215,7 @@ def padding() -> list[str]:
 
 @table
 def reuse_scenarios() -> list[str]:
-    shapes = scenarios_of("shapes")
-    found = {name: v for name, v in scenarios_of("catalogue").items() if name not in shapes}
+    found = {name: v for name, v in scenarios_of("catalogue").items() if name not in of_shapes()}
     helped = {n: v for n, v in found.items() if v[REUSE].recompiles < v["naive"].recompiles}
     others = ", ".join(f"`{name}`" for name in found if name not in helped)
     return [
@@ -222,7 +228,8 @@ def reuse_scenarios() -> list[str]:
 @table
 def pad_scenarios() -> list[str]:
     variants = ["naive", "manual", REUSE]
-    return [source("shapes"), side_by_side(scenarios_of("shapes"), variants, variants[1:])]
+    found = {name: v for name, v in scenarios_of("catalogue").items() if name in of_shapes()}
+    return [source("catalogue"), side_by_side(found, variants, variants[1:])]
 
 
 @table
@@ -233,7 +240,7 @@ def releases() -> list[str]:
         found = tables.by_scenario(run)[name, "small"]
         return f"{seconds(found['naive'].compile_s)} / {seconds(found['fixed'].warm_step_s)}"
 
-    rows = ([name, *(cell(name, run) for run in runs)] for name in sorted(HEADLINE))
+    rows = ([name, *(cell(name, run) for run in runs)] for name, _ in tables.by_scenario(runs[0]))
     return [source("releases", with_jax=False), grid(["scenario", *(r.jax for r in runs)], rows)]
 
 
@@ -270,6 +277,13 @@ def bisections() -> list[str]:
     commands = json.loads((RESULTS / "bisections/about.json").read_text())["commands"]
     lines = ["| command | found |", "| --- | --- |", *map(line, commands)]
     return [source("bisections", with_jax=False), "\n".join(lines)]
+
+
+@table
+def duration() -> list[str]:
+    sets = [json.loads(file.read_text()) for file in RESULTS.glob("*/about.json")]
+    minutes = sum(about["seconds"] for about in sets) / 60
+    return [f"Measuring all {len(sets)} sets took {minutes:.0f} minutes."]
 
 
 @table

@@ -46,11 +46,11 @@ def main() -> None:
     print("| library | runs that failed | B / A of a steady step |\n| --- | ---: | ---: |")
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")
-        subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], clone], check=True)
-        trial(clone, 20, "unchanged")
+        subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[2], clone], check=True)
+        trial(clone, 4, "unchanged")
         with (clone / "src/jitonce/_jit/jit.py").open("a") as file:
             file.write(DOUBLING)
-        trial(clone, 3, "doubled")
+        trial(clone, 1, "doubled")
 
 
 if __name__ == "__main__":

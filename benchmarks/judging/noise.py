@@ -15,7 +15,7 @@ from jitonce.harness import judge
 from jitonce.harness.records import Run
 from jitonce.harness.run_files import read_run
 
-SCENARIOS = (Path(__file__).parents[1] / "benchmarks/headline.txt").read_text().split()
+SCENARIOS = (Path(__file__).parents[1] / "headline.txt").read_text().split()
 
 
 def measure(repeat: int) -> Run:
@@ -43,7 +43,6 @@ def main() -> None:
     )
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     print(line(count=3, repeat=1))
-    print(line(count=2, repeat=3))
 
 
 if __name__ == "__main__":

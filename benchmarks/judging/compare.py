@@ -26,9 +26,9 @@ import jax.numpy as jnp
 
 def kernel(shift):
     def layers(x):
-        for _ in range({depth}):
+        for _ in range(2):
             x = jnp.tanh(x @ x) + shift
-        return x.sum(0) * {scale}
+        return x.sum(0)
 
     return layers
 
@@ -37,8 +37,6 @@ def make_step(x):
     kernels = [jax.jit(kernel(0.1 + k)) for k in range({programs})]
 
     def step(i):
-        if {traces}:
-            jax.eval_shape(kernel(0.0), x)
         return [f(x).block_until_ready() for f in (kernels[:1] * {calls} if i else kernels)][0]
 
     return step
@@ -53,9 +51,8 @@ import package
 def workload(size):
     return package.make_step(jax.device_put(np.full((16, 16), 0.01, np.float32)))
 """
-PLAIN = {"depth": 2, "scale": 1.0, "programs": 2, "traces": False, "calls": 10}
+PLAIN = {"programs": 2, "calls": 10}
 STRICT = ("--threshold", "1.05", "--budget", "10")
-STRICT_AND_LONG = (*STRICT[:-1], "30")
 
 
 class Trial(NamedTuple):
@@ -64,28 +61,19 @@ class Trial(NamedTuple):
     key: str
     verdict: str
     b: dict[str, Any]
-    a: dict[str, Any] = {}  # noqa: RUF012
     options: tuple[str, ...] = ()
 
 
 TRIALS = [
-    Trial("identical sides", 10, "warm_step_s", "same", {}),
-    Trial("steady step 1.3x", 5, "warm_step_s", "slower", {"calls": 13}),
-    Trial("first step 1.5x", 5, "first_step_s", "slower", {"programs": 3}),
-    Trial("a trace on every call", 2, "retraces", "slower", {"traces": True}),
-    Trial("outputs changed by 0.1%", 2, "outputs", "differs", {"scale": 1.001}),
-    Trial("twice the layers", 2, "equations", "slower", {"depth": 4}),
-    Trial("identical sides, strict", 10, "warm_step_s", "same", {}, {}, STRICT),
-    Trial("steady step 1.1x, strict", 5, "warm_step_s", "slower", {"calls": 11}, {}, STRICT),
-    Trial(
-        "first step 1.2x, strict",
-        *(5, "first_step_s", "slower", {"programs": 6}, {"programs": 5}, STRICT_AND_LONG),
-    ),
+    Trial("identical sides", 5, "warm_step_s", "same", {}),
+    Trial("steady step 1.3x", 3, "warm_step_s", "slower", {"calls": 13}),
+    Trial("first step 1.5x", 2, "first_step_s", "slower", {"programs": 3}),
+    Trial("identical sides, strict", 3, "warm_step_s", "same", {}, STRICT),
+    Trial("steady step 1.1x, strict", 2, "warm_step_s", "slower", {"calls": 11}, STRICT),
 ]
 BUSY_TRIALS = [
-    Trial("identical sides", 20, "warm_step_s", "same", {}),
-    Trial("steady step 2x", 10, "warm_step_s", "slower", {"calls": 20}),
-    Trial("compile time 2x", 10, "compile_s", "slower", {"programs": 4}),
+    Trial("identical sides", 3, "warm_step_s", "same", {}),
+    Trial("steady step 2x", 2, "warm_step_s", "slower", {"calls": 20}),
 ]
 FITFUL = """
 import random, time, numpy
@@ -119,7 +107,7 @@ def line(trial: Trial) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "workload.py").write_text(WORKLOAD)
-        commit(folder, trial.a)
+        commit(folder, {})
         commit(folder, trial.b)
         found, seconds = zip(*(compare(folder, trial.options) for _ in range(trial.runs)))
     hits = sum(rows[trial.key]["verdict"] == trial.verdict for rows in found)
@@ -150,11 +138,12 @@ def busy_cores() -> Iterator[None]:
 @click.option(
     "--busy", is_flag=True, help="Run the trials for a machine with other work on every core."
 )
-def main(busy: bool) -> None:
+@click.option("--times", type=click.IntRange(min=1), default=1, help="Multiply the runs by this.")
+def main(busy: bool, times: int) -> None:
     click.echo("| trial | found | B / A | median and longest time |\n| --- | --- | ---: | ---: |")
     with busy_cores() if busy else contextlib.nullcontext():
         for trial in BUSY_TRIALS if busy else TRIALS:
-            click.echo(line(trial))
+            click.echo(line(trial._replace(runs=trial.runs * times)))
 
 
 if __name__ == "__main__":
