@@ -4,7 +4,6 @@ A page asks for one with `<!-- figures: NAME -->` and `<!-- end -->`. NAME is a 
 `TABLES`, or else a set of figures whose script printed its own table.
 """
 
-import functools
 import json
 import re
 import statistics
@@ -83,12 +82,6 @@ def scenarios_of(name: str) -> dict[str, tables.Variants]:
     return {key[0]: variants for key, variants in tables.by_scenario(run_of(name)).items()}
 
 
-@functools.cache
-def of_shapes() -> set[str]:
-    """The scenarios whose `reuse` variant pads."""
-    return {scenario.name for scenario in built_in() if scenario.lesson.reuse_pads}
-
-
 def runs_by_release() -> list[Run]:
     return stored.load(sorted((RESULTS / "releases").glob("[0-9]*.json")))
 
@@ -124,16 +117,35 @@ def with_fixes(name: str) -> list[str]:
     return [source(name), side_by_side(scenarios_of(name), MAIN_VARIANTS, MAIN_VARIANTS[1:])]
 
 
-def further_variants(name: str) -> str:
-    """Those that only a few scenarios have, each beside naive and fixed."""
-    rows = [
-        [scenario, variant, *(column(result) for column in COLUMNS.values())]
-        for scenario, found in scenarios_of(name).items()
-        if found.keys() - tables.LEADING
-        for variant, result in found.items()
-        if variant not in ("manual", REUSE)
+def against_naive(found: Iterable[tuple[Result, Result]], labels: Sequence[str]) -> str:
+    """A line for each result, without the figures of the naive one that it is paired with."""
+    rows = (
+        [
+            *(getattr(result, label) for label in labels),
+            *(column(result) for column in COLUMNS.values()),
+            ratio_cell(within_run(naive, result)).text,
+        ]
+        for naive, result in found
+    )
+    return grid([*labels, *COLUMNS, "speed-up"], rows, len(labels))
+
+
+def further_variants(name: str) -> list[str]:
+    """Those that only a few scenarios have."""
+    found = [
+        (variants["naive"], result)
+        for variants in scenarios_of(name).values()
+        for variant, result in variants.items()
+        if variant not in tables.LEADING
     ]
-    return grid(["scenario", "variant", *COLUMNS], rows, labels=2)
+    return [source(name), against_naive(found, ["scenario", "variant"])]
+
+
+def under_reuse(pads: bool) -> list[tuple[Result, Result]]:
+    names = {scenario.name for scenario in built_in() if scenario.lesson.reuse_pads == pads}
+    return [
+        (v["naive"], v[REUSE]) for name, v in scenarios_of("catalogue").items() if name in names
+    ]
 
 
 @table
@@ -205,31 +217,29 @@ def first_steps() -> list[str]:
 
 @table
 def other_remedies() -> list[str]:
-    return [source("catalogue"), further_variants("catalogue")]
+    return further_variants("catalogue")
 
 
 @table
 def padding() -> list[str]:
-    return [source("large"), further_variants("large")]
+    return further_variants("large")
 
 
 @table
 def reuse_scenarios() -> list[str]:
-    found = {name: v for name, v in scenarios_of("catalogue").items() if name not in of_shapes()}
-    helped = {n: v for n, v in found.items() if v[REUSE].recompiles < v["naive"].recompiles}
-    others = ", ".join(f"`{name}`" for name in found if name not in helped)
+    found = under_reuse(pads=False)
+    helped = [(naive, result) for naive, result in found if result.recompiles < naive.recompiles]
+    others = [f"`{pair[0].scenario}`" for pair in found if pair not in helped]
     return [
         source("catalogue"),
-        side_by_side(helped, ["naive", REUSE], [REUSE]),
-        f"It spares no compile in the other {len(found) - len(helped)}: {others}.",
+        against_naive(helped, ["scenario"]),
+        f"It spares no compile in the other {len(others)}: {', '.join(others)}.",
     ]
 
 
 @table
 def pad_scenarios() -> list[str]:
-    variants = ["naive", "manual", REUSE]
-    found = {name: v for name, v in scenarios_of("catalogue").items() if name in of_shapes()}
-    return [source("catalogue"), side_by_side(found, variants, variants[1:])]
+    return [source("catalogue"), against_naive(under_reuse(pads=True), ["scenario"])]
 
 
 @table
