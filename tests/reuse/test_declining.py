@@ -13,7 +13,7 @@ import jitonce
 from jitonce._programs.data import data_of
 from jitonce._programs.exact.context import DeclineReason
 from jitonce._programs.exact.plan import plan_for
-from jitonce._programs.exact.scope import Setting
+from jitonce._programs.exact.scope import ExecutionSetting
 from jitonce._programs.outline import KeyPurpose, outline_of
 
 X = (np.arange(1, 257) / 100).astype(np.float32)
@@ -226,9 +226,9 @@ def test_an_accelerator_keeps_the_bound_of_a_loop(loop, is_cpu):
     outline = outline_of(jaxpr, KeyPurpose.LOWER)
     data = data_of(outline)
     groups = [0 if datum.array == 7 else None for datum in data]
-    plan, _ = plan_for(jaxpr, outline, data, groups, Setting(is_cpu, is_spread=False))
-    held = [found.refusal.reason for found in plan.declined if found.node.datum is not None]
-    assert (plan.lifts(), held) == ((True, []) if is_cpu else (False, [DeclineReason.TURNS]))
+    plan, _ = plan_for(jaxpr, outline, data, groups, ExecutionSetting(is_cpu, is_spread=False))
+    held = [found.decline.reason for found in plan.declined if found.expr.datum is not None]
+    assert (plan.lifts(), held) == ((True, []) if is_cpu else (False, [DeclineReason.TRIP_COUNT]))
 
 
 def test_the_summary_names_each_declined_value_with_its_line_and_the_edit():

@@ -131,12 +131,12 @@ def test_an_option_of_jax_is_part_of_the_key(processes):
 @pytest.mark.parametrize("what", ["jaxlib", "processor", "cores", "flags"])
 def test_an_entry_from_another_machine_is_a_miss(processes, monkeypatch, what):
     from jitonce._compat import serial
-    from jitonce._reuse import storing
+    from jitonce._reuse import store_client
 
     step = lambda _: jax.jit(lambda x: -x)(X)
     assert processes(step, (1, 1)) == [(1, 1), (0, 0)]
     monkeypatch.setattr(serial, "machine_of", serial.machine_of.__wrapped__)
-    monkeypatch.setattr(storing, "_machine", storing._machine.__wrapped__)
+    monkeypatch.setattr(store_client, "_machine", store_client._machine.__wrapped__)
     assert processes(step, (1,)) == [(0, 0)]
     {
         "jaxlib": lambda: monkeypatch.setattr("jaxlib.__version__", "0.0.1"),

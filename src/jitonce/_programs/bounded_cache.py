@@ -1,4 +1,4 @@
-"""A table that is bounded in entries and in bytes."""
+"""A cache that is bounded in entries and in bytes."""
 
 import collections
 import threading
@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 
 class Item:
-    """Something in a table. Using it only counts up: that takes no lock and reorders nothing."""
+    """A value in a `BoundedCache`. A use only increments `calls`, so it needs no lock."""
 
     calls = 0
     size = 0  # in bytes
@@ -17,7 +17,7 @@ class Item:
         return self.calls
 
     def retire(self) -> None:
-        """Called when it leaves the table, to let go of whatever is large."""
+        """Called when the item leaves the cache, to release whatever is large."""
         self.is_retired = True
 
 
@@ -25,7 +25,7 @@ T = TypeVar("T", bound=Item)
 
 
 class BoundedCache(Generic[T]):
-    """Drops the oldest item that has not been used lately. The newest always stays."""
+    """Evicts the oldest item that has not been used lately. The newest always stays."""
 
     def __init__(self, max_items: int, max_bytes: int) -> None:
         self.max_items, self.max_bytes = max_items, max_bytes
@@ -36,7 +36,7 @@ class BoundedCache(Generic[T]):
         )
         self._lock = threading.RLock()
         self._busy = 0
-        self._unwanted: list[tuple[Hashable, T]] = []
+        self._unwanted: list[tuple[Hashable, T]] = []  # discarded, and not yet removed
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -47,7 +47,7 @@ class BoundedCache(Generic[T]):
         return None if row is None or row[0].is_retired else row[0]
 
     def put(self, key: Hashable, item: T) -> None:
-        """Adds `item`, in place of any other under that key, or notes its new size."""
+        """Adds `item` in place of any other under that key, or records its new size."""
         with self:
             if (old := self._take(key)) is not None and old is not item:
                 old.retire()
@@ -103,6 +103,7 @@ class BoundedCache(Generic[T]):
         return item
 
     def _make_room(self, size: int) -> None:
+        """Evicts items until `size` more bytes fit. One that was used gets a second chance."""
         rows, chances = self._rows, len(self._rows)
         while rows and (len(rows) >= self.max_items or self.bytes + size > self.max_bytes):
             key, (item, uses, held) = rows.popitem(last=False)

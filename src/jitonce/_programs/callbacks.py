@@ -1,4 +1,4 @@
-"""When two host callbacks do the same.
+"""Tokens for host callbacks, which are equal if the callbacks do the same.
 
 JAX wraps a callback anew on every trace, and a `lambda` in the traced function is new each time.
 Two functions are the same here if they have the same code and act on the very same objects.
@@ -24,7 +24,7 @@ MAX_DEPTH = 12
 def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) -> Token:
     cls = type(value)
 
-    def tokens(*parts: Any) -> Token:
+    def tokens(*parts: object) -> Token:
         return cls, *[callback_token(part, is_private, depth - 1) for part in parts]
 
     if cls in ATOMS or cls is core.PyTreeDef:
@@ -48,13 +48,13 @@ def callback_token(value: Any, is_private: IsPrivate, depth: int = MAX_DEPTH) ->
     return Equal(value) if cls is BuiltinMethodType or is_from_jax(cls) else Same(value)
 
 
-def shared_callback_token(value: Any) -> Token:
-    """The token of a callback whose variables any code may rebind."""
+def shared_callback_token(value: object) -> Token:
+    """Returns the token of a callback whose closure variables any code may rebind."""
     return callback_token(value, lambda _: False)
 
 
 def _error_token(code: CodeType, messages: tuple[str, ...], stack: Sequence[str | bytes]) -> Token:
-    """What one of Equinox's errors shows: its message, and the frames inside `filter_jit`."""
+    """Keys an Equinox error by what it shows: its message, and the frames inside `filter_jit`."""
     end = max((i for i, frame in enumerate(stack) if type(frame) is bytes), default=1)
     return constant_token((code, messages, [frame for frame in stack[:end] if type(frame) is str]))
 
@@ -64,8 +64,8 @@ def is_from_jax(thing: Any) -> bool:
     return str(home).partition(".")[0] in JAX_FAMILY
 
 
-def _variable(function: FunctionType, cell: CellType, is_private: IsPrivate) -> Any:
-    """What stands for a variable: its value if that is sure to stay, or else the cell itself."""
+def _variable(function: FunctionType, cell: CellType, is_private: IsPrivate) -> object:
+    """Returns a closure variable's value if that cannot be rebound, or else the cell itself."""
     try:
         value = cell.cell_contents
     except ValueError:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jitonce._compat import core, jaxprs
+from jitonce._programs.content import unbroadcast
 from jitonce._programs.lifting import CallPath
 from jitonce._programs.outline import Constant, OperandIndex, Outline
 
@@ -20,6 +21,8 @@ Checksum = tuple[bytes, bytes]
 
 
 class DatumKind(enum.Enum):
+    """How JAX gets a constant into a program."""
+
     VALUE = "a number or an array that JAX compiles in"
     HOISTED = "a captured array that JAX too would pass as an argument"
     BROADCAST = "an array that is empty, or that JAX compiles to a broadcast of one part"
@@ -27,9 +30,10 @@ class DatumKind(enum.Enum):
 
 
 class Datum:
-    """Equal data have equal samples. A large array is read in full only where those agree.
+    """The value of one constant, with a sample of its bytes for quick comparison.
 
-    A hoisted one is never read: it stays on its device, and equals itself alone.
+    A large array is read in full only if the samples agree. A hoisted one is never read: it stays
+    on its device, and is compared by identity.
     """
 
     __slots__ = ("_checksum", "array", "aval", "kind", "sample")
@@ -45,7 +49,7 @@ class Datum:
         self._checksum = (self.sample, b"") if is_whole else None
 
     def checksum(self) -> Checksum:
-        """Stands for the value, among data of one type, without keeping it."""
+        """Identifies the value among data of one type, without keeping the array alive."""
         if self._checksum is None:
             flat = np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)
             self._checksum = self.sample, hashlib.sha256(flat.data).digest()
@@ -61,7 +65,7 @@ class Datum:
 
 
 def data_of(outline: Outline) -> list[Datum]:
-    """The outline's own constants, and then the data of each inner jaxpr in turn."""
+    """Lists the outline's own constants, and then the data of each inner jaxpr in turn."""
     if outline.data_count > MAX_DATA:
         raise OverflowError("the program has too many constants")
     found: dict[Outline, list[Datum]] = {}
@@ -75,7 +79,7 @@ def data_of(outline: Outline) -> list[Datum]:
 def places_of(
     outline: Outline, path: CallPath = ()
 ) -> Iterator[tuple[CallPath, OperandIndex] | None]:
-    """Where each of `data_of` lies. None for one that no new input can be handed down to."""
+    """Yields the position of each datum of `data_of`, or None if no new input can reach it."""
     yield from ((path, constant.place) for constant in outline.constants)
     for number, inner in enumerate(outline.inner):
         if inner.parameter is None:
@@ -103,8 +107,6 @@ def _datum(constant: Constant) -> Datum:
         is_typed = value.dtype == aval.dtype
         return Datum(aval, value if is_typed else np.asarray(value, aval.dtype), DatumKind.HOISTED)
     host = np.asarray(value)
-    if host.size > 1 and 0 in host.strides:
-        part = host[tuple(slice(None if stride else 1) for stride in host.strides)]
-        if part.size < host.size:
-            return Datum(aval, part.astype(aval.dtype), DatumKind.BROADCAST)
+    if (part := unbroadcast(host)).size < host.size:
+        return Datum(aval, part.astype(aval.dtype), DatumKind.BROADCAST)
     return Datum(aval, host.astype(aval.dtype, copy=False))

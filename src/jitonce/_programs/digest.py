@@ -1,7 +1,8 @@
-"""A jaxpr's key, hashed, beside its constants: enough to say later how two programs differ.
+"""Summarises a jaxpr well enough to say later how two programs differ.
 
-Unlike a key it holds none of the user's objects, and reading it runs none of their code. Nor does
-it keep JAX's types, meshes and contexts alive, which hash by identity, so it goes by their values.
+Unlike a key, a digest holds none of the user's objects, and reading it runs none of their code. Nor
+does it keep JAX's types, meshes and contexts alive. Those hash by identity, so it hashes their
+values instead.
 """
 
 import enum
@@ -12,20 +13,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitonce._compat import core, jaxprs
+from jitonce._compat.types import AbstractValue, ClosedJaxpr, Jaxpr
 from jitonce._programs.content import Content, content_of
 from jitonce._programs.outline import KeyPurpose, Outline, outline_of
 from jitonce._programs.parameters import FunctionRole
 
 
 class Similarity(enum.Enum):
+    """How alike two programs are."""
+
     SAME = "same"
     DATA = "data"  # they differ in constants only
     OTHER = "other"
 
 
 class Digest(NamedTuple):
+    """A hash of a jaxpr's structure, with its constants and some measures of its size."""
+
     structure: int
-    constants: tuple[Any, ...]  # numbers, the `Content` of arrays, and a tuple for each inner jaxpr
+    constants: tuple[object, ...]  # numbers, arrays' `Content`, and a tuple for each inner jaxpr
     arrays: tuple[Content, ...]  # that are compiled in, at any depth
     results: frozenset[tuple[int, ...]]  # their shapes
     width: int  # the number of its inputs or of its results, whichever is more
@@ -46,7 +52,7 @@ def digest_of(jaxpr: Any) -> Digest:
 
 
 def differing(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-    """The constants that differ between two digests of one structure."""
+    """Yields the pairs of constants that differ between two digests of one structure."""
     for before, after in zip(old, new):
         if before != after:
             if type(before) is tuple:
@@ -55,20 +61,23 @@ def differing(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[Any, Any
                 yield before, after
 
 
-def as_content(constant: Any) -> Content:
+def as_content(constant: object) -> Content:
+    """Converts one of a digest's constants, which may be a bare number, to a `Content`."""
     if type(constant) is Content:
         return constant
     return content_of(float(constant) if type(constant) is str else constant)
 
 
 class _Digester:
+    """Makes the digest of one program, visiting each inner jaxpr and each array once."""
+
     def __init__(self) -> None:
         self._met: dict[Outline, Digest] = {}
         self._arrays: dict[int, Content] = {}
         self._texts: dict[int, str] = {}
         self._equations = 0
 
-    def digest(self, jaxpr: Any, outline: Outline) -> Digest:
+    def digest(self, jaxpr: Jaxpr | ClosedJaxpr, outline: Outline) -> Digest:
         if outline in self._met:
             return self._met[outline]
         inner = [self.digest(found.jaxpr, found.outline) for found in outline.inner]
@@ -104,12 +113,12 @@ class _Digester:
         )
         return self._met[outline]
 
-    def _text(self, value: Any) -> str:
+    def _text(self, value: object) -> str:
         if id(value) not in self._texts:
             self._texts[id(value)] = re.sub(r" at 0x\w+", "", repr(value))
         return self._texts[id(value)]
 
-    def _constant(self, value: Any) -> Any:
+    def _constant(self, value: object) -> complex | str | Content:
         if getattr(value, "shape", None) == () and not core.is_array(value):
             value = np.asarray(value).item()
         if isinstance(value, (int, float, complex)):
@@ -122,6 +131,7 @@ class _Digester:
         return content
 
 
-def _by_value(avals: Sequence[Any], by_id: dict[int, Any]) -> tuple[int, ...]:
+def _by_value(avals: Sequence[AbstractValue], by_id: dict[int, AbstractValue]) -> tuple[int, ...]:
+    """Hashes each of `avals` by its value. `by_id` holds the distinct ones."""
     hashes = {key: hash(jaxprs.type_by_value(aval)) for key, aval in by_id.items()}
     return tuple(map(hashes.__getitem__, map(id, avals)))

@@ -1,15 +1,18 @@
-"""The one lifter: gives a jaxpr new leading inputs, and hands them down to where they are used."""
+"""Gives a jaxpr new leading inputs, and passes them down to where they replace constants."""
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 
 from jitonce._compat import jaxprs
+from jitonce._compat.types import AbstractValue, Atom, ClosedJaxpr, Jaxpr, JaxprEqn, Var
 from jitonce._programs.numbers import numbers_in, with_numbers
-from jitonce._programs.outline import CAPTURED, Inner, OperandIndex, Outline
+from jitonce._programs.outline import CAPTURED, InnerJaxpr, OperandIndex, Outline
+
+_JaxprT = TypeVar("_JaxprT", bound=Jaxpr | ClosedJaxpr)
 
 
 class LiftedInput(NamedTuple):
@@ -31,12 +34,12 @@ class Edits(NamedTuple):
 
 
 NO_EDITS = Edits()
-CallPath = tuple[
-    int, ...
-]  # to one call of a jaxpr: at each depth, its number among the inner jaxprs
+# The path to one call of a jaxpr: at each depth, its number among the inner jaxprs.
+CallPath = tuple[int, ...]
 
 
 def edits_from(uses: Mapping[tuple[CallPath, OperandIndex], LiftedInput]) -> Edits:
+    """Builds the tree of edits from new inputs that are listed by call path and operand."""
     own = [use for (path, _), use in uses.items() if not path]
     below: dict[int, dict[tuple[CallPath, OperandIndex], LiftedInput]] = {}
     for (path, place), use in uses.items():
@@ -45,18 +48,25 @@ def edits_from(uses: Mapping[tuple[CallPath, OperandIndex], LiftedInput]) -> Edi
     return Edits(tuple(sorted(own)), tuple((n, edits_from(below[n])) for n in sorted(below)))
 
 
-def lifted(jaxpr: Any, outline: Outline, edits: Edits, avals: Sequence[Any]) -> Any:
-    """The jaxpr as `outline` has read it, with a leading input for each of `avals`."""
+def lifted(
+    jaxpr: _JaxprT, outline: Outline, edits: Edits, avals: Sequence[AbstractValue]
+) -> _JaxprT:
+    """Returns the jaxpr as `outline` has read it, with a leading input for each of `avals`."""
     return _Lifter(avals).jaxpr(jaxpr, outline, edits, tuple(range(len(avals))))
 
 
 class _Lifter:
-    def __init__(self, avals: Sequence[Any]) -> None:
+    """Applies edits to a jaxpr and its inner jaxprs, rewriting each once for the same edits."""
+
+    def __init__(self, avals: Sequence[AbstractValue]) -> None:
         self._avals = avals
-        self._made: dict[tuple[Any, ...], Any] = {}  # so that what was one function stays one
+        # Cached, so that what was one function stays one.
+        self._made: dict[Hashable, Any] = {}
         self._needs: dict[int, set[int]] = {}
 
-    def jaxpr(self, closed: Any, outline: Outline, edits: Edits, inputs: tuple[int, ...]) -> Any:
+    def jaxpr(
+        self, closed: _JaxprT, outline: Outline, edits: Edits, inputs: tuple[int, ...]
+    ) -> _JaxprT:
         if not inputs and not outline.is_rewritten:
             return closed
         if (key := (closed, edits, inputs)) not in self._made:
@@ -65,15 +75,15 @@ class _Lifter:
         return self._made[key]
 
     def _rewrite(
-        self, closed: Any, outline: Outline, edits: Edits, variables: dict[int, Any]
-    ) -> Any:
+        self, closed: _JaxprT, outline: Outline, edits: Edits, variables: dict[int, Var]
+    ) -> _JaxprT:
         jaxpr, eqns, adapters = jaxprs.opened(closed), list(outline.eqns), []
         kept = dict(enumerate(zip(jaxpr.constvars, jaxprs.constants_of(closed))))
         results, renamed = list(jaxpr.outvars), {}
-        numbers: dict[int, list[Any]] = {}
+        numbers: dict[int, list[Var | None]] = {}
         divisions = []
 
-        def stand_in(use: LiftedInput, old: Any) -> Any:
+        def stand_in(use: LiftedInput, old: Atom) -> Atom:
             new, more = _adapted(variables[use.input], old.aval)
             adapters.extend(more)
             return new
@@ -99,7 +109,7 @@ class _Lifter:
         by_parameter = itertools.groupby(bodies, lambda body: (body[0].equation, body[0].parameter))
         for (at, name), group in by_parameter:
             if name is not None:
-                eqns[at] = self._hand_down(eqns[at], name, list(group), variables)
+                eqns[at] = self._pass_down(eqns[at], name, list(group), variables)
         for at, own in numbers.items():
             eqns[at] = with_numbers(eqns[at], own)
         for at in divisions:
@@ -113,10 +123,17 @@ class _Lifter:
         leading, results = list(variables.values()), jaxprs.renamed(results, renamed)
         return jaxprs.rewritten(closed, leading, [*adapters, *eqns], list(kept.values()), results)
 
-    def _hand_down(
-        self, eqn: Any, name: str, bodies: list[tuple[Inner, Edits]], variables: dict[int, Any]
-    ) -> Any:
-        """`bodies` are those of one parameter, which all take the same operands."""
+    def _pass_down(
+        self,
+        eqn: JaxprEqn,
+        name: str,
+        bodies: list[tuple[InnerJaxpr, Edits]],
+        variables: dict[int, Var],
+    ) -> JaxprEqn:
+        """Gives `eqn` the new inputs that the jaxprs in its parameter `name` need.
+
+        `bodies` are those jaxprs, which all take the same operands.
+        """
         needed = tuple(sorted(set().union(*[self._inputs(edits) for _, edits in bodies])))
         new = [self.jaxpr(found.jaxpr, found.outline, edits, needed) for found, edits in bodies]
         if all(made is found.jaxpr for made, (found, _) in zip(new, bodies)):
@@ -125,14 +142,15 @@ class _Lifter:
         return jaxprs.with_operands(eqn, name, body, [variables[number] for number in needed])
 
     def _inputs(self, edits: Edits) -> set[int]:
+        """Returns the numbers of the new inputs that `edits` use, at any depth."""
         if id(edits) not in self._needs:
             below = [self._inputs(inner) for _, inner in edits.inner]
             self._needs[id(edits)] = {use.input for use in edits.uses}.union(*below)
         return self._needs[id(edits)]
 
 
-def _adapted(variable: Any, wanted: Any) -> tuple[Any, list[Any]]:
-    """`variable` as a value of the type `wanted`, and the equations that make it one."""
+def _adapted(variable: Var, wanted: Any) -> tuple[Atom, list[JaxprEqn]]:
+    """Returns `variable` as a value of the type `wanted`, and the equations that convert it."""
     if jaxprs.is_key(wanted) and not jaxprs.is_key(variable.aval):
         adapt = functools.partial(jax.random.wrap_key_data, impl=jaxprs.key_impl(wanted))
     elif getattr(variable.aval, "shape", None) != getattr(wanted, "shape", None):

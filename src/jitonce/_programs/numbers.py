@@ -7,13 +7,14 @@ import jax
 import numpy as np
 
 from jitonce._compat import jaxprs
+from jitonce._compat.types import JaxprEqn, ShapedArray, Var
 
 INDEX = jaxprs.array_type((), np.int32)
 _LIMIT = 2**31
 
 
-def numbers_in(eqn: Any) -> tuple[tuple[str, ...], list[tuple[int, Any]]]:
-    """The parameters that could be operands, and the numbers in them with their types."""
+def numbers_in(eqn: JaxprEqn) -> tuple[tuple[str, ...], list[tuple[int, ShapedArray]]]:
+    """Returns the names of the parameters that could be operands, and their typed numbers."""
     name, params = eqn.primitive.name, eqn.params
     if name == "slice" and _is_plain_slice(eqn):
         return ("start_indices", "limit_indices"), [(at, INDEX) for at in params["start_indices"]]
@@ -22,8 +23,8 @@ def numbers_in(eqn: Any) -> tuple[tuple[str, ...], list[tuple[int, Any]]]:
     return (), []
 
 
-def with_numbers(eqn: Any, variables: Sequence[Any | None]) -> Any:
-    """An equation that takes `variables` for its numbers, and keeps those that have None."""
+def with_numbers(eqn: Any, variables: Sequence[Var | None]) -> JaxprEqn:
+    """Returns an equation that takes `variables` for its numbers. A None keeps the number."""
     if eqn.primitive.name == "scan":
         return _counted_loop(eqn, variables[0])
     starts = [
@@ -37,28 +38,29 @@ def with_numbers(eqn: Any, variables: Sequence[Any | None]) -> Any:
     )
 
 
-def _fit(*numbers: Any) -> bool:
-    """Not so for the symbolic sizes of `jax.export`."""
+def _fit_int32(*numbers: object) -> bool:
+    """Whether all are integers that fit int32. The symbolic sizes of `jax.export` are not."""
     return all(isinstance(number, (int, np.integer)) and number < _LIMIT for number in numbers)
 
 
 def _is_plain_slice(eqn: Any) -> bool:
     is_dense = all(stride == 1 for stride in eqn.params["strides"] or ())
-    return is_dense and _fit(*eqn.invars[0].aval.shape, *eqn.params["start_indices"])
+    return is_dense and _fit_int32(*eqn.invars[0].aval.shape, *eqn.params["start_indices"])
 
 
-def _is_plain_loop(eqn: Any) -> bool:
+def _is_plain_loop(eqn: JaxprEqn) -> bool:
     """Whether a `scan` only carries a state, as `fori_loop` does."""
     constants, carried = jaxprs.scan_inputs(eqn)
     only_carries = len(eqn.invars) == constants + carried and len(eqn.outvars) == carried
-    is_rolled = eqn.params["unroll"] == 1 and _fit(eqn.params["length"])
+    is_rolled = eqn.params["unroll"] == 1 and _fit_int32(eqn.params["length"])
     return only_carries and is_rolled and not eqn.effects
 
 
-def _counted_loop(eqn: Any, count: Any) -> Any:
+def _counted_loop(eqn: JaxprEqn, count: Var | None) -> JaxprEqn:
+    """Replaces a `scan` by a `fori_loop` that runs `count` times."""
     constants, body = jaxprs.scan_inputs(eqn)[0], jaxprs.as_function(eqn.params["jaxpr"])
 
-    def loop(times: Any, *inputs: Any) -> Any:
+    def loop(times: jax.Array, *inputs: jax.Array) -> list[jax.Array]:
         fixed, state = inputs[:constants], list(inputs[constants:])
         return jax.lax.fori_loop(np.int32(0), times, lambda _, now: list(body(*fixed, *now)), state)
 

@@ -1,4 +1,4 @@
-"""Whether lowering a jaxpr runs code that no key can vouch for."""
+"""Finds out whether a jaxpr is opaque: whether lowering it runs code that no key covers."""
 
 from types import FunctionType
 
@@ -6,11 +6,12 @@ from jitonce._compat import primitives
 from jitonce._origin import is_jax_function
 from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.outline import Outline
-from jitonce._programs.parameters import Deferred, FunctionRole
+from jitonce._programs.parameters import DeferredFunction, FunctionRole
 from jitonce._programs.tokens import Same, Token
 
 
 def has_opaque_lowering(part: Outline) -> bool:
+    """Whether lowering this jaxpr's own equations may run such code."""
     # A primitive may differentiate its jaxpr while it is lowered.
     may_use_rules = any(
         inner.parameter is None
@@ -22,8 +23,8 @@ def has_opaque_lowering(part: Outline) -> bool:
     return may_use_rules or bool(part.parameters.foreign) or not is_understood
 
 
-def function_token(found: Deferred) -> Token:
-    """None for a function that lowering may call, and that may do anything."""
+def function_token(found: DeferredFunction) -> Token:
+    """Returns a function's token, or None if lowering may call it and it may do anything."""
     role, function = found
     if role is FunctionRole.RULE:
         return role

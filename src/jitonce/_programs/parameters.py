@@ -1,7 +1,8 @@
 """Tokens for the parameters of equations.
 
-Equal tokens must mean equal values, whatever else is lost. What is not a plain value leaves a mere
-mark in the token, and is set aside for the caller to compare in its own way.
+Equal tokens must mean equal values, even if some equal values then get unequal tokens. What is not
+a plain value leaves only a placeholder in the token, and is set aside for the caller to compare in
+its own way.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitonce._compat import core, jaxprs
+from jitonce._compat.types import ClosedJaxpr, Jaxpr, Primitive
 from jitonce._origin import is_jax_class
 from jitonce._programs.tokens import ATOMS, Equal, Token, array_token, atom_token
 
@@ -27,31 +29,31 @@ class FunctionRole(enum.Enum):
     OTHER = "at any time"
 
 
-class Deferred(NamedTuple):
+class DeferredFunction(NamedTuple):
     """A Python function that an equation holds, to be called after tracing has ended."""
 
     role: FunctionRole
-    function: Any
+    function: object
 
 
-def _role_in(primitive: Any) -> FunctionRole:
+def _role_in(primitive: Primitive) -> FunctionRole:
     if primitive.name in jaxprs.WITH_RULES:
         return FunctionRole.RULE
     return FunctionRole.CALLBACK if primitive.name in jaxprs.CALLBACKS else FunctionRole.OTHER
 
 
-class Parameters:
-    """Makes tokens, and collects what they leave out."""
+class ParameterReader:
+    """Makes tokens of parameters, and collects what those tokens leave out."""
 
     def __init__(self) -> None:
-        self.jaxprs: list[Any] = []
-        self.functions: list[Deferred] = []
-        self.objects: list[Any] = []  # JAX's own, such as shardings
-        self.foreign: list[Any] = []  # any others. A dataclass, whose fields are read, by its class
+        self.jaxprs: list[Jaxpr | ClosedJaxpr] = []
+        self.functions: list[DeferredFunction] = []
+        self.objects: list[object] = []  # JAX's own, such as shardings
+        self.foreign: list[object] = []  # any others, or the class of a dataclass that was read
         self.arrays: list[Any] = []  # whose content is in the token
 
-    def token(self, value: Any, primitive: Any = None) -> Token:
-        """`primitive` is the one whose parameter `value` is, if any."""
+    def token(self, value: Any, primitive: Primitive | None = None) -> Token:
+        """Returns the token of `value`, which is a parameter of `primitive` if that is given."""
         cls = type(value)
         if cls in ATOMS:
             return "-1" if cls is int and value == -1 else atom_token(value)  # -1 hashes like -2
@@ -78,11 +80,11 @@ class Parameters:
         if (wrapped := jaxprs.unwrapped(value)) is not None:  # whose `==` takes -0.0 for 0.0
             return cls, self.token(wrapped, primitive)
         if primitive is not None and core.is_function(value):
-            self.functions.append(Deferred(_role_in(primitive), value))
-            return Deferred
+            self.functions.append(DeferredFunction(_role_in(primitive), value))
+            return DeferredFunction
         return self._object(value, primitive)
 
-    def _object(self, value: Any, primitive: Any) -> Token:
+    def _object(self, value: object, primitive: Primitive | None) -> Token:
         cls = type(value)
         if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.eq:  # type: ignore[attr-defined]
             if not is_jax_class(cls):
@@ -94,8 +96,8 @@ class Parameters:
         return cls.__qualname__, len(aside)
 
 
-def _behaviour(code: CodeType) -> tuple[Any, ...]:
-    """What code does, wherever it was written: a notebook cell that is run again is equal."""
+def _behaviour(code: CodeType) -> tuple[object, ...]:
+    """Returns what code does, without its location, so that a rerun notebook cell is equal."""
     return (
         *(code.co_name, code.co_code, getattr(code, "co_exceptiontable", b""), code.co_flags),
         *(code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),

@@ -1,12 +1,13 @@
-"""A key, spelt out so that it means the same in another process.
+"""Writes a key out as text and hashes that, so that it means the same in another process.
 
-Only what is known to be a plain value is spelt in full. All else leaves the name of its class, and
-makes the spelling *unsure*: that may find hints, but never an executable.
+Only what is known to be a plain value is written in full. Anything else is written as the name of
+its class, and makes the key incomplete. Such a key may find hints, but never an executable.
 """
 
 import enum
 import functools
 import hashlib
+from collections.abc import Hashable
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -29,23 +30,31 @@ _KNOWN_PACKAGES = (
 
 
 class PortableKey(NamedTuple):
+    """The hash of a key, which is the same in every process."""
+
     digest: str
-    is_sure: bool
+    is_complete: bool  # Every part was written in full, so equal digests mean equal keys.
 
 
-def spelling_of(*tokens: Token, is_rule: bool = False) -> PortableKey:
-    """A primitive is spelt with its lowering rules, unless it is met inside one."""
-    speller = _KeyWriter(is_rule)
-    return PortableKey(_hashed(speller.spell(tokens)), speller.is_sure)
+def portable_key_of(*tokens: Token, is_rule: bool = False) -> PortableKey:
+    """Makes the portable key of `tokens`.
+
+    A primitive is written with its lowering rules, unless `is_rule` says that this is one.
+    """
+    writer = _KeyWriter(is_rule)
+    return PortableKey(_hashed(writer.write(tokens)), writer.is_complete)
 
 
 @functools.lru_cache(maxsize=2048)
-def _of_rule(rule: Any) -> PortableKey:
-    return spelling_of(rule, is_rule=True)
+def _of_rule(rule: Hashable) -> PortableKey:
+    return portable_key_of(rule, is_rule=True)
 
 
-def _function(function: FunctionType) -> tuple[Any, ...] | None:
-    """Only for a package whose whole source is in the key, since it may call any of that."""
+def _function(function: FunctionType) -> tuple[object, ...] | None:
+    """Returns the parts that identify a function, or None if it cannot be identified.
+
+    The whole source of its package has to be in the key, since it may call any of that.
+    """
     home, code = str(function.__globals__.get("__name__")), function.__code__
     if (package := sources.name_of(home.partition(".")[0])) is None:
         return None
@@ -59,16 +68,18 @@ def _hashed(text: str) -> str:
 
 
 class _KeyWriter:
-    def __init__(self, is_in_rule: bool) -> None:
-        self.is_sure, self._is_in_rule = True, is_in_rule
-        self._met: dict[int, tuple[str, Any]] = {}  # It keeps each object, so that its id stays.
+    """Writes tokens as text, and notes whether all of them could be written in full."""
 
-    def spell(self, token: Token) -> str:
+    def __init__(self, is_in_rule: bool) -> None:
+        self.is_complete, self._is_in_rule = True, is_in_rule
+        self._met: dict[int, tuple[str, object]] = {}  # It keeps each object, so that its id stays.
+
+    def write(self, token: Token) -> str:
         cls = type(token)
         if cls in ATOMS:
             return repr(token)
         if cls is tuple:
-            return f"({','.join(map(self.spell, token))})"
+            return f"({','.join(map(self.write, token))})"
         if (met := self._met.get(id(token))) is None:
             self._met[id(token)] = f"<cycle {len(self._met)}>", token
             met = self._met[id(token)] = self._object(token), token
@@ -77,25 +88,26 @@ class _KeyWriter:
     def _object(self, token: Token) -> str:
         cls = type(token)
         if cls is Key:
-            return _hashed(self.spell(token.tokens))
+            return _hashed(self.write(token.tokens))
         if cls in (Equal, Same):
-            return self.spell(token.value)
+            return self.write(token.value)
         if isinstance(token, type):
-            self.is_sure &= home_of(token).partition(".")[0] in _KNOWN_PACKAGES
+            self.is_complete &= home_of(token).partition(".")[0] in _KNOWN_PACKAGES
             return f"<{home_of(token)}.{token.__qualname__}>"
         if (parts := self._parts(token)) is None:
-            self.is_sure = False
+            self.is_complete = False
             parts = values.likeness_of(token) if is_jax_class(cls) else ()
-        return self.spell(cls) + self.spell(parts)
+        return self.write(cls) + self.write(parts)
 
-    def _parts(self, value: Any) -> tuple[Any, ...] | None:
+    def _parts(self, value: Any) -> tuple[object, ...] | None:
+        """Returns the values that fully describe `value`, or None if its class is unknown."""
         cls = type(value)
         if isinstance(value, enum.Enum):
             return (value.name,)
         if isinstance(value, (tuple, list)):
             return tuple(value)
         if cls in (frozenset, dict):
-            return tuple(sorted(map(self.spell, value.items() if cls is dict else value)))
+            return tuple(sorted(map(self.write, value.items() if cls is dict else value)))
         if isinstance(value, np.dtype):
             return str(value), value.str
         if isinstance(value, np.generic):
@@ -104,8 +116,8 @@ class _KeyWriter:
             if self._is_in_rule:
                 return (value.name,)
             rules = [(name, _of_rule(rule)) for name, rule in primitives.rules_of(value).items()]
-            self.is_sure &= all(spelling.is_sure for _, spelling in rules)
-            return value.name, frozenset((name, spelling.digest) for name, spelling in rules)
+            self.is_complete &= all(key.is_complete for _, key in rules)
+            return value.name, frozenset((name, key.digest) for name, key in rules)
         if cls is functools.partial:
             return value.func, value.args, value.keywords
         if cls is MethodType:
@@ -115,6 +127,6 @@ class _KeyWriter:
         if cls is core.JitFunction:
             return (core.jit_function(value),)
         if cls is CodeType:  # What it does depends on its globals.
-            self.is_sure = False
+            self.is_complete = False
             return value.co_name, value.co_code
         return values.parts_of(value)

@@ -1,4 +1,4 @@
-"""One compiled program, and the table of them all."""
+"""One compiled program, and the process's caches of programs, families and executables."""
 
 import contextlib
 import threading
@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import jax
 
 from jitonce._compat import backend, core, jaxprs
+from jitonce._compat.types import ClosedJaxpr
 from jitonce._programs.bounded_cache import BoundedCache, Item
 from jitonce._programs.key import Fingerprint
 
@@ -17,7 +18,7 @@ BYTES_PER_PROGRAM = 2**19
 BYTES_PER_EQUATION = 2**14
 
 programs: BoundedCache["Program"] = BoundedCache(max_items=256, max_bytes=2**31)
-# Those of `reuse`. Every eager operation lands here, and would push the others out of one table.
+# Those of `reuse`. Every eager operation lands here, and would push the others out of one cache.
 executables: BoundedCache[Any] = BoundedCache(max_items=512, max_bytes=2**30)
 # The `programs` that differ in their numbers alone.
 number_families: BoundedCache[Any] = BoundedCache(max_items=256, max_bytes=2**28)
@@ -27,11 +28,11 @@ TABLES = programs, executables, number_families, size_families
 
 
 class CacheMiss(Exception):
-    """A shortcut does not serve this call, which has to be traced."""
+    """Raised when a fast path does not serve a call, which then has to be traced."""
 
 
 class User(Protocol):
-    """Something that runs a program without tracing first."""
+    """Something that runs a program without tracing first, and must be told when to stop."""
 
     calls: int
 
@@ -45,17 +46,20 @@ class Program(Item):
     """A `jax.jit` of a jaxpr. It returns a tuple, or the result itself if there is just one.
 
     `run` is JAX's own fast path, which knows the types and settings that `run_traced` has been
-    called with. For any others it raises `CacheMiss`, so a shortcut need not check them itself.
+    called with. For any others it raises `CacheMiss`, so our fast path need not check them.
     """
 
-    def __init__(self, name: str, jaxpr: Any, size: Fingerprint, options: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, jaxpr: ClosedJaxpr, size: Fingerprint, options: dict[str, Any]
+    ) -> None:
         self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * size.equations + size.constant_bytes
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
         self._is_new = True
-        self.as_traced: Any = None  # for a watch, if it takes numbers that were constants there
+        # For a watch: the jaxpr as it was traced, if this one takes its numbers as arguments.
+        self.as_traced: ClosedJaxpr | None = None
         reference = weakref.ref(self)
 
-        def evaluate(*inputs: Any) -> Any:
+        def evaluate(*inputs: jax.Array) -> jax.Array | tuple[jax.Array, ...]:
             if (program := reference()) is not None and vars(_thread).pop("traced", 0) is program:
                 program._note_compile()
             elif core.is_tracing() or core.jit_is_disabled():
@@ -66,18 +70,19 @@ class Program(Item):
         evaluate.__name__ = evaluate.__qualname__ = name
         self.run: Callable[..., Any] = jax.jit(evaluate, **options)
 
-    def run_traced(self, inputs: Sequence[Any]) -> Any:
+    def run_traced(self, inputs: Sequence[object]) -> Any:
         """Runs it for a call that has just been traced to this very jaxpr."""
         self.calls += 1
         with self._traced():
             return self.run(*inputs)
 
-    def executable(self, inputs: Sequence[Any]) -> Any:
+    def executable(self, inputs: Sequence[object]) -> Any:
         with self._traced():
             return backend.executable_of(self.run, inputs)
 
     @contextlib.contextmanager
     def _traced(self) -> Iterator[None]:
+        """Lets JAX trace `run` once in this thread, where that would raise `CacheMiss`."""
         _thread.traced = self
         try:
             yield

@@ -1,4 +1,4 @@
-"""When two derivative rules do the same.
+"""Tokens for derivative rules, which are equal if the rules do the same.
 
 JAX wraps a rule anew on every trace. The user's rule may read anything, so it equals no other. One
 of JAX's own, such as that of `relu`, is made of JAX's code and plain values, which can be compared.
@@ -6,6 +6,7 @@ of JAX's own, such as that of `relu`, is made of JAX's code and plain values, wh
 
 import functools
 import gc
+from collections.abc import Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -22,10 +23,10 @@ MAX_OBJECTS = 400
 _HOLDERS = (tuple, list, CellType, MethodType, functools.partial)
 
 
-def rule_token(rule: Any) -> Token | None:
-    """Spells out all that `rule` holds, or gives None if any of that is not known to be fixed."""
+def rule_token(rule: object) -> Token | None:
+    """Returns a token of all that `rule` holds, or None if any of that may change."""
     tokens: list[Token] = []
-    waiting, met = [rule], dict[int, tuple[int, Any]]()
+    waiting, met = [rule], dict[int, tuple[int, object]]()
     while waiting:
         item = waiting.pop()
         cls = type(item)
@@ -33,7 +34,7 @@ def rule_token(rule: Any) -> Token | None:
             tokens.append(constant_token(item))
         elif id(item) in met:
             tokens.append(met[id(item)][0])
-        elif len(met) > MAX_OBJECTS or (found := _spell(item)) is None:
+        elif len(met) > MAX_OBJECTS or (found := _token_and_parts(item)) is None:
             return None
         else:
             met[id(item)] = len(met), item
@@ -42,8 +43,8 @@ def rule_token(rule: Any) -> Token | None:
     return tuple(tokens)
 
 
-def _spell(item: Any) -> tuple[Token, list[Any]] | None:
-    """A token for one object, and its parts."""
+def _token_and_parts(item: Any) -> tuple[Token, Sequence[object]] | None:
+    """Returns a token for one object and the objects that it holds, or None if it may change."""
     cls = type(item)
     if cls is FunctionType:
         parts = [item.__closure__, item.__defaults__, item.__kwdefaults__]
@@ -54,7 +55,7 @@ def _spell(item: Any) -> tuple[Token, list[Any]] | None:
         return (Same(item), []) if is_installed_class(item) else None
     if issubclass(cls, _HOLDERS) or core.is_rule_wrapping(cls):
         return Same(cls), gc.get_referents(item)
-    if cls is object or core.leads_back_to_trace(item):  # marks that are new on every trace
+    if cls is object or core.leads_back_to_trace(item):  # sentinels that are new on every trace
         return cls, []
     if cls is core.JitFunction:
         return Same(item), [core.jit_function(item)]

@@ -1,7 +1,6 @@
-"""A sample of the table of rules, as one program whose constants follow from a seed."""
+"""The program of the self-test: a sample of the rules in `exact`, with constants from a seed."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ _SIZE = 16
 X = np.linspace(0.1, 3, _SIZE, dtype=np.float32)
 
 # Each takes an argument, a number and an array, and has constants of its own.
-_CASES: dict[str, Callable[[Any, Any, Any], Any]] = {
+_CASES: dict[str, Callable[[jax.Array, np.float32, np.ndarray], object]] = {
     "a sum": lambda x, c, w: jnp.sin(x + c) - w,
     "a product": lambda x, c, w: x * c + jnp.sin(x * w),
     "a difference of products": lambda x, c, w: c * x - w * jnp.sin(x),
@@ -30,16 +29,16 @@ _CASES: dict[str, Callable[[Any, Any, Any], Any]] = {
 }
 
 
-def program(seed: int) -> Callable[[Any], dict[str, Any]]:
-    """A new function, to be called with `X`."""
+def program(seed: int) -> Callable[[jax.Array], dict[str, object]]:
+    """Returns a new function, to be called with `X`."""
     draws = (
         np.random.default_rng(seed).uniform(0.3, 0.9, (len(_CASES), _SIZE + 1)).astype(np.float32)
     )
     return lambda x: {name: f(x, row[0], row[1:]) for (name, f), row in zip(_CASES.items(), draws)}
 
 
-def differences(results: Sequence[Any], seed: int) -> list[str]:
-    """The cases in which the leaves of a program's result have other bits than plain JAX's."""
+def differences(results: Sequence[jax.Array], seed: int) -> list[str]:
+    """Names the cases in which `results`, the program's leaves, differ from plain JAX's bits."""
     expected = jax.tree.leaves_with_path(jax.jit(program(seed))(X))
     pairs = zip(expected, results, strict=True)
     wrong = [

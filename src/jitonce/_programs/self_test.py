@@ -3,27 +3,29 @@
 import os
 import platform
 import threading
-from typing import Any
 
 import jax
 
 from jitonce._compat import backend, jaxprs
 from jitonce._programs import family, sample
 from jitonce._programs.data import data_of
-from jitonce._programs.exact.scope import Setting
+from jitonce._programs.exact.scope import ExecutionSetting
 from jitonce._programs.outline import KeyPurpose, outline_of
 
 
 class SelfTest(threading.Thread):
-    """A thread of its own is free of the traces, meshes and settings that its caller is under."""
+    """The base of the self-tests, which each override `attempt`.
 
-    def __init__(self, device: Any) -> None:
+    It runs in a thread of its own, to be free of its caller's traces, meshes and settings.
+    """
+
+    def __init__(self, device: "jax.Device") -> None:
         super().__init__(name="jitonce-proof")
         self.device = device
         self._failure: str | None = "it did not finish"
 
     def failure(self) -> str | None:
-        """Runs the proof. None if all is well."""
+        """Runs the self-test, and returns why it failed, or None if it passed."""
         try:
             self.start()
         except RuntimeError as error:
@@ -52,14 +54,14 @@ class SelfTest(threading.Thread):
 
 
 class RulesSelfTest(SelfTest):
-    """That a sample of the rules gives plain JAX's bits."""
+    """Checks that the sample program gives plain JAX's bits once its constants are lifted."""
 
     def attempt(self) -> str | None:
         earlier, jaxpr = (jax.make_jaxpr(sample.program(seed))(sample.X) for seed in (0, 1))
         outline = outline_of(jaxpr, KeyPurpose.LOWER)
         first, data = data_of(outline_of(earlier, KeyPurpose.LOWER)), data_of(outline)
         pattern = family.widened(family.as_made(first), data)
-        setting = Setting(self.device.platform == "cpu", is_spread=False)
+        setting = ExecutionSetting(self.device.platform == "cpu", is_spread=False)
         made = family.rewrite(jaxpr, outline, data, pattern, setting)
         function = jaxprs.as_function(made.applied_to(jaxpr, outline))
         results = jax.jit(function)(*made.arguments, sample.X)
@@ -68,8 +70,8 @@ class RulesSelfTest(SelfTest):
         return None
 
 
-def lifting_failure(device: Any) -> str | None:
-    """Why constants cannot become arguments on `device`, if they cannot."""
+def lifting_failure(device: "jax.Device") -> str | None:
+    """Returns why constants cannot become arguments on `device`, or None if they can."""
     flags = [flag for flag in os.environ.get("XLA_FLAGS", "").split() if "device_count" not in flag]
     if any("fast_m" in flag and not flag.endswith("=false") for flag in flags):
         return "XLA_FLAGS turns on fast math"

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from jitonce._compat import jaxprs
+from jitonce._compat.types import JaxprEqn
 from jitonce._origin import is_users_file
 
 
-def named(site: Sequence[Any]) -> tuple[str, str | None]:
-    """The operation and the user's line, for an equation that follows the calls which lead to it.
+def named(site: Sequence[JaxprEqn]) -> tuple[str, str | None]:
+    """Returns the name of an equation's operation, and the user's line that leads to it.
 
-    The line is None if no code of the user's leads there.
+    `site` lists the calls around the equation, outermost first, and then the equation itself. The
+    line is None if no code of the user's leads there.
     """
     lines = (
         f"{os.path.basename(code.co_filename)}:{jaxprs.line_of(code, instruction)}"

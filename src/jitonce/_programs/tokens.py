@@ -25,7 +25,7 @@ class Same:
     def __eq__(self, other: object) -> bool:
         return type(other) is Same and other.value is self.value
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: object) -> bool:
         return value is self.value
 
 
@@ -34,7 +34,7 @@ class WeakSame:
 
     __slots__ = ("_hash", "reference")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.reference, self._hash = weakref.ref(value), id(value)
 
     def __hash__(self) -> int:
@@ -43,11 +43,11 @@ class WeakSame:
     def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is WeakSame and self.matches(other.reference()))
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: object) -> bool:
         return value is self.reference() is not None
 
 
-def identity(value: Any) -> Same | WeakSame:
+def identity(value: object) -> Same | WeakSame:
     """Compares `value` by identity, without keeping it alive if that can be done."""
     try:
         return WeakSame(value)
@@ -56,7 +56,7 @@ def identity(value: Any) -> Same | WeakSame:
 
 
 class Equal:
-    """Compares an object by type and its own `==`. One that cannot answer is unequal."""
+    """Compares an object by type and its own `==`. If that raises an error, they are unequal."""
 
     __slots__ = ("value",)
 
@@ -69,7 +69,7 @@ class Equal:
     def __eq__(self, other: object) -> bool:
         return type(other) is Equal and self.matches(other.value)
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: object) -> bool:
         if value is self.value:
             return True
         try:
@@ -79,7 +79,7 @@ class Equal:
 
 
 class Key:
-    """Many tokens, hashed once."""
+    """A tuple of tokens whose hash is computed only once."""
 
     __slots__ = ("_hash", "tokens")
 
@@ -97,7 +97,7 @@ class Key:
 
 
 def atom_token(value: Any) -> Token:
-    """Tells 1 from 1.0 and True, and 0.0 from -0.0, and finds NaN equal to itself."""
+    """Returns a token that tells 1 from 1.0 and True, and 0.0 from -0.0. NaN equals itself."""
     cls = type(value)
     if issubclass(cls, float):
         return cls, float.hex(value)
@@ -105,7 +105,7 @@ def atom_token(value: Any) -> Token:
 
 
 def array_token(array: Any) -> Token:
-    """The type and content of a JAX or NumPy array."""
+    """Returns a token of the type and content of a JAX or NumPy array."""
     if not core.has_content(array):
         return Same(array)
     content = core.to_host(array).tobytes()

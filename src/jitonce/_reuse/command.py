@@ -12,6 +12,7 @@ REQUEST, SPOOLS = "JITONCE_REUSE", "JITONCE_REUSE_SPOOLS"  # which our sitecusto
 
 
 def request(mode: ReuseMode, store: str | None) -> str:
+    """Encodes the command's options as the value of the environment variable `REQUEST`."""
     return json.dumps([mode.name, store])
 
 
@@ -22,14 +23,14 @@ def obey(variables: Mapping[str, str]) -> None:
 
     mode, path = json.loads(variables[REQUEST])
     spools = list(filter(None, variables.get(SPOOLS, "").split(os.pathsep)))
-    told: set[Limited] = set()
+    reported: set[Limited] = set()
 
     def report(record: Record) -> None:
-        """At once, since a pool kills its workers."""
+        """Sends a record at once, since a pool kills its workers."""
         if isinstance(record, Limited):
-            if record in told:
+            if record in reported:
                 return
-            told.add(record)
+            reported.add(record)
         for folder in spools:
             spool.send(folder, [record])
 

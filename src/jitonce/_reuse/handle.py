@@ -1,4 +1,4 @@
-"""`jitonce.reuse`."""
+"""`jitonce.reuse`, and the handle that it returns."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ from jitonce._reuse.summary import ReuseSummary
 from jitonce._store.folder import Store
 
 if TYPE_CHECKING:
-    from jitonce._reuse.switch import Switch
+    from jitonce._reuse.switch import HookSwitch
 
 Folder = str | os.PathLike[str]
 
@@ -41,10 +41,10 @@ class Reuse:
             raise ValueError("exact and pad exclude each other: padding makes arguments of data")
         if not (store is None or isinstance(store, (str, os.PathLike))):
             raise TypeError(f"store must be the path of a folder, but got {store!r}")
-        self._tally, self._mode = ReuseSummary(), ReuseMode.of(exact, pad)
+        self._summary, self._mode = ReuseSummary(), ReuseMode.of(exact, pad)
         self._store = None if store is None else Store(store)
         self._reason_at_close: str | None = None
-        self._switch: Switch | str | None = turn_on(self._tally.add, self._mode, self._store)
+        self._switch: HookSwitch | str | None = turn_on(self._summary.add, self._mode, self._store)
 
     @property
     def reason(self) -> str | None:
@@ -61,27 +61,27 @@ class Reuse:
     @property
     def shared(self) -> int:
         """How many programs ran on an executable that was there already, in memory or the store."""
-        return self._tally.shared
+        return self._summary.shared
 
     @property
     def from_store(self) -> int:
         """How many of those were loaded from the store."""
-        return self._tally.from_store
+        return self._summary.from_store
 
     @property
     def compiled(self) -> int:
         """How many programs were compiled, or loaded from JAX's disk cache."""
-        return self._tally.compiled + self._tally.loaded
+        return self._summary.compiled + self._summary.loaded
 
     @property
     def loaded(self) -> int:
         """How many of those were loaded."""
-        return self._tally.loaded
+        return self._summary.loaded
 
     @property
     def saved_seconds(self) -> float:
         """An estimate: for each shared program, the time that its executable took to make."""
-        return self._tally.saved_seconds
+        return self._summary.saved_seconds
 
     def close(self) -> None:
         """Restores JAX, unless another handle is open. Functions made meanwhile keep working.
@@ -90,11 +90,11 @@ class Reuse:
         """
         self._reason_at_close, switch, self._switch = self.reason, self._switch, None
         if not (switch is None or isinstance(switch, str)):
-            switch.leave(self._tally.add)
+            switch.leave(self._summary.add)
 
     def summary(self, why: str = "jitonce why") -> str:
         """A few lines. They point to the command `why` for what still recompiled."""
-        return self._tally.summary(why, self._mode, _NOTHING)
+        return self._summary.summary(why, self._mode, _NOTHING)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy is closed. Dask's `client.run` sends one back from each worker."""
@@ -109,7 +109,7 @@ class Reuse:
 
     def __enter__(self) -> "Reuse":
         if self._switch is None:
-            self._switch = turn_on(self._tally.add, self._mode, self._store)
+            self._switch = turn_on(self._summary.add, self._mode, self._store)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -141,8 +141,8 @@ def reuse(*, exact: bool = False, pad: bool = False, store: Folder | None = None
     return Reuse(exact=exact, pad=pad, store=store)
 
 
-def turn_on(listener: Listener, mode: ReuseMode, store: Store | None) -> "Switch | str":
-    """The switch, which `listener` has joined, or why there is none."""
+def turn_on(listener: Listener, mode: ReuseMode, store: Store | None) -> "HookSwitch | str":
+    """Adds `listener` to the process's switch. Returns the switch, or why there is none."""
     with _lock:
         switch = _switch()
     if isinstance(switch, str):
@@ -154,16 +154,16 @@ def turn_on(listener: Listener, mode: ReuseMode, store: Store | None) -> "Switch
 
 
 @functools.cache
-def _switch() -> "Switch | str":
-    """The process's switch, or why there is none."""
+def _switch() -> "HookSwitch | str":
+    """Returns the process's switch, or why there is none."""
     if not backend.can_reuse():
         known = backend.REUSE_OLDEST, backend.REUSE_NEWEST
         oldest, newest = (".".join(map(str, version)) for version in known)
         return f"it knows JAX {oldest} to {newest}, and this is {jax.__version__}"
     try:
-        from jitonce._reuse.switch import Switch
+        from jitonce._reuse.switch import HookSwitch
 
-        return Switch(_warn_once)
+        return HookSwitch(_warn_once)
     except Exception as error:
         return f"JAX {jax.__version__} lacks a private name that it needs ({error})"
 

@@ -1,10 +1,10 @@
-"""What a handle asks for."""
+"""The modes that `reuse` can run in."""
 
 import enum
 
 
 class ReuseMode(enum.IntEnum):
-    """Among the handles that are open, the highest holds."""
+    """What a handle asks for. Among the handles that are open, the highest value wins."""
 
     DEFAULT = enum.auto()
     PAD = enum.auto()

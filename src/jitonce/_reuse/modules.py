@@ -14,14 +14,20 @@ from jitonce._programs.bounded_cache import BoundedCache, Item
 from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.program import BYTES_PER_PROGRAM
 from jitonce._programs.tokens import Equal, Key
-from jitonce._reuse.records import Listeners, Loaded, NewCompile, Occasion, Shared
-from jitonce._reuse.storing import Storage
+from jitonce._reuse.records import (
+    CompileContext,
+    DiskCacheLoad,
+    Listeners,
+    NewCompile,
+    SharedExecutable,
+)
+from jitonce._reuse.store_client import StoreClient
 
 # An executable's size is estimated from its module's. What is beyond a MiB is taken for constants.
 _BYTES_PER_BYTE, _LARGEST_CODE = 64, 2**20
 
 
-class Lookup(enum.Enum):
+class ModuleLookup(enum.Enum):
     """How a module is looked up."""
 
     NONE = "its jaxpr has been, and will hold the executable"
@@ -33,12 +39,14 @@ class Lookup(enum.Enum):
 class ExpectedModule:
     """A module that is about to be compiled."""
 
-    lookup: Lookup
-    occasion: Occasion
+    lookup: ModuleLookup
+    context: CompileContext
     stored_as: str | None = None  # afterwards, the key of its executable if the store has that
 
 
-class _Next(threading.local):
+class _ExpectedByThread(threading.local):
+    """Holds, for each thread, the module that it expects to compile next."""
+
     expected: ExpectedModule | None = None
 
 
@@ -47,65 +55,70 @@ class _CachedExecutable(Item):
         self.executable, self.seconds = executable, seconds
 
 
-class Modules:
-    def __init__(self, table: BoundedCache[Any], listeners: Listeners) -> None:
-        self._table, self._listeners, self._next = table, listeners, _Next()
+class ModuleCache:
+    """Finds a lowered module's executable in memory or in the store, or else compiles it."""
 
-    def executable_for(self, module: lowering.PendingCompile, storage: Storage | None) -> Any:
-        expected = self._next.expected or ExpectedModule(Lookup.LINES, Occasion())
+    def __init__(self, cache: BoundedCache[Any], listeners: Listeners) -> None:
+        self._cache, self._listeners, self._thread_state = cache, listeners, _ExpectedByThread()
+
+    def executable_for(self, module: lowering.PendingCompile, client: StoreClient | None) -> Any:
+        expected = self._thread_state.expected or ExpectedModule(
+            ModuleLookup.LINES, CompileContext()
+        )
         lookup = expected.lookup
-        if lookup is Lookup.LINES:
-            storage = None  # Its caller may serialise it, and a loaded executable loses its code.
+        if lookup is ModuleLookup.LINES:
+            client = None  # Its caller may serialise it, and a loaded executable loses its code.
         key, stored_key, size = None, None, 0
-        if lookup is not Lookup.NONE or storage is not None:
+        if lookup is not ModuleLookup.NONE or client is not None:
             with contextlib.suppress(Exception):
-                content = module.content(with_lines=lookup is Lookup.LINES)
+                content = module.content(with_lines=lookup is ModuleLookup.LINES)
                 if not lowering.names_python_objects(content):
                     digest, size = hashlib.sha256(content).digest(), _size(content)
-                    key = None if lookup is Lookup.NONE else _key(module, digest, lookup)
-                    stored_key = storage and storage.module_key(module, digest)
+                    key = None if lookup is ModuleLookup.NONE else _key(module, digest, lookup)
+                    stored_key = client and client.module_key(module, digest)
                 del content
-        if key is not None and (found := self._table.get(key)) is not None:
+        if key is not None and (found := self._cache.get(key)) is not None:
             found.calls += 1
-            self._listeners.tell(Shared(found.seconds))
+            self._listeners.notify(SharedExecutable(found.seconds))
             return found.executable
-        if storage and stored_key and (loaded := storage.load(stored_key, module)):
+        if client and stored_key and (loaded := client.load(stored_key, module)):
             made, expected.stored_as = _CachedExecutable(*loaded), stored_key
-            self._listeners.tell(Shared(made.seconds, is_from_store=True))
+            self._listeners.notify(SharedExecutable(made.seconds, is_from_store=True))
         else:
-            made, is_new = self._compile(module, expected.occasion)
-            if is_new and storage and stored_key:
-                is_saved = storage.save(stored_key, module.name, made.executable, made.seconds)
+            made, is_new = self._compile(module, expected.context)
+            if is_new and client and stored_key:
+                is_saved = client.save(stored_key, module.name, made.executable, made.seconds)
                 expected.stored_as = stored_key if is_saved else None
         if key is not None:
             made.size = size
-            self._table.put(key, made)
+            self._cache.put(key, made)
         return made.executable
 
     def _compile(
-        self, module: lowering.PendingCompile, occasion: Occasion
+        self, module: lowering.PendingCompile, context: CompileContext
     ) -> tuple[_CachedExecutable, bool]:
-        """And whether XLA has just made it, so that it came from none of JAX's caches."""
+        """Compiles a module. Also returns whether XLA made it, and none of JAX's caches."""
         start = time.perf_counter()
         with events.stages() as stages:
             made = _CachedExecutable(module.compile(), time.perf_counter() - start)
         if events.Stage.LOAD in stages:
-            self._listeners.tell(Loaded())
+            self._listeners.notify(DiskCacheLoad())
         else:
-            self._listeners.tell(NewCompile.here(module.name, made.seconds, occasion))
+            self._listeners.notify(NewCompile.here(module.name, made.seconds, context))
         return made, events.Stage.COMPILE in stages
 
     @contextlib.contextmanager
-    def expecting(self, lookup: Lookup, occasion: Occasion) -> Iterator[ExpectedModule]:
-        earlier = self._next.expected  # a lowering rule may run a program
-        self._next.expected = expected = ExpectedModule(lookup, occasion)
+    def expecting(self, lookup: ModuleLookup, context: CompileContext) -> Iterator[ExpectedModule]:
+        """Says how to look up and report the module that this thread compiles in the block."""
+        earlier = self._thread_state.expected  # a lowering rule may run a program
+        self._thread_state.expected = expected = ExpectedModule(lookup, context)
         try:
             yield expected
         finally:
-            self._next.expected = earlier
+            self._thread_state.expected = earlier
 
 
-def _key(module: lowering.PendingCompile, digest: bytes, lookup: Lookup) -> Key:
+def _key(module: lowering.PendingCompile, digest: bytes, lookup: ModuleLookup) -> Key:
     context, options = hooks.settings()
     callbacks = map(shared_callback_token, module.callbacks)
     return Key(digest, lookup, module.signature, context, Equal(options), *callbacks)

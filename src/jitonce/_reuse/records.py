@@ -16,44 +16,48 @@ if TYPE_CHECKING:
 
 
 class CompilePurpose(enum.Enum):
-    """Of a compile that sharing needs."""
+    """Why sharing itself needs a compile. The value is how a summary says it."""
 
     DATA = "to take varying data as arguments"  # the first of a family
     SIZES = "padded to take varying sizes"
     REAL_SIZES = "for sizes whose padding would cost more than a compile"
 
 
-class Occasion(NamedTuple):
-    """What is known of a compile beforehand."""
+class CompileContext(NamedTuple):
+    """What is known about a compile before it starts, for its record."""
 
     is_operation: bool = False  # one of JAX's functions on arrays
     inputs: Sequence[object] = ()  # their types
     purposes: tuple[CompilePurpose, ...] = ()
-    declined: Sequence[
-        tuple["ValueDecline", str]
-    ] = ()  # the values that it is owed to, each as text
+    declined: Sequence[tuple["ValueDecline", str]] = ()  # the values that cause it, each as text
     unpadded: "padded.PadDecline | None" = None
 
-    def meant(self, purpose: CompilePurpose, is_so: bool = True) -> "Occasion":
-        return self._replace(purposes=(*self.purposes, purpose)) if is_so else self
+    def with_purpose(self, purpose: CompilePurpose, applies: bool = True) -> "CompileContext":
+        return self._replace(purposes=(*self.purposes, purpose)) if applies else self
 
 
 class DeclinedValue(NamedTuple):
+    """Where and why a value or a size was declined, as text."""
+
     line: str
     operation: str
     reason: str
 
 
-class Shared(NamedTuple):
+class SharedExecutable(NamedTuple):
+    """Records that a program ran on an executable that was there already."""
+
     seconds: float  # that its executable took to make
     is_from_store: bool = False
 
 
-class Loaded(NamedTuple):
-    """From JAX's disk cache."""
+class DiskCacheLoad(NamedTuple):
+    """Records that an executable was loaded from JAX's disk cache."""
 
 
 class NewCompile(NamedTuple):
+    """Records that a program was compiled, and why."""
+
     name: str
     seconds: float
     line: str
@@ -65,23 +69,24 @@ class NewCompile(NamedTuple):
     unpadded: DeclinedValue | None
 
     @classmethod
-    def here(cls, name: str, seconds: float, occasion: Occasion) -> "NewCompile":
+    def here(cls, name: str, seconds: float, context: CompileContext) -> "NewCompile":
+        """Makes the record of a compile on the current call stack."""
         stack, line = _caller(sys._getframe())
 
-        def blame(refusal: "ValueDecline | padded.PadDecline") -> DeclinedValue:
-            return DeclinedValue(refusal.line or line, refusal.operation, refusal.reason.value)
+        def as_text(decline: "ValueDecline | padded.PadDecline") -> DeclinedValue:
+            return DeclinedValue(decline.line or line, decline.operation, decline.reason.value)
 
         declined: dict[DeclinedValue, list[str]] = {}
-        for refusal, value in occasion.declined:
-            declined.setdefault(blame(refusal), []).append(value)
-        unpadded = None if occasion.unpadded is None else blame(occasion.unpadded)
-        place, inputs = (zlib.crc32(ascii(x).encode()) for x in ((name, stack), occasion.inputs))
-        about = occasion.is_operation, occasion.purposes, declined, unpadded
+        for decline, value in context.declined:
+            declined.setdefault(as_text(decline), []).append(value)
+        unpadded = None if context.unpadded is None else as_text(context.unpadded)
+        place, inputs = (zlib.crc32(ascii(x).encode()) for x in ((name, stack), context.inputs))
+        about = context.is_operation, context.purposes, declined, unpadded
         return cls(name, seconds, line, place, inputs, *about)
 
 
 class Limit(enum.Enum):
-    """The value is how a summary says it."""
+    """A way in which `reuse` did less than it could. The value is how a summary says it."""
 
     OFF = "For a part of the run it was off"
     EXACT = "It shared only programs whose data are equal too"
@@ -90,26 +95,28 @@ class Limit(enum.Enum):
 
 
 class Limited(NamedTuple):
+    """Records that `reuse` did less than it could, and why."""
+
     limit: Limit
     reason: str
 
 
-Record = Shared | Loaded | NewCompile | Limited
+Record = SharedExecutable | DiskCacheLoad | NewCompile | Limited
 Listener = Callable[[Record], None]
 
 
 class Listeners:
-    """One for each handle that is open."""
+    """The receivers of records: one for each handle that is open."""
 
     each: tuple[Listener, ...] = ()
 
-    def tell(self, record: Record) -> None:
+    def notify(self, record: Record) -> None:
         for listener in self.each:
             listener(record)
 
 
 def _caller(frame: FrameType | None) -> tuple[tuple[tuple[str, int], ...], str]:
-    """The call stack outside this package, and the innermost line of the user's on it."""
+    """Returns the call stack outside this package, and the user's innermost line on it."""
     stack, line = [], ""
     while frame is not None:
         file = frame.f_code.co_filename

@@ -1,14 +1,14 @@
-"""Finds an executable for a traced program, by its jaxpr, which spares lowering as well.
+"""Finds an executable for a traced program by its jaxpr, which spares lowering as well.
 
-One whose jaxpr cannot vouch for it is lowered, with its varying data as arguments all the same, and
-is left to `modules`.
+An opaque program, whose jaxpr does not decide its executable, has its varying data lifted all the
+same. It is then lowered, and left to `modules`.
 """
 
 import logging
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 
@@ -20,41 +20,64 @@ from jitonce._origin import distance_to_user
 from jitonce._programs.bounded_cache import BoundedCache
 from jitonce._programs.content import content_of
 from jitonce._programs.data import Datum
-from jitonce._programs.exact.host import Values
+from jitonce._programs.exact.host import HostValues
 from jitonce._programs.exact.plan import Plan
-from jitonce._programs.family import DataPattern, Family, Rewrite, Version, VersionMatch, rewrite
-from jitonce._programs.keying import Keyed, forbids_lifting, keyed
+from jitonce._programs.family import (
+    DataPattern,
+    Family,
+    PlannedRewrite,
+    Version,
+    VersionMatch,
+    rewrite,
+)
+from jitonce._programs.family_key import KeyedProgram, forbids_lifting, keyed_program
 from jitonce._programs.padded.family import Runner
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._reuse import padding
 from jitonce._reuse.mode import ReuseMode
-from jitonce._reuse.modules import Lookup, Modules
-from jitonce._reuse.records import CompilePurpose, Limit, Limited, Listeners, Occasion, Shared
+from jitonce._reuse.modules import ModuleCache, ModuleLookup
+from jitonce._reuse.records import (
+    CompileContext,
+    CompilePurpose,
+    Limit,
+    Limited,
+    Listeners,
+    SharedExecutable,
+)
 from jitonce._reuse.shortcuts import StoredFamily
-from jitonce._reuse.storing import Storage, forgiven
+from jitonce._reuse.store_client import StoreClient, ignoring_errors
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _KEY_BYTES_PER_EQUATION = 2**10
 _log = logging.getLogger("jitonce.reuse")
 
 
-class _Found(NamedTuple):
-    program: Keyed
+class _FamilyLookup(NamedTuple):
+    """The result of looking a call up: its family, and the version that fits if there is one."""
+
+    program: KeyedProgram
     family: Family
     match: VersionMatch | None
     stored: StoredFamily | None  # if there is a store, and no match
 
 
-class Sharer:
-    """`can_lift_on` says whether constants may become arguments on a device."""
+class ExecutableSharer:
+    """Answers JAX's hooks with an executable that is shared if it can be, and else compiled.
 
-    def __init__(self, table: BoundedCache[Any], can_lift_on: Callable[[Any], bool]) -> None:
-        self.table, self.listeners = table, Listeners()
+    `can_lift_on` says whether constants may become arguments on a device.
+    """
+
+    def __init__(self, cache: BoundedCache[Any], can_lift_on: Callable[[jax.Device], bool]) -> None:
+        self.cache, self.listeners = cache, Listeners()
         self.mode = ReuseMode.DEFAULT
-        self.storage: Storage | None = None
-        self._modules = Modules(table, self.listeners)
+        self.client: StoreClient | None = None
+        self._modules = ModuleCache(cache, self.listeners)
         self._can_lift_on, self._rules = can_lift_on, LoweringRules()
 
     def ready_for(self, call: PendingLowering) -> Ready | HostWrapper:
+        """Returns the executable for a call, or under `pad` a host wrapper that pads it."""
         memo = call.memo
         if memo.ready is not None:
             return memo.ready
@@ -67,61 +90,67 @@ class Sharer:
         return found
 
     def next_pattern(self, family: Family, data: Sequence[Datum]) -> DataPattern:
-        """Which data count as varying in the version that is compiled next."""
+        """Returns which data count as varying in the version that is compiled next."""
         return family.next_pattern(data)
 
     def executable_for(self, module: lowering.PendingCompile) -> Any:
-        return self._modules.executable_for(module, self.storage)
+        return self._modules.executable_for(module, self.client)
 
     def _prepare(self, call: PendingLowering, is_watched: bool) -> Ready | HostWrapper:
-        family, occasion, has_failed = None, Occasion(), False
+        family, context, has_failed = None, CompileContext(), False
         try:
-            occasion = Occasion(call.is_operation(), call.jaxpr.in_avals)
+            context = CompileContext(call.is_operation(), call.jaxpr.in_avals)
             program, family, match, _ = found = self._look_up(call, self.mode is ReuseMode.EXACT)
             if match is None and self.mode is ReuseMode.PAD:
-                with self._modules.expecting(Lookup.NONE, occasion.meant(CompilePurpose.SIZES)):
-                    choice = padding.choose(call, program, is_watched, self.storage)
+                for_sizes = context.with_purpose(CompilePurpose.SIZES)
+                with self._modules.expecting(ModuleLookup.NONE, for_sizes):
+                    choice = padding.choose(call, program, is_watched, self.client)
                 if choice.runner is not None:
                     return self._pad(choice.runner, choice.has_compiled, program, family)
-                occasion = occasion._replace(unpadded=choice.refusal)
-                occasion = occasion.meant(CompilePurpose.REAL_SIZES, choice.is_worth_a_compile)
-            if ready := self._from_family(call, found, occasion):
+                context = context._replace(unpadded=choice.refusal)
+                context = context.with_purpose(CompilePurpose.REAL_SIZES, choice.is_worth_a_compile)
+            if ready := self._from_family(call, found, context):
                 return ready
         except Exception:  # If the fault is the program's own, JAX raises it again below.
             _log.debug("%s is compiled as it is, after this error", call.name, exc_info=True)
             has_failed = True
-        with self._modules.expecting(Lookup.CODE, occasion):
+        with self._modules.expecting(ModuleLookup.CODE, context):
             ready = call.compile(call.jaxpr)
         if has_failed and family is not None:
             family.can_lift = False
         return ready
 
-    def _look_up(self, call: PendingLowering, is_exact: bool) -> _Found:
+    def _look_up(self, call: PendingLowering, is_exact: bool) -> _FamilyLookup:
         rules = self._rules.state(devices.platform(call.device))
         is_exact = is_exact or forbids_lifting(call, rules)
-        program = keyed(call, rules, is_exact)
-        family = self.table.setdefault(program.key, Family())
+        program = keyed_program(call, rules, is_exact)
+        family = self.cache.setdefault(program.key, Family())
         family.calls += 1
         match, stored = family.find(program.data), None
-        if match is None and (storage := self.storage) is not None:
-            with forgiven():
-                stored = StoredFamily(storage, call, program)
-                stored.recall(family)
+        if match is None and (client := self.client) is not None:
+            with ignoring_errors():
+                stored = StoredFamily(client, call, program)
+                stored.load_history(family)
         # Asked no sooner than data vary, since the answer may take compiles.
         may_lift = match is None and not is_exact and family.has_varied(program.data)
         if may_lift and not self._can_lift_on(call.device):
             return self._look_up(call, is_exact=True)
-        return _Found(program, family, match, stored)
+        return _FamilyLookup(program, family, match, stored)
 
     def _from_family(
-        self, call: PendingLowering, found: _Found, occasion: Occasion
+        self, call: PendingLowering, found: _FamilyLookup, context: CompileContext
     ) -> Ready | None:
-        """None if the program is better compiled as it is."""
+        """Returns the executable of a version of the family, which it finds, loads or compiles.
+
+        Returns None if the program is better compiled as it is.
+        """
         program, family, match, stored = found
         if match is not None and match.version.ready is not None:
-            return self._share(match.version.ready, Shared(match.version.seconds), match.arguments)
-        if not family.takes(program.data):
-            self.listeners.tell(Limited(Limit.EXACT, f"arguments did not suit `{call.name}`"))
+            return self._share(
+                match.version.ready, SharedExecutable(match.version.seconds), match.arguments
+            )
+        if not family.can_add_version(program.data):
+            self.listeners.notify(Limited(Limit.EXACT, f"arguments did not suit `{call.name}`"))
             return None
         start, data = time.perf_counter(), program.data
         pattern = self.next_pattern(family, data) if match is None else match.version.pattern
@@ -130,53 +159,58 @@ class Sharer:
         setting = family.setting(call.device, is_spread=len(call.devices) > 1)
         made = rewrite(call.jaxpr, program.outline, data, pattern, setting)
         if match is not None:
-            return lowering.place(self._compile(call, program, made, occasion)[0], made.arguments)
+            return lowering.place(self._compile(call, program, made, context)[0], made.arguments)
         if made.arguments and call.was_lowered():
             return None  # Whoever has compiled ahead of time expects no compile now.
         shortcut = None if stored is None else stored.shortcut_for(pattern, made)
-        if (followed := None if shortcut is None else shortcut.follow()) is not None:
-            ready, choices, seconds = followed
+        if (loaded := None if shortcut is None else shortcut.load()) is not None:
+            ready, choices, seconds = loaded
         else:
-            occasion = _explained(occasion, family, made.plan, data)
-            ready, stored_as = self._compile(call, program, made, occasion)
+            context = _with_causes(context, family, made.plan, data)
+            ready, stored_as = self._compile(call, program, made, context)
             choices, seconds = Choices(ready.executable), time.perf_counter() - start
             if shortcut is not None and stored_as is not None:
-                shortcut.lead_to(stored_as, ready, choices, seconds)
-        if not _adopt(found, Version(pattern, made.plan, ready, seconds, 0), choices):
+                shortcut.save(stored_as, ready, choices, seconds)
+        if not _add_version(found, Version(pattern, made.plan, ready, seconds, 0), choices):
             return None
         if not family.is_retired:
-            self.table.put(program.key, family)
-        if followed:
-            return self._share(ready, Shared(seconds, is_from_store=True), made.arguments)
+            self.cache.put(program.key, family)
+        if loaded:
+            return self._share(ready, SharedExecutable(seconds, is_from_store=True), made.arguments)
         return lowering.place(ready, made.arguments)
 
     def _compile(
-        self, call: PendingLowering, program: Keyed, made: Rewrite, occasion: Occasion
+        self,
+        call: PendingLowering,
+        program: KeyedProgram,
+        made: PlannedRewrite,
+        context: CompileContext,
     ) -> tuple[Ready, str | None]:
-        """And the key of its executable, if that is in the store."""
+        """Compiles a rewritten program. Also returns the executable's key, if it is stored."""
         jaxpr = made.applied_to(call.jaxpr, program.outline)
-        lookup = Lookup.CODE if program.is_opaque else Lookup.NONE
-        with self._modules.expecting(lookup, occasion) as expected:
+        lookup = ModuleLookup.CODE if program.is_opaque else ModuleLookup.NONE
+        with self._modules.expecting(lookup, context) as expected:
             return call.compile(jaxpr, made.arguments), expected.stored_as
 
     def _pad(
-        self, runner: Runner, has_compiled: bool, program: Keyed, family: Family
+        self, runner: Runner, has_compiled: bool, program: KeyedProgram, family: Family
     ) -> HostWrapper:
-        if not family.versions:  # One for each size would push the others out of the table.
-            self.table.discard(program.key, family)
+        if not family.versions:  # One for each size would push the others out of the cache.
+            self.cache.discard(program.key, family)
         if not has_compiled:
-            self.listeners.tell(Shared(runner.seconds))
+            self.listeners.notify(SharedExecutable(runner.seconds))
         return runner
 
-    def _share(self, ready: Ready, record: Shared, arguments: Sequence[Any]) -> Ready:
+    def _share(self, ready: Ready, record: SharedExecutable, arguments: Sequence[object]) -> Ready:
+        """Binds `arguments` to a shared executable, repeats its warnings, and reports the hit."""
         ready = lowering.place(ready, arguments)
         for message, category in ready.warnings:
             warnings.warn(message, category, stacklevel=distance_to_user())
-        self.listeners.tell(record)
+        self.listeners.notify(record)
         return ready
 
 
-def _adopt(found: _Found, version: Version, choices: Choices) -> bool:
+def _add_version(found: _FamilyLookup, version: Version, choices: Choices) -> bool:
     """Adds a version to its family, unless XLA has made other choices than its plan relies on."""
     program, family, _, stored = found
     if stored and program.data and not (program.is_opaque or family.has_patterns()):
@@ -186,29 +220,32 @@ def _adopt(found: _Found, version: Version, choices: Choices) -> bool:
         size = _size(program, version.pattern, version.plan) if is_kept else _key_size(program)
         family.add(version._replace(ready=version.ready if is_kept else None, size=size))
     if stored:
-        stored.remember(family)
+        stored.save_history(family)
     return is_admitted
 
 
-def _explained(occasion: Occasion, family: Family, plan: Plan, data: Sequence[Datum]) -> Occasion:
-    values = Values(data)
-    declined = [(d.refusal, _text(values[d.node])) for d in family.to_blame(plan)]
+def _with_causes(
+    context: CompileContext, family: Family, plan: Plan, data: Sequence[Datum]
+) -> CompileContext:
+    """Adds to `context` the declined values that cause the compile, and its purpose."""
+    values = HostValues(data)
+    declined = [(d.decline, _text(values[d.expr])) for d in family.changed_declines(plan)]
     is_first_lift = plan.lifts() and not family.has_lifted()
-    return occasion._replace(declined=declined).meant(CompilePurpose.DATA, is_first_lift)
+    return context._replace(declined=declined).with_purpose(CompilePurpose.DATA, is_first_lift)
 
 
-def _text(value: Any) -> str:
-    """A number has all the digits that tell it from its neighbours."""
+def _text(value: "np.ndarray") -> str:
+    """Formats a value for the summary. A number has all the digits that identify it."""
     return str(content_of(value) if value.ndim else value[()])
 
 
-def _key_size(program: Keyed) -> int:
+def _key_size(program: KeyedProgram) -> int:
     return _KEY_BYTES_PER_EQUATION * program.outline.equations
 
 
-def _size(program: Keyed, pattern: DataPattern, plan: Plan) -> int:
-    """An estimate of an executable's bytes, with the arrays that are compiled into it."""
-    declined = {source.datum for d in plan.declined for source in d.node.sources}
+def _size(program: KeyedProgram, pattern: DataPattern, plan: Plan) -> int:
+    """Estimates an executable's bytes, with the arrays that are compiled into it."""
+    declined = {source.datum for d in plan.declined for source in d.expr.sources}
     held = {
         id(datum.array): datum.array.nbytes
         for index, (datum, entry) in enumerate(zip(program.data, pattern))

@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import hlo, libraries, primitives, serial, sources
 from jitonce._compat.lowering import PendingLowering, Ready
-from jitonce._programs.family import DataPattern, Family, Rewrite
-from jitonce._programs.keying import Keyed
+from jitonce._programs.family import DataPattern, Family, PlannedRewrite
+from jitonce._programs.family_key import KeyedProgram
 from jitonce._programs.opacity import function_token
 from jitonce._programs.outline import Outline
-from jitonce._programs.parameters import Deferred, FunctionRole
-from jitonce._programs.portable_key import PortableKey, spelling_of
-from jitonce._reuse.storing import Storage, forgiven
+from jitonce._programs.parameters import DeferredFunction, FunctionRole
+from jitonce._programs.portable_key import PortableKey, portable_key_of
+from jitonce._reuse.store_client import StoreClient, ignoring_errors
 from jitonce._store.folder import EntryKind
 
 
-class _Stored(NamedTuple):
+class _ShortcutContent(NamedTuple):
+    """What a shortcut holds: all that is needed to run an executable without lowering."""
+
     executable: str  # its key
     wrapping: serial.Wrapping
     warnings: list[tuple[Any, ...]]
@@ -28,37 +30,42 @@ class _Stored(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """The place of one in the store, which may be empty."""
+    """An entry of the store that leads from a jaxpr to its executable. It may not exist yet."""
 
-    storage: Storage
+    client: StoreClient
     key: str
     call: PendingLowering
-    functions: list[Any]  # of the call's jaxpr
+    functions: list[object]  # of the call's jaxpr
 
-    def follow(self) -> tuple[Ready, hlo.Choices, float] | None:
-        with forgiven():
-            stored = self.storage.recall(EntryKind.SHORTCUT, self.key)
+    def load(self) -> tuple[Ready, hlo.Choices, float] | None:
+        """Returns the executable, XLA's choices and the seconds that it took, or None on a miss."""
+        with ignoring_errors():
+            stored = self.client.load_object(EntryKind.SHORTCUT, self.key)
             if stored and (
-                entry := self.storage.store.read(EntryKind.EXECUTABLE, stored.executable)
+                entry := self.client.store.read(EntryKind.EXECUTABLE, stored.executable)
             ):
                 loaded = stored.wrapping.around(entry.content, self.call.device, self.functions)
                 return Ready(loaded, (), stored.warnings), stored.choices, stored.seconds
         return None
 
-    def lead_to(self, key: str, ready: Ready, choices: hlo.Choices, seconds: float) -> None:
-        """To the stored executable with `key`, if that can run with no lowering before it."""
-        with forgiven():
+    def save(self, key: str, ready: Ready, choices: hlo.Choices, seconds: float) -> None:
+        """Points the shortcut at the stored executable `key`, if that can run without lowering."""
+        with ignoring_errors():
             wrapping = serial.wrapping_of(ready.executable, choices.custom_calls, self.functions)
             if wrapping is not None and not ready.leading:
-                stored = _Stored(key, wrapping, list(ready.warnings), choices, seconds)
-                self.storage.remember(EntryKind.SHORTCUT, self.key, self.call.name, stored)
+                stored = _ShortcutContent(key, wrapping, list(ready.warnings), choices, seconds)
+                self.client.save_object(EntryKind.SHORTCUT, self.key, self.call.name, stored)
 
 
 class StoredFamily:
-    """For one call. One whose key is not sure has a history, and is lowered to be looked up."""
+    """Reads and writes the history and the shortcuts of one call's family.
 
-    def __init__(self, storage: Storage, call: PendingLowering, program: Keyed) -> None:
-        self._storage, self._call, self._program = storage, call, program
+    A family whose portable key is incomplete has only a history, so its programs are lowered to be
+    looked up.
+    """
+
+    def __init__(self, client: StoreClient, call: PendingLowering, program: KeyedProgram) -> None:
+        self._client, self._call, self._program = client, call, program
         deferred = _functions_in(program.outline)
         self._functions = [found.function for found in deferred]
         # A callback is taken from the present trace, so all that counts is where one is used twice.
@@ -70,53 +77,59 @@ class StoredFamily:
             for at, found in enumerate(deferred)
         ]
         rules = _basic_rules(program.rules)
-        parts = program.lasting_key, rules.digest, *tokens
-        self._key, is_sure = storage.own_key(call.device, *parts)
+        parts = program.key_without_functions, rules.digest, *tokens
+        self._key, is_complete = client.versioned_key(call.device, *parts)
         callbacks = (found.function for found in deferred if found.role is FunctionRole.CALLBACK)
         self._has_shortcuts = (
-            is_sure
-            and rules.is_sure
+            is_complete
+            and rules.is_complete
             and not program.is_opaque
             and len(call.devices) == 1
             and all(map(libraries.equinox_error, callbacks))
         )
 
-    def recall(self, family: Family) -> None:
+    def load_history(self, family: Family) -> None:
         """Tells `family` what other processes have learnt."""
-        history = self._program.data and self._storage.recall(EntryKind.HISTORY, self._key)
+        history = self._program.data and self._client.load_object(EntryKind.HISTORY, self._key)
         if history:
-            family.recall(history)
+            family.merge_history(history)
 
-    def remember(self, family: Family) -> None:
+    def save_history(self, family: Family) -> None:
+        """Stores the family's history, merged with what is there, if that adds anything."""
         if self._program.data and family.has_patterns():
-            known = self._storage.recall(
-                EntryKind.HISTORY, self._key
-            )  # It may have grown meanwhile.
+            # It may have grown meanwhile.
+            known = self._client.load_object(EntryKind.HISTORY, self._key)
             if known is not None:
-                family.recall(known)
+                family.merge_history(known)
             if (history := family.history()) != known:
-                self._storage.remember(EntryKind.HISTORY, self._key, self._call.name, history)
+                self._client.save_object(EntryKind.HISTORY, self._key, self._call.name, history)
 
-    def shortcut_for(self, pattern: DataPattern, made: Rewrite) -> Shortcut | None:
-        """The same for two programs that one version of the family would serve."""
+    def shortcut_for(self, pattern: DataPattern, made: PlannedRewrite) -> Shortcut | None:
+        """Returns the shortcut, which is the same for all programs that one version serves."""
         if not self._has_shortcuts:
             return None
         types = tuple(argument.aval for argument in made.plan.arguments)
-        declined = frozenset((d.node.name, d.checksum) for d in made.plan.declined)
-        key, is_sure = spelling_of(self._key, pattern, made.edits, types, declined)
-        return Shortcut(self._storage, key, self._call, self._functions) if is_sure else None
+        declined = frozenset((d.expr.name, d.checksum) for d in made.plan.declined)
+        key, is_complete = portable_key_of(self._key, pattern, made.edits, types, declined)
+        return Shortcut(self._client, key, self._call, self._functions) if is_complete else None
 
 
 @functools.cache
 def _basic_rules(state: primitives.RuleState) -> PortableKey:
-    """`state` counts only the replacements that this process has seen being made."""
-    digest, is_sure = spelling_of(*primitives.basic_primitives())
-    return PortableKey(digest, is_sure and not sources.is_jax_patched())
+    """Returns the portable key of the lowering rules of JAX's basic primitives.
+
+    `state` only keys the cache: it counts just the replacements that this process has seen.
+    """
+    digest, is_complete = portable_key_of(*primitives.basic_primitives())
+    return PortableKey(digest, is_complete and not sources.is_jax_patched())
 
 
-def _functions_in(outline: Outline) -> list[Deferred]:
-    """Those of a jaxpr that is called twice come twice, so their order follows from the key."""
-    holders: dict[Outline, list[Deferred]] = {}
+def _functions_in(outline: Outline) -> list[DeferredFunction]:
+    """Lists the Python functions that a jaxpr holds, at any depth.
+
+    Those of a jaxpr that is called twice come twice, so that their order follows from the key.
+    """
+    holders: dict[Outline, list[DeferredFunction]] = {}
     for part in outline.each():
         below = [found for inner in part.inner for found in holders[inner.outline]]
         holders[part] = [*part.parameters.functions, *below]

@@ -1,4 +1,4 @@
-"""What was shared and what was compiled, and the few lines that say so."""
+"""Counts what was shared and what was compiled, and says so in a few lines."""
 
 import collections
 import dataclasses
@@ -9,24 +9,24 @@ from jitonce._reuse.mode import ReuseMode
 from jitonce._reuse.records import (
     CompilePurpose,
     DeclinedValue,
+    DiskCacheLoad,
     Limit,
     Limited,
-    Loaded,
     NewCompile,
     Record,
-    Shared,
+    SharedExecutable,
 )
 from jitonce.observe.text import counted, duration
 
 MAX_PLACES = 4096
 SHOWN = 3
 # Healthy code runs one operation on many shapes from one line, as when it initialises a model.
-OPERATION_PATIENCE = 16
-_EDIT = (
+ALLOWED_OPERATION_COMPILES = 16
+_ADVICE = (
     "To end these compiles, make each of those values a traced argument of a kept `jax.jit`.\n"
     "A traced number needs `jnp.where` in place of `if`, and `lax.dynamic_slice` for a slice."
 )
-_STRUCTURE = "Padding cannot help where the operations change with the size. "
+_PAD_NOTE = "Padding cannot help where the operations change with the size. "
 _SHORT = 16  # characters of a value that is shown beside others
 
 
@@ -36,14 +36,14 @@ class _CallSite:
 
     name: str
     line: str
-    patience: int = 1  # the compiles that are not worth a word
+    allowed_compiles: int = 1  # the compiles that are not reported
     compiles: int = 0
     seconds: float = 0.0
     processes: set[int] = dataclasses.field(default_factory=set)
     inputs: int | None = None  # of the first
 
     def add(self, compiled: NewCompile, process: int) -> None:
-        """Workers that start together all compile a program, which is no repeat."""
+        """Counts a compile, unless another worker has merely compiled the same program too."""
         if process in self.processes or compiled.inputs != self.inputs:
             self.seconds += compiled.seconds if self.compiles else 0
             self.inputs = self.inputs if self.compiles else compiled.inputs
@@ -53,7 +53,7 @@ class _CallSite:
 
 @dataclasses.dataclass
 class _Declines:
-    """The compiles that are owed to one use of a value."""
+    """The compiles caused by declining one use of a value."""
 
     values: list[str] = dataclasses.field(default_factory=list)  # the first few
     has_more: bool = False
@@ -68,10 +68,12 @@ class _Declines:
         self.seconds += seconds
 
 
-_lock = threading.Lock()  # not a tally's own, so that a worker can send its handle home
+_lock = threading.Lock()  # not a summary's own, so that a worker can send its handle home
 
 
 class ReuseSummary:
+    """Adds up the records of one handle or one command, from any number of processes."""
+
     def __init__(self) -> None:
         self.shared = self.from_store = self.compiled = self.loaded = 0
         self.saved_seconds = 0.0
@@ -88,11 +90,11 @@ class ReuseSummary:
                 self._limits[record] = None
                 return
             self._processes.add(process)
-            if isinstance(record, Shared):
+            if isinstance(record, SharedExecutable):
                 self.shared += 1
                 self.from_store += record.is_from_store
                 self.saved_seconds += record.seconds
-            elif isinstance(record, Loaded):
+            elif isinstance(record, DiskCacheLoad):
                 self.loaded += 1
             else:
                 self._add_compiled(record, process)
@@ -100,23 +102,27 @@ class ReuseSummary:
     def _add_compiled(self, compiled: NewCompile, process: int) -> None:
         self.compiled += 1
         self._purposes.update(compiled.purposes)
-        for blame, values in compiled.declined.items():
-            self._declines.setdefault(blame, _Declines()).add(values, compiled.seconds)
+        for value, values in compiled.declined.items():
+            self._declines.setdefault(value, _Declines()).add(values, compiled.seconds)
         if compiled.unpadded is not None:
             self._unpadded.setdefault(compiled.unpadded, _Declines()).add([""], compiled.seconds)
         if not (compiled.purposes or compiled.declined or compiled.unpadded):
-            patience = OPERATION_PATIENCE if compiled.is_operation else 1
-            new = _CallSite(compiled.name, compiled.line, patience)
+            allowed_compiles = ALLOWED_OPERATION_COMPILES if compiled.is_operation else 1
+            new = _CallSite(compiled.name, compiled.line, allowed_compiles)
             place = self._places[compiled.place] = self._places.pop(compiled.place, new)
             place.add(compiled, process)
             if len(self._places) > MAX_PLACES:
                 del self._places[next(iter(self._places))]
 
     def summary(self, why: str, mode: ReuseMode, nothing: str) -> str:
-        """`why` is the command that explains what is left, and `nothing` is for an empty tally."""
+        """Returns the text that the user is shown.
+
+        `why` is the command that explains the remaining compiles, and `nothing` is the message for
+        when there were no programs.
+        """
         with _lock:
             limits = list(self._limits)
-            lines = self._counts() + self._leftovers(why, mode) if self._processes else []
+            lines = self._counts() + self._remaining_compiles(why, mode) if self._processes else []
         if not lines and (off := [reason for limit, reason in limits if limit is Limit.OFF]):
             return f"jitonce reuse was off: {off[-1]}."
         if mode is ReuseMode.EXACT:
@@ -136,15 +142,16 @@ class ReuseSummary:
             f"{counted(self.compiled, 'program')} compiled{aims}.{loaded}",
         ]
 
-    def _leftovers(self, why: str, mode: ReuseMode) -> list[str]:
+    def _remaining_compiles(self, why: str, mode: ReuseMode) -> list[str]:
+        """Returns the lines about what was declined or still compiled again."""
         lines = []
-        if declined := self._blamed(self._declines):
+        if declined := self._declined_lines(self._declines):
             lines += [
                 "Declined, since an argument could change a result or its speed:",
                 *declined,
-                _EDIT,
+                _ADVICE,
             ]
-        if unpadded := self._blamed(self._unpadded):
+        if unpadded := self._declined_lines(self._unpadded):
             lines += ["Not padded, and so compiled for each size:", *unpadded]
         if repeated := self._repeated():
             lines.append("Still compiled again from the same place:")
@@ -153,25 +160,25 @@ class ReuseSummary:
                 lines.append(f"  {place.line}  {place.name}: {times}, {duration(place.seconds)}")
             if len(repeated) > SHOWN:
                 lines.append(f"  and {len(repeated) - SHOWN} more")
-            lines.append(f"{_STRUCTURE if mode is ReuseMode.PAD else ''}`{why}` says what differs.")
+            lines.append(f"{_PAD_NOTE if mode is ReuseMode.PAD else ''}`{why}` says what differs.")
         return lines
 
-    def _blamed(self, refusals: Mapping[DeclinedValue, _Declines]) -> list[str]:
-        """Two lines for each, with the slowest first."""
+    def _declined_lines(self, by_value: Mapping[DeclinedValue, _Declines]) -> list[str]:
+        """Returns two lines for each declined value, with the slowest first."""
         lines = []
-        for refusal, declines in sorted(refusals.items(), key=lambda item: -item[1].seconds):
+        for value, declines in sorted(by_value.items(), key=lambda item: -item[1].seconds):
             values = ", ".join([*declines.values, "..."] if declines.has_more else declines.values)
             cost = f"{counted(declines.compiles, 'compile')}, {duration(declines.seconds)}"
-            what = f"{values} in `{refusal.operation}`" if values else f"`{refusal.operation}`"
-            lines.append(f"  {refusal.line}  {what}: {cost}")
-            lines.append(f"    {refusal.reason}")
+            what = f"{values} in `{value.operation}`" if values else f"`{value.operation}`"
+            lines.append(f"  {value.line}  {what}: {cost}")
+            lines.append(f"    {value.reason}")
         return lines
 
     def _repeated(self) -> list[_CallSite]:
-        """The compiles after the first, added up by line and name, with the slowest first."""
+        """Adds up the compiles after the first by line and name, with the slowest first."""
         found: dict[tuple[str, str], _CallSite] = {}
         for place in self._places.values():
-            if place.compiles > place.patience:
+            if place.compiles > place.allowed_compiles:
                 label = place.name, place.line
                 total = found.setdefault(label, _CallSite(*label))
                 total.compiles += place.compiles - 1

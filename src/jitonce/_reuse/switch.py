@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitonce._compat import backend, core, hooks, lowering, trace_hooks
 from jitonce._programs.program import executables
@@ -11,27 +11,33 @@ from jitonce._programs.self_test import SelfTest, lifting_failure
 from jitonce._reuse.mode import ReuseMode
 from jitonce._reuse.records import Limit, Limited, Listener
 from jitonce._reuse.self_test import HooksSelfTest, hooks_failure
-from jitonce._reuse.sharing import Sharer
-from jitonce._reuse.storing import Storage, forgiven
+from jitonce._reuse.sharing import ExecutableSharer
+from jitonce._reuse.store_client import StoreClient, ignoring_errors
 from jitonce._store.folder import EntryKind, Store
+
+if TYPE_CHECKING:
+    import jax
 
 core.hide_frames(os.path.dirname(__file__))
 for _module in (hooks, lowering):
     core.hide_frames(os.path.abspath(_module.__file__ or ""))
 
 
-class Switch:
-    """Hooks JAX while it has a listener. `warn` is told what it cannot do."""
+class HookSwitch:
+    """Keeps the hooks installed in JAX for as long as any handle is open.
+
+    `warn` is called with a message whenever it cannot do all that was asked.
+    """
 
     def __init__(self, warn: Callable[[str], None]) -> None:
-        self._failure: str | None = None  # of the proof, which is final
+        self._failure: str | None = None  # of the self-test, which is final
         self._obstacle: str | None = None  # that the latest program met
         self._warn = warn
-        self._sharer = Sharer(executables, self._can_lift_on)
+        self._sharer = ExecutableSharer(executables, self._can_lift_on)
         self._cache = trace_hooks.Cache("jitonce.reuse", executables.clear)
-        self._wishes: dict[Listener, tuple[ReuseMode, Store | None]] = {}
-        self._tried: set[Any] = set()  # the devices that the hooks have been proved on
-        self._limits: dict[tuple[str, str], str | None] = {}  # for each kind of device
+        self._requests: dict[Listener, tuple[ReuseMode, Store | None]] = {}
+        self._tested_devices: set[jax.Device] = set()  # where the hooks have been tested
+        self._lifting_failures: dict[tuple[str, str], str | None] = {}  # for each kind of device
         self._undo: Callable[[], None] | None = None
         self._lock = threading.RLock()
 
@@ -41,68 +47,78 @@ class Switch:
 
     def join(self, listener: Listener, mode: ReuseMode, store: Store | None) -> None:
         with self._lock:
-            self._wishes[listener] = mode, store
+            self._requests[listener] = mode, store
             self._update()
         if backend.has_started():  # Starting it here would come before the user's settings.
             self._current()
 
     def leave(self, listener: Listener) -> None:
         with self._lock:
-            self._wishes.pop(listener, None)
+            self._requests.pop(listener, None)
             self._update()
 
     def _update(self) -> None:
-        sharer, wishes = self._sharer, self._wishes.values()
-        stores = [store for _, store in wishes if store is not None]
-        sharer.listeners.each = tuple(self._wishes)
-        sharer.mode = max((mode for mode, _ in wishes), default=ReuseMode.DEFAULT)
-        sharer.storage = Storage(stores[-1], sharer.listeners) if stores else None
-        is_wanted = bool(wishes) and self._failure is None
+        """Applies the open handles' options to the sharer, and installs or removes the hooks."""
+        sharer, requests = self._sharer, self._requests.values()
+        stores = [store for _, store in requests if store is not None]
+        sharer.listeners.each = tuple(self._requests)
+        sharer.mode = max((mode for mode, _ in requests), default=ReuseMode.DEFAULT)
+        sharer.client = StoreClient(stores[-1], sharer.listeners) if stores else None
+        is_wanted = bool(requests) and self._failure is None
         if is_wanted and self._undo is None:
             self._undo = hooks.install(self._on_call, self._on_module)
         elif not is_wanted and self._undo is not None:
             self._undo()
             self._undo = None
 
-    def _current(self, device: Any = None) -> Sharer | None:
-        """The sharer for this thread's programs. The first for a device waits for its proof."""
+    def _current(self, device: "jax.Device | None" = None) -> ExecutableSharer | None:
+        """Returns the sharer for this thread's programs, or None if plain JAX is to run.
+
+        The first program on a device waits for the self-test of the hooks there.
+        """
         if isinstance(thread := threading.current_thread(), SelfTest):
             return thread.sharer if isinstance(thread, HooksSelfTest) else None
         self._obstacle = hooks.obstacle()
-        if device is not None and device not in self._tried and self._obstacle is None:
+        if device is not None and device not in self._tested_devices and self._obstacle is None:
             with self._lock:
-                if device not in self._tried and self._undo is not None:
+                if device not in self._tested_devices and self._undo is not None:
                     self._failure = self._failure_of(hooks_failure, device)
-                    self._tried.add(device)
+                    self._tested_devices.add(device)
                     self._update()
         if (reason := self.reason) is not None:
-            self._sharer.listeners.tell(Limited(Limit.OFF, reason))
+            self._sharer.listeners.notify(Limited(Limit.OFF, reason))
             self._warn(f"is off, and plain JAX runs: {reason}")
         return (
-            self._sharer if reason is None and (device is None or device in self._tried) else None
+            self._sharer
+            if reason is None and (device is None or device in self._tested_devices)
+            else None
         )
 
-    def _can_lift_on(self, device: Any) -> bool:
+    def _can_lift_on(self, device: "jax.Device") -> bool:
         kind = device.platform, device.device_kind
         with self._lock:
-            if kind not in self._limits:
-                self._limits[kind] = self._failure_of(lifting_failure, device)
-        if (failure := self._limits[kind]) is not None:
-            self._sharer.listeners.tell(Limited(Limit.EXACT, failure))
+            if kind not in self._lifting_failures:
+                self._lifting_failures[kind] = self._failure_of(lifting_failure, device)
+        if (failure := self._lifting_failures[kind]) is not None:
+            self._sharer.listeners.notify(Limited(Limit.EXACT, failure))
             self._warn(f"shares only programs whose data are equal too: {failure}")
         return failure is None
 
-    def _failure_of(self, proof: Callable[[Any], str | None], device: Any) -> str | None:
-        """A self-test that has passed on this machine is not run again in each process."""
-        if (storage := self._sharer.storage) is None:
-            return proof(device)
+    def _failure_of(
+        self, self_test: Callable[["jax.Device"], str | None], device: "jax.Device"
+    ) -> str | None:
+        """Runs a self-test, unless the store says that it has passed on this machine."""
+        if (client := self._sharer.client) is None:
+            return self_test(device)
         key = None
-        with forgiven():
-            key = storage.own_key(device, proof.__name__, device, hooks.settings()[1]).digest
-        if key and storage.recall(EntryKind.PROOF, key):
+        with ignoring_errors():
+            key = client.versioned_key(
+                device, self_test.__name__, device, hooks.settings()[1]
+            ).digest
+        if key and client.load_object(EntryKind.SELF_TEST, key):
             return None
-        if (failure := proof(device)) is None and key:
-            storage.remember(EntryKind.PROOF, key, "(self-test)", True)
+        if (failure := self_test(device)) is None and key:
+            client.save_object(EntryKind.SELF_TEST, key, "(self-test)", True)
         return failure
 
     def _on_call(

@@ -20,13 +20,15 @@ _USAGE, _LIMIT = "usage", "limit"
 
 
 class File(NamedTuple):
+    """A file in the store, with its size rounded up to blocks. Files sort by their last use."""
+
     last_used: float
     size: int
     path: Path
 
 
 def files_in(folder: Path) -> list[File]:
-    """The entries, and what killed writers have left, with the least lately used first."""
+    """Lists the entries, and what killed writers have left, with the least recently used first."""
     found = []
     for name in set(os.listdir(folder)) - {_USAGE, _LIMIT}:
         with contextlib.suppress(OSError):  # Another process has dropped it.
@@ -51,7 +53,7 @@ def set_limit(folder: Path, limit: int) -> None:
 
 
 def make_room(folder: Path, size: int) -> bool:
-    """For an entry that is about to be written. False if it would push too many others out."""
+    """Makes room for a new entry. Returns False if it would push too many others out."""
     limit, blocks = limit_of(folder), _blocks(size) + 1  # one for its label
     if blocks * _BLOCK > (1 - _KEPT) * limit:
         return False
@@ -75,6 +77,7 @@ def trim(folder: Path, size: int) -> None:
 
 
 def _add_usage(folder: Path, blocks: int) -> int:
+    """Adds `blocks` to the count of used blocks, and returns the new count."""
     with _usage(folder) as usage:
         usage.write(bytes(blocks))
         return usage.tell()

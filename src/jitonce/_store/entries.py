@@ -17,6 +17,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class Label(NamedTuple):
+    """The line of JSON that describes an entry."""
+
     program: str  # its name
     jax: str
     seconds: float = 0.0  # that it took to compile
@@ -32,7 +34,7 @@ def is_private(status: os.stat_result) -> bool:
 
 
 def read(path: Path) -> StoreEntry | None:
-    """None unless it is whole, and nobody else can have written it."""
+    """Returns an entry, or None if it is damaged or another user could have written it."""
     with contextlib.suppress(OSError), _opened(path) as file:
         checksum, label, content = file.read(_CHECKSUM_BYTES), file.readline(), file.read()
         if is_private(os.fstat(file.fileno())) and checksum == _checksum(path, label, content):
@@ -41,7 +43,7 @@ def read(path: Path) -> StoreEntry | None:
 
 
 def label_of(path: Path) -> Label | None:
-    """Without reading the rest."""
+    """Returns an entry's label, without reading or checking its content."""
     with contextlib.suppress(OSError, ValueError, TypeError), _opened(path) as file:
         file.seek(_CHECKSUM_BYTES)
         return Label(*json.loads(file.readline()))
@@ -56,7 +58,7 @@ def write(path: Path, entry: StoreEntry) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A private file that gets the name `path` once it is whole."""
+    """Opens a private temporary file, and renames it to `path` once it is complete."""
     # Process ids repeat across machines.
     unfinished = path.with_name(f"{os.urandom(16).hex()}.unfinished")
     try:

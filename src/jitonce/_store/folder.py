@@ -20,7 +20,7 @@ class EntryKind(enum.Enum):
     EXECUTABLE = ".executable"  # under its lowered module
     SHORTCUT = ".shortcut"  # from a jaxpr to an executable
     HISTORY = ".history"  # of a family: which data or sizes have varied
-    PROOF = ".proof"  # that a self-test has passed
+    SELF_TEST = ".proof"  # that a self-test has passed
 
 
 def default_path() -> Path:
@@ -28,7 +28,10 @@ def default_path() -> Path:
 
 
 class Store:
-    """Raises an `OSError` that says why, for a folder that must not be used. It makes none yet."""
+    """The folder of a store, which is created on the first write.
+
+    For a folder that must not be used, the constructor raises an `OSError` that says why.
+    """
 
     def __init__(self, path: "str | os.PathLike[str]") -> None:
         if not hasattr(os, "geteuid"):
@@ -70,7 +73,7 @@ class Store:
         return entry
 
     def write(self, kind: EntryKind, key: str, entry: StoreEntry) -> bool:
-        """False if it is too large. Raises `OSError`, as on a full disk."""
+        """Writes an entry, or returns False if it is too large. A full disk raises `OSError`."""
         self.create()
         if has_room := bound.make_room(self.folder, len(entry.content)):
             with contextlib.suppress(FileNotFoundError):  # The store was cleared meanwhile.
@@ -78,6 +81,6 @@ class Store:
         return has_room
 
     def folders(self) -> list[Path]:
-        """Those of every format."""
+        """Lists the store's folders for every format, including those of other releases."""
         named = (p for p in self.path.glob("*") if re.fullmatch(r"jitonce-format-\d+", p.name))
         return sorted(p for p in named if p.is_dir() and (p == self.folder or not p.is_symlink()))

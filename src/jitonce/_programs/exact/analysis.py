@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitonce._compat import jaxprs
-from jitonce._programs.exact.context import DeclineReason, Demands, Operation, operation_of
+from jitonce._programs.exact.context import DeclineReason, Operation, ValueConstraints, operation_of
 from jitonce._programs.exact.forms import HostExprs, XlaValue
-from jitonce._programs.exact.host import HostExpr, Values
-from jitonce._programs.exact.scope import Application, EqnPath, JaxprScope
+from jitonce._programs.exact.host import HostExpr, HostValues
+from jitonce._programs.exact.scope import EqnInScope, EqnPath, JaxprScope
 from jitonce._programs.lifting import CallPath
 from jitonce._programs.numbers import INDEX
 from jitonce._programs.outline import OperandIndex
 from jitonce._programs.sites import named
 
-Special = Sequence[float] | None  # as in a `Rule`
+SpecialValues = Sequence[float] | None  # the `special` of a `ExactRule`
 
 
 class ValueDecline(NamedTuple):
@@ -31,24 +31,22 @@ class ValueDecline(NamedTuple):
 
 
 class UnfoldedUse(NamedTuple):
-    """A use of a constant that XLA does not fold."""
+    """A use of a constant that XLA does not fold, and where an argument could replace it."""
 
-    node: HostExpr
+    expr: HostExpr
     aval: Any
     site: EqnPath
     is_reciprocal: bool = False
 
 
 class Analysis:
-    def __init__(self, values: Values) -> None:
-        self.entries: dict[
-            tuple[CallPath, OperandIndex], UnfoldedUse
-        ] = {}  # of the constants that vary
-        self.demands: dict[HostExpr, Demands] = {}  # on any constant that XLA looks at
+    """Collects the uses of varying constants, the constraints on them, and those declined."""
+
+    def __init__(self, values: HostValues) -> None:
+        self.uses: dict[tuple[CallPath, OperandIndex], UnfoldedUse] = {}  # of varying constants
+        self.constraints: dict[HostExpr, ValueConstraints] = {}  # on any constant that XLA looks at
         self.declined: dict[HostExpr, tuple[DeclineReason, EqnPath]] = {}
-        self.constant_work: set[CallPath] = (
-            set()
-        )  # the jaxprs in loops that work on constants alone
+        self.constant_work: set[CallPath] = set()  # jaxprs in loops that work on constants alone
         self.risks_hoisting = False  # An argument may make XLA move such work out of its loop.
         self._values = values
         # By label, the numbers that are computed straight from varying ones, and their users.
@@ -56,72 +54,80 @@ class Analysis:
         self._users: dict[int, set[Hashable]] = {}
 
     def trial(self) -> "Analysis":
-        """New findings for the same data, for a run that may be thrown away."""
+        """Returns an empty analysis of the same data, for a run that may be thrown away."""
         return Analysis(self._values)
 
-    def decline(self, nodes: HostExprs, reason: DeclineReason, site: EqnPath) -> None:
-        for node in nodes:
-            if node.sources:
-                self.declined.setdefault(node, (reason, site))
+    def decline(self, exprs: HostExprs, reason: DeclineReason, site: EqnPath) -> None:
+        """Keeps those of `exprs` that vary compiled in. The first reason for each is kept."""
+        for expr in exprs:
+            if expr.sources:
+                self.declined.setdefault(expr, (reason, site))
 
-    def demands_on(self, node: HostExpr) -> Demands:
-        return self.demands.setdefault(node, Demands())
+    def constraints_on(self, expr: HostExpr) -> ValueConstraints:
+        return self.constraints.setdefault(expr, ValueConstraints())
 
-    def enter(
-        self, here: Application, position: int, special: Special, reciprocal: HostExpr | None = None
+    def note_use(
+        self,
+        here: EqnInScope,
+        position: int,
+        special: SpecialValues,
+        reciprocal: HostExpr | None = None,
     ) -> None:
         """Notes that an operand is used as it is, or as its `reciprocal`, if it is a constant."""
-        if (node := reciprocal or here.operands[position].node) is not None:
+        if (expr := reciprocal or here.operands[position].expr) is not None:
             atoms = here.eqn.invars
             aval = atoms[position].aval if position < len(atoms) else INDEX
-            others = sorted(operand.label for operand in here.operands if operand.node is None)
-            entry = UnfoldedUse(node, aval, here.site, reciprocal is not None)
+            others = sorted(operand.label for operand in here.operands if operand.expr is None)
+            use = UnfoldedUse(expr, aval, here.site, reciprocal is not None)
             operation = operation_of(here.eqn), *others
-            self._note(here.scope, (here.at, position), entry, operation, special)
+            self._note(here.scope, (here.at, position), use, operation, special)
 
-    def enter_results(
-        self, scope: JaxprScope, results: Sequence[XlaValue], special: Special
+    def note_results(
+        self, scope: JaxprScope, results: Sequence[XlaValue], special: SpecialValues
     ) -> None:
+        """Notes the uses of constants as results of a jaxpr."""
         at = len(scope.outline.eqns)
         self.note_user(results, (scope.path, at))
         for position, (value, atom) in enumerate(zip(results, jaxprs.opened(scope.jaxpr).outvars)):
-            if value.node is not None:
-                entry = UnfoldedUse(value.node, atom.aval, scope.site)
-                self._note(scope, (at, position), entry, ("return",), special)
+            if value.expr is not None:
+                use = UnfoldedUse(value.expr, atom.aval, scope.site)
+                self._note(scope, (at, position), use, ("return",), special)
 
     def _note(
         self,
         scope: JaxprScope,
         place: OperandIndex,
-        entry: UnfoldedUse,
+        use: UnfoldedUse,
         operation: Operation,
-        special: Special,
+        special: SpecialValues,
     ) -> None:
-        node, value = entry.node, self._values[entry.node]
+        expr, value = use.expr, self._values[use.expr]
         if special is not None:
-            self.demands_on(node).operations.add(operation)
-            self.demands_on(node).special.update(special)
-        if not node.sources:
+            self.constraints_on(expr).operations.add(operation)
+            self.constraints_on(expr).special.update(special)
+        if not expr.sources:
             return
-        self.entries[scope.path, place] = entry
+        self.uses[scope.path, place] = use
         is_plain = value.dtype.kind in "iu" or value.dtype in (np.float32, np.float64)
         if special is not None and not value.ndim and not is_plain:
             reason = DeclineReason.BRANCH if value.dtype == bool else DeclineReason.TYPE
-            self.decline(frozenset([node]), reason, entry.site)
-        if scope.setting.is_spread and entry.aval.shape:
-            self.decline(frozenset([node]), DeclineReason.DEVICES, entry.site)
+            self.decline(frozenset([expr]), reason, use.site)
+        if scope.setting.is_spread and use.aval.shape:
+            self.decline(frozenset([expr]), DeclineReason.DEVICES, use.site)
 
-    def note_scalar(self, label: int, nodes: HostExprs, site: EqnPath) -> None:
-        if nodes:
-            self._scalars.setdefault(label, {}).update(dict.fromkeys(nodes, site))
+    def note_scalar(self, label: int, exprs: HostExprs, site: EqnPath) -> None:
+        """Notes that the scalar with `label` is computed directly from the varying `exprs`."""
+        if exprs:
+            self._scalars.setdefault(label, {}).update(dict.fromkeys(exprs, site))
 
     def note_user(self, operands: Sequence[XlaValue], user: Hashable) -> None:
-        """XLA repeats an operation on a number and a constant in each kernel that uses it.
+        """Notes a user of `operands`, and declines the constants of a scalar with two users.
 
-        With an argument for the constant it may not, and LLVM then fuses other products.
+        XLA repeats an operation on a number and a constant in each kernel that uses it. With an
+        argument for the constant it may not, and LLVM then fuses other products.
         """
         for label in {operand.label for operand in operands} & self._scalars.keys():
             self._users.setdefault(label, set()).add(user)
             if len(self._users[label]) > 1:
-                for node, site in self._scalars[label].items():
-                    self.decline(frozenset([node]), DeclineReason.FUSED, site)
+                for expr, site in self._scalars[label].items():
+                    self.decline(frozenset([expr]), DeclineReason.FUSED, site)

@@ -1,10 +1,10 @@
-"""One equation, as a rule of the table sees it."""
+"""What a rule is given about one equation, and what it can decline or constrain."""
 
 import dataclasses
 import enum
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,14 +14,17 @@ from jitonce._programs.exact.forms import (
     MERGING,
     NONE,
     STATIC,
-    Folded,
+    FoldStage,
     Form,
     Forms,
     HostExprs,
     join,
 )
-from jitonce._programs.exact.host import Values, is_uniform
-from jitonce._programs.exact.scope import Application
+from jitonce._programs.exact.host import HostValues, is_uniform
+from jitonce._programs.exact.scope import EqnInScope
+
+if TYPE_CHECKING:
+    from jitonce._compat.types import JaxprEqn
 
 
 class DeclineReason(enum.Enum):
@@ -33,7 +36,7 @@ class DeclineReason(enum.Enum):
     SPECIAL = "XLA has shortcuts for this value"
     REPEATED = "it equals another constant, and XLA may merge the two"
     BRANCH = "it decides which work is done"
-    TURNS = "it decides how often a loop runs"
+    TRIP_COUNT = "it decides how often a loop runs"
     HOISTED = "as an argument, it would make XLA move other work out of a loop"
     TYPE = "XLA computes with a complex number or a 16-bit float in steps that it may merge"
     FASTER = "XLA has faster code for a constant exponent or divisor"
@@ -41,12 +44,13 @@ class DeclineReason(enum.Enum):
     UNKNOWN = "this operation is not known to treat an argument like a constant"
 
 
-Operation = tuple[Any, ...]  # a primitive, and the labels of its operands that are no constants
+# A primitive, and the labels of its operands that are not constants.
+Operation = tuple[Hashable, ...]
 
 
 @dataclasses.dataclass
-class Demands:
-    """What a constant must be like for XLA to have no shortcut for it."""
+class ValueConstraints:
+    """What a constant's value must be like for XLA to have no special case for it."""
 
     operations: set[Operation] = dataclasses.field(default_factory=set)  # that use it
     special: set[float] = dataclasses.field(default_factory=set)  # magnitudes that it must not have
@@ -54,7 +58,7 @@ class Demands:
     limit: float = math.inf  # that its magnitude must stay below
     is_by_element: bool = False  # Each element of an array must meet these, and be unique.
 
-    def add(self, more: "Demands") -> None:
+    def add(self, more: "ValueConstraints") -> None:
         self.operations |= more.operations
         self.special |= more.special
         self.is_positive |= more.is_positive
@@ -66,42 +70,43 @@ _MLIR_FOLDS = 2**16  # elements at most, on JAX 0.7.2
 _SIMPLIFIED_TO = {"add_any": "add", "sub": "add", "div": "mul", "dynamic_slice": "slice"}
 
 
-def operation_of(eqn: Any) -> str:
-    """The same for two primitives that XLA may turn into one."""
+def operation_of(eqn: "JaxprEqn") -> str:
+    """Returns the primitive's name, or a common one for primitives that XLA may make the same."""
     return _SIMPLIFIED_TO.get(eqn.primitive.name, eqn.primitive.name)
 
 
 class ExactContext:
-    """A rule reads the operands here, and notes what it declines and demands."""
+    """A rule's argument: it gives the operands, and collects declines and constraints."""
 
-    def __init__(self, here: Application, values: Values) -> None:
+    def __init__(self, here: EqnInScope, values: HostValues) -> None:
         self.eqn, self.params, self.operands = here.eqn, here.eqn.params, here.operands
         self.setting, self.values = here.scope.setting, values
-        self.avals = [atom.aval for atom in self.eqn.invars]
+        self.avals: list[Any] = [atom.aval for atom in self.eqn.invars]
         self.result: Any = self.eqn.outvars[0].aval if self.eqn.outvars else None  # the first
         self.declined: list[tuple[DeclineReason, HostExprs]] = []
-        self.demanded: list[tuple[HostExprs, Demands]] = []
+        self.constrained: list[tuple[HostExprs, ValueConstraints]] = []
         self.divides_by_constant = False  # so that XLA multiplies by the reciprocal
 
-    def decline(self, reason: DeclineReason, nodes: HostExprs) -> None:
-        """Keeps `nodes` compiled in. Even with no nodes, it keeps the host from folding this."""
-        self.declined.append((reason, nodes))
+    def decline(self, reason: DeclineReason, exprs: HostExprs) -> None:
+        """Keeps `exprs` compiled in. Even with none, it keeps the host from folding this."""
+        self.declined.append((reason, exprs))
 
-    def demand(self, nodes: HostExprs, demands: Demands) -> None:
-        """Lets `nodes` become arguments only for as long as their values meet `demands`."""
-        self.demanded.append((nodes, demands))
+    def constrain(self, exprs: HostExprs, constraints: ValueConstraints) -> None:
+        """Lets `exprs` become arguments only for as long as their values meet `constraints`."""
+        self.constrained.append((exprs, constraints))
 
     def may_be(self, *forms: Form) -> bool:
-        """Whether any operand may."""
+        """Whether any operand may have one of `forms`."""
         return any(operand.may_be(*forms) for operand in self.operands)
 
-    def nodes(self, *forms: Form) -> HostExprs:
-        return NONE.union(*[operand.nodes(*forms) for operand in self.operands])
+    def exprs(self, *forms: Form) -> HostExprs:
+        """Returns the varying constants that give any operand one of `forms`."""
+        return NONE.union(*[operand.exprs(*forms) for operand in self.operands])
 
     def value(self, position: int) -> Any:
-        """An operand's, as the host has it, or else None."""
-        node = self.operands[position].node
-        return None if node is None else self.values[node]
+        """Returns an operand's value, or None if the host cannot compute it."""
+        expr = self.operands[position].expr
+        return None if expr is None else self.values[expr]
 
     def is_float(self) -> bool:
         return self.avals[0].dtype.kind not in "biu"
@@ -113,17 +118,18 @@ class ExactContext:
         )
 
     def has_empty_array(self) -> bool:
-        """XLA puts a constant in the place of one."""
+        """Whether an operand or a result is empty. XLA replaces such an array by a constant."""
         avals = *self.avals, *[variable.aval for variable in self.eqn.outvars]
         return any(0 in getattr(aval, "shape", ()) for aval in avals)
 
     def is_folded_in_mlir(self) -> bool:
         """Whether this operation on one constant is gone before XLA's own passes begin."""
         operand = self.operands[0]
-        is_direct = operand.node is not None and operand.folded is Folded.IN_MLIR
+        is_direct = operand.expr is not None and operand.folded is FoldStage.IN_MLIR
         return is_direct and self.result.size <= _MLIR_FOLDS
 
     def is_static(self) -> bool:
+        """Whether every operand may be independent of the program's arguments."""
         return all(operand.may_be(*STATIC) for operand in self.operands)
 
     def reads_array(self) -> bool:
@@ -134,7 +140,7 @@ class ExactContext:
             for aval, value in zip(self.avals, values)
         )
 
-    def is_varied(self, position: int) -> bool:
+    def is_non_uniform(self, position: int) -> bool:
         """Whether an operand is sure to be an array of constants that are not all one number."""
         operand, value = self.operands[position], self.value(position)
         if value is None:
@@ -143,12 +149,12 @@ class ExactContext:
 
     def may_be_number(self, position: int) -> bool:
         """Whether an operand may be one number, or a broadcast of one."""
-        return self.operands[position].may_be(*STATIC) and not self.is_varied(position)
+        return self.operands[position].may_be(*STATIC) and not self.is_non_uniform(position)
 
     def may_be_among(self, position: int, magnitudes: Sequence[float]) -> bool:
         """Whether an operand may be a number of one of these magnitudes, or an extreme one."""
         value = self.value(position)
-        is_unguarded = self.is_static() and self.operands[position].nodes(Form.CONSTANT)
+        is_unguarded = self.is_static() and self.operands[position].exprs(Form.CONSTANT)
         if not self.may_be_number(position) or value is None or is_unguarded:
             return self.may_be_number(position)
         return is_extreme(value.flat[0]) or abs(value.flat[0].item()) in magnitudes
@@ -158,7 +164,7 @@ class ExactContext:
         return math.prod(self.avals[position].shape) < math.prod(self.result.shape)
 
     def is_broadcast(self, position: int) -> bool:
-        """For an elementwise operation, which broadcasts an operand that is too small."""
+        """Whether an operand of an elementwise operation is too small, or may be a broadcast."""
         return self.is_smaller(position) or self.operands[position].may_be(Form.BROADCAST)
 
 
@@ -172,13 +178,13 @@ def is_extreme(number: Any) -> bool:
     return not math.isfinite(number) or 0 < abs(float(number)) < float(jnp.finfo(number.dtype).tiny)
 
 
-def passed_on(step: ExactContext) -> Forms:
-    """For an operation that XLA may remove: its result is then one of its operands."""
-    return join(*[operand.forms for operand in step.operands])
+def operand_forms(ctx: ExactContext) -> Forms:
+    """Returns the forms of all operands, for an operation that XLA may replace by one of them."""
+    return join(*[operand.forms for operand in ctx.operands])
 
 
-def unknown(step: ExactContext) -> Forms:
-    """Its lowering may hold any arithmetic, with constants of its own."""
-    step.decline(DeclineReason.UNKNOWN, step.nodes(*MERGING, Form.PRODUCT))
-    may_fold = step.eqn.effects or step.may_be(*STATIC)
-    return join(passed_on(step), ANYTHING, {Form.CONSTANT: NONE} if may_fold else {})
+def unknown(ctx: ExactContext) -> Forms:
+    """The rule for an operation whose lowering may hold any arithmetic and its own constants."""
+    ctx.decline(DeclineReason.UNKNOWN, ctx.exprs(*MERGING, Form.PRODUCT))
+    may_fold = ctx.eqn.effects or ctx.may_be(*STATIC)
+    return join(operand_forms(ctx), ANYTHING, {Form.CONSTANT: NONE} if may_fold else {})

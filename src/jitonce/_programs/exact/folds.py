@@ -1,43 +1,46 @@
-"""For each operation that the host can fold: how, given an equation whose operands are all known.
+"""How the host folds each operation, given an equation whose operands are all known.
 
-None stands for an equation that XLA does not fold, or that NumPy would round in another way.
+A fold returns a NumPy function for each result. It returns None for an equation that XLA does not
+fold, or that NumPy would round in another way.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from jitonce._programs.exact import host
 from jitonce._programs.exact.context import ExactContext
-from jitonce._programs.exact.forms import Folded, Form
+from jitonce._programs.exact.forms import FoldStage, Form
 from jitonce._programs.exact.host import Compute
 
 Fold = Callable[[ExactContext], list[Compute] | None]  # for each result
 
 
-def _is_plain(dtype: Any) -> bool:
-    """XLA may compute a narrower float in a wider type, and leave out roundings in between."""
+def _is_plain(dtype: np.dtype) -> bool:
+    """Whether XLA computes in exactly this type.
+
+    It may compute a narrower float in a wider type, and leave out roundings in between.
+    """
     return dtype.kind in "biu" or dtype in (np.float32, np.float64)
 
 
 def elementwise(compute: Compute) -> Fold:
-    def fold(step: ExactContext) -> list[Compute] | None:
-        shapes = {np.shape(step.value(position)) for position in range(len(step.operands))}
-        is_whole = shapes == {()} or step.result.shape in shapes  # not only broadcasts of arrays
+    def fold(ctx: ExactContext) -> list[Compute] | None:
+        shapes = {np.shape(ctx.value(position)) for position in range(len(ctx.operands))}
+        is_whole = shapes == {()} or ctx.result.shape in shapes  # not only broadcasts of arrays
         # A narrow datum that is only widened is as exact as any.
         is_widened = (
-            len(step.avals) == 1
-            and step.operands[0].folded <= Folded.FROM_THE_START
-            and step.avals[0].dtype.name in ("float16", "bfloat16")
-            and step.result.dtype.kind == "f"
+            len(ctx.avals) == 1
+            and ctx.operands[0].folded <= FoldStage.FROM_THE_START
+            and ctx.avals[0].dtype.name in ("float16", "bfloat16")
+            and ctx.result.dtype.kind == "f"
         )
-        is_plain = _is_plain(step.result.dtype) and (
-            is_widened or all(_is_plain(aval.dtype) for aval in step.avals)
+        is_plain = _is_plain(ctx.result.dtype) and (
+            is_widened or all(_is_plain(aval.dtype) for aval in ctx.avals)
         )
-        is_typed = step.params.get("out_dtype") is None and step.params.get("accuracy") is None
+        is_typed = ctx.params.get("out_dtype") is None and ctx.params.get("accuracy") is None
         return [compute] if is_whole and is_plain and is_typed else None
 
     return fold
@@ -48,13 +51,14 @@ def arithmetic(function: Compute) -> Fold:
 
 
 def transcendental(function: Compute) -> Fold:
-    """MLIR computes it in float64. What it leaves to XLA is computed less exactly, in float32."""
+    """Makes the fold of a function such as `exp`, for where MLIR computes it in float64.
+
+    What MLIR leaves to XLA is computed less exactly, in float32, and is not folded here.
+    """
     rounded = elementwise(host.through_float64(function))
 
-    def fold(step: ExactContext) -> list[Compute] | None:
-        return (
-            rounded(step) if step.is_folded_in_mlir() and step.result.dtype == np.float32 else None
-        )
+    def fold(ctx: ExactContext) -> list[Compute] | None:
+        return rounded(ctx) if ctx.is_folded_in_mlir() and ctx.result.dtype == np.float32 else None
 
     return fold
 
@@ -62,56 +66,59 @@ def transcendental(function: Compute) -> Fold:
 _divide, _divide_either_way = arithmetic(np.divide), elementwise(host.either_quotient)
 
 
-def division(step: ExactContext) -> list[Compute] | None:
-    """XLA divides two constants that it meets as such. Otherwise it may take a reciprocal first."""
+def division(ctx: ExactContext) -> list[Compute] | None:
+    """Folds a division. XLA divides two direct constants, and else may use a reciprocal."""
     is_direct = all(
-        operand.folded <= Folded.FROM_THE_START and not step.is_broadcast(position)
-        for position, operand in enumerate(step.operands)
+        operand.folded <= FoldStage.FROM_THE_START and not ctx.is_broadcast(position)
+        for position, operand in enumerate(ctx.operands)
     )
-    return (_divide if is_direct else _divide_either_way)(step) if step.is_float() else None
+    return (_divide if is_direct else _divide_either_way)(ctx) if ctx.is_float() else None
 
 
-def square(step: ExactContext) -> list[Compute] | None:
-    return arithmetic(np.square)(step) if step.params.get("y", 2) == 2 else None
+def square(ctx: ExactContext) -> list[Compute] | None:
+    return arithmetic(np.square)(ctx) if ctx.params.get("y", 2) == 2 else None
 
 
-def conversion(step: ExactContext) -> list[Compute] | None:
-    """A product with a converted truth value becomes a select, if XLA sees it before folding."""
-    dtype = step.result.dtype
-    is_rewritten = step.avals[0].dtype == bool and dtype.kind not in "biu"
-    return None if is_rewritten else elementwise(host.conversion(dtype))(step)
+def conversion(ctx: ExactContext) -> list[Compute] | None:
+    """Folds a cast, except from a truth value to a float.
+
+    A product with such a value becomes a select, if XLA sees it before folding.
+    """
+    dtype = ctx.result.dtype
+    is_rewritten = ctx.avals[0].dtype == bool and dtype.kind not in "biu"
+    return None if is_rewritten else elementwise(host.conversion(dtype))(ctx)
 
 
 select = elementwise(lambda which, *cases: np.choose(which.astype(np.intp), cases))
 
 
 def _moving(*computes: Compute) -> list[Compute]:
-    """However a broadcast of one number is cut or turned, it remains one."""
+    """Wraps functions that move elements, so that they leave a broadcast of one number as it is."""
     return [lambda x, move=move: move(x) if x.ndim else x for move in computes]
 
 
-def reshape(step: ExactContext) -> list[Compute] | None:
-    shape, name = step.result.shape, step.eqn.primitive.name
-    order = step.params.get("dimensions" if name == "reshape" else "broadcast_dimensions") or ()
-    is_reshape = math.prod(shape) == math.prod(step.avals[0].shape) and list(order) == sorted(order)
-    if is_reshape or not np.ndim(step.value(0)):
+def reshape(ctx: ExactContext) -> list[Compute] | None:
+    shape, name = ctx.result.shape, ctx.eqn.primitive.name
+    order = ctx.params.get("dimensions" if name == "reshape" else "broadcast_dimensions") or ()
+    is_reshape = math.prod(shape) == math.prod(ctx.avals[0].shape) and list(order) == sorted(order)
+    if is_reshape or not np.ndim(ctx.value(0)):
         return _moving(lambda x: x.reshape(shape))
     return None
 
 
-def transposition(step: ExactContext) -> list[Compute]:
-    return _moving(functools.partial(np.transpose, axes=step.params["permutation"]))
+def transposition(ctx: ExactContext) -> list[Compute]:
+    return _moving(functools.partial(np.transpose, axes=ctx.params["permutation"]))
 
 
-def reversal(step: ExactContext) -> list[Compute]:
-    return _moving(functools.partial(np.flip, axis=tuple(step.params["dimensions"])))
+def reversal(ctx: ExactContext) -> list[Compute]:
+    return _moving(functools.partial(np.flip, axis=tuple(ctx.params["dimensions"])))
 
 
-def slicing(step: ExactContext) -> list[Compute]:
-    """The starts are the further operands, if there are any."""
-    shape, whole = step.result.shape, step.avals[0].shape
-    if len(step.operands) == 1:
-        params = step.params
+def slicing(ctx: ExactContext) -> list[Compute]:
+    """Folds a slice. Its starts are the further operands, if there are any."""
+    shape, whole = ctx.result.shape, ctx.avals[0].shape
+    if len(ctx.operands) == 1:
+        params = ctx.params
         strides = params.get("strides") or (1,) * len(whole)
         index = tuple(
             map(slice, params.get("start_indices", ()), params.get("limit_indices", ()), strides)
@@ -125,30 +132,30 @@ def slicing(step: ExactContext) -> list[Compute]:
     return [compute]
 
 
-def splitting(step: ExactContext) -> list[Compute]:
-    axis = step.params["axis"]
-    if "sizes" in step.params:
-        ends = np.cumsum(step.params["sizes"])
-        parts = [np.arange(end - size, end) for end, size in zip(ends, step.params["sizes"])]
+def splitting(ctx: ExactContext) -> list[Compute]:
+    axis = ctx.params["axis"]
+    if "sizes" in ctx.params:
+        ends = np.cumsum(ctx.params["sizes"])
+        parts = [np.arange(end - size, end) for end, size in zip(ends, ctx.params["sizes"])]
     else:
-        parts = list(np.arange(step.avals[0].shape[axis]))
+        parts = list(np.arange(ctx.avals[0].shape[axis]))
     return _moving(*[functools.partial(np.take, indices=part, axis=axis) for part in parts])
 
 
-def joining(step: ExactContext) -> list[Compute] | None:
-    """XLA joins broadcasts only together with a real constant."""
-    shapes, params = [aval.shape for aval in step.avals], step.params
+def joining(ctx: ExactContext) -> list[Compute] | None:
+    """Folds a concatenation or a stack. XLA folds none that is made of broadcasts alone."""
+    shapes, params = [aval.shape for aval in ctx.avals], ctx.params
     join, axis = (
         (np.stack, params["axis"]) if "axis" in params else (np.concatenate, params["dimension"])
     )
-    if all(operand.may_be(Form.BROADCAST) for operand in step.operands):
+    if all(operand.may_be(Form.BROADCAST) for operand in ctx.operands):
         return None
     return [lambda *parts: join(list(map(np.broadcast_to, parts, shapes)), axis)]
 
 
 def logical_reduction(function: Compute) -> Fold:
-    def fold(step: ExactContext) -> list[Compute] | None:
-        reduce = functools.partial(function, axis=tuple(step.params["axes"]))
-        return _moving(reduce) if step.result.dtype == bool else None
+    def fold(ctx: ExactContext) -> list[Compute] | None:
+        reduce = functools.partial(function, axis=tuple(ctx.params["axes"]))
+        return _moving(reduce) if ctx.result.dtype == bool else None
 
     return fold

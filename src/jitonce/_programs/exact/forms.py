@@ -9,7 +9,7 @@ from jitonce._programs.exact.host import HostExpr
 
 
 class Form(enum.Enum):
-    """Each is a "may": to suspect a form that is not there only declines more."""
+    """A form that a value may have. To suspect one that is not there is safe: it declines more."""
 
     CONSTANT = "depends on no argument"
     INDEXED = "is made of an iota and single numbers, which XLA does not fold"
@@ -31,17 +31,18 @@ class Form(enum.Enum):
 
 
 HostExprs = frozenset[HostExpr]
-Forms = Mapping[Form, HostExprs]  # with the varying constants that each form is owed to
+Forms = Mapping[Form, HostExprs]  # with the varying constants that cause each form
 
 NONE: HostExprs = frozenset()
-STATIC = (Form.CONSTANT, Form.INDEXED)
-# Those through which a constant can reach a neighbouring operation.
+STATIC = (Form.CONSTANT, Form.INDEXED)  # independent of the arguments
+RANGED = (Form.POSITIVE, Form.BOUNDED)
+# The forms through which a constant can reach a neighbouring operation.
 MERGING = (*STATIC, Form.PARTLY, Form.SHIFTED, Form.SCALED, Form.QUOTIENT, Form.POWER, Form.BOUNDED)
 ANYTHING: Forms = {form: NONE for form in Form if form not in (*STATIC, Form.REREAD, Form.CARRIED)}
 
 
-class Folded(enum.IntEnum):
-    """When a value is a constant to XLA."""
+class FoldStage(enum.IntEnum):
+    """The earliest stage of the compiler at which a value is a constant."""
 
     IN_MLIR = enum.auto()  # It stands in the very function that uses it.
     FROM_THE_START = enum.auto()  # of the passes on HLO, which see through calls
@@ -49,8 +50,8 @@ class Folded(enum.IntEnum):
     PERHAPS = enum.auto()
 
 
-class Kernel(NamedTuple):
-    """What a value may be computed from in one kernel."""
+class KernelContents(NamedTuple):
+    """The values that may be computed in one kernel with a value, on the way to it."""
 
     # Its products and sums by their labels, with the operation that last moved each.
     terms: Mapping[int, Hashable] = MappingProxyType({})
@@ -59,33 +60,39 @@ class Kernel(NamedTuple):
 
 
 class XlaValue(NamedTuple):
-    """`node` is there if the host can compute it. A broadcast of one number has that number's."""
+    """The interpreter's abstract value: what XLA may know of one variable.
+
+    `expr` is set if the host can compute it. A broadcast of one number has that number's `expr`.
+    """
 
     forms: Forms = MappingProxyType({})
-    node: HostExpr | None = None
-    folded: Folded = Folded.FROM_THE_START
-    label: int = 0  # the same for two values that XLA may find to be one
-    kernel: Kernel = Kernel()
+    expr: HostExpr | None = None
+    folded: FoldStage = FoldStage.FROM_THE_START
+    label: int = 0  # a value number: the same for two values that XLA may find to be one
+    kernel: KernelContents = KernelContents()
 
     def may_be(self, *forms: Form) -> bool:
         return any(form in self.forms for form in forms)
 
-    def nodes(self, *forms: Form) -> HostExprs:
+    def exprs(self, *forms: Form) -> HostExprs:
+        """Returns the varying constants that give this value one of `forms`."""
         return NONE.union(*[self.forms.get(form, NONE) for form in forms])
 
     def only(self, *forms: Form) -> Forms:
         return {form: self.forms[form] for form in forms if form in self.forms}
 
     def without(self, *forms: Form) -> Forms:
-        return {form: nodes for form, nodes in self.forms.items() if form not in forms}
+        return {form: exprs for form, exprs in self.forms.items() if form not in forms}
 
-    def at_best(self, folded: Folded) -> "XlaValue":
-        return self._replace(folded=max(self.folded, folded))
+    def no_earlier_than(self, stage: FoldStage) -> "XlaValue":
+        """Returns this value as one that is a constant at `stage` at the earliest."""
+        return self._replace(folded=max(self.folded, stage))
 
 
 def join(*several: Forms) -> Forms:
+    """Returns the union of several sets of forms, and of the constants behind each form."""
     joined: dict[Form, HostExprs] = {}
     for forms in several:
-        for form, nodes in forms.items():
-            joined[form] = joined.get(form, NONE) | nodes
+        for form, exprs in forms.items():
+            joined[form] = joined.get(form, NONE) | exprs
     return joined

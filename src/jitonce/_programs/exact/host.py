@@ -1,4 +1,4 @@
-"""Work on constants alone, done with NumPy, to the bit as XLA does it while it compiles."""
+"""Folds constants with NumPy, giving the same bits as XLA does while it compiles."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -8,15 +8,18 @@ import numpy as np
 from jitonce._programs.data import Datum
 from jitonce._programs.tokens import Key
 
-Compute = Callable[..., Any]  # from the values of a node's operands to its own
+Compute = Callable[..., Any]  # from the values of an expression's operands to its own
 
 
 class Unfoldable(Exception):
-    """For these values it is not sure what XLA would compute."""
+    """Raised for values for which it is not sure what XLA would compute."""
 
 
 class HostExpr:
-    """A datum, or a recipe that leads from data to a value. It holds no array."""
+    """An expression that the host can evaluate: a datum, or a function of other expressions.
+
+    It holds no array, so it can be evaluated again for other data.
+    """
 
     __slots__ = ("compute", "datum", "name", "operands", "sources")
 
@@ -26,48 +29,51 @@ class HostExpr:
         operands: Sequence["HostExpr"] = (),
         origin: Hashable = None,
     ) -> None:
-        """`origin` tells it from other nodes with these operands, in any trace of the program."""
+        """`origin` tells it from other expressions with these operands, in any trace."""
         self.compute, self.operands = compute, operands
-        self.name: Hashable = Key(origin, *[node.name for node in operands]) if operands else None
+        self.name: Hashable = Key(origin, *[expr.name for expr in operands]) if operands else None
         self.datum: int | None = None
         # The varying data that it is made from.
-        self.sources: frozenset[HostExpr] = frozenset().union(*[node.sources for node in operands])
+        self.sources: frozenset[HostExpr] = frozenset().union(*[expr.sources for expr in operands])
 
     @classmethod
     def of_datum(cls, index: int, varies: bool) -> "HostExpr":
-        node = cls()
-        node.datum = node.name = index
-        node.sources = frozenset([node] if varies else [])
-        return node
+        expr = cls()
+        expr.datum = expr.name = index
+        expr.sources = frozenset([expr] if varies else [])
+        return expr
 
 
-class Values(dict[HostExpr, Any]):
-    """The value of each node for one program's data. One with a single element has no axes."""
+class HostValues(dict[HostExpr, Any]):
+    """The value of each expression for one program's data, computed when first needed.
+
+    A value with a single element has no axes.
+    """
 
     def __init__(self, data: Sequence[Datum]) -> None:
         self.data = data
 
-    def __missing__(self, node: HostExpr) -> Any:
-        value = self._computed(node) if node.datum is None else self.data[node.datum].array
-        self[node] = value.reshape(()) if value.size == 1 else value
-        return self[node]
+    def __missing__(self, expr: HostExpr) -> Any:
+        value = self._computed(expr) if expr.datum is None else self.data[expr.datum].array
+        self[expr] = value.reshape(()) if value.size == 1 else value
+        return self[expr]
 
-    def _computed(self, node: HostExpr) -> np.ndarray:
-        assert node.compute is not None
-        operands = [self[operand] for operand in node.operands]
-        for operand, value in zip(node.operands, operands):
+    def _computed(self, expr: HostExpr) -> np.ndarray:
+        assert expr.compute is not None
+        operands = [self[operand] for operand in expr.operands]
+        for operand, value in zip(expr.operands, operands):
             # XLA makes a broadcast of the one and an iota of the other, and then folds less.
             is_broadcast = operand.datum is not None and value.ndim > 0 and is_uniform(value)
-            if node.compute is not common_element and (is_broadcast or counts_up(value)):
+            if expr.compute is not common_element and (is_broadcast or counts_up(value)):
                 raise Unfoldable
         try:
             with np.errstate(all="raise"):
-                return np.asarray(node.compute(*operands))
+                return np.asarray(expr.compute(*operands))
         except FloatingPointError:
             raise Unfoldable from None
 
-    def datum(self, node: HostExpr) -> Datum:
-        return Datum(None, self[node]) if node.datum is None else self.data[node.datum]
+    def datum(self, expr: HostExpr) -> Datum:
+        return Datum(None, self[expr]) if expr.datum is None else self.data[expr.datum]
 
 
 def is_uniform(value: np.ndarray) -> bool:
@@ -81,19 +87,20 @@ def counts_up(value: np.ndarray) -> bool:
     """Whether it is 0, 1, 2 and so on, or for integers a multiple of that."""
     if value.ndim != 1 or value.dtype == bool or value[0] != 0 or value[1] == 0:
         return False
-    step = value[1] if value.dtype.kind in "iu" else 1
-    return bool((value == (np.arange(len(value)) * step).astype(value.dtype)).all())
+    stride = value[1] if value.dtype.kind in "iu" else 1
+    return bool((value == (np.arange(len(value)) * stride).astype(value.dtype)).all())
 
 
 def common_element(value: np.ndarray) -> np.ndarray:
+    """Returns the element that fills an array, or raises `Unfoldable` if any bits differ."""
     elements = np.ascontiguousarray(value).reshape(-1, 1)
     if not is_uniform(value) or (elements.view(np.uint8) != elements[:1].view(np.uint8)).any():
         raise Unfoldable
     return elements[0].copy()
 
 
-def _refuse_subnormal(*values: np.ndarray) -> None:
-    """Whether such a number counts as zero depends on where XLA meets it."""
+def _reject_subnormal(*values: np.ndarray) -> None:
+    """Raises `Unfoldable` for a subnormal, which XLA takes for zero in some places only."""
     for value in values:
         if (
             value.dtype.kind == "f"
@@ -103,11 +110,11 @@ def _refuse_subnormal(*values: np.ndarray) -> None:
 
 
 def arithmetic(function: Compute) -> Compute:
-    """`function`, for operands that have one right result. The sign of a NaN is not settled."""
+    """Wraps `function` to raise `Unfoldable` for a subnormal, or a NaN, whose sign is unsure."""
 
     def compute(*values: np.ndarray) -> np.ndarray:
         result = np.asarray(function(*values))
-        _refuse_subnormal(*values, result)
+        _reject_subnormal(*values, result)
         if result.dtype.kind == "f" and np.isnan(result).any():
             raise Unfoldable
         return result
@@ -116,7 +123,10 @@ def arithmetic(function: Compute) -> Compute:
 
 
 def through_float64(function: Compute) -> Compute:
-    """For float32. Libraries differ in float64's last places, which must not sway the result."""
+    """Wraps `function` to compute a float32 result in float64.
+
+    Libraries differ in float64's last places, so it raises `Unfoldable` if those would matter.
+    """
 
     def compute(value: np.ndarray) -> np.ndarray:
         wide = function(value.astype(np.float64))
@@ -129,7 +139,7 @@ def through_float64(function: Compute) -> Compute:
 
 
 def add(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """XLA may leave out a sum with zero, and so keep a negative zero."""
+    """Adds, unless XLA could keep a negative zero by leaving out a sum with zero."""
     for zero, other in ((left, right), (right, left)):
         if other.dtype.kind == "f" and not zero.any() and np.signbit(other[other == 0]).any():
             raise Unfoldable
@@ -145,7 +155,7 @@ reciprocal = arithmetic(np.reciprocal)
 
 @arithmetic
 def either_quotient(dividend: np.ndarray, divisor: np.ndarray) -> np.ndarray:
-    """For where XLA may divide, or may multiply by the reciprocal."""
+    """Divides, if multiplying by the reciprocal, as XLA may do instead, gives the same bits."""
     quotient = dividend / divisor
     if (quotient != dividend * reciprocal(divisor)).any():
         raise Unfoldable

@@ -1,4 +1,4 @@
-"""The table: where a varying constant may become an argument, for each primitive.
+"""The rule for each primitive, which says where a varying constant may become an argument.
 
 A rule declines what XLA or LLVM might treat differently, and returns the forms of the result. A
 primitive that has no rule takes no varying constant. tests/reuse/test_contract.py tries each entry.
@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jitonce._programs.exact import arithmetic, arrays, folds, host
-from jitonce._programs.exact.context import ExactContext, passed_on, unknown
+from jitonce._programs.exact.context import ExactContext, operand_forms, unknown
 from jitonce._programs.exact.forms import Forms
 
 
-class Rule(NamedTuple):
+class ExactRule(NamedTuple):
+    """How one primitive changes forms, how the host folds it, and how XLA treats it."""
+
     forms: Callable[[ExactContext], Forms]
     fold: folds.Fold | None = None
-    # The magnitudes that XLA has a shortcut for. None if it never looks at the value.
+    # The magnitudes that XLA has a special case for. None if it never looks at the value.
     special: tuple[float, ...] | None = (0, 1)
     is_exact: bool = False  # It rounds nothing, so no bit depends on whether XLA folds it.
     only_reshapes: bool = False  # It does no work, so no speed depends on that either.
@@ -25,20 +27,20 @@ class Rule(NamedTuple):
     moves: bool = False  # An element of its result may come from another place in an operand.
 
 
-def _same(rule: Rule, names: str) -> dict[str, Rule]:
+def _same(rule: ExactRule, names: str) -> dict[str, ExactRule]:
     return dict.fromkeys(names.split(), rule)
 
 
-def _compared(function: np.ufunc) -> Rule:
-    return Rule(arithmetic.comparison, folds.arithmetic(function), (0,), is_exact=True)
+def _compared(function: np.ufunc) -> ExactRule:
+    return ExactRule(arithmetic.comparison, folds.arithmetic(function), (0,), is_exact=True)
 
 
-def _logical(forms: Callable[[ExactContext], Forms], function: np.ufunc) -> Rule:
-    return Rule(forms, folds.elementwise(function), is_exact=True)
+def _logical(forms: Callable[[ExactContext], Forms], function: np.ufunc) -> ExactRule:
+    return ExactRule(forms, folds.elementwise(function), is_exact=True)
 
 
-NO_RULE = Rule(unknown, moves=True)
-_RESHAPE = Rule(arrays.reshape, folds.reshape, is_exact=True, only_reshapes=True)
+NO_RULE = ExactRule(unknown, moves=True)
+_RESHAPE = ExactRule(arrays.reshape, folds.reshape, is_exact=True, only_reshapes=True)
 
 # The primitives that are lowered to nothing, and the operand that each passes on.
 ALIASES = {
@@ -46,27 +48,27 @@ ALIASES = {
     **{"nonbatchable": 0, "nondifferentiable_backward": 0, "select_if_vmap": 1},  # Equinox's
 }
 
-RULES: dict[str, Rule] = {
-    **_same(Rule(arithmetic.addition, folds.arithmetic(host.add), (0,)), "add add_any"),
-    "sub": Rule(arithmetic.addition, folds.arithmetic(host.subtract), (0,)),
-    "mul": Rule(arithmetic.product, folds.arithmetic(np.multiply)),
-    "div": Rule(arithmetic.quotient, folds.division),
-    "square": Rule(arithmetic.integer_power, folds.square),
-    "integer_pow": Rule(arithmetic.integer_power, folds.square),
-    **_same(Rule(arithmetic.specialised), "pow rem"),
-    "neg": Rule(arithmetic.negation, folds.arithmetic(np.negative), is_exact=True),
-    "abs": Rule(arithmetic.magnitude, folds.arithmetic(np.abs), is_exact=True),
-    **_same(Rule(arithmetic.bound, special=(0,), is_exact=True), "max min"),
-    "sqrt": Rule(arithmetic.power, folds.arithmetic(np.sqrt)),
-    "rsqrt": Rule(arithmetic.power),
-    "exp": Rule(arithmetic.power, folds.transcendental(np.exp)),
-    "log": Rule(arithmetic.logarithm, folds.transcendental(np.log)),
-    "sin": Rule(arithmetic.elementwise, folds.transcendental(np.sin)),
-    "cos": Rule(arithmetic.elementwise, folds.transcendental(np.cos)),
-    "tanh": Rule(arithmetic.elementwise, folds.transcendental(np.tanh)),
-    "logistic": Rule(arithmetic.logistic),
-    **_same(Rule(arithmetic.elementwise), "log1p expm1 erf floor ceil round sign nextafter"),
-    "is_finite": Rule(arithmetic.elementwise, folds.elementwise(np.isfinite), is_exact=True),
+RULES: dict[str, ExactRule] = {
+    **_same(ExactRule(arithmetic.addition, folds.arithmetic(host.add), (0,)), "add add_any"),
+    "sub": ExactRule(arithmetic.addition, folds.arithmetic(host.subtract), (0,)),
+    "mul": ExactRule(arithmetic.product, folds.arithmetic(np.multiply)),
+    "div": ExactRule(arithmetic.quotient, folds.division),
+    "square": ExactRule(arithmetic.integer_power, folds.square),
+    "integer_pow": ExactRule(arithmetic.integer_power, folds.square),
+    **_same(ExactRule(arithmetic.rewritten_per_constant), "pow rem"),
+    "neg": ExactRule(arithmetic.negation, folds.arithmetic(np.negative), is_exact=True),
+    "abs": ExactRule(arithmetic.magnitude, folds.arithmetic(np.abs), is_exact=True),
+    **_same(ExactRule(arithmetic.bound, special=(0,), is_exact=True), "max min"),
+    "sqrt": ExactRule(arithmetic.power, folds.arithmetic(np.sqrt)),
+    "rsqrt": ExactRule(arithmetic.power),
+    "exp": ExactRule(arithmetic.power, folds.transcendental(np.exp)),
+    "log": ExactRule(arithmetic.logarithm, folds.transcendental(np.log)),
+    "sin": ExactRule(arithmetic.elementwise, folds.transcendental(np.sin)),
+    "cos": ExactRule(arithmetic.elementwise, folds.transcendental(np.cos)),
+    "tanh": ExactRule(arithmetic.elementwise, folds.transcendental(np.tanh)),
+    "logistic": ExactRule(arithmetic.logistic),
+    **_same(ExactRule(arithmetic.elementwise), "log1p expm1 erf floor ceil round sign nextafter"),
+    "is_finite": ExactRule(arithmetic.elementwise, folds.elementwise(np.isfinite), is_exact=True),
     "eq": _compared(np.equal),
     "ne": _compared(np.not_equal),
     "lt": _compared(np.less),
@@ -77,37 +79,41 @@ RULES: dict[str, Rule] = {
     "or": _logical(arithmetic.connective(True), np.bitwise_or),
     "xor": _logical(arithmetic.bits, np.bitwise_xor),
     "not": _logical(arithmetic.bits, np.invert),
-    "select_n": Rule(arithmetic.select, folds.select, is_exact=True),
-    "convert_element_type": Rule(arithmetic.conversion, folds.conversion, is_exact=True),
+    "select_n": ExactRule(arithmetic.select, folds.select, is_exact=True),
+    "convert_element_type": ExactRule(arithmetic.conversion, folds.conversion, is_exact=True),
     **_same(_RESHAPE, "reshape squeeze broadcast_in_dim"),
-    "transpose": Rule(arrays.transposition, folds.transposition, is_exact=True, moves=True),
-    "rev": Rule(arrays.transposition, folds.reversal, is_exact=True, moves=True),
-    **_same(Rule(arrays.joining, folds.joining, is_exact=True, moves=True), "concatenate stack"),
+    "transpose": ExactRule(arrays.transposition, folds.transposition, is_exact=True, moves=True),
+    "rev": ExactRule(arrays.transposition, folds.reversal, is_exact=True, moves=True),
     **_same(
-        Rule(arrays.slicing, folds.slicing, (), is_exact=True, moves=True), "slice dynamic_slice"
+        ExactRule(arrays.joining, folds.joining, is_exact=True, moves=True), "concatenate stack"
     ),
-    "split": Rule(arrays.slicing, folds.splitting, is_exact=True, moves=True),
-    "unstack": Rule(arrays.unstacking, folds.splitting, is_exact=True, moves=True),
-    "iota": Rule(passed_on, is_exact=True),
-    "gather": Rule(arrays.gather, moves=True),
-    **_same(Rule(arrays.scatter, is_kernel=True), "scatter scatter-add"),
-    "dynamic_update_slice": Rule(arrays.update, is_kernel=True),
-    **_same(Rule(arrays.reduction), "reduce_sum reduce_max reduce_min argmax argmin"),
-    **_same(Rule(arrays.reduction), "unvmap_any unvmap_all unvmap_max"),  # Equinox's
-    "reduce_and": Rule(arrays.reduction, folds.logical_reduction(np.all), is_exact=True),
-    "reduce_or": Rule(arrays.reduction, folds.logical_reduction(np.any), is_exact=True),
-    "dot_general": Rule(arrays.matrix_product, is_kernel=True),
-    "conv_general_dilated": Rule(arrays.convolution, is_kernel=True),
-    **_same(Rule(arrays.lapack, is_kernel=True), "cholesky lu triangular_solve geqrf ormqr"),
     **_same(
-        Rule(arrays.library_call, special=None, is_kernel=True),
+        ExactRule(arrays.slicing, folds.slicing, (), is_exact=True, moves=True),
+        "slice dynamic_slice",
+    ),
+    "split": ExactRule(arrays.slicing, folds.splitting, is_exact=True, moves=True),
+    "unstack": ExactRule(arrays.unstacking, folds.splitting, is_exact=True, moves=True),
+    "iota": ExactRule(operand_forms, is_exact=True),
+    "gather": ExactRule(arrays.gather, moves=True),
+    **_same(ExactRule(arrays.scatter, is_kernel=True), "scatter scatter-add"),
+    "dynamic_update_slice": ExactRule(arrays.update, is_kernel=True),
+    **_same(ExactRule(arrays.reduction), "reduce_sum reduce_max reduce_min argmax argmin"),
+    **_same(ExactRule(arrays.reduction), "unvmap_any unvmap_all unvmap_max"),  # Equinox's
+    "reduce_and": ExactRule(arrays.reduction, folds.logical_reduction(np.all), is_exact=True),
+    "reduce_or": ExactRule(arrays.reduction, folds.logical_reduction(np.any), is_exact=True),
+    "dot_general": ExactRule(arrays.matrix_product, is_kernel=True),
+    "conv_general_dilated": ExactRule(arrays.convolution, is_kernel=True),
+    **_same(ExactRule(arrays.lapack, is_kernel=True), "cholesky lu triangular_solve geqrf ormqr"),
+    **_same(
+        ExactRule(arrays.library_call, special=None, is_kernel=True),
         "pure_callback io_callback debug_callback debug_print",
     ),
     **_same(
-        Rule(passed_on, special=None, only_reshapes=True), "random_seed random_wrap random_unwrap"
+        ExactRule(operand_forms, special=None, only_reshapes=True),
+        "random_seed random_wrap random_unwrap",
     ),
     **_same(
-        Rule(arrays.random_bits, special=None, is_kernel=True),
+        ExactRule(arrays.random_bits, special=None, is_kernel=True),
         "random_bits random_split random_fold_in threefry2x32",
     ),
 }

@@ -1,17 +1,18 @@
 """Where in a program the interpreter is."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jitonce._compat import jaxprs
+from jitonce._compat.types import ClosedJaxpr, Jaxpr, JaxprEqn
 from jitonce._programs.exact.forms import XlaValue
 from jitonce._programs.lifting import CallPath
 from jitonce._programs.outline import Outline
 
-EqnPath = tuple[Any, ...]  # an equation, after those that it is inside of
+EqnPath = tuple[JaxprEqn, ...]  # the equations around one, outermost first, and then itself
 
 
-class Setting(NamedTuple):
-    """Where an equation runs."""
+class ExecutionSetting(NamedTuple):
+    """The device, the loop and the branch that an equation runs in."""
 
     is_cpu: bool
     is_spread: bool  # over several devices
@@ -24,19 +25,20 @@ class Setting(NamedTuple):
 class JaxprScope(NamedTuple):
     """One call of one jaxpr."""
 
-    jaxpr: Any
+    jaxpr: Jaxpr | ClosedJaxpr
     outline: Outline
-    setting: Setting
+    setting: ExecutionSetting
     path: CallPath = ()
     offset: int = 0  # of its data
     site: EqnPath = ()
     is_jaxs_own: bool = False  # so its equations may have been traced from any line
 
-    def site_of(self, eqn: Any) -> EqnPath:
+    def site_of(self, eqn: JaxprEqn) -> EqnPath:
+        """Returns the path by which an equation is named to the user."""
         return self.site if self.is_jaxs_own else (*self.site, eqn)
 
     def bodies(self) -> dict[int, list["JaxprScope"]]:
-        """The inner jaxprs of each equation that has any."""
+        """Returns the scopes of the inner jaxprs, by the index of their equation."""
         found: dict[int, list[JaxprScope]] = {}
         offset = self.offset + len(self.outline.constants)
         for number, (at, jaxpr, outline, _) in enumerate(self.outline.inner):
@@ -50,12 +52,12 @@ class JaxprScope(NamedTuple):
         return found
 
 
-class Application(NamedTuple):
+class EqnInScope(NamedTuple):
     """An equation in one call of its jaxpr. The numbers in its parameters are further operands."""
 
     scope: JaxprScope
     at: int
-    eqn: Any
+    eqn: JaxprEqn
     operands: list[XlaValue]
 
     @property

@@ -1,4 +1,4 @@
-"""All that decides a program's executable, apart from the data that may become arguments."""
+"""The key of a family: all that decides an executable, apart from data that may be lifted."""
 
 import sys
 from collections.abc import Hashable
@@ -17,23 +17,28 @@ from jitonce._programs.padded.request import PadRequest
 from jitonce._programs.tokens import Equal, Key
 
 
-class Keyed(NamedTuple):
+class KeyedProgram(NamedTuple):
+    """A traced program, split into its family's key and its data."""
+
     key: Key  # of its family
-    lasting_key: Key  # the same without its functions, which are new in each process
+    key_without_functions: Key  # the same without its functions, which are new in each process
     settings: Hashable  # the part of it that is neither the program nor its placement
     rules: RuleState
     outline: Outline
     data: list[Datum]
-    is_opaque: bool  # Lowering it runs code that the key cannot vouch for.
+    is_opaque: bool  # Lowering it runs code that the key does not cover.
 
 
 def forbids_lifting(call: PendingLowering, rules: RuleState) -> bool:
-    """The table of exact rules is made for JAX's own lowering, and for XLA's usual options."""
+    """Whether the rules in `exact`, which assume JAX's own lowering and options, cannot apply."""
     return rules.is_patched or call.has_compiler_options()
 
 
-def keyed(call: PendingLowering, rules: RuleState, is_exact: bool) -> Keyed:
-    """With `is_exact`, no constant becomes an argument. Raises an exception if there is no key."""
+def keyed_program(call: PendingLowering, rules: RuleState, is_exact: bool) -> KeyedProgram:
+    """Splits a call into key and data, or raises an exception if it has no key.
+
+    With `is_exact`, the data are part of the key, so no constant becomes an argument.
+    """
     outline = outline_of(call.jaxpr, KeyPurpose.LOWER)
     data, parts = data_of(outline), outline.each()
     functions = [function_token(found) for part in parts for found in part.parameters.functions]
@@ -57,12 +62,20 @@ def keyed(call: PendingLowering, rules: RuleState, is_exact: bool) -> Keyed:
     context, options = hooks.settings()
     settings = context, Equal(options), rules
     surroundings = call.signature, settings, is_exact, is_opaque
-    lasting = Key(outline.key, surroundings, *placements, *shapes, *fixed)
-    return Keyed(Key(lasting, *functions), lasting, settings, rules, outline, data, is_opaque)
+    without_functions = Key(outline.key, surroundings, *placements, *shapes, *fixed)
+    return KeyedProgram(
+        Key(without_functions, *functions),
+        without_functions,
+        settings,
+        rules,
+        outline,
+        data,
+        is_opaque,
+    )
 
 
-def padding_request(call: PendingLowering, program: Keyed, is_watched: bool) -> PadRequest:
-    """For a call that has no executable for its real sizes."""
+def padding_request(call: PendingLowering, program: KeyedProgram, is_watched: bool) -> PadRequest:
+    """Makes the request to pad a call that has no executable for its real sizes."""
     obstacle = None
     if call.places_itself() or call.has_compiler_options():
         obstacle = PadDeclineReason.PLACEMENT
@@ -74,7 +87,11 @@ def padding_request(call: PendingLowering, program: Keyed, is_watched: bool) -> 
 
 
 def _caller(frame: FrameType | None) -> Hashable:
-    """The stack up to the user's line. All code shares `add`, and two uses are no varying size."""
+    """Keys the stack up to the user's line.
+
+    All code shares an operation such as `add`, and two uses of it must not look like one varying
+    size.
+    """
     stack = []
     while frame is not None:
         stack.append((frame.f_code, frame.f_lasti))

@@ -17,7 +17,7 @@ import numpy as np
 
 from jitonce._compat import hooks, serial, sources
 from jitonce._compat.lowering import PendingCompile
-from jitonce._programs.portable_key import PortableKey, spelling_of
+from jitonce._programs.portable_key import PortableKey, portable_key_of
 from jitonce._programs.tokens import Token
 from jitonce._reuse.records import Limit, Limited, Listeners
 from jitonce._store.entries import Label, StoreEntry
@@ -27,57 +27,64 @@ _log = logging.getLogger("jitonce.reuse")
 
 
 @contextlib.contextmanager
-def forgiven() -> Iterator[None]:
+def ignoring_errors() -> Iterator[None]:
+    """Logs and suppresses any exception, so that a fault of the store never reaches the program."""
     try:
         yield
     except Exception:
         _log.debug("the store is passed over, after this error", exc_info=True)
 
 
-class Storage:
+class StoreClient:
+    """Serialises executables and other objects into a `Store`, and reports failed writes."""
+
     def __init__(self, store: Store, listeners: Listeners) -> None:
         self.store, self._listeners = store, listeners
-        with forgiven():  # now, before an edit can part the files from the code that was imported
+        # Hashed now, before an edit can make the files differ from the imported code.
+        with ignoring_errors():
             for package in ("jax", "jitonce"):
                 sources.name_of(package)
 
     def module_key(self, module: PendingCompile, digest: bytes) -> str | None:
-        """None if its executable cannot be stored. `digest` is that of its code."""
+        """Returns the key of a module's executable, or None if that cannot be stored.
+
+        `digest` is the hash of the module's code.
+        """
         if module.callbacks and not serial.takes_callbacks(module.devices):
             return None
         machines = dict.fromkeys(map(_machine, module.devices))
         parts = digest, module.signature, len(module.callbacks), hooks.settings()[1], *machines
-        spelling = spelling_of(*parts)
-        return spelling.digest if spelling.is_sure else None
+        key = portable_key_of(*parts)
+        return key.digest if key.is_complete else None
 
     def load(self, key: str, module: PendingCompile) -> tuple[Any, float] | None:
-        """An executable that calls the module's own callbacks, and the seconds of its compile."""
-        with forgiven():
+        """Returns an executable that calls the module's own callbacks, and its compile time."""
+        with ignoring_errors():
             if (entry := self.store.read(EntryKind.EXECUTABLE, key)) is not None:
                 executable = serial.from_bytes(entry.content, module.devices, module.callbacks)
                 return executable, entry.label.seconds
         return None
 
     def save(self, key: str, name: str, executable: Any, seconds: float) -> bool:
-        with forgiven():
+        with ignoring_errors():
             return self._write(
                 EntryKind.EXECUTABLE, key, name, serial.to_bytes(executable), seconds
             )
         return False
 
-    def own_key(self, device: Any, *tokens: Token) -> PortableKey:
-        """For what only this very jitonce can read, on the machine of `device`."""
+    def versioned_key(self, device: jax.Device, *tokens: Token) -> PortableKey:
+        """Makes a key that holds only for this source of jitonce, on the machine of `device`."""
         code = sources.name_of("jitonce"), sys.version_info[:2], np.__version__
-        return spelling_of(code, _machine(device), *tokens)
+        return portable_key_of(code, _machine(device), *tokens)
 
-    def recall(self, kind: EntryKind, key: str) -> Any:
-        with forgiven():
+    def load_object(self, kind: EntryKind, key: str) -> Any:
+        with ignoring_errors():
             if (entry := self.store.read(kind, key)) is not None:
                 return pickle.loads(entry.content)
         return None
 
-    def remember(self, kind: EntryKind, key: str, name: str, value: Any) -> None:
-        with forgiven():
+    def save_object(self, kind: EntryKind, key: str, name: str, value: object) -> None:
+        with ignoring_errors():
             self._write(kind, key, name, serial.pickled(value))
 
     def _write(
@@ -91,10 +98,10 @@ class Storage:
             reason = "a program is too large for the limit, which `jitonce cache --limit` sets"
         except OSError as error:
             reason = f"{self.store.path}: {error.strerror}" if error.strerror else str(error)
-        self._listeners.tell(Limited(Limit.UNSTORED, reason))
+        self._listeners.notify(Limited(Limit.UNSTORED, reason))
         return False
 
 
 @functools.cache
-def _machine(device: Any) -> str:
-    return spelling_of(serial.machine_of(device)).digest
+def _machine(device: jax.Device) -> str:
+    return portable_key_of(serial.machine_of(device)).digest
