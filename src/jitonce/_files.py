@@ -25,7 +25,10 @@ def cache_folder() -> Path:
 
 @contextlib.contextmanager
 def short_scratch() -> Iterator[Path]:
-    """A temporary folder that can hold sockets. Under a long `TMPDIR`, a link in /tmp names it."""
+    """Makes a temporary folder whose path is short enough to hold sockets.
+
+    Under a long `TMPDIR`, it yields a link to that folder from /tmp.
+    """
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if len(os.fsencode(folder)) > _LONGEST_SCRATCH and os.access("/tmp", os.W_OK):
@@ -67,7 +70,7 @@ def read_json(path: Path) -> Any:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """So that a file is read, changed and written as one step. The lock is that of its folder."""
+    """Holds a lock on a file's folder, so that the file is read and rewritten as one step."""
     try:
         import fcntl
     except ImportError:  # on Windows
@@ -82,7 +85,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def check_writable(path: Path) -> None:
-    """Fails now, rather than after the work whose result is to go there."""
+    """Raises InputError now if `path` cannot be written, rather than after the work is done."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder, and a file is needed")
     if path.suffix == ".py":
@@ -108,7 +111,10 @@ def write_text(path: Path, text: str) -> None:
 
 
 class JsonFile:
-    """The file of a `--json` option, if one was named. Bad results never cost it good ones."""
+    """The output file of a `--json` option, if one was named.
+
+    An interrupted or failed run never destroys the results that the file already holds.
+    """
 
     def __init__(self, path: Path | None, warn: Callable[[str], None]) -> None:
         if path is not None:
@@ -118,18 +124,22 @@ class JsonFile:
         self._partial = self._unused("partial") if is_taken else None
 
     def go_on(self, with_copy: bool) -> None:
-        """What is stored from now on includes what the file has, or else a copy of it is kept."""
+        """Prepares to resume the run in the file, so that saving may overwrite it.
+
+        `with_copy` first copies the file, for when some of its results are to be replaced.
+        """
         self._partial = None
         if with_copy and self._path is not None:
             previous = self._copied(self._path)
             self._warn(f"some results are measured again, so {previous.name} keeps the old ones")
 
     def keep(self, text: str) -> None:
-        """Stores what there is so far: beside the file, if that holds something."""
+        """Saves the results so far: in a `.partial` file, if the file holds an earlier run."""
         if self._path is not None and (self._path.is_file() or not self._path.exists()):
             write_text(self._partial or self._path, text)
 
     def finish(self, text: str, has_figures: bool, has_failures: bool) -> None:
+        """Saves the final results, and keeps the earlier run if this one is empty or failed."""
         if self._path is None:
             return
         if self._partial and not has_figures:
@@ -150,6 +160,6 @@ class JsonFile:
         return Path(shutil.copy2(path, self._unused("previous")))
 
     def _unused(self, ending: str) -> Path:
-        """An earlier run may have left something worth keeping under the plain name."""
+        """Returns a free name with this ending, since an earlier run may have left a file."""
         names = (Path(f"{self._path}.{ending}{number or ''}") for number in itertools.count())
         return next(name for name in names if not name.exists())

@@ -22,7 +22,7 @@ from packaging.requirements import Requirement
 
 from jitonce import _files
 from jitonce._errors import InputError
-from jitonce.harness import asv_call, asv_notes, catalogue, git, intervals, scenario
+from jitonce.harness import asv_notes, asv_options, catalogue, git, intervals, scenario
 from jitonce.harness.records import COUNTS, KEY_NAMES, SAMPLED, Result, Run
 from jitonce.harness.runner import Harness
 from jitonce.harness.side_runner import DEFAULT_TIMEOUT
@@ -30,12 +30,12 @@ from jitonce.harness.side_runner import DEFAULT_TIMEOUT
 # Processes for each variant. One at the large size can take a minute on an old JAX.
 DEFAULT_REPEAT = {"small": 3, "large": 2}
 
-# What people look at. Each is one tile of asv's site, and the notes have the other keys.
+# The keys that are tracked by default. Each is one tile of asv's site, and notes have the rest.
 TRACKED = ("compile_s", "warm_step_s", "step_s", "recompiles")
 # How far the memory of identical code may differ between runs. Timings have `intervals.NOISE`.
 _NOISE_BYTES = 1e6
 
-Measured = tuple[Run, int]  # with the number under which its notes are filed
+Measured = tuple[Run, int]  # a run, and the number of its notes file
 
 
 def track(
@@ -62,7 +62,7 @@ def track(
         raise InputError(f"{unknown[0]!r} is none of the keys {', '.join((*COUNTS, *SAMPLED))}")
     project = _Project(namespace, pins)
     for path in paths:
-        for found in catalogue.at(project.call.root / path):
+        for found in catalogue.at(project.options.root / path):
             if found.test is not None:
                 raise InputError(f"{found.path}: asv tracks workloads and scenarios, not tests")
             for size in found.sizes:
@@ -72,13 +72,16 @@ def track(
 
 
 def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") -> dict[str, Any]:
-    repeat = 1 if project.call.quick else math.ceil(project.setting("repeat", DEFAULT_REPEAT[size]))
+    """Returns the attributes of the benchmark class for one scenario at one size."""
+    repeat = (
+        1 if project.options.quick else math.ceil(project.setting("repeat", DEFAULT_REPEAT[size]))
+    )
 
-    def setup_cache(self: Any) -> Measured:
+    def setup_cache(self: object) -> Measured:
         with project.harness() as harness:
             run = harness.new_run()
             run.add(found.name, found.lesson, harness.measure(found, size, repeat))
-        return run, project.notes.file(run)
+        return run, project.notes.save(run)
 
     return {
         "params": [list(found.variants), [size]],
@@ -89,12 +92,16 @@ def _scenario_members(found: scenario.Scenario, size: str, project: "_Project") 
     }
 
 
-def _tracker(name: str, key: str) -> Callable[..., Any]:
-    def track_key(self: Any, measured: Measured, variant: str, size: str) -> Any:
+def _tracker(name: str, key: str) -> Callable[..., object]:
+    """Makes the `track_` method that reports one key of a measured run to asv."""
+
+    def track_key(
+        self: object, measured: Measured, variant: str, size: str
+    ) -> dict[str, object] | float:
         result: Result = next(r for r in measured[0].results if r.variant == variant)
         if result.is_broken:
-            said = f"{result.scenario} {variant}: {result.status}: {result.reason}"
-            raise RuntimeError("\n".join(filter(None, (said, result.stack))))
+            text = f"{result.scenario} {variant}: {result.status}: {result.reason}"
+            raise RuntimeError("\n".join(filter(None, (text, result.stack))))
         source = result.steady_key if key == "warm_step_s" else key
         if result.status == "skipped" or getattr(result, source) is None:
             return math.nan
@@ -112,12 +119,14 @@ def _tracker(name: str, key: str) -> Callable[..., Any]:
 
 
 def _spread(samples: Sequence[float], slack: float = 0.0) -> list[float]:
-    """The median and quartiles of the samples, between two ends that allow for noise.
+    """Returns the median and quartiles of the samples, between two ends that allow for noise.
 
     asv finds a change where the intervals of two runs do not overlap. Those runs are measured
     apart, and the samples of one know nothing of the drift between them.
     """
-    quartiles = statistics.quantiles([*samples] * (1 + (len(samples) < 2)), method="inclusive")
+    quartiles = statistics.quantiles(
+        samples if len(samples) > 1 else [*samples] * 2, method="inclusive"
+    )
     interval = intervals.of_one_run(samples)
     return [interval.low - slack, *quartiles, interval.high + slack]
 
@@ -126,7 +135,7 @@ def _add_class(namespace: dict[str, Any], name: str, members: dict[str, Any]) ->
     if name in namespace:
         raise ValueError(f"two benchmarks would be called {name!r}: rename one scenario")
 
-    def track_notes(self: Any, measured: Measured) -> Any:
+    def track_notes(self: object, measured: Measured) -> dict[str, object]:
         return {"samples": [1, 1], "number": measured[1]}
 
     vars(track_notes).update(params=[], param_names=[], unit="files")
@@ -142,14 +151,14 @@ class _Project:
     """The repository that is being benchmarked."""
 
     def __init__(self, namespace: dict[str, Any], pins: str | Path | None) -> None:
-        self.call, self.pins = asv_call.find(Path(namespace["__file__"])), pins
-        self.notes = asv_notes.Notes(self.call.results_dir, print)
-        self.timeout = self.setting("timeout", max(DEFAULT_TIMEOUT, self.call.default_timeout))
+        self.options, self.pins = asv_options.find(Path(namespace["__file__"])), pins
+        self.notes = asv_notes.NotesFolder(self.options.results_dir, print)
+        self.timeout = self.setting("timeout", max(DEFAULT_TIMEOUT, self.options.default_timeout))
 
     def setting(self, name: str, default: float) -> float:
-        """From asv's `--attribute name=`, or else from `JITONCE_NAME`."""
+        """Reads a number from asv's `--attribute name=`, or else from `JITONCE_NAME`."""
         variable = f"JITONCE_{name.upper()}"
-        text = self.call.attributes.get(name) or os.environ.get(variable) or str(default)
+        text = self.options.attributes.get(name) or os.environ.get(variable) or str(default)
         text = text.strip("([").partition(",")[0]  # asv's `repeat` may be (least, most, seconds)
         with contextlib.suppress(ValueError):
             if 0 < float(text) < math.inf:
@@ -160,24 +169,25 @@ class _Project:
     def harness(self) -> Iterator[Harness]:
         wanted = [f"jax=={os.environ['JAX']}"] if os.environ.get("JAX") else []
         if self.pins is not None:
-            wanted += _files.read_text(self.call.root / self.pins).splitlines()
+            wanted += _files.read_text(self.options.root / self.pins).splitlines()
         # On the checked-out commit, a name that the library lacks is a mistake and no skip.
-        head = (git.commit_in(self.call.root) or "").removesuffix("-dirty")
+        head = (git.commit_in(self.options.root) or "").removesuffix("-dirty")
         is_other_commit = os.environ.get("ASV_COMMIT", head) != head
         device, now = os.environ.get("JITONCE_DEVICE", "cpu"), None
         with contextlib.ExitStack() as stack:
             try:
                 check_pins(wanted)
                 harness = stack.enter_context(Harness(device, self.timeout, is_other_commit))
-                now = asv_notes.identity_of(harness.environment)
+                now = asv_notes.environment_key(harness.environment)
             finally:  # asv also overwrites results with a failure to start
                 self._keep_earlier_results(now)
             yield harness
 
-    def _keep_earlier_results(self, now: asv_notes.Identity | None) -> None:
-        commit = self.call.commit and git.resolve(self.call.root, self.call.commit)
+    def _keep_earlier_results(self, now: asv_notes.EnvironmentKey | None) -> None:
+        """Copies this commit's results from other environments, before asv overwrites them."""
+        commit = self.options.commit and git.resolve(self.options.root, self.options.commit)
         name = os.environ.get("ASV_ENV_NAME")
-        for path in self.call.results_dir.glob(f"*/{commit[:8]}-*.json") if commit else ():
+        for path in self.options.results_dir.glob(f"*/{commit[:8]}-*.json") if commit else ():
             with contextlib.suppress(InputError, LookupError, TypeError):  # not one of asv's
                 document = _files.read_json(path)
                 if document["env_name"] == name or document["python"] == sys.executable:

@@ -37,14 +37,17 @@ _EDITS = {
 
 
 def setup() -> None:
-    """asv calls this. Its fork server has a socket in the temporary folder."""
+    """Shortens the temporary folder's path, for the fork server's socket. asv calls this."""
     stack = contextlib.ExitStack()
     tempfile.tempdir = str(stack.enter_context(short_scratch()))
     atexit.register(stack.close)
 
 
-class Tiles(OutputPublisher):
-    """asv would draw one mean of all variants, and a tile for what has never been measured."""
+class TilePublisher(OutputPublisher):
+    """Draws each variant as a line on its tile of asv's site, and drops the blank tiles.
+
+    asv would draw one mean of all variants, and a tile for what has never been measured.
+    """
 
     name = "jitonce"
     order = 0.5  # after asv's own tiles, and before its lists
@@ -68,8 +71,8 @@ class Tiles(OutputPublisher):
             (site / _SCRIPT).write_text(script)
 
 
-def _lines(benchmark: dict[str, Any], graphs: list[Graph]) -> Iterator[dict[str, Any]]:
-    """In the form that asv's charts take. A benchmark that is not ours keeps its one mean."""
+def _lines(benchmark: dict[str, Any], graphs: list[Graph]) -> Iterator[dict[str, object]]:
+    """Yields a tile's lines as asv's charts take them. Others' benchmarks keep their mean."""
     if not (measured := [graph for graph in graphs if graph.get_data()]):
         return
     if benchmark["param_names"] == ["variant", "size"]:
@@ -84,12 +87,15 @@ def _lines(benchmark: dict[str, Any], graphs: list[Graph]) -> Iterator[dict[str,
 
 
 def _recency(graph: Graph) -> tuple[Any, ...]:
-    """A tile shows one environment: a mean would jump wherever one of them lacks a figure."""
+    """Orders environments by their last commit, then by JAX release.
+
+    A tile shows only the newest: a mean would jump wherever one of them lacks a figure.
+    """
     return graph.get_data()[-1][0], release_order(graph.params.get("env-JAX") or "0")
 
 
-def _variants(benchmark: dict[str, Any], graph: Graph) -> dict[str, list[tuple[int, Any]]]:
-    """As many as a legend holds. Seconds are on a logarithmic scale."""
+def _variants(benchmark: dict[str, Any], graph: Graph) -> dict[str, list[tuple[int, float]]]:
+    """Returns the points of as many variants as a legend holds, with seconds on a log scale."""
     names = [ast.literal_eval(text) for text in benchmark["params"][0]]
     shown = sorted(names, key=lambda name: name not in LEADING)[:_LINES]
     found = {name: [(x, ys[names.index(name)]) for x, ys, _ in graph.get_data()] for name in shown}

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jitonce.harness.probe.imports import Tree
+from jitonce.harness.probe.imports import SourceTree
 
 WORKLOAD = """\
 import numpy as np
@@ -119,8 +119,8 @@ def test_with_no_name_it_says_first_that_it_runs_the_catalogue(repository, compa
 
 def test_an_interpreter_inside_the_repository_is_not_its_code(tmp_path):
     around = str(Path(sysconfig.get_path("stdlib")).parent)
-    assert Tree(around, around).imported()["packages"] == []
-    assert Tree(around, str(tmp_path)).imported()["borrowed"] == []
+    assert SourceTree(around, around).imported()["packages"] == []
+    assert SourceTree(around, str(tmp_path)).imported()["borrowed"] == []
 
 
 def test_a_side_that_fails_differs_and_shows_where(repository, compare):

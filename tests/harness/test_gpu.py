@@ -89,7 +89,7 @@ def test_two_cards_are_two_machines():
     assert machines.share_a_machine([cpu, old, old])
     assert not machines.share_a_machine([old, new])
     assert len(set(stored.labels([old, new]))) == 2
-    assert asv_notes.identity_of(old.environment) != asv_notes.identity_of(new.environment)
+    assert asv_notes.environment_key(old.environment) != asv_notes.environment_key(new.environment)
 
 
 @pytest.mark.parametrize("name", ["expected_counts.csv", "other.csv"])

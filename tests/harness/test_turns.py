@@ -154,7 +154,7 @@ def test_waits_for_the_core_are_taken_off_a_step_and_sleep_is_not(monkeypatch, r
     readings = {"perf_counter": iter([0, 10]).__next__, "process_time": iter([0, ran]).__next__}
     monkeypatch.setattr(clock, "time", types.SimpleNamespace(**readings))
     monkeypatch.setattr(os.path, "exists", lambda path: True)
-    monkeypatch.setattr(clock.Clock, "_waited", lambda self: waited)
-    timer = clock.Clock(discount=True)
+    monkeypatch.setattr(clock.StepClock, "_waited", lambda self: waited)
+    timer = clock.StepClock(discount=True)
     timer.start()
     assert timer.stop() == (own, own / 10)

@@ -10,7 +10,7 @@ from jitonce.harness.releases import index as releases
 from jitonce.harness.upgrades import merges
 from jitonce.harness.upgrades.bisection import Bisection
 from jitonce.harness.upgrades.points import Commits
-from jitonce.harness.upgrades.search import Exact, Search, Transition
+from jitonce.harness.upgrades.search import ExactScale, Search, Transition
 from jitonce.harness.verdicts import KeyComparison
 
 from helpers import cli
@@ -61,7 +61,7 @@ def test_a_commit_that_cannot_be_imported_is_skipped_and_named(repository, tmp_p
 class History:
     """A repository whose commits have names, and a count on each: how many marks it has."""
 
-    scale = Exact()
+    scale = ExactScale()
 
     def __init__(self, repository, graph, marks, broken):
         self.hashes, self.marks, self.broken = {}, marks, broken
@@ -111,7 +111,7 @@ def test_merges(repository, tmp_path, graph, good, marks, broken, wanted):
     list(search.run())
     list(merges.narrow(search, commits))
     found = Bisection.of(search, commits, None)
-    assert [history.names[s.before] + history.names[s.after] for s in found.named] == wanted
+    assert [history.names[s.before] + history.names[s.after] for s in found.blamed_steps] == wanted
     assert (found.culprit is None) == (len(wanted) > 1)
 
 

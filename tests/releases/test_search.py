@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jitonce._errors import Unavailable
-from jitonce.harness.upgrades.search import Exact, Factor, Search, Transition
+from jitonce.harness.upgrades.search import ExactScale, RatioScale, Search, Transition
 from jitonce.harness.verdicts import KeyComparison
 
-TIMING = Factor(1.15)
+TIMING = RatioScale(1.15)
 
 
 class Made:
@@ -108,5 +108,5 @@ def test_releases_that_do_not_run_are_stepped_over():
 
 
 def test_outputs_that_change_twice():
-    search = searched(*"aabbbcc", scale=Exact(adds_up=False))
+    search = searched(*"aabbbcc", scale=ExactScale(adds_up=False))
     assert (search.shape, spans(search.lasting)) == ("steps", [(1, 2), (4, 5)])

@@ -10,42 +10,55 @@ import datetime
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jitonce._errors import InputError
 from jitonce.harness import migrations
-from jitonce.harness.asv_notes import BENCHMARK, Notes, identity_of, numbers_in, rows_of
-from jitonce.harness.migrations import Row
-from jitonce.harness.records import COUNTS, SAMPLED, SIZES, Result, Run
+from jitonce.harness.asv_notes import (
+    BENCHMARK,
+    EnvironmentKey,
+    NotesFolder,
+    environment_key,
+    numbers_in,
+    rows_of,
+)
+from jitonce.harness.migrations import AsvRow
+from jitonce.harness.records import COUNTS, SAMPLED, SIZES, Dispatch, Result, Run
 
 _NO_REASON = "asv stores no reason: `asv run --show-stderr` prints it"
 
 
 class _AsvValue(NamedTuple):
-    """Skipped is NaN and failed is None. `number` is that of its notes, if they are there."""
+    """One figure in asv's results: NaN if it was skipped, and None if it failed.
 
-    value: Any
+    `number` is that of its notes file, if that exists.
+    """
+
+    value: float | None
     number: int | None
 
 
-def is_asv(document: Any) -> bool:
+def is_asv(document: object) -> bool:
     return isinstance(document, dict) and {"commit_hash", "result_columns"} <= document.keys()
 
 
 class AsvReader:
-    """Reads each measurement once, though a copy that was set aside may hold it too."""
+    """Turns asv's result files into runs.
+
+    It reads each measurement once, though a copy that was set aside may hold it too.
+    """
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._notes: dict[Path, Notes] = {}
-        self._seen: set[Any] = set()
+        self._notes: dict[Path, NotesFolder] = {}
+        self._seen: set[Hashable] = set()
 
     def runs(self, document: dict[str, Any], path: Path) -> list[Run]:
-        """One for each set of packages that the file's results were measured with."""
+        """Returns one run for each set of packages that the file's results were measured with."""
         folder = path.resolve().parents[1]
-        notes = self._notes.setdefault(folder, Notes(folder, self._warn))
+        notes = self._notes.setdefault(folder, NotesFolder(folder, self._warn))
         try:
             return self._convert(document, path, notes)
         except (
@@ -58,8 +71,8 @@ class AsvReader:
         ) as e:
             raise InputError(f"{path}: damaged asv results ({e!r})") from None
 
-    def _convert(self, document: dict[str, Any], path: Path, notes: Notes) -> list[Run]:
-        classes: dict[str, dict[str, Row]] = defaultdict(dict)
+    def _convert(self, document: dict[str, Any], path: Path, notes: NotesFolder) -> list[Run]:
+        classes: dict[str, dict[str, AsvRow]] = defaultdict(dict)
         for name, row in rows_of(document).items():
             owner, _, key = name.rpartition(".track_")
             classes[owner.rpartition(".")[2]][key] = row
@@ -68,26 +81,31 @@ class AsvReader:
             for name, rows in classes.items()
             for number, entry in _entries(name, rows, notes)
         ]
-        runs: dict[Any, Run] = {}
-        kept: dict[Any, dict[Any, Any]] = defaultdict(dict)
+        runs: dict[EnvironmentKey | None, Run] = {}
+        kept: dict[EnvironmentKey | None, dict[tuple[str, ...], Result | Dispatch]] = defaultdict(
+            dict
+        )
         for number, note, entry in sorted(entries, key=lambda e: str(e[1].environment.get("date"))):
             cell = entry.cell if isinstance(entry, Result) else (entry.case, entry.peer)
-            mark = document["commit_hash"], document["params"]["machine"], number, cell
-            if number and mark in self._seen:
+            measurement = document["commit_hash"], document["params"]["machine"], number, cell
+            if number and measurement in self._seen:
                 continue
-            self._seen.add(mark)
-            identity = identity_of(note.environment) if number else None
-            run = runs.setdefault(identity, Run({}, files=[path]))
+            self._seen.add(measurement)
+            env_key = environment_key(note.environment) if number else None
+            run = runs.setdefault(env_key, Run({}, files=[path]))
             run.environment.update(note.environment)
             run.lessons.update(note.lessons)
-            kept[identity][cell] = entry
+            kept[env_key][cell] = entry
         if len(runs) == 2 and None in runs:  # what has lost its notes can only belong to the rest
             del runs[None]
             kept[next(iter(runs))].update(kept[None])
-        for identity, run in runs.items():
+        for env_key, run in runs.items():
             run.environment = _environment(document, run.environment)
-            for entry in kept[identity].values():
-                (run.results if isinstance(entry, Result) else run.dispatch).append(entry)
+            for entry in kept[env_key].values():
+                if isinstance(entry, Result):
+                    run.results.append(entry)
+                else:
+                    run.dispatch.append(entry)
         return list(runs.values())
 
 
@@ -110,11 +128,13 @@ def _environment(document: dict[str, Any], noted: dict[str, Any]) -> dict[str, A
     }
 
 
-def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[int | None, Any]]:
-    """The results or dispatch ratios of one benchmark class, each with the number of its notes."""
+def _entries(
+    name: str, rows: dict[str, AsvRow], notes: NotesFolder
+) -> Iterator[tuple[int | None, Result | Dispatch]]:
+    """Yields one benchmark class's results and dispatch ratios, each with its notes' number."""
     shared = next(iter(numbers_in(rows.get(BENCHMARK, {}))), None)
 
-    def figures(row: Row) -> dict[tuple[str, ...], _AsvValue]:
+    def figures(row: AsvRow) -> dict[tuple[str, ...], _AsvValue]:
         parameters = [[ast.literal_eval(text) for text in values] for values in row["params"]]
         values = row["result"] or itertools.repeat(None)  # a row that failed whole
         numbers = (n or shared for n in itertools.chain(numbers_in(row), itertools.repeat(None)))
@@ -140,25 +160,26 @@ def _entries(name: str, rows: dict[str, Row], notes: Notes) -> Iterator[tuple[in
                 yield number, result
 
 
-def _is_ours(row: Row | None) -> bool:
-    """A user's own benchmark may have the name of one of our keys, but hardly its parameters."""
+def _is_ours(row: AsvRow | None) -> bool:
+    """Whether jitonce made a row. A user's benchmark may share its name, but hardly its params."""
     return row is not None and row.get("params", [])[1:] in [[[repr(size)]] for size in SIZES]
 
 
 def _result(blank: Result, values: dict[str, Any], notes: Run) -> Result | None:
+    """Combines asv's figures for one variant with its notes. None if it was not run."""
     # By any variant, since a migration may have given one a version of its own.
     fit = any(result.version == blank.version for result in notes.results)
     note = next((r for r in notes.results if fit and r.variant == blank.variant), None)
-    sound = {key: v for key, v in values.items() if v is not None and not math.isnan(v)}
-    sound |= {key: int(sound[key]) for key in COUNTS if key in sound}
-    if note is not None and note.status != "ok" and not sound:
+    valid = {key: v for key, v in values.items() if v is not None and not math.isnan(v)}
+    valid |= {key: int(valid[key]) for key in COUNTS if key in valid}
+    if note is not None and note.status != "ok" and not valid:
         return note
-    if note is not None and note.status == "ok" and sound:
+    if note is not None and note.status == "ok" and valid:
         # The notes have no warm step where asv's steady step is one that compiles.
-        known = {key: value for key, value in sound.items() if getattr(note, key) is not None}
+        known = {key: value for key, value in valid.items() if getattr(note, key) is not None}
         return dataclasses.replace(note, **known)
-    if "recompiles" in sound:
-        return dataclasses.replace(blank, **sound)
+    if "recompiles" in valid:
+        return dataclasses.replace(blank, **valid)
     if "recompiles" not in values or (note is not None and values["recompiles"] is not None):
         return None  # left out by `--bench`
     status = "failed" if values["recompiles"] is None else "skipped"

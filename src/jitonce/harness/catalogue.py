@@ -22,7 +22,7 @@ def checkout() -> Path | None:
 
 
 def folder(name: str) -> Path:
-    """The checkout's "scenarios", "workloads" or "benchmarks", or else the wheel's copy."""
+    """Returns the checkout's "scenarios", "workloads" or "benchmarks", or the wheel's copy."""
     root = checkout()
     return _PACKAGE / f"_{name}" if root is None else root / name
 
@@ -32,39 +32,39 @@ def files_in(directory: Path) -> list[Path]:
 
 
 def at(path: Path) -> list[Scenario]:
-    """The scenario in a file, or those in a folder, where their helpers may lie as well."""
+    """Loads the scenario in a file, or those in a folder, which may also hold their helpers."""
     if not path.is_dir():
         return [suites.load(path) if suites.holds_tests(path) else load(path)]
     tests = suites.under(path)
-    found, refused = [], {}
+    found, errors = [], {}
     for file in files_in(path):
         if tests and not has_variants(parse(file)[1]):
             continue
         try:
             found.append(load(file))
         except InputError as error:
-            refused[file.resolve()] = error
-    helpers = {file for s in found for file in with_helpers(s.path)} if refused else set()
-    for file, refusal in refused.items():
+            errors[file.resolve()] = error
+    helpers = {file for s in found for file in with_helpers(s.path)} if errors else set()
+    for file, reason in errors.items():
         if file not in helpers:
-            raise InputError(f"{refusal} (a file whose name starts with _ is passed over)")
+            raise InputError(f"{reason} (a file whose name starts with _ is passed over)")
     if not (found or tests):
         raise InputError(f"{path}: holds no scenario files, and no test that takes `benchmark`")
     return found + tests
 
 
 def built_in() -> list[Scenario]:
-    """The pitfalls."""
+    """Loads the built-in pitfalls."""
     return at(folder("scenarios"))
 
 
 def workloads() -> list[Scenario]:
-    """Those that track JAX, and those of the kind `dispatch`, which track the library."""
+    """Loads the built-in workloads. Those of the kind `dispatch` track jitonce, the rest JAX."""
     return at(folder("workloads"))
 
 
 def built_in_files() -> dict[str, Path]:
-    """Of both kinds, by name."""
+    """Returns the files of the built-in pitfalls and workloads, by name."""
     return {p.stem: p.resolve() for name in _FOLDERS for p in files_in(folder(name))}
 
 
@@ -92,7 +92,7 @@ def select(
 
 
 def _find(name: str) -> list[Scenario]:
-    """A pitfall's name wins over a folder's, and a folder's over a workload's."""
+    """Loads what a name or path selects. A pitfall wins over a folder, and that over a workload."""
     file, _, test = name.partition("::")
     if test and file.endswith(".py"):
         return [suites.load(Path(file), test)]

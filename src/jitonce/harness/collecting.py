@@ -8,12 +8,15 @@ from jitonce.harness.scenario import Scenario
 from jitonce.harness.side_runner import SideRunner
 
 
-def collected(scenarios: Sequence[Scenario], *benches: SideRunner) -> list[Scenario]:
-    """With one workload for each test and set of parameters, as the first side that can says."""
+def collected(scenarios: Sequence[Scenario], *runners: SideRunner) -> list[Scenario]:
+    """Replaces each file of tests by one workload for each test and set of parameters.
+
+    The first side that can list a file's tests is asked for them.
+    """
     found = [
         test
         for scenario in scenarios
-        for test in ([scenario] if scenario.test is None else _tests(scenario, benches))
+        for test in ([scenario] if scenario.test is None else _tests(scenario, runners))
     ]
     if scenarios and not found:
         files = ", ".join(scenario.path.name for scenario in scenarios)
@@ -29,24 +32,24 @@ def collected(scenarios: Sequence[Scenario], *benches: SideRunner) -> list[Scena
     return list(by_name.values())
 
 
-def is_meant(word: str, name: str) -> bool:
+def matches_name(word: str, name: str) -> bool:
     """Whether a word is a name such as `file::Class::test[8]`, or whole parts of it."""
     start, bracket, parameters = name.partition("[")
     parts, with_parameters = f"::{start}::", f"::{start}{bracket}{parameters}"
     return f"::{word}::" in parts or with_parameters.endswith(f"::{word}")
 
 
-def _tests(file: Scenario, benches: Sequence[SideRunner]) -> list[Scenario]:
+def _tests(file: Scenario, runners: Sequence[SideRunner]) -> list[Scenario]:
     listings = []
-    for bench in benches:
-        listings.append(listing := bench.listing(file.path))
+    for runner in runners:
+        listings.append(listing := runner.listing(file.path))
         if listing["status"] == "ok":
             break
     else:
         if listings[0]["status"] == "skipped":  # and so it will be when it is measured
             return [file]
         raise InputError(listings[0]["reason"])
-    tests = [test for test in listing["tests"] if not file.test or is_meant(file.test, test)]
+    tests = [test for test in listing["tests"] if not file.test or matches_name(file.test, test)]
     if file.test and not tests:
         known = ", ".join(listing["tests"]) or "none"
         raise InputError(f"{file.path.name} has no benchmark {file.test}. It has: {known}")

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 from jitonce import _files
 from jitonce._errors import InputError
@@ -22,7 +21,7 @@ _DELIMITERS = ",;\t|"
 # A spreadsheet takes such a cell for a formula, unless it starts with an apostrophe.
 _FORMULA = re.compile(r"'*[-=+@]")
 
-Row = tuple[str, ...]
+RowKey = tuple[str, ...]  # scenario, size, variant, and which count
 Count = int | str  # or SKIP
 
 
@@ -31,7 +30,7 @@ class ExpectedCounts:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.cells: dict[Row, dict[str, Count]] = {}
+        self.cells: dict[RowKey, dict[str, Count]] = {}
         self._title: list[str] = []  # the lines above the header, which saving keeps
         self._delimiter = ","
         if path.exists() and (text := _files.read_text(path)).strip():
@@ -46,7 +45,7 @@ class ExpectedCounts:
         return [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in stripped]
 
     def _find_header(self, lines: list[str]) -> list[str]:
-        """Takes the first line that has our keys, and the delimiter that makes it so."""
+        """Returns the first line that has the key columns, and notes its delimiter."""
         needed = _KEYS[:-1]
         for position, line in enumerate(lines):
             for delimiter in _DELIMITERS:
@@ -89,19 +88,19 @@ class ExpectedCounts:
             except ValueError as error:
                 raise InputError(f"{self.path}, line {number}: {' '.join(row)}: {error}") from None
 
-    def lookup(self, row: Row, release: str) -> tuple[Count, str] | None:
+    def lookup(self, row: RowKey, release: str) -> tuple[Count, str] | None:
         """The value for `release` or the nearest earlier one, and which release that is."""
         entries = self.cells.get(row, {})
         earlier = [r for r in entries if release_order(r) <= release_order(release)]
         nearest = max(earlier, key=release_order, default=None)
         return None if nearest is None else (entries[nearest], nearest)
 
-    def set(self, row: Row, release: str, value: Count) -> None:
+    def set(self, row: RowKey, release: str, value: Count) -> None:
         self.cells.setdefault(row, {})[release] = value
 
     @contextlib.contextmanager
     def editing(self) -> Iterator["ExpectedCounts"]:
-        """The table as its file has it now, which is saved afterwards. Other runs wait."""
+        """Locks and rereads the table's file, yields the table, and saves it afterwards."""
         with _files.locked(self.path):
             current = ExpectedCounts(self.path)
             yield current
@@ -115,15 +114,16 @@ class ExpectedCounts:
         for row, entries in sorted(self.cells.items(), key=lambda item: self._position(item[0])):
             lines.append([*row, *(str(entries.get(release, "")) for release in releases)])
         lines = [[self._quoted(cell) for cell in line] for line in lines]
-        widths = [(max(map(len, column)) + 2) * (self._delimiter == ",") for column in zip(*lines)]
+        is_aligned = self._delimiter == ","
+        widths = [max(map(len, column)) + 2 if is_aligned else 0 for column in zip(*lines)]
         padded = [
             "".join((c + self._delimiter).ljust(w) for c, w in zip(line, widths)).rstrip(" ")[:-1]
             for line in lines
         ]
         _files.write_text(self.path, "".join(f"{line}\n" for line in [*self._title, *padded]))
 
-    def _position(self, row: Row) -> tuple[Any, ...]:
-        """The rows of one count stand together. Variants keep their order."""
+    def _position(self, row: RowKey) -> tuple[int | str, ...]:
+        """The sort key that groups the rows of one count, and keeps variants in their order."""
         return COUNTED.index(row[-1]), *row[:-2]
 
     def _quoted(self, cell: str) -> str:
@@ -142,7 +142,7 @@ def _count(cell: str) -> Count:
 
 
 def beside(path: Path) -> Path:
-    """Where a GPU's counts go, so that they never replace the CPU's."""
+    """Returns the path of the table for GPUs, whose counts must never replace the CPU's."""
     return path.with_suffix(f".gpu{path.suffix}")
 
 
@@ -152,7 +152,7 @@ def of_device(table: ExpectedCounts, device: str) -> ExpectedCounts:
 
 
 def in_force(table: ExpectedCounts, device: str) -> ExpectedCounts:
-    """What a run on `device` is held against: its own rows, and the CPU's where it has none."""
+    """Returns the counts expected on `device`: its own rows, and the CPU's where it has none."""
     merged = copy.copy(table)
     merged.cells = {**table.cells, **of_device(table, device).cells}
     return merged

@@ -1,4 +1,4 @@
-"""Holds a run against the table of expected counts, in which any change fails."""
+"""Checks a run against the table of expected counts. Any change fails, for better or worse."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,14 +21,18 @@ _MEANINGS = {
 
 @dataclass
 class GateResult:
-    """`problems` can be put right only by a sound result, `differences` also by `--update`."""
+    """What `jitonce check` has found.
+
+    `problems` are missing, broken or outdated results, which have to be measured again.
+    `differences` are changed counts, which `--update` can also accept.
+    """
 
     problems: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    held: int = 0  # counts of recompiles
-    held_by_release: int = 0  # counts of retraces and sizes
-    unjudged: set[str] = field(default_factory=set)  # those of them that some result or row lacks
+    held: int = 0  # how many counts of recompiles were as expected
+    held_by_release: int = 0  # the same for retraces and sizes
+    unjudged: set[str] = field(default_factory=set)  # keys that some result or row lacks
     resized: bool = False  # whether some program has another size
     stand_ins: set[str] = field(default_factory=set)  # earlier releases whose entries were used
 
@@ -40,7 +44,10 @@ class GateResult:
 def check(
     run: Run, scenarios: Sequence[Scenario], size: str, table: ExpectedCounts, found: GateResult
 ) -> None:
-    """Each variant must be there at `size`. Results at another size are held where present."""
+    """Checks a run against the table, and adds what it finds to `found`.
+
+    Each variant must have a result at `size`. Results at another size are checked if present.
+    """
     results = {result.cell: result for result in run.results}
     for scenario in scenarios:
         sizes = {size} | {result.size for result in run.results if result.scenario == scenario.name}
@@ -79,20 +86,20 @@ def _check_cell(
     if result.status == "ok":
         _check_by_release(result, table, run.jax, found)
     count = SKIP if result.status == "skipped" else result.recompiles
-    said = counted(count, "recompile") if isinstance(count, int) else "skipped"
+    text = counted(count, "recompile") if isinstance(count, int) else "skipped"
     if entry is None:
-        return found.differences.append(f"{name}: {said}, with no entry in the table")
+        return found.differences.append(f"{name}: {text}, with no entry in the table")
     expected, release = entry
     found.stand_ins |= {release} - {run.jax}
     if isinstance(expected, int) and isinstance(count, int):
-        found.held += _holds(result, "recompiles", expected, found)
+        found.held += _check_count(result, "recompiles", expected, found)
     elif count == expected:
         pass
     elif lacks_something_optional(result, scenario):
         found.notes.append(f"{name}: skipped: {result.reason}")
     elif expected == SKIP and (scenario.needs or release != run.jax):
         why = f"for want of {scenario.needs[0]}" if release == run.jax else f"on JAX {release}"
-        found.notes.append(f"{name}: {said}, not judged: the table has it as skipped, {why}")
+        found.notes.append(f"{name}: {text}, not judged: the table has it as skipped, {why}")
     else:
         why = f" ({result.reason})" if result.reason else ""
         found.differences.append(f"{name}: expected {expected}, found {count}{why}")
@@ -101,35 +108,40 @@ def _check_cell(
 def _check_by_release(
     result: Result, table: ExpectedCounts, release: str, found: GateResult
 ) -> None:
-    """Every release traces in its own way, so no other one's entry stands in."""
+    """Checks retraces and program sizes against the entry for exactly this release.
+
+    Every release traces differently, so there is no falling back to an earlier one.
+    """
     for key in COUNTED[1:]:
         expected = table.cells.get((*result.cell, key), {}).get(release)
         if getattr(result, key) is None or not isinstance(expected, int):
             found.unjudged.add(key)
         else:
-            found.held_by_release += _holds(result, key, expected, found)
+            found.held_by_release += _check_count(result, key, expected, found)
 
 
-def _holds(result: Result, key: str, expected: int, found: GateResult) -> bool:
+def _check_count(result: Result, key: str, expected: int, found: GateResult) -> bool:
+    """Whether a count is as expected. If not, it adds the difference to `found`."""
     count = getattr(result, key)
     verdict = judge.of_counts([expected], [count])["verdict"]
     if verdict == "same":
         return True
-    story = _MEANINGS[key][verdict == "slower"]
+    meaning = _MEANINGS[key][verdict == "slower"]
     if key == "recompiles" and not expected:
-        story = "it has started to recompile"
+        meaning = "it has started to recompile"
     elif key == "recompiles" and not count and result.variant == "naive":
-        story = "the pitfall has vanished"
+        meaning = "the pitfall has vanished"
     found.resized |= key in PROGRAM_SIZES
-    said = f"expected {counted(expected, key.removesuffix('s'))}, found {count}: {story}"
-    found.differences.append(f"{_name(result.cell)}: {said}")
+    text = f"expected {counted(expected, key.removesuffix('s'))}, found {count}: {meaning}"
+    found.differences.append(f"{_name(result.cell)}: {text}")
     return False
 
 
 def lacks_something_optional(result: Result, scenario: Scenario) -> bool:
     """Whether a result was skipped for want of a package or a device that its file declares."""
     declared = [f"needs {package}," for package in scenario.needs]
-    declared += [f"needs {scenario.devices} devices,"] * (scenario.devices > 1)
+    if scenario.devices > 1:
+        declared.append(f"needs {scenario.devices} devices,")
     return result.status == "skipped" and (result.reason or "").startswith(tuple(declared))
 
 

@@ -1,4 +1,4 @@
-"""What the harness asks of git. It changes nothing in a repository."""
+"""The git queries that the harness makes. None of them changes a repository."""
 
 import os
 import subprocess
@@ -41,7 +41,7 @@ def resolve(folder: Path, revision: str) -> str | None:
 
 
 def why_absent(folder: Path) -> str:
-    """The end of a message about a commit that was not found."""
+    """Returns a hint to end a message about a missing commit, if the clone is shallow."""
     if _git(folder, "rev-parse", "--is-shallow-repository") != "true":
         return ""
     return (
@@ -63,7 +63,10 @@ def subject(folder: Path, commit: str) -> str:
 
 
 def line_of_descent(folder: Path, ancestor: str, commit: str) -> list[str]:
-    """Both, and the commits between, each a parent of the next: its first, wherever one will do."""
+    """Returns the commits from `ancestor` to `commit`, each a parent of the next.
+
+    It follows first parents wherever they lead to `ancestor`.
+    """
     listed = _git(folder, "rev-list", "--parents", "--ancestry-path", f"{ancestor}..{commit}") or ""
     between = {child: others for child, *others in map(str.split, listed.splitlines())}
     line = [commit]
@@ -73,7 +76,7 @@ def line_of_descent(folder: Path, ancestor: str, commit: str) -> list[str]:
 
 
 def files(repository: Path) -> list[str]:
-    """Those of the working tree, tracked or not, that git does not ignore."""
+    """Lists the files of the working tree, tracked or not, that git does not ignore."""
     return _paths(repository, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
 
 

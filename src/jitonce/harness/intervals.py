@@ -21,13 +21,15 @@ Pair = tuple[float, float]
 
 
 class Ratio(NamedTuple):
+    """A value with the two ends of its interval."""
+
     value: float
     low: float
     high: float
 
 
 def of_counts(a: Sequence[float], b: Sequence[float]) -> Ratio:
-    """Second over first, and the most that the processes of the two sides disagree."""
+    """Returns b / a, with an interval that covers every two processes of the two sides."""
 
     def over(top: float, bottom: float) -> float:
         return top / bottom if bottom else math.inf if top else 1.0
@@ -41,25 +43,26 @@ def _around(value: float, half: float) -> Ratio:
 
 
 def _student(freedom: float, risk: float) -> float:
+    """Returns the two-sided critical value of Student's t distribution."""
     from scipy.special import stdtrit  # slow to import, and not always needed
 
     return float(stdtrit(freedom, 1 - risk / 2))
 
 
 def _trimmed(pairs: Sequence[Pair]) -> list[Pair]:
-    """In order of their ratio, without the most extreme sixth at either end."""
+    """Sorts pairs by their ratio, and drops the most extreme sixth at either end."""
     cut = len(pairs) // 6
     return sorted(pairs, key=lambda pair: pair[1] / pair[0])[cut : len(pairs) - cut]
 
 
 def typical(pairs: Sequence[Pair]) -> Pair:
-    """Each side's geometric mean over the same pairs, so that their ratio is a paired one."""
+    """Returns each side's geometric mean over the same pairs, so that their ratio is paired."""
     a, b = map(statistics.geometric_mean, zip(*_trimmed(pairs)))
     return a, b
 
 
 def in_turns(pairs: Sequence[Pair], risk: float = 0.05) -> Ratio:
-    """Second over first, for two pairs or more: a trimmed mean, with Yuen's interval."""
+    """Returns b / a for two or more pairs taken in turns: a trimmed mean, with Yuen's interval."""
     kept = [math.log(b / a) for a, b in _trimmed(pairs)]
     cut = (len(pairs) - len(kept)) // 2
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
@@ -74,13 +77,19 @@ def noise_of(*samples: Sequence[float]) -> float:
 
 
 def of_one_run(samples: Sequence[float]) -> Ratio:
-    """The median, between ends that two runs share unless they differ by more than the noise."""
+    """Returns the median of one run's samples, with an interval.
+
+    The intervals of two runs overlap unless they differ by more than the noise.
+    """
     median, margin = statistics.median(samples), noise_of(samples) ** 0.5
     return Ratio(median, min(*samples, median / margin), max(*samples, median * margin))
 
 
 def mean(found: Iterable[Ratio]) -> Ratio:
-    """A machine's drift is common to all of a run, so the interval is no narrower than theirs."""
+    """Returns the geometric mean of some ratios, and of the ends of their intervals.
+
+    A machine's drift is common to all of a run, so averaging must not narrow the interval.
+    """
     return Ratio(*map(statistics.geometric_mean, zip(*found)))
 
 
@@ -91,7 +100,7 @@ def samples_of(result: Result | None, key: str) -> list[float]:
 
 
 def apart(top: Result | None, bottom: Result | None, key: str, noise: float = 1) -> Ratio | None:
-    """The ratio of two results' medians, if both are sound.
+    """Returns the ratio of the medians of two results that were measured apart, if both are ok.
 
     The interval covers the noise between runs, and the most that any two samples disagree.
     """
@@ -104,7 +113,7 @@ def apart(top: Result | None, bottom: Result | None, key: str, noise: float = 1)
 
 
 def within_run(top: Result | None, bottom: Result | None, key: str = "step_s") -> Ratio | None:
-    """The same for two variants of one run, with Welch's 95% interval where that is narrower."""
+    """Like `apart`, for two variants of one run, with Welch's 95% interval if that is narrower."""
     found = apart(top, bottom, key)
     sides = [list(map(math.log, samples_of(result, key))) for result in (top, bottom)]
     if found is None or min(map(len, sides)) < 2:

@@ -1,7 +1,7 @@
-"""The one judge of whether a figure has changed.
+"""Decides whether a figure has changed, for every command.
 
-Every kind of evidence becomes an interval for B / A, and `verdict` holds that against a threshold.
-The functions named `of_...` give the fields of a `KeyComparison`.
+Every kind of evidence becomes an interval for B / A, which `verdict` compares with a threshold. The
+functions named `of_...` give the fields of a `KeyComparison`.
 """
 
 import functools
@@ -12,18 +12,18 @@ from typing import Any
 from jitonce.harness import intervals, machines
 from jitonce.harness.intervals import Pair, Ratio
 from jitonce.harness.records import Result, Run
-from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, KeyComparison, Skip, Verdict
+from jitonce.harness.verdicts import COUNTED, TIMED, Comparison, KeyComparison, KeyVerdict, Skip
 
 MINIMUM_PAIRS = 3
 
-# The chance of calling any of a comparison's rows changed when none is. They share it.
+# The chance of calling any of a comparison's rows changed when none is. It is divided among them.
 _RISK = 0.01
 
-Fields = dict[str, Any]
+ComparisonFields = dict[str, Any]
 
 
-def verdict(interval: Ratio, threshold: float = 1.0) -> Verdict:
-    """Decided only if all of the interval lies beyond the threshold, or all of it within."""
+def verdict(interval: Ratio, threshold: float = 1.0) -> KeyVerdict:
+    """Judges a ratio: undecided unless all of its interval is beyond the threshold, or within."""
     if interval.low > threshold:
         return "slower"
     if interval.high < 1 / threshold:
@@ -32,24 +32,24 @@ def verdict(interval: Ratio, threshold: float = 1.0) -> Verdict:
 
 
 def is_a_change(interval: Ratio | None) -> bool:
-    """However small."""
+    """Whether an interval excludes 1, by however little."""
     return interval is not None and verdict(interval) in ("slower", "faster")
 
 
-def of_counts(a: Sequence[float], b: Sequence[float], threshold: float = 1.0) -> Fields:
-    """Given each process's count, or the one that a table expects."""
+def of_counts(a: Sequence[float], b: Sequence[float], threshold: float = 1.0) -> ComparisonFields:
+    """Judges a count, given its value in each process or the one that a table expects."""
     found = verdict(intervals.of_counts(a, b), threshold)
     varies = "it varies between processes, so make the scenario deterministic"
     fields = {"a": a[0], "b": b[0], "ratio": b[0] / a[0] if a[0] else None, "verdict": found}
     return {**fields, "note": varies if found == "undecided" else None}
 
 
-def of_timings(pairs: Sequence[Pair], threshold: float, rows: int) -> Fields:
-    """For timings that were taken in turns, as one of `rows`."""
+def of_timings(pairs: Sequence[Pair], threshold: float, rows: int) -> ComparisonFields:
+    """Judges timings that were taken in turns. `rows` is how many the comparison has in all."""
     if not all(a and b for a, b in pairs):  # such as the compile time of a step without `jit`
         return of_counts([a for a, _ in pairs], [b for _, b in pairs])
     a, b = intervals.typical(pairs)
-    fields: Fields = {"a": a, "b": b, "ratio": b / a, "samples": len(pairs)}
+    fields: ComparisonFields = {"a": a, "b": b, "ratio": b / a, "samples": len(pairs)}
     if len(pairs) < 2:
         return fields
     interval = intervals.in_turns(pairs)
@@ -63,33 +63,38 @@ def of_timings(pairs: Sequence[Pair], threshold: float, rows: int) -> Fields:
 
 
 def of_runs(before: Run, after: Run) -> Comparison:
-    """For two stored runs. They were measured apart, so only a large change in time can show."""
-    outcome = Comparison((before.environment, after.environment))
+    """Compares two stored runs. They were measured apart, so only a large change in time shows."""
+    comparison = Comparison((before.environment, after.environment))
     olds, news = ({result.cell: result for result in run.results} for run in (before, after))
     for cell in {**olds, **news}:
         (scenario, size, variant), old, new = cell, olds.get(cell), news.get(cell)
         row = functools.partial(KeyComparison, scenario, variant, size)
         if new and new.is_broken:
             note = f"{new.status} on B: {new.reason}"
-            outcome.comparisons.append(
+            comparison.comparisons.append(
                 row("outputs", verdict="differs", note=note, stack=new.stack)
             )
         elif old and new and old.status == new.status == "ok":
             found = _of_results(before, old, after, new)
-            outcome.comparisons += [row(key, **fields) for key, fields in found]
+            comparison.comparisons += [row(key, **fields) for key, fields in found]
         else:
             states = [result.status if result else "not run" for result in (old, new)]
             reason = ", ".join(f"{s} on {name}" for name, s in zip("AB", states) if s != "ok")
-            outcome.skipped.append(Skip(scenario, variant, size, reason))
-    return outcome
+            comparison.skipped.append(Skip(scenario, variant, size, reason))
+    return comparison
 
 
 def is_edited(before: Run, old: Result, after: Run, new: Result) -> bool:
-    """The method is part of a version, so across methods that cannot be told."""
+    """Whether a scenario was edited between two runs.
+
+    A version includes the method, so this is false for runs of different methods.
+    """
     return old.version != new.version and before.method == after.method
 
 
-def _of_results(before: Run, old: Result, after: Run, new: Result) -> Iterator[tuple[str, Fields]]:
+def _of_results(
+    before: Run, old: Result, after: Run, new: Result
+) -> Iterator[tuple[str, ComparisonFields]]:
     note = "in an edited scenario" if is_edited(before, old, after, new) else None
     for key in counted_keys(before.jax, after.jax):
         if None not in (a := getattr(old, key), b := getattr(new, key)):
@@ -104,12 +109,15 @@ def _of_results(before: Run, old: Result, after: Run, new: Result) -> Iterator[t
 
 
 def counted_keys(jax_of_a: object, jax_of_b: object) -> tuple[str, ...]:
-    """Traces and sizes mean another thing in each release of JAX."""
+    """Returns the counts that can be compared. Retraces and sizes can only within one release."""
     return COUNTED if jax_of_a == jax_of_b else ("recompiles",)
 
 
 def what_would_decide(row: KeyComparison, threshold: float, spent: float) -> str:
-    """For an undecided timing. An interval narrows with the root of the time that it is given."""
+    """Returns advice on the budget or threshold that would decide an undecided timing.
+
+    An interval narrows with the square root of the time spent on it.
+    """
     interval = row.interval
     if interval is None or (row.samples or 0) <= MINIMUM_PAIRS:
         return f"needs more samples: try --budget {_rounded_up(8 / (row.samples or 1) * spent)}"

@@ -19,11 +19,11 @@ def machine_of(run: Run, with_card: bool = True) -> str:
     parts = [found.get("processor") or (None if card_of(run) else found.get("device_name"))]
     cores = found.get("cores")
     parts += [isinstance(cores, int) and counted(cores, "core"), with_card and card_of(run)]
-    said = ", ".join(str(part) for part in parts if part)
-    return f"{found.get('machine', 'an unnamed machine')} ({said or 'unknown'})"
+    text = ", ".join(str(part) for part in parts if part)
+    return f"{found.get('machine', 'an unnamed machine')} ({text or 'unknown'})"
 
 
 def share_a_machine(runs: Sequence[Run]) -> bool:
-    """Only then are timings comparable. A machine has its processor and one kind of card."""
+    """Whether runs have the same host, processor and kind of GPU, so that timings compare."""
     hosts = {machine_of(run, with_card=False) for run in runs}
     return len(hosts) <= 1 and len(set(map(card_of, runs)) - {None}) <= 1

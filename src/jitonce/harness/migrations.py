@@ -13,11 +13,11 @@ from jitonce.harness.records import Dispatch, Run
 
 _UNPADDED = "-unpadded"
 
-Row = dict[str, Any]  # of asv's results: one benchmark, by column
+AsvRow = dict[str, Any]  # of asv's results: one benchmark, by column
 
 
 def run(stored: Run) -> Run:
-    """The first runs name no method, and `reuse` did not always pad in a scenario of shapes."""
+    """Migrates a run: the first name no method, and `reuse` of shapes did not always pad."""
     stored.environment.setdefault("method", 1)
     for position, result in enumerate(stored.results):
         lesson = stored.lessons.get(result.scenario)
@@ -28,21 +28,21 @@ def run(stored: Run) -> Run:
     return stored
 
 
-def asv_row(name: str, row: Row) -> Row:
-    """Under method 1, the number of the notes was the figure of `track_notes`."""
+def asv_row(name: str, row: AsvRow) -> AsvRow:
+    """Migrates a row of method 1, in which the figure of `track_notes` was the notes' number."""
     if name.endswith(".track_notes") and not row.get("stats_number"):
         return {**row, "stats_number": row.get("result")}
     return row
 
 
 def asv_method(names: Mapping[str, object]) -> int:
-    """For results that have lost their notes. Method 1 tracked `steps`, but no `equations`."""
+    """Infers the method of results without notes. Method 1 tracked `steps`, not `equations`."""
     keys = {name.rpartition(".track_")[2] for name in names}
     return 1 if "steps" in keys and "equations" not in keys else 2
 
 
-def asv_dispatch(name: str, rows: Mapping[str, Row]) -> Iterator[Dispatch]:
-    """The cost per call was one class, with a `track_ratio`. This is it without its notes."""
+def asv_dispatch(name: str, rows: Mapping[str, AsvRow]) -> Iterator[Dispatch]:
+    """Reads the cost per call from the old `dispatch.track_ratio`, where its notes are lost."""
     if name == "dispatch" and (row := rows.get("ratio")):
         (pairs,) = row["params"]
         for pair, ratio in zip(pairs, row["result"] or [None] * len(pairs)):
@@ -51,5 +51,5 @@ def asv_dispatch(name: str, rows: Mapping[str, Row]) -> Iterator[Dispatch]:
 
 
 def table_row(cells: dict[str, str]) -> dict[str, str]:
-    """A table of expected counts had no `count` column, and held recompiles alone."""
+    """Migrates a row of expected counts with no `count` column, which held recompiles alone."""
     return {"count": "recompiles", **cells}

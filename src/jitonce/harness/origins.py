@@ -1,4 +1,4 @@
-"""Which operations came and went between two sides, and the lines that they come from."""
+"""Finds the operations that were added or removed between two sides, and their source lines."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -18,10 +18,11 @@ class OperationSource(TypedDict):
 def differences(
     a: Iterable[OperationSource], b: Iterable[OperationSource]
 ) -> list[OperationSource]:
-    """What B has more of, at B's line, and with a negative count what A has. The largest first.
+    """Returns the operations whose number differs between A and B, the largest change first.
 
-    Lines are matched by their text, since an edit above moves them. An operation that is as
-    frequent as before has at most moved, and is left out.
+    Added ones have B's line. Removed ones have A's line and a negative count. Lines are matched by
+    their text, since an edit above moves them. An operation that is as frequent as before has at
+    most moved, and is left out.
     """
     totals: Counter[str] = Counter()
     counts: Counter[tuple[str, str, str]] = Counter()
@@ -31,7 +32,7 @@ def differences(
             place = origin["operation"], origin["file"], origin["code"]
             totals[origin["operation"]] += sign * origin["count"]
             counts[place] += sign * origin["count"]
-            lines[place, sign > 0] = origin["line"]  # of equal lines, the one that makes most
+            lines[place, sign > 0] = origin["line"]  # of equal lines, that with most operations
     changed = [
         OperationSource(
             operation=name, file=file, line=lines[(name, file, code), n > 0], code=code, count=n

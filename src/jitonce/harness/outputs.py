@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -15,7 +15,7 @@ TOLERANCES = {"cpu": 1e-4, "gpu": 1e-2}
 
 
 def append(output: Output, file: IO[bytes]) -> None:
-    """Writes built-in types only, since whoever reads them may have another NumPy."""
+    """Writes one step's output as built-in types, since its reader may have another NumPy."""
     plain = {}
     for path, array in output.items():
         data = _native(array)
@@ -39,12 +39,15 @@ def _stored(path: Path) -> Iterator[dict[str, tuple[str, np.ndarray]]]:
 
 
 def differences(reference: Path, candidate: Path, tolerance: float, whose: str) -> dict[str, str]:
-    """By path, the first way in which each of the candidate's outputs differs from `whose`."""
+    """Describes, by pytree path, where the candidate first differs from the reference.
+
+    `whose` is the reference's name in those messages.
+    """
     found: dict[str, str] = {}
     for step, (theirs, ours) in enumerate(zip(_stored(reference), _stored(candidate))):
         if theirs.keys() != ours.keys():
-            said = f"returns {', '.join(ours)} where {whose} returns {', '.join(theirs)}"
-            found.setdefault("", f"step {step} {said}")
+            text = f"returns {', '.join(ours)} where {whose} returns {', '.join(theirs)}"
+            found.setdefault("", f"step {step} {text}")
         for path in (path for path in theirs if path in ours and path not in found):
             (kind, expected), (our_kind, array) = theirs[path], ours[path]
             if our_kind != kind:
@@ -55,11 +58,12 @@ def differences(reference: Path, candidate: Path, tolerance: float, whose: str) 
 
 
 def unseeded(whose: str) -> str:
+    """Returns the advice for a variant whose outputs differ from run to run."""
     return f"two runs of {whose} differ, so seed its inputs"
 
 
 def all_nan(stored: Path) -> str | None:
-    """The first output that holds nothing but NaN, with which anything that overflows agrees."""
+    """Names the first output that is all NaN, since anything that overflows would agree with it."""
     for step, output in enumerate(_stored(stored)):
         for path, (_, array) in output.items():
             if array.size and np.isnan(array).all():
@@ -67,7 +71,7 @@ def all_nan(stored: Path) -> str | None:
     return None
 
 
-def _compare(expected: Any, found: Any, tolerance: float, whose: str) -> str | None:
+def _compare(expected: np.ndarray, found: np.ndarray, tolerance: float, whose: str) -> str | None:
     if expected.dtype.kind in "biu":
         close = expected == found
     else:

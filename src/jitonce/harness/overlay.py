@@ -12,7 +12,7 @@ _BENCHMARKS = re.compile(r"bench|benchmarks?|perf|workloads")  # inside a packag
 
 
 def place(path: Path, side: Side) -> tuple[Path, list[Path]]:
-    """Gives a side a file of tests. Returns its path there, and all that the sides now share."""
+    """Links a file of tests into a side. Returns its path there, and all paths that sides share."""
     if side.repository is None or side.folder is None or not path.is_relative_to(side.repository):
         return path, [path]
     shared = [_suite_of(path, side.repository), *conftests(path)]
@@ -23,7 +23,7 @@ def place(path: Path, side: Side) -> tuple[Path, list[Path]]:
 
 
 def _suite_of(path: Path, repository: Path) -> Path:
-    """Its folder of tests, with the helpers and data. Where code may lie beside it, the file."""
+    """Returns a file's folder of tests, with helpers and data, or the file if code may be there."""
     folder, is_in_package = repository, False
     for name in path.relative_to(repository).parts[:-1]:
         folder /= name

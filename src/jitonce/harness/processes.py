@@ -26,7 +26,7 @@ _UNSET = (
     *("JAX_DISABLE_JIT", "JAX_LOG_COMPILES", "JAX_EXPLAIN_CACHE_MISSES", "JAX_PLATFORM"),
 )
 
-Answer = dict[str, Any]
+Answer = dict[str, Any]  # the JSON with which a child ends a turn
 
 
 def variables(device: str, scratch: Path, wanted: Mapping[str, str]) -> dict[str, str]:
@@ -64,7 +64,7 @@ class Worker:
             )
 
     def ask(self, request: str, timeout: float, *descriptors: int) -> int | None:
-        """None if the worker has died or hangs."""
+        """Sends a request, and returns the number in reply, or None if the worker died or hangs."""
         try:
             self._control.settimeout(timeout)
             socket.send_fds(self._control, [request.encode()], descriptors)
@@ -74,9 +74,9 @@ class Worker:
             self.process.wait()
             return None
 
-    def last_words(self) -> str:
-        said = (self.scratch / "worker.txt").read_text(errors="replace").strip().splitlines()
-        return said[-1] if said else "the worker was killed, or did not answer"
+    def last_logged_line(self) -> str:
+        lines = (self.scratch / "worker.txt").read_text(errors="replace").strip().splitlines()
+        return lines[-1] if lines else "the worker was killed, or did not answer"
 
     def close(self) -> None:
         self._control.close()
@@ -92,7 +92,7 @@ class Child:
     `timeout` limits the sum of its own turns. Waiting for the others does not count.
     """
 
-    def __init__(self, worker: Worker, job: dict[str, Any], timeout: float) -> None:
+    def __init__(self, worker: Worker, job: Mapping[str, object], timeout: float) -> None:
         self._worker, self._timeout, self._allowed = worker, timeout, timeout
         self._deadline: float | None = None  # during a turn
         self._files = Path(tempfile.mkdtemp(dir=worker.scratch))
@@ -106,7 +106,7 @@ class Child:
         self._send(json.dumps({**job, **files}))
 
     def fileno(self) -> int:
-        """Becomes readable when the turn is over."""
+        """Returns the descriptor for `select`, which becomes readable when the turn is over."""
         return self._channel.fileno()
 
     def begin_turn(self) -> None:
@@ -162,11 +162,12 @@ class Child:
         if has_hung:
             reason = f"timed out after {self._timeout:g} s"
         elif code is None:
-            reason = self._worker.last_words()
+            reason = self._worker.last_logged_line()
         else:
             how = f"killed by {signal.Signals(-code).name}" if code < 0 else None
             last = self.printed()[-300:]
-            reason = f"the process {how or f'exited with status {code}'}" + f": {last}" * bool(last)
+            reason = f"the process {how or f'exited with status {code}'}"
+            reason += f": {last}" if last else ""
         lines = self._read("stack").splitlines()
         theirs = [line for line in lines if str(_PROBE) not in line and "<frozen " not in line]
         stack = re.sub(r"hread 0x\w+", "hread", "\n".join(theirs))  # alike stacks are shown once
@@ -178,7 +179,7 @@ class Child:
 
 
 def await_turns(children: Collection[Child]) -> list[Child]:
-    """Waits until some of the children have answered or run out of time, and gives those."""
+    """Waits until some of the children have answered or run out of time, and returns those."""
     most_urgent = min(children, key=lambda child: child.time_left)
     return select.select(children, [], [], most_urgent.time_left)[0] or [most_urgent]
 

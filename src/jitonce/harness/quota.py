@@ -1,4 +1,7 @@
-"""A container's limit on CPU time. It sees all of its host's cores, and is stalled beyond that."""
+"""Reads a container's limit on CPU time.
+
+A container sees all of its host's cores, but is stalled when it uses more than its quota.
+"""
 
 import contextlib
 import os
@@ -9,18 +12,18 @@ _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def cpu_quota() -> float | None:
-    """In cores: the least that this process's control groups allow. None if there is no limit."""
+    """Returns the lowest limit of this process's control groups, in cores, or None."""
     return min(filter(None, map(_quota_of, _groups())), default=None)
 
 
-def paid_cores() -> int | None:
+def quota_cores() -> int | None:
     """How many cores can be kept busy, if that is fewer than the machine has."""
     quota = cpu_quota()
     return max(int(quota), 1) if quota and quota < (os.cpu_count() or 1) else None
 
 
 def _groups() -> Iterator[Path]:
-    """Its own and those above. In a container, only the top one may be there."""
+    """Yields this process's control groups and their parents. A container may show only the top."""
     with contextlib.suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, name = line.split(":", 2)

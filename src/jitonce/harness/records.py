@@ -31,7 +31,7 @@ KEY_NAMES = {
     "warm_step_s": "steady step",
 }
 
-# The variants of a dispatch workload whose peers' names are no names of functions.
+# Variant of a dispatch workload -> the peer's name in reports, where the two differ.
 _PEERS = {"jax_jit": "jax.jit", "tree_partial": "Partial"}
 
 
@@ -126,10 +126,11 @@ class Run:
         if lesson.kind == DISPATCH:
             case, (ours, *peers) = name.removeprefix(f"{DISPATCH}_"), results
             self.dispatch = [entry for entry in self.dispatch if entry.case != case]
-            self.dispatch += [_against(case, ours, peer) for peer in peers]
+            self.dispatch += [_dispatch_ratio(case, ours, peer) for peer in peers]
 
     @property
     def origin(self) -> str:
+        """The file that the run was read from, or ""."""
         return str(self.files[0]) if self.files else ""
 
     @property
@@ -145,7 +146,7 @@ class Run:
         return any(self.is_reuse(result) and result.status == "ok" for result in self.results)
 
     def is_reuse(self, result: Result) -> bool:
-        """Whether a result is of naive under `jitonce.reuse()`. A file's own variant has code."""
+        """Whether a result is of naive under `jitonce.reuse()`, not of a file's own `reuse`."""
         lesson = self.lessons.get(result.scenario)
         return result.variant == REUSE and not (lesson and REUSE in lesson.code)
 
@@ -166,8 +167,8 @@ class Run:
         return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
-def _against(case: str, ours: Result, peer: Result) -> Dispatch:
-    """The processes of one round took turns, so each round gives one ratio."""
+def _dispatch_ratio(case: str, ours: Result, peer: Result) -> Dispatch:
+    """Returns the median ratio to a peer. The processes took turns, so each round gives one."""
     sides = (r.samples.get("warm_step_s", []) if r.status == "ok" else [] for r in (ours, peer))
     ratios = [a / b for a, b in zip(*sides)]
     ratio = statistics.median(ratios) if ratios else None

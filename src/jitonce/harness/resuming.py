@@ -1,4 +1,4 @@
-"""Goes on with a run that was stored before it had ended."""
+"""Resumes a run that was stored before it had ended."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ _LATER = "resumed"
 
 
 def continued(earlier: Run, now: Run) -> Run:
-    """The earlier run, with a note of this sitting. Raises InputError unless they are alike."""
+    """Returns the earlier run, with a note of when and where it is resumed.
+
+    Raises InputError unless the two environments match.
+    """
     old, new = earlier.environment, now.environment
     for key in (*new, *old):  # the release and the device come first
         if key not in (*_MAY_DIFFER, _LATER) and old.get(key) != new.get(key):
@@ -21,12 +24,15 @@ def continued(earlier: Run, now: Run) -> Run:
                 f"{earlier.origin}: cannot be resumed, since it has {key} {old.get(key)}, and this "
                 f"run has {new.get(key)}. Name another file"
             )
-    sittings = [*old.get(_LATER, ()), {key: new.get(key) for key in _MAY_DIFFER}]
-    return dataclasses.replace(earlier, environment={**old, _LATER: sittings})
+    resumptions = [*old.get(_LATER, ()), {key: new.get(key) for key in _MAY_DIFFER}]
+    return dataclasses.replace(earlier, environment={**old, _LATER: resumptions})
 
 
 def unfinished(run: Run, scenarios: Sequence[Scenario], size: str, repeat: int) -> list[Scenario]:
-    """Those that it lacks come first, so that one which has timed out does not hold them up."""
+    """Returns the scenarios that are still to be measured.
+
+    Those without results come first, so that one which has timed out does not hold them up.
+    """
     stored = [(scenario, results_of(run, scenario, size)) for scenario in scenarios]
     again = [s for s, results in stored if results and not _are_final(results, s, repeat)]
     return [scenario for scenario, results in stored if not results] + again
@@ -37,6 +43,7 @@ def results_of(run: Run, scenario: Scenario, size: str) -> list[Result]:
 
 
 def are_sound(results: Sequence[Result]) -> bool:
+    """Whether some of the results are ok, and none is broken."""
     return any(r.status == "ok" for r in results) and not any(r.is_broken for r in results)
 
 

@@ -4,15 +4,17 @@ import dataclasses
 import math
 import typing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jitonce import _files
 from jitonce._errors import InputError
 from jitonce.harness import migrations
 from jitonce.harness.records import FORMAT, STATUSES, Dispatch, Lesson, Result, Run
 
+_Record = TypeVar("_Record", Result, Lesson, Dispatch)
 
-def run_from(document: Any, path: Path) -> Run:
+
+def run_from(document: object, path: Path) -> Run:
     """The run in a parsed JSON file. Keys that this release does not know are passed over."""
     if isinstance(document, dict) and "comparisons" in document:
         raise InputError(f"{path}: holds the verdicts of `jitonce compare`, and no results")
@@ -43,7 +45,8 @@ def read_run(path: Path) -> Run:
     return run_from(_files.read_json(path), path)
 
 
-def _record(cls: Any, entry: dict[str, Any]) -> Any:
+def _record(cls: type[_Record], entry: dict[str, Any]) -> _Record:
+    """Builds a dataclass from parsed JSON, checking each value against its field's type."""
     fields = {f.name: f.type for f in dataclasses.fields(cls)}
     known = {name: value for name, value in entry.items() if name in fields}
     for name, value in known.items():
@@ -52,7 +55,7 @@ def _record(cls: Any, entry: dict[str, Any]) -> Any:
     return cls(**known)
 
 
-def _fits(value: Any, annotation: Any) -> bool:
+def _fits(value: Any, annotation: object) -> bool:
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is dict:
         return isinstance(value, dict) and all(_fits(item, parts[1]) for item in value.values())

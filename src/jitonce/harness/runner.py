@@ -11,7 +11,7 @@ from jitonce.harness.side_runner import SideRunner
 
 
 class Harness(SideRunner):
-    """A bench that yields the records of a run."""
+    """A side runner that measures all the variants of a scenario, and returns their results."""
 
     _why_no_reuse: str | None = None  # once one process has found it, none need try again
     packages: set[str] | None = None  # imported from the side's folder, once a scenario has run
@@ -22,7 +22,7 @@ class Harness(SideRunner):
     def measure(
         self, scenario: Scenario, size: str = "small", repeat: int = 1, warm: bool = True
     ) -> list[Result]:
-        """Each variant in `repeat` fresh processes, which take turns with the other variants'.
+        """Measures each variant in `repeat` fresh processes, in turns with the other variants.
 
         Without `warm` it takes only the steps that are counted, and finds no steady step.
         """
@@ -50,59 +50,64 @@ class Harness(SideRunner):
         warm: bool,
         samples: dict[str, list[Answer]],
     ) -> None:
-        core, leader = self.choose_cores(size)[0], scenario.variants[0]
-        if scenario.gains_reuse and self._why_no_reuse:
+        core, baseline = self.choose_cores(size)[0], scenario.variants[0]
+        if scenario.adds_reuse and self._why_no_reuse:
             samples[REUSE] = [{"status": "skipped", "reason": self._why_no_reuse}]
         for number in range(repeat):
-            entrants = [
+            participants = [
                 turns.Participant(
                     self,
                     variant,
-                    warm=warm and (not taken or bool(taken[0]["bursts"])),
+                    warm=warm and (not taken or bool(taken[0]["turn_medians"])),
                     imports=not taken,
                 )
                 for variant, taken in samples.items()
                 if not taken or taken[-1]["status"] == "ok"
             ]
-            (answers,) = turns.play([turns.one_round(scenario, size, entrants, core, number)])
-            for entrant, answer in zip(entrants, answers):
-                samples[entrant.variant].append(answer)
+            (answers,) = turns.play([turns.one_round(scenario, size, participants, core, number)])
+            for participant, answer in zip(participants, answers):
+                samples[participant.variant].append(answer)
                 if answer.get("has_no_reuse"):
                     self._why_no_reuse = answer["reason"]
                 if answer.get("imports"):
                     self.packages = {*(self.packages or ()), *answer["imports"]["packages"]}
-                if answer is not samples[leader][0]:
+                if answer is not samples[baseline][0]:
                     if scenario.test is None:  # a test has its own assertions, and needs no seed
-                        self._hold_against(samples[leader][0], leader, answer)
+                        self._check_outputs(samples[baseline][0], baseline, answer)
                     answer["outputs"].unlink(missing_ok=True)
         last = [taken[-1] for taken in samples.values()]
-        differing, first = [answer for answer in last if answer.get("differs")], samples[leader][0]
+        differing = [answer for answer in last if answer.get("differs")]
+        first = samples[baseline][0]
         if differing and (last[0].get("differs") or self._is_unseeded(scenario, size, core, first)):
             for answer in differing:
-                answer["reason"] = f"{outputs.unseeded(leader)}: {answer['reason']}"
+                answer["reason"] = f"{outputs.unseeded(baseline)}: {answer['reason']}"
         first["outputs"].unlink(missing_ok=True)
 
     def _is_unseeded(self, scenario: Scenario, size: str, core: int | None, first: Answer) -> bool:
-        """Whether another run of the leading variant differs from its `first`."""
-        entrant = turns.Participant(self, scenario.variants[0], warm=False)
-        ((again,),) = turns.play([turns.one_round(scenario, size, [entrant], core, 0)])
-        return again["status"] == "ok" and bool(self.differences(first, again, entrant.variant))
+        """Whether another run of the first variant differs from its `first`."""
+        participant = turns.Participant(self, scenario.variants[0], warm=False)
+        ((again,),) = turns.play([turns.one_round(scenario, size, [participant], core, 0)])
+        return again["status"] == "ok" and bool(self.differences(first, again, participant.variant))
 
-    def _hold_against(self, reference: Answer, leader: str, answer: Answer) -> None:
+    def _check_outputs(self, reference: Answer, baseline: str, answer: Answer) -> None:
+        """Marks an answer as a mismatch unless its outputs agree with the reference's."""
         if answer["status"] != "ok":
             return
         if reference["status"] != "ok":
-            reason = f"{leader} gave no outputs to check these against"
+            reason = f"{baseline} gave no outputs to check these against"
             answer.update(status=reference["status"], reason=reason)
         elif where := outputs.all_nan(reference["outputs"]):
-            reason = f"{where} is all NaN in {leader}, so nothing can agree with it"
+            reason = f"{where} is all NaN in {baseline}, so nothing can agree with it"
             answer.update(status="mismatch", reason=reason)
-        elif differences := self.differences(reference, answer, leader):
+        elif differences := self.differences(reference, answer, baseline):
             answer.update(status="mismatch", reason=next(iter(differences.values())), differs=True)
 
 
 def _summary(answers: list[Answer]) -> dict[str, Any]:
-    """Medians over the repeats, with the samples. The last answer is the first that went wrong."""
+    """Returns the fields of a `Result`: medians over the repeats, with the samples.
+
+    A variant is not repeated once it has gone wrong, so its last answer has the status.
+    """
     last = answers[-1]
     summary = {key: last.get(key) for key in ("status", "reason", "stack")}
     if "recompiles" not in last:

@@ -26,7 +26,7 @@ _ROUNDS_TO_CONFIRM = 8
 
 
 class Sampler:
-    """Compares scenarios on two benches. `outcome` grows as it goes.
+    """Compares scenarios on two side runners, and gathers the verdicts in `outcome`.
 
     With `keys`, it samples only those and the outputs, which takes fewer samples.
     """
@@ -40,20 +40,23 @@ class Sampler:
         threshold: float,
         keys: Sequence[str] = (),
     ) -> None:
-        self.benches, self.size, self.threshold = (a, b), size, threshold
+        self.runners, self.size, self.threshold = (a, b), size, threshold
         keys = keys or (*TIMED, *judge.counted_keys(a.environment["jax"], b.environment["jax"]))
         self.timed, self.counted = ([k for k in kind if k in keys] for kind in (TIMED, COUNTED))
         self.rows = len(self.timed) * sum(len(scenario.variants) for scenario in scenarios)
-        first, second = ({"name": x.side.name, **x.environment} for x in self.benches)
+        first, second = ({"name": x.side.name, **x.environment} for x in self.runners)
         self.outcome = Comparison((first, second), threshold)
         self._imports: list[dict[str, set[str]]] = [defaultdict(set), defaultdict(set)]
 
     def compare(self, scenario: Scenario, budget: float) -> list[KeyComparison]:
-        """After the first round, only a seeming change is sampled beyond `budget` seconds."""
-        start, cores = time.monotonic(), self.benches[0].choose_cores(self.size)
+        """Samples and judges every variant of a scenario, and returns the new rows.
+
+        Beyond `budget` seconds it takes only the first round, and samples of what seems changed.
+        """
+        start, cores = time.monotonic(), self.runners[0].choose_cores(self.size)
         variants = self._sample(scenario, scenario.variants, cores, start + budget)
         if min(len(cores), len(variants)) > 1:  # they may have spoilt a file that they share
-            suspects = [name for name, variant in variants.items() if variant.has_odd_outputs]
+            suspects = [name for name, variant in variants.items() if variant.has_bad_outputs]
             variants |= self._sample(scenario, suspects, cores[:1], start + budget)
         found = [row for variant in variants.values() for row in variant.final_rows()]
         for row in found:
@@ -62,14 +65,17 @@ class Sampler:
                 row.note = judge.what_would_decide(row, self.threshold, spent)
         self.outcome.comparisons += found
         for variant in variants.values():
-            self._note(variant)
+            self._record(variant)
         self.outcome.cautions = list(self._cautions())
         return found
 
     def _sample(
         self, scenario: Scenario, names: Sequence[str], cores: Sequence[int | None], end: float
     ) -> dict[str, "_VariantSamples"]:
-        """Variants are not compared with each other here, so each core takes one at a time."""
+        """Plays rounds until no variant needs another.
+
+        Variants are not compared with each other here, so each core takes a different one.
+        """
         variants = {name: _VariantSamples(self, scenario, name) for name in names}
         due = deque(variants.values())
 
@@ -82,7 +88,8 @@ class Sampler:
         turns.play([lane(core) for core in cores])
         return variants
 
-    def _note(self, variant: "_VariantSamples") -> None:
+    def _record(self, variant: "_VariantSamples") -> None:
+        """Records a finished variant's skip, imports and cores, and deletes its outputs."""
         self.outcome.skipped += [variant.skip] if variant.skip else []
         by_side = zip(*variant.rounds)
         for answers, side, imports in zip(by_side, self.outcome.sides, self._imports):
@@ -94,8 +101,8 @@ class Sampler:
             side["packages"] = sorted(imports["packages"])
 
     def _cautions(self) -> Iterator[str]:
-        """The ways in which the two sides may have run the same code after all."""
-        sides = [bench.side for bench in self.benches]
+        """Yields a warning for each sign that the two sides ran the same code after all."""
+        sides = [runner.side for runner in self.runners]
         has_own = any(imports["packages"] for imports in self._imports)
         are_states = all(side.repository for side in sides) and sides[0].python == sides[1].python
         if self.outcome.has_timings and not has_own and are_states:
@@ -105,7 +112,7 @@ class Sampler:
             yield f"Both sides have JAX {a[0]} and the same code."
         for side, imports in zip(sides, self._imports):
             if names := side.differing(imports["borrowed"]):
-                listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+                listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
                 yield (
                     f"{side.name} ran the working tree's {listed}, which that revision lacks or "
                     "has in another form. A module beside a scenario counts as part of it."
@@ -115,19 +122,19 @@ class Sampler:
 
 
 class _VariantSamples:
-    """The samples of one variant on both sides, and what they say so far."""
+    """The samples of one variant on both sides, and their verdicts so far."""
 
     def __init__(self, sampler: Sampler, scenario: Scenario, name: str) -> None:
         self._sampler, self._scenario, self._name = sampler, scenario, name
         self.rounds: list[list[Answer]] = []
         self.rows: list[KeyComparison] = []
         self.skip: Skip | None = None
-        self.seconds = 0.0  # that the last round took
-        self._unsteady: dict[str, str] = {}  # the outputs in which A's own processes differ
+        self.seconds = 0.0  # how long the last round took
+        self._unrepeatable: dict[str, str] = {}  # the outputs in which A's own processes differ
         self._differing: dict[str, str] = {}
 
     @property
-    def has_odd_outputs(self) -> bool:
+    def has_bad_outputs(self) -> bool:
         return any(row.key == "outputs" and row.verdict != "same" for row in self.rows)
 
     def next_round(self, core: int | None, has_time: bool) -> turns.Lane[bool]:
@@ -135,15 +142,17 @@ class _VariantSamples:
         start, size = time.monotonic(), self._sampler.size
         if size not in self._scenario.sizes:
             self._give_up(f"has no {size} size", {})
-        if self.skip or (wanted := self._wanted(has_time)) is None:
+        if self.skip or (wanted := self._next_options(has_time)) is None:
             return False
-        entrants = [
-            turns.Participant(bench, self._name, is_compared=True, **wanted)
-            for bench in self._sampler.benches
+        participants = [
+            turns.Participant(runner, self._name, is_compared=True, **wanted)
+            for runner in self._sampler.runners
         ]
-        answers = yield from turns.one_round(self._scenario, size, entrants, core, len(self.rounds))
+        answers = yield from turns.one_round(
+            self._scenario, size, participants, core, len(self.rounds)
+        )
         self.seconds = time.monotonic() - start
-        if not self._are_sound(answers):
+        if not self._both_ran(answers):
             return False
         self.rounds.append(answers)
         self._check_outputs(*answers)
@@ -151,10 +160,13 @@ class _VariantSamples:
         return True
 
     def final_rows(self) -> list[KeyComparison]:
-        """With too few processes, the turns within them can still show that warm steps agree."""
+        """Returns the verdicts once sampling is over.
+
+        With too few rounds, the turns within them can still show that warm steps agree.
+        """
         for position, row in enumerate(self.rows):
             if row.key == "warm_step_s" and row.samples in range(judge.MINIMUM_PAIRS):
-                pairs = [pair for a, b in self.rounds for pair in _bursts(a, b)]
+                pairs = [pair for a, b in self.rounds for pair in _turn_pairs(a, b)]
                 found = judge.of_timings(pairs, self._sampler.threshold, self._sampler.rows)
                 if found.get("verdict") == "same":
                     self.rows[position] = self._row(row.key, **{**found, "samples": row.samples})
@@ -162,20 +174,26 @@ class _VariantSamples:
         return self.rows
 
     def _explain(self, rows: list[KeyComparison]) -> None:
+        """Attaches to these rows the operations that were added and removed."""
         if rows and all("origins" in answer for answer in self.rounds[0]):
             changed = origins.differences(*(answer["origins"] for answer in self.rounds[0]))
             for row in rows:
                 row.origins = changed
 
-    def _wanted(self, has_time: bool) -> dict[str, Any] | None:
-        """All of it at first, and afterwards only what is still in doubt."""
+    def _next_options(self, has_time: bool) -> dict[str, Any] | None:
+        """Returns the options of the next round's participants, or None if none is needed.
+
+        The first round measures everything, and later ones only what is still undecided.
+        """
         if not self.rounds:
             return {"imports": True, "origins": True}
-        doubts = [row for row in self.rows if row.needs_samples]
+        undecided = [row for row in self.rows if row.needs_samples]
         if not has_time:
             may_confirm = len(self.rounds) < _ROUNDS_TO_CONFIRM
-            doubts = [r for r in doubts if may_confirm and _is_suspect(r, self._sampler.threshold)]
-        keys = {row.key for row in doubts}
+            undecided = [
+                r for r in undecided if may_confirm and _seems_changed(r, self._sampler.threshold)
+            ]
+        keys = {row.key for row in undecided}
         is_changed = any(row.key not in TIMED and row.verdict != "same" for row in self.rows)
         if "warm_step_s" in keys or (is_changed and len(self.rounds) == 1):  # which may be chance
             return {"warm": "warm_step_s" in keys}
@@ -184,20 +202,23 @@ class _VariantSamples:
         always_compiles = all(answer["recompiles"] >= answer["steps"] for answer in self.rounds[0])
         return {"warm": False, "steps": _STEPS_THAT_COMPILE if always_compiles else None}
 
-    def _are_sound(self, answers: list[Answer]) -> bool:
-        """A side that has reuse is not blamed for it against one that has none."""
+    def _both_ran(self, answers: list[Answer]) -> bool:
+        """Whether both sides ran. If not, it records the skip or the failure.
+
+        For `reuse` a skip comes first: a side that has it is not blamed against one that has none.
+        """
         is_reuse = self._scenario.is_reuse(self._name)
         for status in ("skipped", "failed") if is_reuse else ("failed", "skipped"):
             if found := {name: x for name, x in zip("AB", answers) if x["status"] == status}:
                 reasons = {name: answer["reason"] for name, answer in found.items()}
                 is_alike = len(found) == 2 and reasons["A"] == reasons["B"]
                 shown = {"both sides": reasons["A"]} if is_alike else reasons
-                said = "; ".join(f"{status} on {name}: {why}" for name, why in shown.items())
+                text = "; ".join(f"{status} on {name}: {why}" for name, why in shown.items())
                 if status == "skipped":
-                    self._give_up(said, reasons)
+                    self._give_up(text, reasons)
                 else:
                     stack = [*found.values()][-1].get("stack")
-                    fields = {"verdict": "differs", "note": said, "stack": stack}
+                    fields = {"verdict": "differs", "note": text, "stack": stack}
                     self.rows = [self._row("outputs", **fields, by_side=reasons)]
                 return False
         return True
@@ -207,20 +228,20 @@ class _VariantSamples:
         self.rows = []
 
     def _check_outputs(self, a: Answer, b: Answer) -> None:
-        """Every process is held against A's first."""
-        reference, bench = self.rounds[0][0], self._sampler.benches[0]
+        """Compares both processes' outputs with those of A's first process."""
+        reference, runner = self.rounds[0][0], self._sampler.runners[0]
         if a is not reference:
-            self._unsteady = bench.differences(reference, a, "A") | self._unsteady
-        self._differing = bench.differences(reference, b, "A") | self._differing
+            self._unrepeatable = runner.differences(reference, a, "A") | self._unrepeatable
+        self._differing = runner.differences(reference, b, "A") | self._differing
         for answer in (a, b) if a is not reference else ():
             answer["outputs"].unlink(missing_ok=True)
 
     def _outputs_row(self) -> KeyComparison:
-        """B cannot be blamed for an output in which A differs from itself."""
+        """Judges the outputs. B is not blamed for one in which A differs from itself."""
         for path, difference in self._differing.items():
-            if path not in self._unsteady:
+            if path not in self._unrepeatable:
                 return self._row("outputs", verdict="differs", note=difference)
-        for difference in self._unsteady.values():
+        for difference in self._unrepeatable.values():
             return self._row("outputs", note=f"{outputs.unseeded('A')}: {difference}")
         return self._row("outputs", verdict="same")
 
@@ -246,8 +267,11 @@ class _VariantSamples:
         return KeyComparison(self._scenario.name, self._name, self._sampler.size, key, **fields)
 
 
-def _is_suspect(row: KeyComparison, threshold: float) -> bool:
-    """Worth samples beyond the budget. A few cold ones often cross the threshold by chance."""
+def _seems_changed(row: KeyComparison, threshold: float) -> bool:
+    """Whether an undecided row seems changed enough to be sampled beyond the budget.
+
+    A few cold samples often cross the threshold by chance, so their bound is wider.
+    """
     bound = threshold if row.key == "warm_step_s" else threshold**2
     return not 1 / bound <= (row.ratio or 1) <= bound
 
@@ -259,12 +283,12 @@ def _shows_another_program(row: KeyComparison) -> bool:
 
 
 def _pairs(rounds: list[list[Answer]], key: str) -> list[intervals.Pair]:
-    """One pair for each two processes. For the warm step it is made of their neighbouring turns."""
+    """Returns a key's (A, B) values, one pair a round. Warm steps are paired turn by turn."""
     both = [(a, b) for a, b in rounds if None not in (a.get(key), b.get(key))]
     if key == "warm_step_s":
-        return [intervals.typical(_bursts(a, b)) for a, b in both]
+        return [intervals.typical(_turn_pairs(a, b)) for a, b in both]
     return [(a[key], b[key]) for a, b in both]
 
 
-def _bursts(a: Answer, b: Answer) -> list[intervals.Pair]:
-    return list(zip(a.get("bursts", ()), b.get("bursts", ())))
+def _turn_pairs(a: Answer, b: Answer) -> list[intervals.Pair]:
+    return list(zip(a.get("turn_medians", ()), b.get("turn_medians", ())))

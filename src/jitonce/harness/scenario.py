@@ -6,7 +6,7 @@ import functools
 import hashlib
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _NEEDED = ("naive", "fixed", WORKLOAD)
 
 # Constant -> its default, which also gives its type.
-_CONSTANTS: dict[str, Any] = {
+_CONSTANTS: dict[str, object] = {
     "KIND": "other",
     "SOURCES": (),
     "SIZES": ("small",),
@@ -46,11 +46,11 @@ class Scenario:
     min_jax: str
     devices: int
     cause: str
-    gains_reuse: bool  # whether `reuse` is ours, and no function of the file
+    adds_reuse: bool  # whether the harness adds `reuse`, which the file does not define
     # Of a pytest-benchmark test: its name in its file.
     # Until `collecting` has listed the tests, the name only narrows them down, and may be "".
     test: str | None = None
-    new_process: bool = False  # for each step
+    new_process: bool = False  # whether each step runs in a new process
 
     @property
     def name(self) -> str:
@@ -58,25 +58,28 @@ class Scenario:
 
     def is_reuse(self, variant: str) -> bool:
         """Whether a variant is naive with `jitonce.reuse()` on."""
-        return self.gains_reuse and variant == REUSE
+        return self.adds_reuse and variant == REUSE
 
     def as_written(self) -> "Scenario":
-        """With only the variants that its file defines."""
+        """Returns the scenario with only the variants that its file defines."""
         own = tuple(variant for variant in self.variants if not self.is_reuse(variant))
-        return replace(self, variants=own, gains_reuse=False)
+        return replace(self, variants=own, adds_reuse=False)
 
     @property
-    def lies_among_packages(self) -> bool:
-        """At a project's top, the modules beside it are the code under test and no helpers."""
+    def is_at_project_top(self) -> bool:
+        """Whether the file is at a project's top, or in its `src/`.
+
+        The modules beside it are then the code under test, and not its helpers.
+        """
         folder = self.path.parent
         top = folder.parent if folder.name == "src" else folder
         return any((top / name).exists() for name in (".git", *PROJECT_FILES))
 
     @functools.cached_property
     def version(self) -> str:
-        """Changes with the code of the file or its helpers, and with the harness's method."""
+        """A hash of the code of the file and its helpers, and of the harness's method."""
         digest = hashlib.sha256(f"method {METHOD}".encode())
-        is_alone = self.lies_among_packages or self.test is not None
+        is_alone = self.is_at_project_top or self.test is not None
         for path in [self.path] if is_alone else with_helpers(self.path):
             text, tree = parse(path)
             start = tree.body[0].end_lineno if ast.get_docstring(tree) else 0
@@ -91,10 +94,10 @@ def load(path: Path) -> Scenario:
     constants = {name: _constant(path, name, bound.get(name)) for name in _CONSTANTS}
     is_workload = WORKLOAD in bound and not bound.keys() & {"naive", "fixed"}
     main = (WORKLOAD,) if is_workload else MAIN_VARIANTS
-    _refuse_ignored(path, tree, bound, (*main, *constants["EXTRA_VARIANTS"]))
+    _reject_unused_names(path, tree, bound, (*main, *constants["EXTRA_VARIANTS"]))
     for name in (*main, *constants["EXTRA_VARIANTS"]):
         if name not in bound and name != "manual":
-            other = f", or else only `{WORKLOAD}(size)`" * (name in main)
+            other = f", or else only `{WORKLOAD}(size)`" if name in main else ""
             raise InputError(
                 f"{path}: a scenario needs a function `{name}(size)`{other}. It sets up, and "
                 "returns a function `step(i)` that runs one step and returns its arrays"
@@ -106,18 +109,18 @@ def load(path: Path) -> Scenario:
     variants = (*(name for name in main if name in bound), *constants["EXTRA_VARIANTS"])
     title, _, story = inspect.cleandoc(ast.get_docstring(tree) or path.stem).partition("\n")
     code = {name: ast.get_source_segment(text, bound[name]) or "" for name in variants}
-    gains_reuse = not is_workload and REUSE not in variants
+    adds_reuse = not is_workload and REUSE not in variants
     kind, sources = constants["KIND"], list(constants["SOURCES"])
     return Scenario(
         path=path.resolve(),
-        lesson=Lesson(title, story.strip(), kind, sources, code, gains_reuse and kind == "shapes"),
-        variants=variants + (REUSE,) * gains_reuse,  # last, since asv goes by their positions
+        lesson=Lesson(title, story.strip(), kind, sources, code, adds_reuse and kind == "shapes"),
+        variants=(*variants, REUSE) if adds_reuse else variants,  # asv goes by their positions
         sizes=constants["SIZES"],
         needs=constants["NEEDS"],
         min_jax=constants["MIN_JAX"],
         devices=constants["DEVICES"],
         cause=constants["CAUSE"],
-        gains_reuse=gains_reuse,
+        adds_reuse=adds_reuse,
         new_process=constants["NEW_PROCESS"],
     )
 
@@ -141,10 +144,10 @@ def needs_of(path: Path) -> tuple[str, ...]:
     return _constant(path, "NEEDS", dict(_bindings(parse(path)[1].body)).get("NEEDS"))
 
 
-def _refuse_ignored(
+def _reject_unused_names(
     path: Path, tree: ast.Module, bound: dict[str, ast.stmt], variants: tuple[str, ...]
 ) -> None:
-    """Refuses a name that nothing reads, if it seems to be meant for us."""
+    """Raises InputError for a name that nothing reads, if it looks like a variant or setting."""
     constants = {**_CONSTANTS, **_SETTINGS}
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     read = {node.id for node in names if isinstance(node.ctx, ast.Load)}.union(variants, constants)
@@ -166,7 +169,7 @@ def _refuse_ignored(
             )
 
 
-def _could_be(node: ast.expr | None, like: Any) -> bool:
+def _could_be(node: ast.expr | None, like: object) -> bool:
     """Whether an expression has the type of one of our constants, as far as its text shows."""
     if isinstance(node, ast.BinOp):
         return isinstance(like, (int, float))
@@ -188,7 +191,8 @@ def parse(path: Path) -> tuple[str, ast.Module]:
         raise InputError(f"{path}: not Python source ({error})") from None
 
 
-def _bindings(body: list[Any]) -> Iterator[tuple[str, ast.stmt]]:
+def _bindings(body: Sequence[ast.AST]) -> Iterator[tuple[str, ast.stmt]]:
+    """Yields each name that a module binds at its top level, with the statement that does so."""
     for statement in body:
         if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
             yield statement.name, statement

@@ -1,4 +1,4 @@
-"""One side on one device, ready to run jobs."""
+"""Runs jobs for one side on one device."""
 
 import contextlib
 import datetime
@@ -17,7 +17,7 @@ from jitonce import _files
 from jitonce._errors import InputError, Unavailable
 from jitonce.harness import git, outputs, overlay
 from jitonce.harness.processes import Answer, Child, Worker
-from jitonce.harness.quota import paid_cores
+from jitonce.harness.quota import quota_cores
 from jitonce.harness.records import METHOD
 from jitonce.harness.scenario import Scenario
 from jitonce.harness.sides import IF_MISSING, Side, check_fork
@@ -30,9 +30,10 @@ _Self = TypeVar("_Self", bound="SideRunner")
 
 
 class SideRunner:
-    """A context manager, which ends its workers on the way out.
+    """Starts the workers of one side on one device, and runs jobs in their children.
 
-    With `any_commit`, a scenario that needs more of the library than the side has is skipped.
+    It is a context manager, which ends its workers on exit. With `any_commit`, a scenario that
+    needs more of the library than the side has is skipped.
     """
 
     def __init__(
@@ -48,13 +49,13 @@ class SideRunner:
         # By whether its children are pinned, and the variables that it was started with.
         self._workers: dict[tuple[bool, tuple[tuple[str, str], ...]], Worker] = {}
         self._listings: dict[Path, Answer] = {}
-        self.counting_calls: set[str] = set()  # tests that bear no more calls than they ask for
+        self.exact_call_tests: set[str] = set()  # tests that fail if called more than they ask
 
     def __enter__(self: _Self) -> _Self:
         check_fork()
         with contextlib.ExitStack() as stack:
             self._scratch = stack.enter_context(_files.short_scratch())
-            stack.callback(self.rest)
+            stack.callback(self.stop_workers)
             self.environment = self._describe()
             self._exit = stack.pop_all()
         return self
@@ -63,22 +64,22 @@ class SideRunner:
         self._exit.close()
 
     def choose_cores(self, size: str) -> Sequence[int | None]:
-        """The idlest core, then the others that are idle, as far as a CPU quota allows.
+        """Returns the idlest core, then the other idle ones, as far as a CPU quota allows.
 
         None stands for all cores at once: at the large size, one would hide a change in threading.
         """
         if size != "small" or not self._can_pin:
             return [None]
         (idlest, _), *others = _by_load().items()
-        return [idlest, *(core for core, busy in others if busy < _IDLE_PERCENT)][: paid_cores()]
+        return [idlest, *(core for core, busy in others if busy < _IDLE_PERCENT)][: quota_cores()]
 
-    def provide(self, scenario: Scenario) -> dict[str, Any]:
+    def provide(self, scenario: Scenario) -> dict[str, object]:
         """Makes a scenario ready on this side. Returns what a job needs in order to run it."""
         if scenario.test is None:
-            is_first = self.side.is_interpreter and scenario.lies_among_packages
+            is_first = self.side.is_interpreter and scenario.is_at_project_top
             return {"path": str(scenario.path), "test": None, "installed_first": is_first}
         variables = tuple(self.listing(scenario.path).get("variables", {}).items())
-        own = {"variables": variables, "counts_calls": scenario.name in self.counting_calls}
+        own = {"variables": variables, "exact_calls": scenario.name in self.exact_call_tests}
         return {**self._provide_tests(scenario.path), "test": scenario.test, **own}
 
     def listing(self, path: Path) -> Answer:
@@ -88,7 +89,7 @@ class SideRunner:
             self._listings[path] = self.ask({**job, **self._provide_tests(path)}, self.timeout)
         return self._listings[path]
 
-    def _provide_tests(self, path: Path) -> dict[str, Any]:
+    def _provide_tests(self, path: Path) -> dict[str, object]:
         own, shared = overlay.place(path, self.side)
         job = {"path": str(own), "suite": list(map(str, shared)), "device": self.device}
         return {**job, "installed_first": self.side.is_interpreter}
@@ -116,8 +117,8 @@ class SideRunner:
         del child.found["outputs"]
         return {**child.found, "printed": child.printed()}
 
-    def rest(self) -> None:
-        """Frees the workers' memory. The next job starts them again."""
+    def stop_workers(self) -> None:
+        """Ends the workers, to free their memory. The next job starts them again."""
         while self._workers:
             self._workers.popitem()[1].close()
 
@@ -147,15 +148,18 @@ class SideRunner:
         return {**found, "method": METHOD, "commit": commit, "date": now}
 
     def _why_not_started(self, reason: str | None, printed: str) -> str:
-        """A plugin that fails to load only logs its error, and JAX then raises a vaguer one."""
+        """Explains why JAX did not start, with the end of its log.
+
+        A plugin that fails to load only logs its error, and JAX then raises a vaguer one.
+        """
         logged = [line for line in printed.splitlines() if line[:1].strip()][-_LOG_LINES:]
-        said = "\n".join([reason or "it fell back to the CPU", *logged])
+        text = "\n".join([reason or "it fell back to the CPU", *logged])
         if self.device != "gpu":
-            return said
+            return text
         return (
             "no GPU is available to it, so nothing was measured. It needs an NVIDIA card and a "
             "CUDA build: `jax[cuda12]`, or `jax[cuda13]` with driver 580 or later. "
-            f"JAX said: {said}"
+            f"JAX said: {text}"
         )
 
 
@@ -169,5 +173,5 @@ def _by_load() -> dict[int, float]:
 @functools.cache
 def _allowed_cores() -> list[int] | None:
     """Under a CPU quota, the cores of a process that is not pinned. All sides get the same."""
-    count = paid_cores()
+    count = quota_cores()
     return list(_by_load())[:count] if count else None

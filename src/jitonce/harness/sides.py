@@ -32,7 +32,10 @@ _NOT_PROJECTS = {"tests", "test", "examples", "docs", "third_party", "vendor"}
 
 @dataclass(frozen=True)
 class Side:
-    """By default, this environment as it is."""
+    """An interpreter, and the state of the repository that it imports.
+
+    The default is this environment as it is.
+    """
 
     name: str = "this environment"
     python: str = sys.executable
@@ -54,7 +57,7 @@ class Side:
         return any(_has(Path(self.folder or "", root), name) for root in self.roots)
 
     def differing(self, names: Iterable[str]) -> list[str]:
-        """Those of the working tree's files that are other, or absent, on this side."""
+        """Returns those of the working tree's files that differ, or are absent, on this side."""
         if self.repository is None or self.folder is None:
             return []
         _, other, absent = filecmp.cmpfiles(self.repository, self.folder, names, shallow=False)
@@ -85,10 +88,13 @@ def supplier(
     device: str,
     extras: Sequence[str],
     needs: Iterable[tuple[Path, str]],
-    say: Callable[[str], None],
+    report: Callable[[str], None],
 ) -> Supplier:
-    """`needs` are files, each with a module that it needs. The user's own are never fetched."""
-    from jitonce.harness.releases.cache import Supplier  # `run` does without its packages
+    """Returns a supplier of environments that have the packages which some files need.
+
+    `needs` are files, each with a module that it needs. The user's own modules are never fetched.
+    """
+    from jitonce.harness.releases.cache import Supplier  # `run` needs none of its imports
 
     check_fork()  # before an environment is built for nothing
     tree = working_tree()
@@ -97,7 +103,7 @@ def supplier(
         names = module.partition(".")[0], module.replace(".", "/")  # the top may be a namespace
         if not any(_has(file.parent, name) or tree.has_module(name) for name in names):
             foreign.append(names[0])
-    return Supplier(device, extras, foreign, say)
+    return Supplier(device, extras, foreign, report)
 
 
 def _has(folder: Path, module: str) -> bool:
@@ -113,7 +119,7 @@ def of_release(environment: Environment) -> Side:
 
 
 def under(tree: Side, environment: Environment) -> Side:
-    """A state of the repository under another JAX. In JAX's own, the release still wins."""
+    """Returns `tree` under another JAX. In JAX's own repository, the release is imported."""
     roots = tuple(root for root in tree.roots if not _has(Path(tree.folder or "", root), "jax"))
     python = str(environment.python)
     return dataclasses.replace(tree, python=python, roots=roots, release=environment)
@@ -128,6 +134,7 @@ def revision(text: str, folder: Path) -> Side | None:
 
 
 def at(repository: Path, commit: str, folder: Path, name: str) -> Side:
+    """Writes a commit's files to `folder`, and returns the side that imports them."""
     git.export(repository, commit, folder)
     roots = _roots(folder, (str(file.relative_to(folder)) for file in folder.rglob("*")))
     return Side(name, repository=repository, folder=folder, roots=roots, commit=commit)
@@ -155,12 +162,13 @@ def parse(text: str, folder: Path, releases: Supplier) -> Side:
 
 
 def _declared(project: Path) -> list[str]:
+    """Returns the source folders that a project's build files name."""
     files = (project / name for name in PROJECT_FILES if (project / name).is_file())
     return [os.fsdecode(name) for file in files for name in _DECLARED.findall(file.read_bytes())]
 
 
 def _roots(top: Path, files: Iterable[str]) -> tuple[str, ...]:
-    """The top, each project in the repository, and their declared and usual source folders."""
+    """Returns the folders to import from: the top, each project, and their source folders."""
     paths = list(map(PurePath, files))
     projects = {path.parent for path in paths if path.name in PROJECT_FILES} - {PurePath()}
     kept = sorted(project for project in projects if not _NOT_PROJECTS & set(project.parts))

@@ -1,9 +1,8 @@
-"""Finds stored runs, of either kind, and picks among them."""
+"""Finds the runs that `jitonce run` or asv has stored, and picks among them."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
@@ -37,15 +36,15 @@ def load(paths: Sequence[Path], warn: Callable[[str], None] = print) -> list[Run
         for run in found:
             _add(run, runs)
     if not runs:
-        said = f"{', '.join(map(str, paths))}: no results of jitonce in there"
-        raise InputError("\n".join([said, *unread]))
+        text = f"{', '.join(map(str, paths))}: no results of jitonce in there"
+        raise InputError("\n".join([text, *unread]))
     for text in unread:
         warn(f"{text}. It is left out")
     return sorted(runs, key=lambda run: (release_order(run.jax), device_of(run), _age(run)))
 
 
 def _add(run: Run, runs: list[Run]) -> None:
-    """A small and a large run, say, are one column. Two of the same cell are two."""
+    """Adds a run, or merges it into an earlier one that it completes, such as at another size."""
     if earlier := next((other for other in runs if _completes(other, run)), None):
         earlier.results += run.results
         earlier.files += run.files
@@ -63,7 +62,9 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 
 def _completes(first: Run, second: Run) -> bool:
-    def identity(run: Run) -> tuple[Any, ...]:
+    """Whether two runs have the same environment, and measured different things."""
+
+    def identity(run: Run) -> tuple[object, ...]:
         keys = ("commit", "row", "settings", "python")
         return run.jax, run.method, device_of(run), machine_of(run), *map(run.environment.get, keys)
 
@@ -91,8 +92,8 @@ def _age(run: Run) -> tuple[str, str]:
 
 
 def latest(runs: Sequence[Run]) -> list[Run]:
-    """Of asv's history, the newest commit on each row and machine. Other runs all stay."""
-    newest: dict[Any, Run] = {}
+    """Keeps only the newest commit for each of asv's rows and machines, and all other runs."""
+    newest: dict[Hashable, Run] = {}
     for run in sorted(runs, key=_age):
         row = run.environment.get("row")
         where = str(row), run.jax, str(run.environment.get("machine")), card_of(run)
@@ -133,7 +134,7 @@ def labels(runs: Sequence[Run]) -> list[str]:
 
 
 def pairs(runs: Sequence[Run], before: str, after: str) -> list[tuple[Run, Run]]:
-    """The runs to put side by side: those chosen, matched up on all that was not chosen."""
+    """Pairs the runs that two selectors choose, where they agree in all that neither names."""
     (firsts, by), (seconds, also_by) = _chosen(runs, before), _chosen(runs, after)
     rest = [describe for name, describe in _TRAITS.items() if name not in by | also_by]
     found = [
@@ -144,8 +145,8 @@ def pairs(runs: Sequence[Run], before: str, after: str) -> list[tuple[Run, Run]]
         and (len(firsts) == len(seconds) == 1 or all(f(first) == f(second) for f in rest))
     ]
     # Two machines may go by one name. A run that has a partner on its own needs no other.
-    at_home = {id(first) for first, second in found if share_a_machine([first, second])}
-    found = [(a, b) for a, b in found if id(a) not in at_home or share_a_machine([a, b])]
+    same_machine = {id(first) for first, second in found if share_a_machine([first, second])}
+    found = [(a, b) for a, b in found if id(a) not in same_machine or share_a_machine([a, b])]
     if not found:
         raise InputError(f"{before!r} and {after!r} have no two runs that match: {_known(runs)}")
     return found
@@ -159,6 +160,7 @@ _TRAITS = {
 
 
 def _trait_named(run: Run, word: str) -> str | None:
+    """Returns what `word` names of a run: its commit, file, JAX, device or machine, or None."""
     if len(word) >= 4 and str(run.environment.get("commit")).startswith(word):
         return "commit"
     if any(word in (str(file), file.name) for file in run.files):
@@ -167,7 +169,7 @@ def _trait_named(run: Run, word: str) -> str | None:
 
 
 def _as_stored(runs: Sequence[Run], word: str) -> str:
-    """A branch or tag as its commit. What the results themselves say comes first."""
+    """Turns a branch or tag into its commit, unless the word already names a stored run."""
     if any(_trait_named(run, word) for run in runs):
         return word
     return git.resolve(Path.cwd(), word) or word

@@ -18,7 +18,7 @@ _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 
 
 def load(path: Path, test: str = "") -> Scenario:
-    scenario.parse(path)  # which refuses what is no Python file
+    scenario.parse(path)  # raises unless it is a Python file
     return Scenario(
         path=path.resolve(),
         lesson=Lesson("A test of pytest-benchmark"),
@@ -28,7 +28,7 @@ def load(path: Path, test: str = "") -> Scenario:
         min_jax="0",
         devices=1,
         cause="",
-        gains_reuse=False,
+        adds_reuse=False,
         test=test,
     )
 

@@ -1,4 +1,4 @@
-"""The one engine: processes that stay alive together, and take turns on the same cores.
+"""Schedules measuring processes that stay alive together, and take turns on the same cores.
 
 A machine's speed drifts by tens of percent within seconds, and differs between cores. Two
 timings can be compared only if both have met the same drift.
@@ -7,7 +7,7 @@ timings can be compared only if both have met the same drift.
 import contextlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from jitonce.harness.processes import Answer, Child, await_turns
 from jitonce.harness.scenario import Scenario
@@ -16,30 +16,30 @@ from jitonce.harness.side_runner import SideRunner
 _PHASES = ("set-up", "steps", "warm")
 _FOR_THE_PROBE = ("variant", "steps", "warm", "imports", "origins", "is_compared")
 
-_Found = TypeVar("_Found")
+_T = TypeVar("_T")
 # The work for one core. It yields each child whose turn is next, and goes on when that is over.
-Lane = Generator[Child, None, _Found]
+Lane = Generator[Child, None, _T]
 
 
 @dataclass
 class Participant:
     """One variant on one side, and how much of it is to be measured."""
 
-    bench: SideRunner
+    runner: SideRunner
     variant: str
-    steps: int | None = None  # the most later steps
+    steps: int | None = None  # a limit on the number of later steps
     warm: bool = True
     imports: bool = False  # whether to list the repository's files that it uses
     origins: bool = False  # whether to list the lines that its operations come from
-    is_compared: bool = False  # with another side, and so with no timing that was taken elsewhere
+    is_compared: bool = False  # whether it is compared only with another side in this round
 
 
-def play(lanes: Sequence[Lane[_Found]]) -> list[_Found]:
-    """Runs the lanes side by side, and gives what each has found."""
-    found: dict[Lane[_Found], _Found] = {}
-    in_turn: dict[Child, Lane[_Found]] = {}
+def play(lanes: Sequence[Lane[_T]]) -> list[_T]:
+    """Runs the lanes side by side, and returns the result of each."""
+    found: dict[Lane[_T], _T] = {}
+    in_turn: dict[Child, Lane[_T]] = {}
 
-    def advance(lane: Lane[_Found]) -> None:
+    def advance(lane: Lane[_T]) -> None:
         try:
             child = next(lane)
         except StopIteration as end:
@@ -59,26 +59,32 @@ def play(lanes: Sequence[Lane[_Found]]) -> list[_Found]:
 
 
 def one_round(
-    scenario: Scenario, size: str, entrants: Sequence[Participant], core: int | None, number: int
+    scenario: Scenario,
+    size: str,
+    participants: Sequence[Participant],
+    core: int | None,
+    number: int,
 ) -> Lane[list[Answer]]:
-    """One sample of each entrant, each from a fresh process. Odd rounds go in reverse order."""
-    job: dict[str, Any] = {"task": "measure", "size": size, "core": core}
+    """Takes one sample of each participant, in a fresh process. Odd rounds go in reverse order."""
+    job: dict[str, object] = {"task": "measure", "size": size, "core": core}
     job |= {"needs": scenario.needs, "min_jax": scenario.min_jax, "devices": scenario.devices}
     job["new_process"] = scenario.new_process
     with contextlib.ExitStack() as stack:
         children: list[Child] = []
-        for entrant in entrants:
-            own = {name: getattr(entrant, name) for name in _FOR_THE_PROBE}
-            if scenario.is_reuse(entrant.variant):
+        for participant in participants:
+            own = {name: getattr(participant, name) for name in _FOR_THE_PROBE}
+            if scenario.is_reuse(participant.variant):
                 own |= {"variant": "naive", "reuse": True, "pad": scenario.lesson.reuse_pads}
-            children.append(entrant.bench.start({**job, **own, **entrant.bench.provide(scenario)}))
+            children.append(
+                participant.runner.start({**job, **own, **participant.runner.provide(scenario)})
+            )
             stack.callback(children[-1].close)
         order = children[:: -1 if number % 2 else 1]
         for phase in _PHASES:
             while waiting := [child for child in order if child.phase == phase]:
                 yield from waiting
-    if any(child.found.get("had_extra_calls") for child in children):  # and has failed
-        for entrant in entrants:
-            entrant.bench.counting_calls.add(scenario.name)
-        return (yield from one_round(scenario, size, entrants, core, number))
+    if any(child.found.get("had_extra_calls") for child in children):  # retry with exact calls
+        for participant in participants:
+            participant.runner.exact_call_tests.add(scenario.name)
+        return (yield from one_round(scenario, size, participants, core, number))
     return [child.found for child in children]

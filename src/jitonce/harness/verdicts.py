@@ -16,7 +16,7 @@ PROGRAM_SIZES = ("equations", "operations")
 COUNTED = ("recompiles", "retraces", *PROGRAM_SIZES)
 KEYS = (*TIMED, *COUNTED, "outputs")
 
-Verdict = Literal["same", "slower", "faster", "differs", "undecided"]
+KeyVerdict = Literal["same", "slower", "faster", "differs", "undecided"]
 
 
 @dataclass
@@ -32,14 +32,12 @@ class KeyComparison:
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
-    verdict: Verdict = "undecided"
+    verdict: KeyVerdict = "undecided"
     samples: int | None = None  # pairs of processes
     note: str | None = None
     stack: str | None = None
     by_side: dict[str, str] = field(default_factory=dict)  # why "A" or "B" failed
-    origins: list[OperationSource] | None = (
-        None  # of the operations that came and went, if that is known
-    )
+    origins: list[OperationSource] | None = None  # the added and removed operations, if known
     accepted: bool = False
 
     @property
@@ -48,6 +46,7 @@ class KeyComparison:
 
     @property
     def is_finding(self) -> bool:
+        """Whether it is worse on B and was not accepted, and so fails the command."""
         return self.is_worse and not self.accepted
 
     @property

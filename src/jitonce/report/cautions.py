@@ -1,4 +1,4 @@
-"""Says which timings cannot be set against each other."""
+"""Warns where the timings of some runs cannot be compared."""
 
 from collections.abc import Iterator, Sequence
 

@@ -13,7 +13,10 @@ from jitonce.report.tables import title_of
 
 
 def between_releases(runs: Sequence[Run], with_times: bool = True) -> list[str]:
-    """`runs` are in release order. Each is set against the last before it on the same device."""
+    """Describes how each run differs from the one before it on the same device.
+
+    `runs` are in release order.
+    """
     overall: list[str] = []
     counts: list[str] = []
     timings: list[tuple[float, str]] = []
@@ -65,19 +68,19 @@ def _has_naive(run: Run, beside: Result) -> bool:
 
 
 def _overall(rows: Sequence[KeyComparison], span: str) -> Iterator[str]:
-    """A line for each figure whose geometric mean over the scenarios has changed."""
+    """Yields a line for each figure whose geometric mean over the scenarios has changed."""
     # Where there is no warm step, as compiling never stops, the mean step is the steady one.
     for sources in (["compile_s"], ["step_s", "warm_step_s"]):
         own = {(r.scenario, r.size, r.variant): r for k in sources for r in rows if r.key == k}
         if len(names := {name for name, *_ in own}) > 1:
             mean = intervals.mean([row.interval for row in own.values() if row.interval])
             if (verdict := judge.verdict(mean)) != "undecided":
-                said = f"{KEY_NAMES[sources[-1]]} over {len(names)} scenarios, {factor(mean)}"
-                yield f"{verdict} {span}, measured apart: {said}"
+                text = f"{KEY_NAMES[sources[-1]]} over {len(names)} scenarios, {factor(mean)}"
+                yield f"{verdict} {span}, measured apart: {text}"
 
 
 def _costs(rows: Sequence[KeyComparison], span: str) -> Iterator[tuple[float, str]]:
-    """A line for each scenario with a change in time beyond the noise: its largest."""
+    """Yields each scenario's largest change in time beyond the noise: its magnitude and a line."""
     changed: dict[tuple[str, str], list[KeyComparison]] = {}
     for row in rows:
         if row.has_changed:
@@ -85,5 +88,5 @@ def _costs(rows: Sequence[KeyComparison], span: str) -> Iterator[tuple[float, st
     for (_, verdict), own in changed.items():
         others = f"; likewise {counted(len(own) - 1, 'other timing')}" if len(own) > 1 else ""
         largest = max(own, key=comparison.magnitude)
-        said = f"{verdict} {span}, measured apart: {comparison.sentence(largest)}{others}"
-        yield comparison.magnitude(largest), said
+        text = f"{verdict} {span}, measured apart: {comparison.sentence(largest)}{others}"
+        yield comparison.magnitude(largest), text

@@ -25,53 +25,62 @@ _HEADLINES: dict[str, Tone] = {
 _UNDECIDED_SHOWN = 8
 
 
-def in_turns(outcome: Comparison, show_all: bool) -> list[Block]:
-    """What `jitonce compare` prints."""
-    a, b = outcome.sides
-    undecided = sorted(_rows(outcome, "undecided"), key=magnitude, reverse=True)
+def in_turns(comparison: Comparison, show_all: bool) -> list[Block]:
+    """Returns the report that `jitonce compare` prints."""
+    a, b = comparison.sides
+    undecided = sorted(_rows(comparison, "undecided"), key=magnitude, reverse=True)
     shown, rest = undecided[:_UNDECIDED_SHOWN], undecided[_UNDECIDED_SHOWN:]
-    blocks = [_verdict(outcome, a["name"], b["name"]), *_findings(outcome)]
-    blocks += [Bullets([f"undecided: {sentence(row)}" for row in shown])] * bool(shown)
+    blocks = [_verdict(comparison, a["name"], b["name"]), *_changes(comparison)]
+    if shown:
+        blocks.append(Bullets([f"undecided: {sentence(row)}" for row in shown]))
     blocks += _folded(rest, "more figure", "undecided", show_all)
-    blocks += _folded(_rows(outcome, "same"), "figure", "the same", show_all)
-    explained = {_name(row) for row in outcome.comparisons if row.has_changed and row.origins}
-    if minor := list(_operations(r for r in _rows(outcome, "same") if _name(r) not in explained)):
+    blocks += _folded(_rows(comparison, "same"), "figure", "the same", show_all)
+    explained = {_name(row) for row in comparison.comparisons if row.has_changed and row.origins}
+    if minor := list(
+        _operations(r for r in _rows(comparison, "same") if _name(r) not in explained)
+    ):
         blocks.append(Details("Changes of size within the threshold", minor, show_all, True))
-    if findings := [row for row in outcome.comparisons if row.is_finding and not row.by_side]:
-        words = dict.fromkeys(f"--accept {shlex.quote(f'{r.scenario}:{r.key}')}" for r in findings)
+    if regressions := [row for row in comparison.comparisons if row.is_finding and not row.by_side]:
+        words = dict.fromkeys(
+            f"--accept {shlex.quote(f'{r.scenario}:{r.key}')}" for r in regressions
+        )
         blocks.append(Paragraph(f"If that is intended, add: `{' '.join(words)}`"))
     about = [
         f"{letter}: {side['name']}{_state(side)}, {tables.hardware(side)}"
-        for letter, side in zip("AB", outcome.sides)
+        for letter, side in zip("AB", comparison.sides)
     ]
-    placed = tables.placement((s.get("pinned"), s.get("cores_used", ())) for s in outcome.sides)
-    about.append(f"{placed} Ratios are B / A, and the threshold is {outcome.threshold:g}.".strip())
+    placed = tables.placement_of_sides(comparison.sides)
+    about.append(
+        f"{placed} Ratios are B / A, and the threshold is {comparison.threshold:g}.".strip()
+    )
     if a["jax"] != b["jax"]:
         about.append("Retraces and sizes are not compared between releases of JAX.")
     return [*blocks, Bullets(about)]
 
 
 def apart(found: Sequence[tuple[Run, Run, Comparison]], show_all: bool) -> list[Block]:
-    """What `jitonce report --compare` prints."""
+    """Returns the report that `jitonce report --compare` prints."""
     runs = list({id(run): run for *pair, _ in found for run in pair}.values())
     label = dict(zip(map(id, runs), stored.labels(runs)))
     blocks: list[Block] = []
-    for before, after, outcome in found:
+    for before, after, comparison in found:
         a, b = label[id(before)], label[id(after)]
         blocks.append(Heading(f"A: {a}, B: {b}"))
         if before.results or after.results:
-            blocks += [_verdict(outcome, a, b), *_findings(outcome)]
+            blocks += [_verdict(comparison, a, b), *_changes(comparison)]
         blocks += [Paragraph(text, "bad") for text in cautions([before, after])]
-        blocks += _folded(_rows(outcome, "same"), "count", "the same", show_all)
-        blocks += _folded(_rows(outcome, "undecided"), "timing", "within noise", show_all)
+        blocks += _folded(_rows(comparison, "same"), "count", "the same", show_all)
+        blocks += _folded(_rows(comparison, "undecided"), "timing", "within noise", show_all)
         if before.dispatch and after.dispatch:
             blocks.append(_dispatch(before, after))
-        blocks.append(Bullets([f"{x}: {tables.hardware(s)}" for x, s in zip("AB", outcome.sides)]))
-    said = (
+        blocks.append(
+            Bullets([f"{x}: {tables.hardware(s)}" for x, s in zip("AB", comparison.sides)])
+        )
+    text = (
         "These runs were measured apart, so only a change in time of twofold or more can show. "
         "`jitonce compare` measures two sides in turns, and sees one of 15%."
     )
-    return [*blocks, Paragraph(said)]
+    return [*blocks, Paragraph(text)]
 
 
 def _state(side: dict[str, Any]) -> str:
@@ -80,49 +89,52 @@ def _state(side: dict[str, Any]) -> str:
     return f"{at} (imported from it: {packages})" if packages else at
 
 
-def _rows(outcome: Comparison, verdict: str) -> list[KeyComparison]:
-    return [row for row in outcome.comparisons if row.verdict == verdict]
+def _rows(comparison: Comparison, verdict: str) -> list[KeyComparison]:
+    return [row for row in comparison.comparisons if row.verdict == verdict]
 
 
-def _verdict(outcome: Comparison, a: str, b: str) -> Block:
+def _verdict(comparison: Comparison, a: str, b: str) -> Block:
     counts: Counter[str] = Counter(
-        "accepted" if row.accepted else row.verdict for row in outcome.comparisons
+        "accepted" if row.accepted else row.verdict for row in comparison.comparisons
     )
     if not counts:
         return Paragraph("NOTHING COMPARED: no variant ran on both sides.", "failed")
-    words = {"undecided": "within noise"} if outcome.threshold is None else {}
+    words = {"undecided": "within noise"} if comparison.threshold is None else {}
     kinds = (*_HEADLINES, "undecided", "same")
-    tally = [f"{counts[kind]} {words.get(kind, kind)}" for kind in kinds if counts[kind]]
-    tally += [f"{counted(len(outcome.skipped), 'variant')} not compared"] * bool(outcome.skipped)
-    if failed := sum(skip.has_failed for skip in outcome.skipped):
-        tally[-1] += f" ({failed} cannot run on A)"
-    tally += ["no timing compared"] * (not outcome.has_timings)
-    said = f"B ({b}) against A ({a}): {', '.join(tally)}."
+    totals = [f"{counts[kind]} {words.get(kind, kind)}" for kind in kinds if counts[kind]]
+    if comparison.skipped:
+        totals.append(f"{counted(len(comparison.skipped), 'variant')} not compared")
+    if failed := sum(skip.has_failed for skip in comparison.skipped):
+        totals[-1] += f" ({failed} cannot run on A)"
+    if not comparison.has_timings:
+        totals.append("no timing compared")
+    text = f"B ({b}) against A ({a}): {', '.join(totals)}."
     if worst := next((kind for kind in _HEADLINES if counts[kind]), None):
-        return Paragraph(f"{worst.upper()}: {said}", _HEADLINES[worst])
-    if counts["undecided"] or outcome.skipped or not outcome.has_timings:
-        return Paragraph(f"NO CHANGE FOUND: {said}", "plain")
-    return Paragraph(f"SAME: {said}", "good")
+        return Paragraph(f"{worst.upper()}: {text}", _HEADLINES[worst])
+    if counts["undecided"] or comparison.skipped or not comparison.has_timings:
+        return Paragraph(f"NO CHANGE FOUND: {text}", "plain")
+    return Paragraph(f"SAME: {text}", "good")
 
 
-def _findings(outcome: Comparison) -> Iterator[Block]:
-    changed = [row for kind in _CHANGES for row in _rows(outcome, kind)]
+def _changes(comparison: Comparison) -> Iterator[Block]:
+    changed = [row for kind in _CHANGES for row in _rows(comparison, kind)]
     if changed:
         marks = (f"{row.verdict}, accepted" if row.accepted else row.verdict for row in changed)
         yield Bullets([f"{mark}: {sentence(row)}" for mark, row in zip(marks, changed)])
     yield from _operations(changed)
     yield from tables.stacks((_name(row), row.stack) for row in changed)
-    yield from (Paragraph(text, "bad") for text in outcome.cautions)
+    yield from (Paragraph(text, "bad") for text in comparison.cautions)
     skipped: dict[str, list[str]] = {}
-    for skip in outcome.skipped:
+    for skip in comparison.skipped:
         skipped.setdefault(skip.reason, []).append(tables.title_of(skip.scenario, skip.size))
-    said = [f"not compared: {', '.join(dict.fromkeys(v))}: {why}" for why, v in skipped.items()]
-    yield from [Bullets(said)] * bool(said)
-    yield from tables.stacks((_name(skip), skip.stack) for skip in outcome.skipped)
+    lines = [f"not compared: {', '.join(dict.fromkeys(v))}: {why}" for why, v in skipped.items()]
+    if lines:
+        yield Bullets(lines)
+    yield from tables.stacks((_name(skip), skip.stack) for skip in comparison.skipped)
 
 
 def _operations(rows: Iterable[KeyComparison]) -> Iterator[Block]:
-    """Once for each variant."""
+    """Yields the added and removed operations, once for each variant."""
     by_variant = {_name(row): row.origins for row in rows if row.origins is not None}
     for name, origins in by_variant.items():
         yield from operations.changes(name, origins, ("A", "B"))
@@ -149,6 +161,7 @@ def sentence(row: KeyComparison) -> str:
 
 
 def _folded(rows: Sequence[KeyComparison], noun: str, state: str, is_open: bool) -> list[Block]:
+    """Returns a table of these rows, folded away under their count."""
     table = Table(["scenario", "variant", "figure", "A", "B", "B / A"], labels=3)
     for row in rows:
         names = (

@@ -39,7 +39,7 @@ class Bullets:
 
 @dataclass
 class Table:
-    """The first `labels` columns are words, and the others figures."""
+    """A table whose first `labels` columns are words, and the others figures."""
 
     header: list[str]
     rows: list[list[Cell]] = field(default_factory=list)
@@ -71,8 +71,8 @@ class Chart:
 
 
 @dataclass
-class Lane:
-    """Each span has its start, its end, its stage and the seconds of work in it."""
+class TimelineRow:
+    """One row of a timeline. Each span has its start, end, stage and seconds of work."""
 
     name: str
     note: str
@@ -81,17 +81,20 @@ class Lane:
 
 
 @dataclass
-class Lanes:
-    """A timeline of `seconds`. Only a page can draw it."""
+class TimelineChart:
+    """A timeline that is `seconds` long. Only the HTML page can draw it."""
 
     description: str
     seconds: float
-    lanes: list[Lane]
+    rows: list[TimelineRow]
 
 
 @dataclass
 class Details:
-    """Folded away where the medium can fold. A terminal cannot, and leaves out what is minor."""
+    """Blocks that are folded away under a summary.
+
+    A terminal cannot fold, so it leaves out those that are minor and not open.
+    """
 
     summary: str
     blocks: list["Block"]
@@ -99,7 +102,7 @@ class Details:
     is_minor: bool = False
 
 
-Block = Heading | Paragraph | Bullets | Table | Diff | Listing | Chart | Lanes | Details
+Block = Heading | Paragraph | Bullets | Table | Diff | Listing | Chart | TimelineChart | Details
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -110,6 +113,6 @@ def one_line(text: str) -> str:
 
 
 def spans(text: str) -> list[tuple[bool, str]]:
-    """One line of prose in pieces, each with whether it is code."""
+    """Splits one line of prose into pieces, each with whether it is code."""
     pieces = re.split("(?<!`)`([^`]+)`(?!`)", one_line(text).strip())
     return [(position % 2 == 1, piece) for position, piece in enumerate(pieces) if piece]

@@ -9,14 +9,14 @@ MISSING = Cell("not run", "missing")
 NONE = Cell("-")
 
 # The most that an interval's ends may lie apart, if it leaves out 1 and if it does not.
-_USEFUL_CHANGE = 4.01
-_USEFUL_LIKENESS = 2.0
+_WIDEST_IF_CHANGED = 4.01
+_WIDEST_IF_UNCHANGED = 2.0
 
 
 def factor(found: Ratio) -> str:
-    """A ratio, if its interval is narrow enough to act on. Otherwise what is certain of it."""
+    """Writes a ratio if its interval is narrow enough to act on, or else the certain bound."""
     is_a_change = judge.is_a_change(found)
-    if found.high / found.low <= (_USEFUL_CHANGE if is_a_change else _USEFUL_LIKENESS):
+    if found.high / found.low <= (_WIDEST_IF_CHANGED if is_a_change else _WIDEST_IF_UNCHANGED):
         return f"{times(found.value)}x ({times(found.low)} to {times(found.high)})"
     if not is_a_change:
         return "too noisy to tell"
@@ -28,7 +28,7 @@ def times(value: float) -> str:
 
 
 def number(value: float) -> str:
-    """Two significant digits, which is all that these timings have."""
+    """Writes a number to two significant digits, which is all that these timings have."""
     rounded = float(f"{value:.2g}")
     return f"{rounded:,.0f}" if abs(rounded) >= 10 else f"{rounded:#.2g}"
 
@@ -49,7 +49,7 @@ def memory(value: float | None) -> str:
 
 
 def status_cell(result: Result | None) -> Cell | None:
-    """What stands in place of figures that are absent or not to be trusted."""
+    """Returns the cell to show in place of absent or untrusted figures, or None if they are ok."""
     if result is None:
         return MISSING
     if result.status == "ok":

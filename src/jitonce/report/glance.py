@@ -22,6 +22,8 @@ _NOTHING = {
 
 
 class Pitfall(NamedTuple):
+    """The results of one scenario that has both a naive and a fixed variant."""
+
     name: str
     naive: Result
     fixed: Result
@@ -29,7 +31,7 @@ class Pitfall(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Where it costs most: in each later step, or once, in the first."""
+        """The timing in which it costs most: each later step, or once, the first."""
         is_once = self.loss("first_step_s") > self.loss("step_s") * (self.naive.steps or 1)
         return "first_step_s" if is_once and not self.naive.recompiles else "step_s"
 
@@ -38,18 +40,18 @@ class Pitfall(NamedTuple):
 
 
 def _pitfalls(run: Run) -> list[Pitfall]:
-    """The costliest first. What is paid in every step comes before what is paid once."""
+    """Ranks a run's pitfalls, costliest first. A cost in every step ranks above one paid once."""
     found = []
     for key, variants in tables.by_scenario(run).items():
-        sound = {name: result for name, result in variants.items() if result.status == "ok"}
-        if sound.keys() >= {"naive", "fixed"}:
+        ok = {name: result for name, result in variants.items() if result.status == "ok"}
+        if ok.keys() >= {"naive", "fixed"}:
             name = tables.title_of(*key)
-            found.append(Pitfall(name, sound["naive"], sound["fixed"], sound.get(REUSE)))
+            found.append(Pitfall(name, ok["naive"], ok["fixed"], ok.get(REUSE)))
     return sorted(found, key=lambda p: (p.key != "step_s", -p.loss(p.key)))
 
 
 def blocks(runs: Sequence[Run], with_times: bool) -> Iterator[Block]:
-    """For the newest release on each device. `runs` are in release order."""
+    """Yields the opening, for the newest release on each device. `runs` are in release order."""
     newest = {
         machines.device_of(run): (run, label) for run, label in zip(runs, stored.labels(runs))
     }
@@ -62,42 +64,42 @@ def blocks(runs: Sequence[Run], with_times: bool) -> Iterator[Block]:
             others = [pitfall for pitfall in ranked if pitfall not in named][: _ROWS - len(named)]
             shown = [pitfall for pitfall in ranked if pitfall in named + others]
             rest = f" These are {_ROWS} of {len(ranked)}." if len(ranked) > _ROWS else ""
-            yield Paragraph(f"On JAX {label}, {_answer(named, with_times)}. {_key(run)}{rest}")
+            yield Paragraph(f"On JAX {label}, {_answer(named, with_times)}. {_legend(run)}{rest}")
             yield _table(shown, run.has_reuse, with_times)
         if broken := dict.fromkeys(result.scenario for result in run.results if result.is_broken):
             yield Paragraph(f"On JAX {label}, some variant fails in {', '.join(broken)}.", "bad")
     if len({run.jax for run in runs}) > 1:
-        said = changes.between_releases(runs, with_times) or [_NOTHING[with_times]]
-        yield from (Heading("What changed between releases"), Bullets(said[:_CHANGES]))
-        if more := said[_CHANGES:]:
+        lines = changes.between_releases(runs, with_times) or [_NOTHING[with_times]]
+        yield from (Heading("What changed between releases"), Bullets(lines[:_CHANGES]))
+        if more := lines[_CHANGES:]:
             yield Details(counted(len(more), "more change"), [Bullets(more)])
 
 
 def _answer(worst: Sequence[Pitfall], with_times: bool) -> str:
-    said = [
+    lines = [
         f"`{p.name}` loses most {_WHEN[p.key]}"
         + (f" ({seconds(p.loss(p.key))})" if with_times else "")
         for p in worst
     ]
-    return ", and ".join(said) or "no pitfall has a cost beyond the noise"
+    return ", and ".join(lines) or "no pitfall has a cost beyond the noise"
 
 
-def _key(run: Run) -> str:
+def _legend(run: Run) -> str:
     pad = ", with `--pad` for shapes" if any(map(run.is_padded, run.results)) else ""
     reuse = f" Reuse is the naive code under `jitonce reuse`{pad}." if run.has_reuse else ""
     return f"Naive has the pitfall, and fixed is its repair.{reuse}"
 
 
 def _table(ranked: Sequence[Pitfall], has_reuse: bool, with_times: bool) -> Table:
-    """A narrow screen shows only the first columns."""
+    """Tabulates the pitfalls. The gains come first, as a narrow screen shows few columns."""
     timed = ["naive", "fixed"] if with_times else []
-    gainers = ["fixed", REUSE] if has_reuse else ["fixed"]
+    remedies = ["fixed", REUSE] if has_reuse else ["fixed"]
     table = Table(
-        ["pitfall", *(f"{name} buys" for name in gainers), "in the", *timed, "recompiles"]
+        ["pitfall", *(f"{name} buys" for name in remedies), "in the", *timed, "recompiles"]
     )
     for pitfall in ranked:
         key, naive = pitfall.key, pitfall.naive
-        gains = [ratio_cell(within_run(naive, getattr(pitfall, name), key)) for name in gainers]
+        gains = [ratio_cell(within_run(naive, getattr(pitfall, name), key)) for name in remedies]
         times = [Cell(seconds(getattr(getattr(pitfall, name), key))) for name in timed]
         count = tables.recompiles_cell(naive)
         table.rows.append([Cell(pitfall.name), *gains, Cell(KEY_NAMES[key]), *times, count])

@@ -26,7 +26,7 @@ def render(blocks: Sequence[Block]) -> str:
 
 
 def prose(text: str) -> str:
-    """Escaped, with its code marked as code."""
+    """Escapes text for HTML, and marks its code as code."""
     return "".join(
         f"<code>{html.escape(piece)}</code>" if is_code else html.escape(piece)
         for is_code, piece in spans(text)
@@ -34,7 +34,7 @@ def prose(text: str) -> str:
 
 
 def _images(chart: Chart) -> list[tuple[str, str]]:
-    """A title and an address for each panel. As an image, an SVG can run nothing."""
+    """Returns a title and a data URL for each panel. As an image, an SVG can run nothing."""
     from jitonce.report import charts
 
     found = []

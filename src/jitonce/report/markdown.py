@@ -31,7 +31,7 @@ def escape(text: str) -> str:
 
 
 def render(blocks: Iterable[Block]) -> str:
-    """Charts are left out, since a pull request cannot embed them."""
+    """Returns a document's Markdown, without charts, since a pull request cannot embed them."""
     return "\n\n".join(_parts(blocks)) + "\n"
 
 
@@ -53,7 +53,7 @@ def _parts(blocks: Iterable[Block]) -> Iterator[str]:
             yield _fenced(block.lines, "text")
         elif isinstance(block, Details):
             summary = prose(block.summary).replace("@", "@&#8203;")
-            yield f"<details{' open' * block.is_open}><summary>{summary}</summary>"
+            yield f"<details{' open' if block.is_open else ''}><summary>{summary}</summary>"
             yield from _parts(block.blocks)
             yield "</details>"
 

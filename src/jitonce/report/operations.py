@@ -1,4 +1,4 @@
-"""Shows which operations came and went, and the lines that they come from."""
+"""Shows which operations were added and removed, and the lines that they come from."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,23 +11,23 @@ _SHOWN = 8
 def changes(
     subject: str, origins: list[OperationSource], sides: tuple[str, str]
 ) -> Iterator[Block]:
-    """What came stands at the second side's line, and what went at the first's."""
+    """Tabulates added operations at the second side's lines, and removed ones at the first's."""
     if not origins:
         yield Paragraph(f"{subject}: both sides lower as many operations of each kind.")
         return
-    came = _sum(origin for origin in origins if origin["count"] > 0)
-    went = came - _sum(origins)
-    yield Paragraph(f"{subject}: operations that came (+{came:,}) and went (-{went:,}):")
+    added = _total(origin for origin in origins if origin["count"] > 0)
+    removed = added - _total(origins)
+    yield Paragraph(f"{subject}: operations that came (+{added:,}) and went (-{removed:,}):")
     table = Table(["change", "operation", "from", "code"], labels=4)
     for origin in origins[:_SHOWN]:
         count, file = origin["count"], origin["file"]
         where = f"{file}:{origin['line']} in {sides[count > 0]}" if file else "no line"
         table.rows.append([*map(Cell, (f"{count:+,}", origin["operation"], where, origin["code"]))])
     if rest := origins[_SHOWN:]:
-        cells = f"{_sum(rest):+,}", f"{len(rest)} more, which --json has", "", ""
+        cells = f"{_total(rest):+,}", f"{len(rest)} more, which --json has", "", ""
         table.rows.append([*map(Cell, cells)])
     yield table
 
 
-def _sum(origins: Iterable[OperationSource]) -> int:
+def _total(origins: Iterable[OperationSource]) -> int:
     return sum(origin["count"] for origin in origins)

@@ -9,14 +9,14 @@ from jitonce.observe.text import counted
 from jitonce.report import tables
 from jitonce.report.document import Chart, Lines
 
-Key = tuple[str, str]  # scenario, size
+ScenarioKey = tuple[str, str]  # scenario, size
 
 _COMPILE, _STEADY = "Compile time, first step", "Steady step"
 _BARS = "Where two bars overlap, the difference may be noise."
 
 
 def across_releases(runs: Sequence[Run]) -> Iterator[Chart]:
-    """Geometric means over the small scenarios that were measured on every release."""
+    """Charts geometric means over the small scenarios that were measured on every release."""
     for where, series in _series(runs):
         keys = [key for key in tables.by_scenario(series[-1]) if key[1] == "small"]
         found = [_panels({v: _timeline(series, key, v) for v in MAIN_VARIANTS}) for key in keys]
@@ -34,21 +34,21 @@ def across_releases(runs: Sequence[Run]) -> Iterator[Chart]:
             yield Chart(about, [run.jax for run in series], means)
 
 
-def of_scenario(key: Key, runs: Sequence[Run]) -> Iterator[Chart]:
+def of_scenario(key: ScenarioKey, runs: Sequence[Run]) -> Iterator[Chart]:
     for where, series in _series(runs):
         if panels := _panels({v: _timeline(series, key, v) for v in tables.LEADING}):
             yield Chart(f"On the {where}. {_BARS}", [run.jax for run in series], panels)
 
 
 def of_run(run: Run) -> Iterator[Chart]:
-    """Each scenario of one run."""
+    """Charts each scenario of one run."""
     found = tables.by_scenario(run)
     if panels := _panels({v: [each.get(v) for each in found.values()] for v in tables.LEADING}):
         yield Chart(_BARS, [tables.title_of(*key) for key in found], panels, is_by_scenario=True)
 
 
 def _series(runs: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
-    """The runs that may share a chart: one machine, one device, two releases or more."""
+    """Groups the runs that may share a chart: one machine, one device, two releases or more."""
     groups: dict[str, dict[str, Run]] = {}
     for run in runs:
         where = f"{machines.device_of(run).upper()} of {machines.machine_of(run)}"
@@ -56,15 +56,15 @@ def _series(runs: Sequence[Run]) -> Iterator[tuple[str, list[Run]]]:
     return ((where, list(found.values())) for where, found in groups.items() if len(found) > 1)
 
 
-def _timeline(series: list[Run], key: Key, variant: str) -> list[Result | None]:
-    """One cell through the releases, with gaps where it is of another version."""
+def _timeline(series: list[Run], key: ScenarioKey, variant: str) -> list[Result | None]:
+    """Returns one variant's result on each release, or None where it is of another version."""
     found = [next((r for r in run.results if r.cell == (*key, variant)), None) for run in series]
     newest = next((result.version for result in reversed(found) if result), None)
     return [result if result and result.version == newest else None for result in found]
 
 
 def _panels(by_variant: dict[str, list[Result | None]]) -> dict[str, Lines]:
-    """Without the lines and panels that would be empty."""
+    """Returns the panels of compile time and steady step, without empty lines or panels."""
     panels = {}
     for title in (_COMPILE, _STEADY):
         lines = {name: [_point(r, title) for r in line] for name, line in by_variant.items()}

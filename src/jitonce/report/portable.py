@@ -15,7 +15,7 @@ def document(runs: Sequence[Run]) -> list[Block]:
     blocks: list[Block] = []
     if keys:
         blocks += sections.overview(runs)
-        for variant in ("fixed", *[REUSE] * any(run.has_reuse for run in runs)):
+        for variant in ["fixed", REUSE] if any(run.has_reuse for run in runs) else ["fixed"]:
             if (table := _speed_ups(runs, labels, variant)).rows:
                 blocks += [Heading(f"Speed-up of {variant} over naive, in each run"), table]
     if any(run.dispatch for run in runs):

@@ -18,12 +18,12 @@ from jitonce.report.document import (
     Table,
 )
 from jitonce.report.figures import status_cell
-from jitonce.report.plots import Key
+from jitonce.report.plots import ScenarioKey
 
 TITLE = Heading("JAX: recompiles, compile time and step cost", 1)
 
 
-def keys_of(runs: Sequence[Run]) -> list[Key]:
+def keys_of(runs: Sequence[Run]) -> list[ScenarioKey]:
     return list(tables.by_scenario(Run({}, [r for run in runs for r in run.results])))
 
 
@@ -69,13 +69,13 @@ def overview(runs: Sequence[Run]) -> list[Block]:
             elif mark is None and only:
                 mark = Cell(str(only.recompiles), "bad" if only.recompiles else "good")
             table.rows[-1].append(mark or Cell(""))
-    third = f" / {REUSE}" * any(run.has_reuse for run in runs)
+    third = f" / {REUSE}" if any(run.has_reuse for run in runs) else ""
     has_pitfalls = any(result.variant == "naive" for run in runs for result in run.results)
     cells = f", naive / fixed{third}" if has_pitfalls else ""
     return [Heading(f"Recompiles in each run{cells}"), table]
 
 
-def _scenario(key: Key, runs: Sequence[Run], labels: list[str]) -> Details:
+def _scenario(key: ScenarioKey, runs: Sequence[Run], labels: list[str]) -> Details:
     lesson = next((run.lessons[key[0]] for run in reversed(runs) if key[0] in run.lessons), None)
     blocks: list[Block] = list(_lesson(lesson)) if lesson else []
     blocks += plots.of_scenario(key, runs)

@@ -48,16 +48,20 @@ def hardware(found: dict[str, Any]) -> str:
 
 
 def placement(used: Iterable[tuple[bool | None, Sized]]) -> str:
-    """How processes were placed, from whether each was pinned and the cores that it could use."""
-    said = {
+    """Describes how processes were placed, given whether each was pinned and its cores."""
+    kinds = {
         ("pinned to one core" if len(cores) == 1 else f"each pair on one of {len(cores)} cores")
         if pinned
         else f"on {counted(len(cores), 'core')}, not pinned"
         for pinned, cores in used
         if cores
     }
-    ways = [f"partly {way}" if len(said) > 1 else way for way in sorted(said)]
-    return f"Measured in turns, {', and '.join(ways)}." if ways else ""
+    parts = [f"partly {kind}" if len(kinds) > 1 else kind for kind in sorted(kinds)]
+    return f"Measured in turns, {', and '.join(parts)}." if parts else ""
+
+
+def placement_of_sides(sides: Iterable[dict[str, Any]]) -> str:
+    return placement((side.get("pinned"), side.get("cores_used", ())) for side in sides)
 
 
 def recompiles_cell(result: Result) -> Cell:
@@ -66,7 +70,7 @@ def recompiles_cell(result: Result) -> Cell:
 
 
 def variant_table(results: Collection[Result]) -> Table:
-    """What people come for, for some variants of one scenario."""
+    """Tabulates the main figures of some variants of one scenario."""
     table = Table(["variant", *_FIGURES])
     naive = next((result for result in results if result.variant == "naive"), None)
     for r in results:
@@ -80,30 +84,30 @@ def variant_table(results: Collection[Result]) -> Table:
 
 
 def headline(run: Run, with_extras: bool) -> Table:
-    """The same for every scenario."""
+    """Tabulates the main figures of every scenario."""
     table = Table(["scenario", "variant", *_FIGURES], labels=2)
     for key, variants in by_scenario(run).items():
-        shown = [r for r in variants.values() if with_extras or _leads(run, r)]
+        shown = [r for r in variants.values() if with_extras or _is_main(run, r)]
         rows = variant_table(shown).rows
         table.rows += [[Cell("" if i else title_of(*key)), *row] for i, row in enumerate(rows)]
     return table
 
 
-def _leads(run: Run, result: Result) -> bool:
+def _is_main(run: Run, result: Result) -> bool:
     return result.is_broken or (result.variant in LEADING and not run.is_skipped_reuse(result))
 
 
 def stages(variants: Variants) -> Table:
-    """The figures of one scenario that the headline leaves out."""
+    """Tabulates the figures of one scenario that `headline` leaves out."""
     header = ["first step", "trace", "lower", *_COUNTS, "time lost", "growth"]
     has_peak = any(r.peak_device_bytes for r in variants.values())
-    table = Table(["variant", *header, *["device memory"] * has_peak])
+    table = Table(["variant", *header, *(["device memory"] if has_peak else [])])
     for name, r in variants.items():
         if r.status == "ok":
             first = [seconds(value) for value in (r.first_step_s, r.trace_s, r.lower_s)]
             counts = ["-" if getattr(r, key) is None else str(getattr(r, key)) for key in _COUNTS]
             later = [seconds(r.recompile_s), memory(r.growth_bytes)]
-            later += [memory(r.peak_device_bytes)] * has_peak
+            later += [memory(r.peak_device_bytes)] if has_peak else []
             table.rows.append([*map(Cell, (name, *first, *counts, *later))])
     return table
 
@@ -119,7 +123,7 @@ def stacks(found: Iterable[tuple[str, str | None]]) -> Iterator[Block]:
 
 
 def reasons(run: Run) -> Iterator[Block]:
-    """Why each result that is not ok is not."""
+    """Yields the reason for each result that is not ok, and its stack."""
     found: dict[tuple[str, str, str | None], list[Result]] = {}
     for r in run.results:
         if r.status != "ok":
@@ -138,9 +142,9 @@ def reasons(run: Run) -> Iterator[Block]:
 def legend(runs: Iterable[Run]) -> Paragraph:
     runs = list(runs)
     padded = {r.scenario for run in runs for r in run.results if run.is_padded(r)}
-    with_pad = f", with pad=True in {', '.join(sorted(padded))}" * bool(padded)
+    with_pad = f", with pad=True in {', '.join(sorted(padded))}" if padded else ""
     of_reuse = f" `{REUSE}` is the naive code, unedited, under jitonce.reuse(){with_pad}."
-    return Paragraph(_LEGEND + of_reuse * any(run.has_reuse for run in runs))
+    return Paragraph(_LEGEND + (of_reuse if any(run.has_reuse for run in runs) else ""))
 
 
 def dispatch_table(run: Run) -> Table:

@@ -29,7 +29,7 @@ _STYLES = {
 
 
 def show(blocks: Iterable[Block], console: Console | None = None) -> None:
-    """Charts are left out: their figures are all in the tables."""
+    """Prints a document. Charts are left out, since their figures are all in the tables."""
     console = console or Console()
     for block in blocks:
         if isinstance(block, Heading):

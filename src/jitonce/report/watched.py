@@ -10,25 +10,26 @@ from jitonce.report.document import (
     Cell,
     Details,
     Heading,
-    Lane,
-    Lanes,
     Listing,
     Paragraph,
     Table,
+    TimelineChart,
+    TimelineRow,
+    Tone,
 )
 
-_LANES = 30
-_OPEN = 3  # entries, and findings
+_TIMELINE_ROWS = 30
+_OPEN = 3  # how many recompiles, and how many findings, start unfolded
 
 
 def document(seen: Watch, script: str) -> list[Block]:
     summary = seen.summary()
     entries, findings = summary.recompiles, summary.findings
     first, *others = filter(None, [report.verdict(summary), report.totals(summary)])
-    tone = "failed" if seen.is_over_budget else "bad" if entries or findings else "good"
+    tone: Tone = "failed" if seen.is_over_budget else "bad" if entries or findings else "good"
     blocks: list[Block] = [
         Heading(f"jitonce why {script}", 1),
-        Paragraph(_sentence(first), tone),  # type: ignore[arg-type]
+        Paragraph(_sentence(first), tone),
         *(Paragraph(_sentence(line)) for line in others),
     ]
     if seen.sites:
@@ -46,21 +47,22 @@ def _sentence(line: str) -> str:
     return line[0].upper() + line[1:]
 
 
-def _timeline(seen: Watch) -> Lanes:
+def _timeline(seen: Watch) -> TimelineChart:
     recompiling = {(entry.file, entry.line) for entry in seen.recompiles}
     timeline = seen.timeline()
-    lanes = [
-        Lane(
+    rows = [
+        TimelineRow(
             label(site.file, site.line),
             ", ".join(site.functions),
             (site.file, site.line) in recompiling,
             spans,
         )
-        for site, spans in timeline[:_LANES]
+        for site, spans in timeline[:_TIMELINE_ROWS]
     ]
-    lanes.sort(key=lambda lane: min(span[0] for span in lane.spans))
-    note = f" Of {len(timeline):,} lines, these are the costliest." * (len(timeline) > _LANES)
-    return Lanes(f"The lines that recompile are in bold.{note}", seen.run_seconds, lanes)
+    rows.sort(key=lambda row: min(span[0] for span in row.spans))
+    is_cut = len(timeline) > _TIMELINE_ROWS
+    note = f" Of {len(timeline):,} lines, these are the costliest." if is_cut else ""
+    return TimelineChart(f"The lines that recompile are in bold.{note}", seen.run_seconds, rows)
 
 
 def _code(file: str, line: int) -> list[Block]:

@@ -10,6 +10,7 @@ import importlib.machinery
 import json
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 _HERE = os.path.dirname(os.path.realpath(__file__))
@@ -17,10 +18,12 @@ _BESIDE_PACKAGE = os.path.realpath(os.path.join(_HERE, "..", "..", ".."))
 
 
 class _ThisCopy:
-    """Finds this copy of jitonce, and nothing else that is installed beside it."""
+    """An import finder for this copy of jitonce, and for nothing that is installed beside it."""
 
     @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(
+        name: str, path: "Sequence[str] | None" = None, target: object = None
+    ) -> "importlib.machinery.ModuleSpec | None":
         if name != "jitonce":
             return None
         return importlib.machinery.PathFinder.find_spec(name, [_BESIDE_PACKAGE])
@@ -36,7 +39,7 @@ def main(settings: dict[str, Any]) -> None:
             os.sched_setaffinity(0, [settings["core"]])
 
     sys.meta_path.insert(0, _ThisCopy)
-    tree = importlib.import_module("jitonce.harness.probe.imports").Tree(**settings["tree"])
+    tree = importlib.import_module("jitonce.harness.probe.imports").SourceTree(**settings["tree"])
     tree.install()  # before JAX is imported, since the repository may be JAX's own
     worker = importlib.import_module("jitonce.harness.probe.worker")
     sys.meta_path.remove(_ThisCopy)

@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 
-class Clock:
-    """Gives wall time, unless it is to `discount`. That needs a process on one core, and Linux.
+class StepClock:
+    """Times steps in wall time, or with `discount` without the time spent waiting for the core.
 
-    Its threads' waits for the core are then taken off. They also wait for each other, so the time
-    for which they ran is the least that is left. Sleep and input still count.
+    Discounting needs Linux, and a process that is pinned to one core. Its threads also wait for
+    each other, so the result is never less than the CPU time. Sleep and input still count.
     """
 
     def __init__(self, discount: bool) -> None:
@@ -35,7 +35,10 @@ class Clock:
         return own, own / wall
 
     def _waited(self) -> float:
-        """Seconds since the last call. Reading them is too slow to do before every step."""
+        """Returns the seconds that threads have waited for the core since the last call.
+
+        This is too slow to call before every step.
+        """
         earlier, self._waits = self._waits, {}
         for thread in Path("/proc/self/task").iterdir():
             with contextlib.suppress(OSError):  # it has just ended

@@ -1,4 +1,4 @@
-"""Where a measurement is made."""
+"""Describes the machine and the packages of a measuring process, and pins it to cores."""
 
 import contextlib
 import importlib.metadata
@@ -6,19 +6,18 @@ import os
 import platform
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import jax
 
 import jitonce
 from jitonce._compat import backend
-from jitonce.harness.quota import cpu_quota, paid_cores
+from jitonce.harness.quota import cpu_quota, quota_cores
 
 
-def describe() -> dict[str, Any]:
+def describe() -> dict[str, object]:
     device = jax.devices()[0]
     is_cpu = device.platform == "cpu"
-    found: dict[str, Any] = {
+    found: dict[str, object] = {
         "jax": jax.__version__,
         "device": "cpu" if is_cpu else "gpu",
         "device_name": _processor() if is_cpu else device.device_kind,
@@ -29,7 +28,7 @@ def describe() -> dict[str, Any]:
         "python": platform.python_version(),
         "jitonce": jitonce.__version__,
     }
-    if cores := paid_cores():
+    if cores := quota_cores():
         found |= {"cores": cores, "cpu_quota": cpu_quota()}
     if not is_cpu:
         found |= {"cuda": backend.cuda_version(device), "driver": _driver()}
@@ -41,7 +40,7 @@ def describe() -> dict[str, Any]:
     return found
 
 
-def pin(core: int | None, allowed: list[int] | None) -> dict[str, Any]:
+def pin(core: int | None, allowed: list[int] | None) -> dict[str, object]:
     """Confines this process to `core`, or else to those `allowed`, and says where it may run."""
     try:
         if cores := allowed if core is None else [core]:

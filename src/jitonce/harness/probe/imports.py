@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from jitonce._origin import is_installed_file
@@ -17,14 +18,17 @@ from jitonce._origin import is_installed_file
 _THIS = sys.modules[__name__]
 
 
-class Tree:
-    """The files of `repository` as they stand in `folder`. With neither, it changes nothing."""
+class SourceTree:
+    """An import finder that loads the modules of `repository` from their copy in `folder`.
+
+    With neither, it changes nothing.
+    """
 
     def __init__(
         self, repository: str | None = None, folder: str | None = None, roots: tuple[str, ...] = ()
     ) -> None:
         self.repository, self.folder, self.roots = repository, folder, roots
-        self._beside: str | None = None
+        self._scenario_folder: str | None = None
         self._suite: Sequence[str] = ()
 
     def install(self) -> None:
@@ -34,30 +38,37 @@ class Tree:
             sys.path[:] = dict.fromkeys([*standard, *own, *sys.path])
         if self.folder != self.repository:
             sys.meta_path.insert(0, self)
-            self._spare_working_tree()
+            self._write_no_bytecode()
 
-    def _spare_working_tree(self) -> None:
-        """The scenario files lie there, and importing them would leave bytecode."""
+    def _write_no_bytecode(self) -> None:
+        """Stops Python from writing bytecode into the working tree, where the scenarios are."""
         write = importlib.machinery.SourceFileLoader.set_data
 
-        def set_data(loader: Any, path: str, *arguments: Any, **options: Any) -> None:
+        def set_data(
+            loader: importlib.machinery.SourceFileLoader, path: str, *arguments: Any, **options: Any
+        ) -> None:
             if is_installed_file(path) or _within(path, self.repository) is None:
                 write(loader, path, *arguments, **options)
 
         setattr(importlib.machinery.SourceFileLoader, "set_data", set_data)  # noqa: B010
 
     def add_tests(self, suite: Sequence[str]) -> None:
-        """These files and folders are the same on every side. pytest puts them on the path."""
+        """Records the test files and folders that all sides share. pytest puts them on the path."""
         self._suite = suite
         importlib.invalidate_caches()  # they were linked into a revision after this process began
 
     def add_scenario(self, path: Path, installed_first: bool) -> None:
-        """The modules beside a scenario belong to it, unless they are the repository's packages."""
+        """Puts a scenario's folder on the path.
+
+        The modules there count as part of the scenario, unless they are the repository's packages.
+        """
         sys.path.insert(len(sys.path) if installed_first else 0, str(path.parent))
         if _within(str(path.parent), self.repository) not in self.roots:
-            self._beside = str(path.parent)
+            self._scenario_folder = str(path.parent)
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
         if name.partition(".")[0] == "jitonce" and sys.modules.get(__name__) is _THIS:
             return None  # the measuring code is still loading
         finders = [f for f in sys.meta_path if f is not self and hasattr(f, "find_spec")]
@@ -77,7 +88,9 @@ class Tree:
         return spec
 
     def _is_beside(self, name: str, home: Path) -> bool:
-        return self._beside is not None and home == Path(self._beside, *name.split(".")[:-1])
+        return self._scenario_folder is not None and home == Path(
+            self._scenario_folder, *name.split(".")[:-1]
+        )
 
     def imported(self) -> dict[str, list[str]]:
         """What has been imported, in three lists.
@@ -86,7 +99,7 @@ class Tree:
         and its modules that are `hidden` by one beside the scenario.
         """
         found: dict[str, set[str]] = {"packages": set(), "borrowed": set(), "hidden": set()}
-        elsewhere = [folder for folder in sys.path if folder != self._beside]
+        elsewhere = [folder for folder in sys.path if folder != self._scenario_folder]
         for name, module in list(sys.modules.items()):
             file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
             if (
@@ -96,19 +109,23 @@ class Tree:
                 or any(_within(file, shared) for shared in self._suite)
             ):
                 continue
-            near = _within(file, self._beside) or ""
+            near = _within(file, self._scenario_folder) or ""
             is_beside = near.removesuffix(".py").partition(os.sep)[0] == top
             if _within(file, self.folder) and not is_beside:
                 found["packages"].add(top)
             elif inside := _within(file, self.repository):
                 found["borrowed"].add(inside)
             other = is_beside and importlib.machinery.PathFinder.find_spec(top, elsewhere)
-            if other and other.has_location and not _within(other.origin or "", self._beside):
+            if (
+                other
+                and other.has_location
+                and not _within(other.origin or "", self._scenario_folder)
+            ):
                 found["hidden"].add(top)
         return {kind: sorted(names) for kind, names in found.items()}
 
-    def shown(self, file: str) -> str:
-        """A file's name without what differs between sides: their folder, or their environment."""
+    def display_name(self, file: str) -> str:
+        """Returns a file's name without the side's own folder or environment."""
         if "-packages/" in file:
             return file.rpartition("-packages/")[2]
         return _within(file, self.folder) or _within(file, self.repository or os.getcwd()) or file

@@ -1,4 +1,4 @@
-"""Which line each operation of the lowered programs comes from."""
+"""Finds the source line of each operation in the lowered programs."""
 
 import linecache
 from collections import Counter
@@ -10,9 +10,9 @@ from jitonce.harness.origins import OperationSource
 
 
 def origins(
-    programs: Iterable[modules.LoweredModule], shown: Callable[[str], str]
+    programs: Iterable[modules.LoweredModule], display_name: Callable[[str], str]
 ) -> list[OperationSource]:
-    """`shown` gives a file's name as it is the same on every side."""
+    """Counts operations by kind and line. `display_name` names a file alike on all sides."""
     counts = Counter(
         (operation, _blamed(stack))
         for program in programs
@@ -21,7 +21,7 @@ def origins(
     return [
         OperationSource(
             operation=operation,
-            file=file and shown(file),
+            file=file and display_name(file),
             line=line,
             code=linecache.getline(file, line).strip(),
             count=count,

@@ -6,14 +6,23 @@ import re
 import sys
 import tempfile
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from jitonce.harness.probe import startup
-from jitonce.harness.probe.measure import DEFAULT_STEPS, Job, Measurement, Unusable, Work
+from jitonce.harness.probe.measure import (
+    DEFAULT_STEPS,
+    Job,
+    Measurement,
+    PreparedSteps,
+    ScenarioError,
+)
+
+if TYPE_CHECKING:
+    import pytest
 
 # The project's `addopts` are for its test runs: they may skip benchmarks, trace or start workers.
 _OPTIONS = (
@@ -29,10 +38,10 @@ class ExtraCalls(Exception):
     """A test has failed after more calls than its `pedantic` had asked for."""
 
 
-def collect(job: Job) -> dict[str, Any]:
-    """The names of a file's benchmarks, and the settings that its imports make for JAX."""
+def collect(job: Job) -> dict[str, object]:
+    """Lists a file's benchmarks, and the environment variables that its imports set for JAX."""
     before = dict(os.environ)
-    tests = _Session(None).run(job, "--collect-only").tests
+    tests = _PytestPlugin(None).run(job, "--collect-only").tests
     settings = {
         name: value
         for name, value in os.environ.items()
@@ -42,17 +51,22 @@ def collect(job: Job) -> dict[str, Any]:
 
 
 def measure(job: Job, measurement: Measurement) -> None:
+    """Runs one test under pytest, with its `benchmark` fixture patched to take our turns."""
     _check_installed()
     from pytest_benchmark.fixture import BenchmarkFixture
 
     has_extra_calls = False
 
-    def run(fixture: Any, calls: _Calls, steps: int, exactly: int = 0) -> Any:
+    def run(
+        fixture: BenchmarkFixture, calls: _BenchmarkCalls, steps: int, exactly: int = 0
+    ) -> object:
         if fixture._mode:
-            raise Unusable("a test can call `benchmark` only once")
+            raise ScenarioError("a test can call `benchmark` only once")
         fixture._mode = "jitonce"
         _start_cold(job["device"])
-        work = Work(calls.step, steps, prepare=calls.prepare, is_test=True, goes_on=not exactly)
+        work = PreparedSteps(
+            calls.step, steps, prepare=calls.prepare, is_test=True, allows_warm_steps=not exactly
+        )
         measurement.take(work)
         for i in range(calls.count, exactly):
             calls.prepare()
@@ -61,66 +75,75 @@ def measure(job: Job, measurement: Measurement) -> None:
         fixture._make_stats(1).update(measurement.found.get("step_s", 1e-9))  # a test may read it
         return calls.result
 
-    def plain(fixture: Any, function_to_benchmark: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return run(fixture, _Calls(function_to_benchmark, args, kwargs), DEFAULT_STEPS)
+    def plain(
+        fixture: BenchmarkFixture,
+        function_to_benchmark: Callable[..., Any],
+        /,
+        *args: object,
+        **kwargs: object,
+    ) -> object:
+        return run(fixture, _BenchmarkCalls(function_to_benchmark, args, kwargs), DEFAULT_STEPS)
 
     def pedantic(
-        fixture: Any,
-        target: Any,
-        args: Any = (),
-        kwargs: dict[str, Any] | None = None,
-        setup: Any = None,
-        teardown: Any = None,
+        fixture: BenchmarkFixture,
+        target: Callable[..., Any],
+        args: Iterable[object] = (),
+        kwargs: dict[str, object] | None = None,
+        setup: Callable[[], Any] | None = None,
+        teardown: Callable[..., Any] | None = None,
         rounds: int = 1,
         warmup_rounds: int = 0,
         iterations: int = 1,
-    ) -> Any:
+    ) -> object:
         nonlocal has_extra_calls
-        calls = _Calls(target, args, kwargs or {}, setup, teardown)
-        if job["counts_calls"]:
+        calls = _BenchmarkCalls(target, args, kwargs or {}, setup, teardown)
+        if job["exact_calls"]:
             total = (warmup_rounds + rounds) * iterations + (iterations > 1)  # as the plugin does
             return run(fixture, calls, min(total - 1, DEFAULT_STEPS), exactly=total)
         has_extra_calls = True
         return run(fixture, calls, min(rounds * iterations, DEFAULT_STEPS))
 
-    setattr(BenchmarkFixture, "__call__", plain)  # noqa: B010 (a type checker refuses the plain way)
+    setattr(BenchmarkFixture, "__call__", plain)  # noqa: B010 (a type checker rejects the assignment)
     setattr(BenchmarkFixture, "pedantic", pedantic)  # noqa: B010
     try:
-        tests = _Session(job["test"]).run(job).tests
+        tests = _PytestPlugin(job["test"]).run(job).tests
     except Exception as error:
         if has_extra_calls:
             raise ExtraCalls from error
         raise
     if not tests:
-        raise Unusable(f"it has no test {job['test']}")
+        raise ScenarioError(f"it has no test {job['test']}")
     if not measurement.found:
         raise unittest.SkipTest("the test never calls `benchmark`")
 
 
 def _check_installed() -> None:
     if importlib.util.find_spec("pytest_benchmark") is None:
-        raise Unusable("it needs pytest-benchmark, which is not installed")
+        raise ScenarioError("it needs pytest-benchmark, which is not installed")
 
 
 def _start_cold(device: str) -> None:
-    """A test as a rule calls its function once beforehand, which would hide the compile.
+    """Starts the backend and clears JAX's caches, just before a test's first step.
 
-    The backend starts no sooner, since a conftest.py may still configure it.
+    A test usually calls its function once beforehand, which would hide the compile. The backend
+    starts no sooner, since a conftest.py may still configure it.
     """
     startup.start_backend()
     if (jax.default_backend() == "cpu") != (device == "cpu"):
-        raise Unusable(f"the test has set JAX to the {jax.default_backend()}, not the {device}")
+        raise ScenarioError(
+            f"the test has set JAX to the {jax.default_backend()}, not the {device}"
+        )
     getattr(jax, "clear_caches", lambda: None)()  # which the oldest releases lack
 
 
-class _Calls:
+class _BenchmarkCalls:
     """The calls of a benchmark's function, each between its `setup` and its `teardown`."""
 
     def __init__(
         self,
         target: Callable[..., Any],
-        args: Any,
-        kwargs: dict[str, Any],
+        args: Iterable[object],
+        kwargs: dict[str, object],
         setup: Callable[[], Any] | None = None,
         teardown: Callable[..., Any] | None = None,
     ) -> None:
@@ -135,7 +158,7 @@ class _Calls:
             self._args, self._kwargs = made or (self._args, self._kwargs)
         self._is_open = True
 
-    def step(self, i: int) -> Any:
+    def step(self, i: int) -> object:
         self.count += 1
         self.result = self._target(*self._args, **self._kwargs)
         return self.result
@@ -146,8 +169,8 @@ class _Calls:
         self._is_open = False
 
 
-class _Session:
-    """A plugin for one run of pytest on one file. It keeps the `chosen` test, or all benchmarks."""
+class _PytestPlugin:
+    """A pytest plugin for one run on one file. It selects the `chosen` test, or all benchmarks."""
 
     def __init__(self, chosen: str | None) -> None:
         self._chosen = chosen
@@ -155,15 +178,15 @@ class _Session:
         self._error: BaseException | None = None
         self._skip: str | None = None
 
-    def run(self, job: Job, *options: str) -> "_Session":
-        """Raises what the file or its test has raised."""
+    def run(self, job: Job, *options: str) -> "_PytestPlugin":
+        """Runs pytest, and raises what the file or its test has raised."""
         _check_installed()
         import pytest
 
         scratch = tempfile.mkdtemp()
         mode = "append" if job["installed_first"] else "prepend"
         stores = f"--override-ini=cache_dir={scratch}", f"--benchmark-storage={scratch}"
-        pytest.hookimpl(optionalhook=True)(_Session.pytest_timeout_set_timer)
+        pytest.hookimpl(optionalhook=True)(_PytestPlugin.pytest_timeout_set_timer)
         status = pytest.main(
             [job["path"], *_OPTIONS, *stores, f"--import-mode={mode}", *options], [self]
         )
@@ -172,31 +195,31 @@ class _Session:
         if self._error is not None:
             raise self._error
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-            raise Unusable(f"pytest cannot load it: {_complaint(Path(job['log']))}")
+            raise ScenarioError(f"pytest cannot load it: {_collection_error(Path(job['log']))}")
         return self
 
-    def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> None:
-        """Of the project's `addopts`, this one decides whether its tests can be imported."""
+    def pytest_load_initial_conftests(self, early_config: "pytest.Config", args: list[str]) -> None:
+        """Keeps `--import-mode=importlib` of the project's `addopts`, as its tests need it."""
         config = early_config.inipath
         if config and re.search(rb"--import-mode\W+importlib", config.read_bytes()):
             early_config.known_args_namespace.importmode = "importlib"
             args.append("--import-mode=importlib")
 
-    def pytest_configure(self, config: Any) -> None:
+    def pytest_configure(self, config: "pytest.Config") -> None:
         config.addinivalue_line("markers", "max_recompiles: not judged while it is measured")
 
     def pytest_timeout_set_timer(self) -> bool:
-        """pytest-timeout would count the other side's turns."""
+        """Turns off pytest-timeout, which would count the other side's turns."""
         return True
 
-    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+    def pytest_collection_modifyitems(self, items: "list[pytest.Item]") -> None:
         wanted = (item for item in items if "benchmark" in getattr(item, "fixturenames", ()))
         items[:] = [item for item in wanted if self._chosen in (None, _name(item))]
 
-    def pytest_collection_finish(self, session: Any) -> None:
+    def pytest_collection_finish(self, session: "pytest.Session") -> None:
         self.tests = list(map(_name, session.items))
 
-    def pytest_runtest_makereport(self, call: Any) -> None:
+    def pytest_runtest_makereport(self, call: "pytest.CallInfo[None]") -> None:
         if call.excinfo is not None:
             self._error = self._error or call.excinfo.value
 
@@ -209,12 +232,12 @@ class _Session:
     pytest_collectreport = pytest_runtest_logreport
 
 
-def _name(item: Any) -> str:
+def _name(item: "pytest.Item") -> str:
     return item.nodeid.partition("::")[2]
 
 
-def _complaint(log: Path) -> str:
-    """pytest only prints what keeps it from collecting: an exception and its line, or an error."""
+def _collection_error(log: Path) -> str:
+    """Finds in pytest's output why it could not collect a file, since it only prints that."""
     sys.stdout.flush()
     sys.stderr.flush()
     text = log.read_text(errors="replace")

@@ -5,16 +5,16 @@ import importlib.util
 import sys
 from types import ModuleType
 
-from jitonce.harness.probe.measure import DEFAULT_STEPS, Job, Unusable, Work
+from jitonce.harness.probe.measure import DEFAULT_STEPS, Job, PreparedSteps, ScenarioError
 
 
-def set_up(job: Job) -> Work:
+def set_up(job: Job) -> PreparedSteps:
     module = _import(job["path"])
     steps, tolerance = _settings(module)
     step = getattr(module, job["variant"])(job["size"])
     if not callable(step):
-        raise Unusable(f"{job['variant']}(size) must return a function step(i), not {step!r}")
-    return Work(step, steps, tolerance)
+        raise ScenarioError(f"{job['variant']}(size) must return a function step(i), not {step!r}")
+    return PreparedSteps(step, steps, tolerance)
 
 
 def _import(path: str) -> ModuleType:
@@ -34,7 +34,7 @@ def _settings(module: ModuleType) -> tuple[int, float | None]:
     steps = getattr(module, "STEPS", DEFAULT_STEPS)
     tolerance = getattr(module, "TOLERANCE", None)
     if type(steps) is not int or steps < 1:
-        raise Unusable(f"STEPS must be a whole number above 0, not {steps!r}")
+        raise ScenarioError(f"STEPS must be a whole number above 0, not {steps!r}")
     if tolerance is not None and not (type(tolerance) in (int, float) and tolerance >= 0):
-        raise Unusable(f"TOLERANCE must be a number, 0 or more, not {tolerance!r}")
+        raise ScenarioError(f"TOLERANCE must be a number, 0 or more, not {tolerance!r}")
     return steps, tolerance

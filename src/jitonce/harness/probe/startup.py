@@ -15,7 +15,7 @@ from jitonce._compat import backend
 
 
 class NoReuse(unittest.SkipTest):
-    """`jitonce.reuse()` cannot be had on this side, whatever the scenario."""
+    """`jitonce.reuse()` is absent or stays off on this side, whatever the scenario."""
 
 
 def start_backend() -> None:
@@ -38,8 +38,11 @@ def start_device_libraries() -> None:
             jax.jit(use)(x).block_until_ready()
 
 
-def turn_on_reuse(options: dict[str, object], tries_it: bool) -> None:
-    """The side's own. If it meets a first program here, its self-test falls to no step."""
+def turn_on_reuse(options: dict[str, object], runs_self_test: bool) -> None:
+    """Calls the side's own `jitonce.reuse()`, or raises a skip.
+
+    `runs_self_test` also compiles a first program, so that the self-test is timed in no step.
+    """
     reuse = getattr(sys.modules.get("jitonce"), "reuse", None)
     if reuse is None:
         raise NoReuse("this side has no jitonce.reuse()")
@@ -48,7 +51,7 @@ def turn_on_reuse(options: dict[str, object], tries_it: bool) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the result gives the reason
         handle = reuse(**options)
-        if tries_it:
+        if runs_self_test:
             jax.jit(lambda x: -x)(1)
     if not handle.is_on:
         raise NoReuse(handle.reason)

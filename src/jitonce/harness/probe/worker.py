@@ -25,16 +25,16 @@ import numpy as np
 
 from jitonce._compat import backend
 from jitonce.harness.probe import environment, pytest_file, scenario_file, startup
-from jitonce.harness.probe.imports import Tree
-from jitonce.harness.probe.measure import Job, Measurement, Turn, Unusable, Work
-from jitonce.harness.probe.new_processes import InNewProcesses
+from jitonce.harness.probe.imports import SourceTree
+from jitonce.harness.probe.measure import Answer, Job, Measurement, PreparedSteps, ScenarioError
+from jitonce.harness.probe.new_processes import NewProcessMeasurement
 from jitonce.observe.recorder import Recorder
 
 _NOT_THE_USERS = (os.path.dirname(__file__), "<frozen importlib", "/_pytest/", "/pluggy/")
 
 
-class _Turns:
-    """A child's side of its socket."""
+class _TurnChannel:
+    """A child's end of its socket, on which it reads its job and then waits for each turn."""
 
     def __init__(self, descriptor: int) -> None:
         self._channel = socket.socket(fileno=descriptor)
@@ -45,12 +45,12 @@ class _Turns:
         if not self._requests.readline():
             os._exit(0)
 
-    def pause(self, answer: Turn) -> None:
+    def pause(self, answer: Answer) -> None:
         self._channel.sendall(json.dumps(answer).encode() + b"\n")
         self.wait()
 
 
-def _perform(job: Job, tree: Tree, turns: _Turns) -> Turn:
+def _perform(job: Job, tree: SourceTree, turns: _TurnChannel) -> Answer:
     placed = environment.pin(job["core"], job["allowed_cores"])
     if job.get("devices", 1) > 1:
         flag = f"--xla_force_host_platform_device_count={job['devices']}"
@@ -67,12 +67,12 @@ def _perform(job: Job, tree: Tree, turns: _Turns) -> Turn:
     return _measure(job | placed, tree, lambda turn: turns.pause(turn | placed)) | placed
 
 
-def _measure(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
+def _measure(job: Job, tree: SourceTree, pause: Callable[[Answer], None]) -> Answer:
     if job["is_compared"]:
         # A fork inherits this state. Without a seed, each side would agree with itself alone.
         np.random.seed()
     with Recorder() as recorder, open(job["outputs"], "wb") as file:
-        kind = InNewProcesses if job["new_process"] else Measurement
+        kind = NewProcessMeasurement if job["new_process"] else Measurement
         measurement = kind(job, pause, recorder, file, tree)
         if job["test"] is None:
             measurement.set_up_and_take(lambda: _set_up(job, tree, recorder))
@@ -81,7 +81,7 @@ def _measure(job: Job, tree: Tree, pause: Callable[[Turn], None]) -> Turn:
     return measurement.summary()
 
 
-def _set_up(job: Job, tree: Tree, recorder: Recorder) -> Work:
+def _set_up(job: Job, tree: SourceTree, recorder: Recorder) -> PreparedSteps:
     options: dict[str, object] = {"pad": True} if job.get("pad") else {}
     is_first = True
     if job["new_process"]:
@@ -96,7 +96,8 @@ def _set_up(job: Job, tree: Tree, recorder: Recorder) -> Work:
     return scenario_file.set_up(job)
 
 
-def _last_answer(job: Job, tree: Tree, turns: _Turns) -> Turn:
+def _last_answer(job: Job, tree: SourceTree, turns: _TurnChannel) -> Answer:
+    """Performs a job, and returns its final answer: ok, skipped or failed."""
     try:
         return {"status": "ok", **_perform(job, tree, turns)}
     except unittest.SkipTest as skip:
@@ -120,7 +121,7 @@ def _last_answer(job: Job, tree: Tree, turns: _Turns) -> Turn:
 def _explain(error: BaseException, path: str | None) -> str:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
     where = "" if path is None else Path(path).name + (f", line {lines[-1]}: " if lines else ": ")
-    kind = "" if isinstance(error, Unusable) else f"{type(error).__name__}: "
+    kind = "" if isinstance(error, ScenarioError) else f"{type(error).__name__}: "
     return f"{where}{kind}{str(error).strip()[:1000]}".rstrip(": ")
 
 
@@ -132,11 +133,11 @@ def _stack(error: BaseException) -> str | None:
     return rest and "".join(traceback.format_exception(type(error), error, rest))
 
 
-def _be_child(descriptor: int, tree: Tree) -> NoReturn:
+def _be_child(descriptor: int, tree: SourceTree) -> NoReturn:
     try:
         os.setpgid(0, 0)
         os.set_inheritable(descriptor, False)
-        turns = _Turns(descriptor)
+        turns = _TurnChannel(descriptor)
         job = turns.job
         output = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         os.dup2(output, 1)
@@ -158,7 +159,10 @@ def _end(child: int) -> int:
 
 
 def _import_libraries() -> None:
-    """A side need have none of these. A scenario that needs a broken one will say so."""
+    """Imports the common libraries once, for all children.
+
+    A side need have none of them. A scenario that needs a broken one will say so.
+    """
     for name in ("equinox", "optax", "jitonce"):
         with contextlib.suppress(Exception):
             module = importlib.import_module(name)
@@ -166,7 +170,7 @@ def _import_libraries() -> None:
                 getattr(module, public)
 
 
-def main(descriptor: int, tree: Tree) -> None:
+def main(descriptor: int, tree: SourceTree) -> None:
     control, children = socket.socket(fileno=descriptor), set()
     _import_libraries()
     if backend.has_started():

@@ -30,13 +30,15 @@ _USUAL = ("equinox", "optax", "psutil")
 
 @dataclass
 class Environment:
+    """A virtual environment for one release of JAX. The other fields are its manifest."""
+
     folder: Path
     jax: str
     device: str = "cpu"
     python_version: str = ""
-    asked: list[str] = dataclasses.field(default_factory=list)  # beside JAX and the usual
+    asked: list[str] = dataclasses.field(default_factory=list)  # besides JAX and `_USUAL`
     pins: list[str] = dataclasses.field(default_factory=list)
-    left_out: list[str] = dataclasses.field(default_factory=list)  # of a file's `NEEDS`
+    left_out: list[str] = dataclasses.field(default_factory=list)  # `NEEDS` that do not fit
     is_dated: bool = True  # false if some packages are from after the release
 
     @property
@@ -45,7 +47,7 @@ class Environment:
 
     @property
     def is_ready(self) -> bool:
-        """The Python that it was made from may have been uninstalled."""
+        """Whether it was built to the end, and its Python has not been uninstalled since."""
         return bool(self.pins) and self.python.exists()
 
 
@@ -54,12 +56,12 @@ def home() -> Path:
 
 
 def kept() -> list[Environment]:
-    """All that there are, the unfinished too."""
+    """Lists the environments in the cache, unfinished ones too."""
     return [_read(folder) for folder in home().glob("jax-*-*") if folder.is_dir()]
 
 
 def remove(environment: Environment) -> bool:
-    """False if it is in use."""
+    """Deletes an environment, or returns False if it is in use."""
     try:
         with _lock(environment.folder, "use", is_shared=False, waits=False):
             _delete(environment.folder)
@@ -69,32 +71,40 @@ def remove(environment: Environment) -> bool:
 
 
 class Supplier(contextlib.ExitStack):
-    """Gives environments with the same further packages, and holds them until it is left."""
+    """Builds or finds environments that all have the same extra packages.
+
+    It is a context manager, and locks them against removal until it exits.
+    """
 
     def __init__(
-        self, device: str, extras: Sequence[str], needs: Sequence[str], say: Callable[[str], None]
+        self,
+        device: str,
+        extras: Sequence[str],
+        needs: Sequence[str],
+        report: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self._device, self._say = device, say
+        self._device, self._report = device, report
         self._required = sorted(set(map(pins.requirement, extras)))
         named = set(map(pins.name_in, self._required))
         self._needs = sorted(set(map(pins.distribution_of, needs)) - named - set(_USUAL))
 
     def get(self, text: str) -> Environment:
-        """One that is cached needs neither uv nor the network."""
+        """Returns the environment of a release. A cached one needs neither uv nor the network."""
         name = index.name_of(text)
         if name in (index.LATEST, index.PREVIOUS):
             name = index.find(name).name
-        asked = [self._device, *self._required, *self._needs, *map(_content, self._required)]
+        asked = [self._device, *self._required, *self._needs, *map(_local_hash, self._required)]
         folder = home() / f"jax-{name}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:10]}"
         self.enter_context(_lock(folder, "use", is_shared=True))
         if not _read(folder).is_ready:
             release = index.find(name)
             release.check_installable()
             more = ", ".join([*self._required, *self._needs])
-            self._say(f"building an environment for JAX {name}" + f", with {more}" * bool(more))
+            suffix = f", with {more}" if more else ""
+            self._report(f"building an environment for JAX {name}{suffix}")
             if release.date is None:
-                self._say(
+                self._report(
                     "the package index gives no upload dates, so JAX gets today's packages and not "
                     "those of its day. An old release may not work with them"
                 )
@@ -126,8 +136,8 @@ class Supplier(contextlib.ExitStack):
         _files.write_text(folder / _MANIFEST, json.dumps(fields, indent=1))
 
 
-def _content(line: str) -> str:
-    """Changes with a local wheel, and with the dependencies of a local project."""
+def _local_hash(line: str) -> str:
+    """Hashes a requirement's local wheel, or the files that name a local project's dependencies."""
     address = urllib.parse.urlparse(line.removeprefix("-e "))
     if address.scheme != "file":
         return ""
@@ -137,7 +147,10 @@ def _content(line: str) -> str:
 
 
 def _first_import(environment: Environment) -> str:
-    """Gives the version of Python. It also leaves bytecode, which each worker would compile."""
+    """Checks that JAX imports, and returns the version of Python.
+
+    This also writes the bytecode, which each worker would otherwise compile.
+    """
     code = (
         "import contextlib, platform, jax\n"
         "with contextlib.suppress(Exception): import equinox, optax\n"
@@ -145,8 +158,8 @@ def _first_import(environment: Environment) -> str:
     )
     done = subprocess.run([environment.python, "-I", "-c", code], capture_output=True, text=True)
     if done.returncode:
-        said = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        raise Unavailable(environment.jax, f"cannot be imported: {said[-1]}")
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        raise Unavailable(environment.jax, f"cannot be imported: {lines[-1]}")
     return done.stdout.split()[-1]
 
 
@@ -171,8 +184,8 @@ def _lock(folder: Path, purpose: str, is_shared: bool, waits: bool = True) -> It
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("a+")
     except OSError as error:
-        said = f"{home()}: {error.strerror}. Name a folder for environments in JITONCE_CACHE_DIR."
-        raise InputError(said) from None
+        text = f"{home()}: {error.strerror}. Name a folder for environments in JITONCE_CACHE_DIR."
+        raise InputError(text) from None
     with file:
         kind = fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX
         fcntl.flock(file, kind if waits else kind | fcntl.LOCK_NB)

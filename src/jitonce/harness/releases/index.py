@@ -24,7 +24,9 @@ LATEST, PREVIOUS = "latest", "previous"
 _OLDEST_PYTHON = 10  # that the measuring code runs on
 
 
-class _Listed(NamedTuple):
+class _LockEntry(NamedTuple):
+    """One package's entry in a lock file that uv has written."""
+
     version: Version
     date: datetime.datetime | None
     wheels: list[str]
@@ -41,10 +43,13 @@ class Release:
         return str(self.version)
 
     @functools.cached_property
-    def jaxlib(self) -> _Listed | None:
-        """With its wheels for every Python. Some releases came with no jaxlib of their own."""
+    def jaxlib(self) -> _LockEntry | None:
+        """The newest jaxlib up to this version, with its wheels for every Python.
+
+        Some releases came with no jaxlib of their own.
+        """
         oldest = f"3.{_OLDEST_PYTHON}"
-        return _listed(f"jaxlib<={self.version}", "--universal", "--python-version", oldest)
+        return _lock_entry(f"jaxlib<={self.version}", "--universal", "--python-version", oldest)
 
     @property
     def pythons(self) -> tuple[int, ...]:
@@ -80,7 +85,7 @@ def name_of(text: str) -> str:
 
 
 def find(text: str) -> Release:
-    """Raises InputError if there is no such release, or if the index does not answer."""
+    """Looks up a release. Raises InputError if there is none, or if the index does not answer."""
     name = name_of(text)
     if name not in (LATEST, PREVIOUS):
         newest = _jax(f"<={name}")
@@ -101,7 +106,7 @@ def find(text: str) -> Release:
 
 
 def between(first: str, last: str) -> list[Release]:
-    """With both ends, which must be installable."""
+    """Lists the releases from `first` to `last`, both included. Both must be installable."""
     old, new = find(first), find(last)
     if old.version >= new.version:
         raise InputError(f"--from must be older than --to, and {old.name} is not before {new.name}")
@@ -114,7 +119,7 @@ def between(first: str, last: str) -> list[Release]:
 
 
 def last_of_each_series() -> list[Release]:
-    """The newest that can be installed of 0.4, of 0.5 and so on."""
+    """Lists the newest installable release of 0.4, of 0.5 and so on."""
     found: list[Release] = []
     latest = find(LATEST)
     release = _installable_before(latest.version) if latest.obstacle else latest
@@ -125,7 +130,7 @@ def last_of_each_series() -> list[Release]:
 
 
 def _before(version: Version) -> Iterator[Release]:
-    """Newest first, and without those that were yanked."""
+    """Yields the releases before `version`, newest first, without those that were yanked."""
     while release := _jax(f"<{version}"):
         yield release
         version = release.version
@@ -141,7 +146,10 @@ def _installable_before(version: Version) -> Release | None:
 
 
 def _yanked_between(new: Release, old: Release) -> Iterator[Release]:
-    """uv shows a yanked release only when asked for it, so the numbers in the gap are tried."""
+    """Yields the yanked releases between two neighbouring ones.
+
+    uv shows a yanked release only when asked for it, so the numbers in the gap are tried.
+    """
     for series in dict.fromkeys(release.version.release[:2] for release in (old, new)):
         start = old.version.micro + 1 if series == old.version.release[:2] else 0
         for micro in itertools.count(start):
@@ -152,19 +160,19 @@ def _yanked_between(new: Release, old: Release) -> Iterator[Release]:
 
 
 def _yanked(version: Version) -> Release | None:
-    """For a version that a range has passed over."""
+    """Looks up a version that uv has left out of a range. If it exists, it was yanked."""
     found = _jax(f"=={version}")
     return found and Release(found.version, found.date, is_yanked=True)
 
 
 def _jax(specifier: str, resolution: str = "highest") -> Release | None:
     # No release of JAX asks for a later Python than this.
-    found = _listed(f"jax{specifier}", "--python-version", "3.99", resolution=resolution)
+    found = _lock_entry(f"jax{specifier}", "--python-version", "3.99", resolution=resolution)
     return found and Release(found.version, found.date)
 
 
-def _listed(requirement: str, *options: str, resolution: str = "highest") -> _Listed | None:
-    """The newest entry of a lock file for one package."""
+def _lock_entry(requirement: str, *options: str, resolution: str = "highest") -> _LockEntry | None:
+    """Resolves one requirement, and returns the newest entry of its lock file, or None."""
     options = (*options, "--no-deps", "--format", "pylock.toml")
     try:
         text = uv.resolve([requirement], sys.executable, *options, resolution=resolution)
@@ -175,5 +183,5 @@ def _listed(requirement: str, *options: str, resolution: str = "highest") -> _Li
         times = re.findall(r"upload-time = (\d[\d-]+T[\d:]+)", entry)
         date = datetime.datetime.fromisoformat(f"{max(times)}+00:00") if times else None
         version = Version(re.findall(r'^version = "(.+)"', entry, re.MULTILINE)[0])
-        entries.append(_Listed(version, date, re.findall(r"jaxlib-[\w.-]+\.whl", entry)))
+        entries.append(_LockEntry(version, date, re.findall(r"jaxlib-[\w.-]+\.whl", entry)))
     return max(entries, key=lambda entry: entry.version)

@@ -36,6 +36,8 @@ _DISTRIBUTIONS = {
 
 
 class Resolution(NamedTuple):
+    """The exact requirements of an environment, as uv has resolved them."""
+
     pins: list[str]
     is_dated: bool  # false if some packages may be from after the release
 
@@ -45,13 +47,13 @@ def distribution_of(module: str) -> str:
 
 
 def requirement(text: str) -> str:
-    """One `--with` as a line of requirements. A folder is installed in place, so never is stale."""
+    """Turns one `--with` into a requirement. A folder is installed editable, so is never stale."""
     path = Path(text).expanduser()
     may_be_path = "/" in text or text.endswith((".whl", ".tar.gz"))
     if text.startswith((".", "~", "/")) or (may_be_path and not re.search("[:@]", text)):
         if not path.exists():
             raise InputError(f"--with {text}: no such file or folder")
-        return "-e " * path.is_dir() + path.resolve().as_uri()
+        return ("-e " if path.is_dir() else "") + path.resolve().as_uri()
     try:
         found = Requirement(text)
     except InvalidRequirement:
@@ -68,7 +70,7 @@ def name_in(line: str) -> str:
 
 
 def jax_requirement(release: Release, cuda: int | None) -> str:
-    """Before 0.4.27 only an extra asks for jaxlib."""
+    """Returns the requirement for a release, with an extra: before 0.4.27 only that adds jaxlib."""
     return f"jax[{f'cuda{cuda}' if cuda else 'cpu'}]=={release.name}"
 
 
@@ -79,7 +81,7 @@ def compiled(
     preferred: Sequence[str] = (),
     cutoff: datetime.datetime | None = None,
 ) -> list[str]:
-    """Complete pins for an interpreter, or for a version of Python. Raises `uv.UvError`."""
+    """Resolves complete pins for an interpreter or a version of Python. Raises `uv.UvError`."""
     binary = ["--only-binary", "jaxlib,numpy,scipy,ml-dtypes"]
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "pins.txt")  # uv keeps what it finds in there, where it can
@@ -90,6 +92,7 @@ def compiled(
 
 
 def of_its_date(release: Release, python: str, lines: Sequence[str], *options: str) -> list[str]:
+    """Resolves pins from the packages that existed on a release's date."""
     return compiled(lines, python, *options, cutoff=release.date and release.date + _GRACE)
 
 
@@ -101,7 +104,7 @@ def with_later(
     *options: str,
     preferred: Sequence[str] = (),
 ) -> list[str]:
-    """JAX and its dependencies as of its date, and the rest as preferred, or else the newest."""
+    """Pins JAX and its dependencies as of its date, and the rest as preferred or at the newest."""
     named = set(map(name_in, lines)) - {"jax"}
     kept = [pin for pin in of_its_date(release, python, [jax]) if name_in(pin) not in named]
     return compiled([jax, *kept, *lines], python, *options, preferred=preferred)
@@ -110,8 +113,8 @@ def with_later(
 def resolve(
     release: Release, python: str, device: str, required: Sequence[str], optional: Sequence[str]
 ) -> Resolution:
-    """All that is required, and those of the optional packages that fit."""
-    jax = _build_for(release, python, device, required)
+    """Pins all the required packages, and those of the optional ones that fit."""
+    jax = _jax_for_device(release, python, device, required)
     with tempfile.TemporaryDirectory() as scratch:
         options = _overrides(release, python, jax, required, Path(scratch, "overrides.txt"))
 
@@ -132,8 +135,11 @@ def resolve(
     return Resolution(found, is_dated)
 
 
-def _build_for(release: Release, python: str, device: str, required: Sequence[str]) -> str:
-    """CUDA 12 comes first: it runs on more drivers, and both sides then have the same."""
+def _jax_for_device(release: Release, python: str, device: str, required: Sequence[str]) -> str:
+    """Returns the requirement for JAX on a device.
+
+    CUDA 12 is preferred: it runs on more drivers, and both sides then have the same.
+    """
     if chosen := re.search(r"^jax\[cuda(\d+)\]", "\n".join(required), re.MULTILINE):
         return jax_requirement(release, int(chosen[1]))
     if device == "cpu":
@@ -147,7 +153,7 @@ def _build_for(release: Release, python: str, device: str, required: Sequence[st
 def _overrides(
     release: Release, python: str, jax: str, required: Sequence[str], file: Path
 ) -> list[str]:
-    """uv's options for a local project, which is there to be tried on any release."""
+    """Returns uv's options that override a local project's bounds on JAX, to try any release."""
     if not any(line.startswith("-e ") for line in required):
         return []
     jaxlib = [pin for pin in of_its_date(release, python, [jax]) if name_in(pin) == "jaxlib"]

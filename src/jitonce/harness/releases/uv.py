@@ -1,4 +1,4 @@
-"""Runs uv, so that neither the user's project nor their environment has a say in what it does."""
+"""Runs uv, isolated from the settings of the user's project and virtual environment."""
 
 import contextlib
 import datetime
@@ -22,14 +22,14 @@ _PATHS = ("UV_CACHE_DIR", "UV_CONFIG_FILE", "SSL_CERT_FILE", "SSL_CLIENT_CERT", 
 
 # A package is to blame only if uv says one of the first, and none of the second. For an index that
 # refuses it, or that is switched off, it too finds no solution.
-_OF_A_PACKAGE = re.compile("No solution found|Failed to build|No interpreter found")
-_OF_THE_NETWORK = re.compile(
+_PACKAGE_FAILURE = re.compile("No solution found|Failed to build|No interpreter found")
+_NETWORK_FAILURE = re.compile(
     "Failed to (fetch|download)|could not be queried|403 Forbidden|network was disabled"
 )
 
 
 class UvError(Exception):
-    """What uv said of something that cannot be had, as one line. It will say so next time too."""
+    """uv cannot resolve or build a package, or find a Python, and a retry would not help."""
 
 
 def program() -> str:
@@ -43,7 +43,7 @@ def program() -> str:
 
 
 def run(*arguments: str | Path, stdin: str = "", holding: Sequence[int] = ()) -> str:
-    """Raises `UvError`, or `InputError` for a failure that may pass.
+    """Runs uv, and returns its output. Raises `UvError`, or `InputError` if a retry may help.
 
     `holding` are locks that must last as long as uv does, even if this process is killed.
     """
@@ -64,12 +64,12 @@ def run(*arguments: str | Path, stdin: str = "", holding: Sequence[int] = ()) ->
     )
     if not done.returncode:
         return done.stdout
-    said = " ".join(re.sub("[\xd7\u2500-\u25ff]|error:", " ", done.stderr).split())
-    if _OF_THE_NETWORK.search(said):
-        raise InputError(f"the package index, or a download, cannot be reached. uv said: {said}")
-    if _OF_A_PACKAGE.search(said):
-        raise UvError(said)
-    raise InputError(f"uv has failed: {said}")
+    text = " ".join(re.sub("[\xd7\u2500-\u25ff]|error:", " ", done.stderr).split())
+    if _NETWORK_FAILURE.search(text):
+        raise InputError(f"the package index, or a download, cannot be reached. uv said: {text}")
+    if _PACKAGE_FAILURE.search(text):
+        raise UvError(text)
+    raise InputError(f"uv has failed: {text}")
 
 
 def dated(cutoff: datetime.datetime | None) -> list[str]:
@@ -93,7 +93,7 @@ def resolve(
 
 
 def python_among(minors: Sequence[int]) -> str:
-    """This Python if it will do, or else the nearest that is installed, or one to download."""
+    """Chooses a Python: this one if it fits, else the nearest installed, else one to download."""
     own = sys.version_info.minor
     if own in minors and sys.implementation.name == "cpython":
         return sys.executable

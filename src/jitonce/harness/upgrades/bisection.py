@@ -3,12 +3,11 @@
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from jitonce.harness.releases import pins
 from jitonce.harness.releases.cache import Environment
 from jitonce.harness.upgrades.points import Points, Releases
-from jitonce.harness.upgrades.search import Search, Shape, Transition
+from jitonce.harness.upgrades.search import ChangeShape, Search, Transition
 from jitonce.harness.verdicts import Comparison, KeyComparison
 
 FORMAT = 1
@@ -16,6 +15,8 @@ FORMAT = 1
 
 @dataclass
 class Bisection:
+    """A finished search, with the searches of its merged branches, as reports and JSON show it."""
+
     search: Search
     points: Points
     environments: dict[str, Environment]  # of the releases that were compared
@@ -29,7 +30,7 @@ class Bisection:
         return cls(search, points, {r: points.supplier.get(r) for r in used}, ends)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> ChangeShape:
         return _innermost(self.search).shape
 
     @property
@@ -37,8 +38,8 @@ class Bisection:
         return _innermost(self.search).culprit
 
     @property
-    def named(self) -> list[Transition]:
-        """The steps that make the answer."""
+    def blamed_steps(self) -> list[Transition]:
+        """The steps that the report blames: the culprit, or else all that were not undone."""
         return [self.culprit] if self.culprit else _steps(self.search, only_lasting=True)
 
     @property
@@ -56,7 +57,7 @@ class Bisection:
 
     @property
     def other_keys(self) -> list[KeyComparison]:
-        """Those that differ between the ends, and were not bisected."""
+        """The rows that differ between the ends, and were not bisected."""
         chosen = self.search.whole.row
         return [
             row
@@ -64,16 +65,17 @@ class Bisection:
             if row.has_changed and (row.variant, row.key) != (chosen.variant, chosen.key)
         ]
 
-    def link(self, change: Transition) -> str | None:
+    def link(self, transition: Transition) -> str | None:
         if not isinstance(self.points, Releases):
             return None
-        return f"https://github.com/jax-ml/jax/compare/jax-v{change.before}...jax-v{change.after}"
+        tags = f"jax-v{transition.before}...jax-v{transition.after}"
+        return f"https://github.com/jax-ml/jax/compare/{tags}"
 
-    def also_changed(self, change: Transition) -> dict[str, tuple[str, str]]:
+    def also_changed(self, transition: Transition) -> dict[str, tuple[str, str]]:
         """What else has another version on the two sides of a step, and so may be its cause."""
         if not self.environments:
             return {}
-        old, new = (_versions(self.environments[r]) for r in (change.before, change.after))
+        old, new = (_versions(self.environments[r]) for r in (transition.before, transition.after))
         both = (name for name in old if name in new and name not in ("jax", "jaxlib"))
         return {name: (old[name], new[name]) for name in both if old[name] != new[name]}
 
@@ -99,13 +101,13 @@ class Bisection:
 
 
 def _innermost(search: Search) -> Search:
-    """That of the branch which a merge has brought the whole change from, or else this one."""
+    """Returns the search of the merged branch that has the whole change, or else `search`."""
     inner = search.culprit and search.branches.get((search.culprit.before, search.culprit.after))
     return _innermost(inner) if inner else search
 
 
 def _steps(search: Search, only_lasting: bool) -> list[Transition]:
-    """With those inside a merged branch in place of its merge."""
+    """Returns a search's steps, with those inside a merged branch in place of its merge."""
     found = []
     for step in search.lasting if only_lasting else search.steps:
         inner = search.branches.get((step.before, step.after))
@@ -113,8 +115,12 @@ def _steps(search: Search, only_lasting: bool) -> list[Transition]:
     return found
 
 
-def _flat(change: Transition) -> dict[str, Any]:
-    return {"before": change.before, "after": change.after, **dataclasses.asdict(change.row)}
+def _flat(transition: Transition) -> dict[str, object]:
+    return {
+        "before": transition.before,
+        "after": transition.after,
+        **dataclasses.asdict(transition.row),
+    }
 
 
 def _versions(environment: Environment) -> dict[str, str]:

@@ -23,6 +23,8 @@ NOTABLE = 1.5
 
 
 class Series(NamedTuple):
+    """Names one timing of one variant, which is followed through the releases."""
+
     scenario: str
     variant: str
     size: str
@@ -30,7 +32,9 @@ class Series(NamedTuple):
 
 
 class Jump(NamedTuple):
-    line: Series
+    """A notable change in a series between two neighbouring releases."""
+
+    series: Series
     before: str
     after: str
     ratio: float
@@ -38,6 +42,8 @@ class Jump(NamedTuple):
 
 @dataclass
 class ReleaseHistory:
+    """What `jitonce history` has found: each release's comparison with the reference."""
+
     reference: str
     points: dict[str, Comparison] = field(default_factory=dict)  # A is always the reference
     skipped: dict[str, str] = field(default_factory=dict)  # release -> why
@@ -48,32 +54,32 @@ class ReleaseHistory:
 
     @property
     def has_timings(self) -> bool:
-        return any(outcome.has_timings for outcome in self.points.values())
+        return any(comparison.has_timings for comparison in self.points.values())
 
     @property
     def has_failures(self) -> bool:
-        return any(outcome.has_failures for outcome in self.points.values())
+        return any(comparison.has_failures for comparison in self.points.values())
 
-    def lines(self) -> dict[Series, dict[str, Ratio]]:
-        """By release, in order. A point of one sample is its own interval."""
+    def ratios(self) -> dict[Series, dict[str, Ratio]]:
+        """Returns each series' ratios in release order. One sample is its own interval."""
         found: dict[Series, dict[str, Ratio]] = {}
-        for release, outcome in self.points.items():
-            for row in outcome.comparisons:
+        for release, comparison in self.points.items():
+            for row in comparison.comparisons:
                 if row.key in KEYS and row.ratio:
-                    line = Series(row.scenario, row.variant, row.size, row.key)
-                    found.setdefault(line, {self.reference: Ratio(1, 1, 1)})
-                    found[line][release] = row.interval or Ratio(row.ratio, row.ratio, row.ratio)
+                    series = Series(row.scenario, row.variant, row.size, row.key)
+                    found.setdefault(series, {self.reference: Ratio(1, 1, 1)})
+                    found[series][release] = row.interval or Ratio(row.ratio, row.ratio, row.ratio)
         return {
-            line: {release: points[release] for release in self.releases if release in points}
-            for line, points in sorted(found.items())
+            series: {release: points[release] for release in self.releases if release in points}
+            for series, points in sorted(found.items())
         }
 
     def jumps(self) -> Iterator[Jump]:
-        for line, points in self.lines().items():
+        for series, points in self.ratios().items():
             for (before, old), (after, new) in itertools.pairwise(points.items()):
                 step = Ratio(new.value / old.value, new.low / old.high, new.high / old.low)
                 if judge.is_a_change(step) and not 1 / NOTABLE < step.value < NOTABLE:
-                    yield Jump(line, before, after, step.value)
+                    yield Jump(series, before, after, step.value)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n"
@@ -84,8 +90,8 @@ def read(path: Path) -> ReleaseHistory:
     if not (isinstance(document, dict) and {"reference", "points"} <= document.keys()):
         raise InputError(f"{path}: not a file of `jitonce history --json`")
     if document.get("format") != FORMAT:
-        said = f"has format {document.get('format')!r}, and this jitonce reads {FORMAT}"
-        raise InputError(f"{path}: {said}")
+        text = f"has format {document.get('format')!r}, and this jitonce reads {FORMAT}"
+        raise InputError(f"{path}: {text}")
     try:
         points = {
             release: Comparison(

@@ -6,14 +6,17 @@ from jitonce._errors import Unavailable
 from jitonce.harness.upgrades.points import Commits
 from jitonce.harness.upgrades.search import Search, Transition
 
-Event = Transition | Unavailable
+SearchEvent = Transition | Unavailable
 
 
-def narrow(search: Search, commits: Commits) -> Iterator[Event]:
-    """Fills a finished search's `branches`. A merge stays to blame if its branch alone is not."""
+def narrow(search: Search, commits: Commits) -> Iterator[SearchEvent]:
+    """Searches the branches that a finished search's steps have merged, and fills `branches`.
+
+    A merge keeps the blame if its branch alone does not account for the change.
+    """
     for step in search.lasting:
         for line in commits.branches(step.before, step.after):
-            inner = yield from _over(line, search)
+            inner = yield from _search_branch(line, search)
             if inner is not None and inner.whole.accounts_for(step):
                 yield from inner.run()
                 yield from narrow(inner, commits)
@@ -21,16 +24,16 @@ def narrow(search: Search, commits: Commits) -> Iterator[Event]:
                 break
 
 
-def _over(line: list[str], outer: Search) -> Generator[Event, None, Search | None]:
-    """A search between the first and the last commit that can be run."""
+def _search_branch(line: list[str], outer: Search) -> Generator[SearchEvent, None, Search | None]:
+    """Compares the first and last commits that can be run, and returns a search between them."""
     line = [commit for commit in line if commit not in outer.skipped]
     while len(line) > 1:
         try:
             whole = outer.trial.compare(line[0], line[-1])
-        except Unavailable as refusal:
-            outer.skipped[refusal.release] = refusal.reason
-            line.remove(refusal.release)
-            yield refusal
+        except Unavailable as error:
+            outer.skipped[error.release] = error.reason
+            line.remove(error.release)
+            yield error
         else:
             outer.measured[line[0], line[-1]] = whole
             yield whole

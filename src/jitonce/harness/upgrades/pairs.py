@@ -11,7 +11,10 @@ from jitonce.harness.upgrades.points import Commits, Points
 
 
 class Pairs(contextlib.ExitStack):
-    """Only the two that are being compared have processes alive."""
+    """Keeps a side runner for each release or commit, and makes samplers for any two.
+
+    Only the two that are being compared have processes alive.
+    """
 
     def __init__(
         self, points: Points, device: str, size: str, threshold: float, timeout: float
@@ -19,23 +22,26 @@ class Pairs(contextlib.ExitStack):
         super().__init__()
         self.points, self.size, self.threshold = points, size, threshold
         self._device, self._timeout = device, timeout
-        self._benches: dict[str, SideRunner] = {}
+        self._runners: dict[str, SideRunner] = {}
 
     def sampler(
         self, a: str, b: str, scenarios: Sequence[Scenario], keys: Sequence[str]
     ) -> Sampler:
-        for point in self._benches.keys() - {a, b}:
-            self._benches[point].rest()
+        for point in self._runners.keys() - {a, b}:
+            self._runners[point].stop_workers()
         return Sampler(self.bench(a), self.bench(b), scenarios, self.size, self.threshold, keys)
 
     def bench(self, point: str) -> SideRunner:
-        """Raises `Unavailable` for one that cannot be installed, checked out or started."""
-        if point not in self._benches:
+        """Returns a point's side runner.
+
+        Raises `Unavailable` if it cannot be installed, checked out or started.
+        """
+        if point not in self._runners:
             try:
-                bench = SideRunner(self._device, self._timeout, side=self.points.side(point))
-                self._benches[point] = self.enter_context(bench)
+                runner = SideRunner(self._device, self._timeout, side=self.points.side(point))
+                self._runners[point] = self.enter_context(runner)
             except InputError as error:
                 if isinstance(self.points, Commits):
                     raise self.points.unavailable(point, f"cannot be run: {error}") from None
                 raise
-        return self._benches[point]
+        return self._runners[point]

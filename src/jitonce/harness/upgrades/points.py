@@ -1,4 +1,4 @@
-"""What a bisection runs over: releases of JAX, or commits of the repository that we are in."""
+"""The points that a bisection runs over: releases of JAX, or commits of the current repository."""
 
 import itertools
 import re
@@ -13,7 +13,7 @@ from jitonce.harness.releases.cache import Environment, Supplier
 
 @dataclass
 class Releases:
-    """The working tree under each release."""
+    """Points that are releases of JAX, each running the working tree."""
 
     supplier: Supplier
     noun = "release"
@@ -33,7 +33,7 @@ class Releases:
 
 @dataclass
 class Commits:
-    """Each commit by its full hash, written out under `scratch`."""
+    """Points that are commits, each named by its full hash and written out under `scratch`."""
 
     repository: Path
     scratch: Path

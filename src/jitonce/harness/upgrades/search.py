@@ -1,7 +1,8 @@
 """Finds the neighbouring releases, or commits, between which something changes.
 
-A history need not be one step. So the search goes on until the steps that it has found add up to
-the change between the ends, and it blames one point only if that alone accounts for the change.
+A change between two neighbours is a step, and there may be several. So the search goes on until the
+steps that it has found add up to the change between the ends, and it blames one point only if that
+alone accounts for the change.
 """
 
 import math
@@ -14,15 +15,18 @@ from jitonce.harness.verdicts import KeyComparison
 
 _MOST_STEPS = 5  # more than these are no use to a reader, and each takes time
 _FEW_STEPS = 3
-_MAIN_PART = 2 / 3  # of the whole change, that must be left of a step which is partly undone
+_MAIN_PART = 2 / 3  # the share of the whole change that a step must have to account for it
 
-Shape = Literal["none", "one", "steps", "gradual"]
-Span = tuple[str, str]
+ChangeShape = Literal["none", "one", "steps", "gradual"]
+PointPair = tuple[str, str]
 
 
 @dataclass
 class Transition:
-    """From one point to a later one. `size` is positive for the worse, and 0 for no change."""
+    """The comparison of one point with a later one.
+
+    `size` is positive for a change for the worse, and 0 for no change.
+    """
 
     before: str
     after: str
@@ -37,12 +41,12 @@ class Transition:
         return math.log(interval.high / interval.low) / 2 if interval else 0
 
     def accounts_for(self, other: "Transition") -> bool:
-        """Whether this goes the same way, and is the main part of it."""
+        """Whether this change has the direction of `other`, and is the main part of it."""
         return self.row.has_changed and self.size / other.size >= _MAIN_PART
 
 
 @dataclass(frozen=True)
-class Exact:
+class ExactScale:
     """The scale of counts, and of passing or failing."""
 
     adds_up: bool = True  # whether the sizes of two spans in a row make that of both
@@ -54,7 +58,7 @@ class Exact:
 
 
 @dataclass(frozen=True)
-class Factor:
+class RatioScale:
     """The scale of timings and of programs' sizes, whose changes are logarithms of ratios."""
 
     threshold: float
@@ -70,23 +74,25 @@ class Factor:
 
 
 class Trial(Protocol):
-    """What is being bisected."""
+    """What is being bisected: it measures the change between any two points."""
 
-    scale: Exact | Factor
+    scale: ExactScale | RatioScale
 
     def compare(self, before: str, after: str) -> Transition:
-        """Raises `Unavailable` for a point at which it cannot be tried."""
+        """Compares two points. Raises `Unavailable` for one at which it cannot be tried."""
 
 
 @dataclass
 class Search:
+    """One bisection of `points`. `whole` is the change between the first and the last."""
+
     trial: Trial
     points: Sequence[str]  # in order, with both ends
     whole: Transition
     skipped: dict[str, str] = field(default_factory=dict)  # point -> why
     steps: list[Transition] = field(default_factory=list)  # between neighbours, in either direction
-    measured: dict[Span, Transition] = field(default_factory=dict)
-    branches: dict[Span, "Search"] = field(default_factory=dict)  # of the steps that are merges
+    measured: dict[PointPair, Transition] = field(default_factory=dict)
+    branches: dict[PointPair, "Search"] = field(default_factory=dict)  # inside merges
     _levels: dict[str, float] = field(default_factory=dict)  # the change since the first point
     _total: float = 0  # the magnitude that the steps have to account for
 
@@ -98,13 +104,13 @@ class Search:
             try:
                 yield from self._search(ends)
                 return (yield from self._check_the_rest(ends))
-            except Unavailable as refusal:  # start again without it, from what has been measured
-                if refusal.release in ends:
+            except Unavailable as error:  # start again without it, from what has been measured
+                if error.release in ends:
                     raise
-                self.skipped[refusal.release] = refusal.reason
-                yield refusal
+                self.skipped[error.release] = error.reason
+                yield error
 
-    def _search(self, ends: Span) -> Iterator[Transition]:
+    def _search(self, ends: PointPair) -> Iterator[Transition]:
         scale, spans = self.trial.scale, {ends: self.whole.size}
         self.steps, self._levels = [], dict(zip(ends, (0, self.whole.size)))
         self._total = abs(self.whole.size)
@@ -125,8 +131,8 @@ class Search:
                 self.steps.append(step)
                 self.steps.sort(key=lambda step: self.points.index(step.before))
 
-    def _check_the_rest(self, ends: Span) -> Iterator[Transition]:
-        """What the steps leave over may be only the noise of the ends, so it is measured itself."""
+    def _check_the_rest(self, ends: PointPair) -> Iterator[Transition]:
+        """Measures the spans between the steps, as what is left over may be the ends' noise."""
         if self.shape != "gradual" or not 0 < len(self.steps) <= _FEW_STEPS:
             return
         marks = [ends[0], *(r for step in self.steps for r in (step.before, step.after)), ends[1]]
@@ -136,7 +142,7 @@ class Search:
                 total += (yield from self._measure(before, after)).size
         self._total = min(self._total, total * math.copysign(1, self.whole.size))
 
-    def _middle(self, span: Span) -> str | None:
+    def _middle(self, span: PointPair) -> str | None:
         first, last = map(self.points.index, span)
         inner = [r for r in self.points[first + 1 : last] if r not in self.skipped]
         inner = [r for r in inner if (span[0], r) in self.measured] or inner
@@ -149,8 +155,8 @@ class Search:
         return self.measured[before, after]
 
     def _split(
-        self, span: Span, size: float, middle: str
-    ) -> Generator[Transition, None, dict[Span, float]]:
+        self, span: PointPair, size: float, middle: str
+    ) -> Generator[Transition, None, dict[PointPair, float]]:
         left = (yield from self._measure(span[0], middle)).size
         right = size - left
         self._levels[middle] = self._levels[span[0]] + left
@@ -163,10 +169,11 @@ class Search:
         return self.whole.row.has_changed
 
     def _slack(self, steps: Sequence[Transition]) -> float:
-        noise = math.hypot(*(change.error for change in (self.whole, *steps)))
+        """How much of the whole change these steps may leave unexplained, given their noise."""
+        noise = math.hypot(*(transition.error for transition in (self.whole, *steps)))
         return max(self.trial.scale.slack(self.whole.size), min(noise, abs(self.whole.size) / 3))
 
-    def _left_of(self, step: Transition) -> float:
+    def _lasting_size(self, step: Transition) -> float:
         """How much of a step, in the direction of the whole, no later point has undone."""
         if not self.trial.scale.adds_up:
             return step.size
@@ -177,24 +184,25 @@ class Search:
 
     @property
     def lasting(self) -> list[Transition]:
-        return [step for step in self.steps if self._left_of(step) >= self.trial.scale.least]
+        """The steps in the direction of the whole change that no later point has undone."""
+        return [step for step in self.steps if self._lasting_size(step) >= self.trial.scale.least]
 
     @property
     def culprit(self) -> Transition | None:
         """The one step that accounts for the whole change, if there is one."""
         if not self.lasting or (len(self.lasting) > 1 and not self.trial.scale.adds_up):
             return None
-        step = max(self.lasting, key=self._left_of)
+        step = max(self.lasting, key=self._lasting_size)
         is_enough = abs(step.size) >= self._total - self._slack([step])
-        is_main = self._left_of(step) >= _MAIN_PART * abs(self.whole.size)
+        is_main = self._lasting_size(step) >= _MAIN_PART * abs(self.whole.size)
         return step if is_enough and is_main else None
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> ChangeShape:
         if not self._has_changed:
             return "none"
         if self.culprit:
             return "one"
-        rest = self._total - sum(map(self._left_of, self.lasting))
+        rest = self._total - sum(map(self._lasting_size, self.lasting))
         is_few = 1 < len(self.lasting) <= _FEW_STEPS
         return "steps" if is_few and rest <= self._slack(self.lasting) else "gradual"

@@ -1,7 +1,7 @@
-"""How asv was called.
+"""Finds the options and the config with which asv was called.
 
-It tells a `setup_cache` neither its options nor which config it read, and tells an existing
-environment nothing at all. So they are read from the command line of the asv process above us.
+asv tells a `setup_cache` neither its options nor which config it read, and tells an existing
+environment nothing at all. So they are read from the command line of the parent asv process.
 """
 
 import argparse
@@ -23,6 +23,8 @@ _STRING = r'"(?:\\.|[^"\\])*"'
 
 @dataclass
 class AsvOptions:
+    """What the harness needs from asv's command line and config file."""
+
     root: Path  # the folder of the config
     results_dir: Path
     quick: bool = False
@@ -32,7 +34,7 @@ class AsvOptions:
 
 
 def find(suite: Path) -> AsvOptions:
-    """The call that is running the benchmark module `suite`."""
+    """Returns the options of the asv process that is running the benchmark module `suite`."""
     folder, arguments = _asv_process()
     options = _options(arguments)
     if folder is None:  # asv was called from Python, or not at all
@@ -52,7 +54,7 @@ def find(suite: Path) -> AsvOptions:
 
 
 def _asv_process() -> tuple[Path | None, list[str]]:
-    """Its folder, which asv has changed to that of the config, and its arguments."""
+    """Returns the asv process's working folder, which is its config's, and its arguments."""
     for process in psutil.Process().parents():
         with contextlib.suppress(psutil.Error):
             words = process.cmdline()
@@ -73,8 +75,8 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_known_args([w for w in arguments if not re.match(r"-s\d", w)])[0]  # --steps
 
 
-def _setting(config: str, name: str, default: Any) -> Any:
-    """A string or a number in asv's JSON, which may have comments and trailing commas."""
+def _setting(config: str, name: str, default: str | float) -> Any:
+    """Reads a string or a number from asv's JSON, which may have comments and trailing commas."""
     code = re.sub(rf"({_STRING})|//.*|/\*[\s\S]*?\*/", r"\1", config)
     found = re.search(rf'\b{name}"?\s*:\s*({_STRING}|[\d.eE+]+)', code)
     return json.loads(found[1]) if found else default
