@@ -29,8 +29,8 @@ def padded_calls(monkeypatch):
 @pytest.fixture
 def small_buckets(monkeypatch):
     """Capacities of 8 and 64, so that a test's sizes lie on their edges."""
-    monkeypatch.setattr("jitonce._programs.padded.buckets.LADDERS", (3,))
-    monkeypatch.setattr("jitonce._programs.padded.buckets.UNNOTICED", 1.0)
+    monkeypatch.setattr("jitonce._programs.padded.buckets.SPACINGS", (3,))
+    monkeypatch.setattr("jitonce._programs.padded.buckets.SMALL_EXTRA_SECONDS", 1.0)
 
 
 def _wild(shape, dtype):
@@ -46,21 +46,21 @@ def _wild(shape, dtype):
 @pytest.fixture
 def poison(monkeypatch):
     """Fills the padding of every value, at every equation, with the worst of its type."""
-    from jitonce._programs.padded.arrays import inside
+    from jitonce._programs.padded.arrays import real_mask
     from jitonce._programs.padded.interpreter import PaddedInterpreter
 
-    clean = PaddedInterpreter.value
+    clean = PaddedInterpreter.conform
 
-    def poisoned(self, slot, given):
-        value = clean(self, slot, given)
-        if not slot.varies() or not isinstance(value.array.dtype, np.dtype):
+    def poisoned(self, atom, given):
+        value = clean(self, atom, given)
+        if not atom.varies() or not isinstance(value.array.dtype, np.dtype):
             return value
         array = jax.lax.select(
-            inside(value), value.array, _wild(value.array.shape, slot.aval.dtype)
+            real_mask(value), value.array, _wild(value.array.shape, atom.aval.dtype)
         )
         return value._replace(array=array, is_zeroed=False)
 
-    monkeypatch.setattr(PaddedInterpreter, "value", poisoned)
+    monkeypatch.setattr(PaddedInterpreter, "conform", poisoned)
 
 
 def _assert_rounding_alone(actual, expected):

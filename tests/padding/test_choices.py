@@ -115,7 +115,7 @@ def test_what_has_no_rule_is_no_obstacle_while_its_sizes_are_fixed(against_plain
 @pytest.mark.parametrize("padded_bytes", [10**4, 10**5])
 def test_memory_is_held_to_that_of_plain_jax(against_plain, monkeypatch, padded_bytes):
     accounts = iter([padded_bytes, 10**4])
-    monkeypatch.setattr(memory, "UNNOTICED", 0)
+    monkeypatch.setattr(memory, "NEGLIGIBLE_BYTES", 0)
     monkeypatch.setattr(buckets, "SMALL_ARRAYS", 0)
     monkeypatch.setattr(memory, "temporaries_of", lambda _: next(accounts))
     function = jax.jit(lambda x: x.mean())

@@ -2,7 +2,7 @@
 
 `x[: int(n)] * n` has `n` both in a shape and as a constant, and its jaxpr shows the second alone.
 The content leaves an array through a few members of its class, or through the buffer protocol.
-Those are wrapped while a thread is watching, and put back when the last one has done.
+Those are wrapped while a thread is watching, and put back when the last one stops.
 """
 
 import contextlib
@@ -25,26 +25,29 @@ _lock = threading.Lock()
 _watchers = 0
 
 
-def _note(array: Any) -> None:
+def _record(array: object) -> None:
     for found in getattr(_thread, "lists", ()):
         found.append(array)
 
 
-def _noting(member: Any) -> Any:
+def _recording(member: Any) -> Any:
+    """Wraps a method or a property so that each use records the array."""
     if isinstance(member, property):
-        return property(_noting(member.fget))
+        return property(_recording(member.fget))
 
-    def method(array: Any, *args: Any, **kwargs: Any) -> Any:
-        _note(array)
+    def method(array: object, *args: object, **kwargs: object) -> object:
+        _record(array)
         return member(array, *args, **kwargs)
 
     return method
 
 
 def _buffer_switch() -> Callable[[bool], None]:
-    """Python 3.10 and 3.11 have no `__buffer__`, so there the slot in C is wrapped.
+    """Gives a function that turns the recording of reads through the buffer protocol on or off.
 
-    Both are past any change of layout, and the slot is compared with what Python says it holds.
+    Python 3.10 and 3.11 have no `__buffer__`, so there the slot in C is wrapped. The layout of a
+    type will not change in those versions, and the slot is checked against what Python says it
+    holds.
     """
     word = ctypes.c_void_p
     get_slot = ctypes.PYFUNCTYPE(word, ctypes.py_object, ctypes.c_int)(
@@ -57,8 +60,8 @@ def _buffer_switch() -> Callable[[bool], None]:
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, word, ctypes.c_int)
 
     @prototype
-    def get_buffer(array: Any, view: int, flags: int) -> int:
-        _note(array)
+    def get_buffer(array: object, view: int, flags: int) -> int:
+        _record(array)
         try:
             return prototype(original)(array, view, flags)
         except BufferError:  # NumPy then asks `__array__`
@@ -72,8 +75,10 @@ def _buffer_switch() -> Callable[[bool], None]:
 
 @functools.cache
 def _switches() -> list[Callable[[bool], None]]:
+    """For each way of reading an array, a function that installs or removes its wrapper."""
+
     def switch_for(name: str, member: Any) -> Callable[[bool], None]:
-        wrapped = _noting(member)
+        wrapped = _recording(member)
         return lambda is_on: setattr(ArrayImpl, name, wrapped if is_on else member)
 
     members = vars(ArrayImpl)
@@ -83,6 +88,7 @@ def _switches() -> list[Callable[[bool], None]]:
 
 
 def _count(change: int) -> None:
+    """Counts the watchers: the first installs the wrappers, and the last removes them."""
     global _watchers
     with _lock:
         was_on, _watchers = bool(_watchers), _watchers + change
@@ -92,9 +98,9 @@ def _count(change: int) -> None:
 
 
 @contextlib.contextmanager
-def watch() -> Iterator[list[Any]]:
+def watch() -> Iterator[list[jax.Array]]:
     """Collects the arrays that this thread reads. Ask `can_watch` first."""
-    found: list[Any] = []
+    found: list[jax.Array] = []
     outer = getattr(_thread, "lists", ())
     _count(1)
     _thread.lists = (*outer, found)
@@ -107,7 +113,7 @@ def watch() -> Iterator[list[Any]]:
 
 @contextlib.contextmanager
 def unnoticed() -> Iterator[None]:
-    """For reads of our own, which no trace depends on."""
+    """Hides this thread's reads from `watch`. It is for our own, which no trace depends on."""
     outer, _thread.lists = getattr(_thread, "lists", ()), ()
     try:
         yield
@@ -119,7 +125,7 @@ def unnoticed() -> Iterator[None]:
 def can_watch() -> bool:
     """Whether each way of reading is noticed on this Python and this JAX."""
 
-    def is_noticed(read: Callable[[Any], Any]) -> bool:
+    def is_noticed(read: Callable[[Any], object]) -> bool:
         with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
             array = jax.device_put(np.int8(1))
             with watch() as found:
@@ -127,7 +133,7 @@ def can_watch() -> bool:
         return any(item is array for item in found)
 
     try:
-        reads: Any = (
+        reads: tuple[Callable[[Any], object], ...] = (
             np.asarray,
             bool,
             int,

@@ -7,7 +7,9 @@ from typing import Any
 
 import jax
 
-REUSE_OLDEST, REUSE_NEWEST = (0, 7, 2), (0, 12)  # the releases that its hooks are known to fit
+from jitonce._compat.types import Device, MeshExecutable
+
+REUSE_OLDEST, REUSE_NEWEST = (0, 7, 2), (0, 12)  # the releases that `reuse` is known to work on
 # The releases that tests/reuse/test_contract.py is run on, with the CPU of an x86-64 machine.
 TABLE_TESTED = ("0.7.2", "0.10.2", "0.12.1", "0.12.2")
 
@@ -26,19 +28,19 @@ def has_started() -> bool:
 
 
 def live_executables() -> int:
-    """How many the default backend holds."""
+    """The number of executables that the default backend holds."""
     return len(jax.devices()[0].client.live_executables())
 
 
 def peak_device_bytes() -> int | None:
-    """The most that this process has used at once. The CPU and old releases keep no count."""
+    """This process's peak device memory. None on the CPU and old releases, which keep no count."""
     with contextlib.suppress(AttributeError, RuntimeError):
         return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     return None
 
 
-def cuda_version(device: Any) -> str | None:
-    """That JAX was built for. Its client writes 12.3 as 12030."""
+def cuda_version(device: Device) -> str | None:
+    """The version of CUDA that JAX was built for. Its client writes 12.3 as 12030."""
     found = re.search(r"cuda (\d+)", device.client.platform_version)
     return found and f"{int(found[1]) // 1000}.{int(found[1]) % 1000 // 10}"
 
@@ -62,12 +64,12 @@ def use_disk_cache(folder: str) -> bool:
     return True
 
 
-def results_of(executable: Any) -> Any:
-    """Where and how an executable leaves its results."""
+def results_of(executable: Any) -> tuple[list[jax.sharding.Sharding], list[object], bool]:
+    """The shardings and layouts of an executable's results, and whether they are committed."""
     is_committed = executable._unloaded_executable.committed
     return list(executable._out_shardings), list(executable._xla_out_layouts), is_committed
 
 
-def executable_of(jitted: Any, inputs: Sequence[Any]) -> Any:
-    """That which a call of a `jax.jit` would run. JAX keeps it for the call."""
+def executable_of(jitted: Any, inputs: Sequence[object]) -> MeshExecutable:
+    """The executable that a call of a `jax.jit` would run. JAX caches it for that call."""
     return jitted.lower(*inputs).compile()._executable

@@ -19,13 +19,13 @@ FUNCTIONS = JIT_ENTRIES | _CONTROL_FLOW | _WRAPPER_ENTRIES | {"wrapped", "apply_
 
 
 class Passed(NamedTuple):
-    """What a frame's variables say was passed to it."""
+    """The function and the arguments of a call, as read from a frame's variables."""
 
-    function: Any
+    function: Any  # or a tuple of them for control flow, or None for a primitive
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    static: set[int | str]
-    handle: Any = None
+    static: set[int | str]  # the positions and names of the static arguments
+    handle: object = None  # the object whose death shows that the user has let go of the function
     name: str | None = None
 
 
@@ -101,11 +101,12 @@ def read_control_flow(frame: FrameType) -> Passed | None:
     for name in {"init", "xs"} - given.keys():  # later releases keep only their flattened form
         if hasattr(found.get(f"{name}_flat"), "unflatten"):
             given[name] = found[f"{name}_flat"].unflatten()
-    bodies: list[Any] = []
+    bodies: list[object] = []
     for name, value in list(given.items()):
-        if name in ("f", "branches") or name.endswith("_fun"):
+        is_body = name in ("f", "branches") or name.endswith("_fun")
+        if is_body:
             bodies += value if name == "branches" else [value]
-        if name in ("f", "branches") or name.endswith("_fun") or type(value) is object:
+        if is_body or type(value) is object:
             del given[name]
     if not bodies:
         return None  # a wrapper that only passes its arguments on
@@ -116,7 +117,7 @@ def read_control_flow(frame: FrameType) -> Passed | None:
 
 
 def read_solver(frame: FrameType) -> Passed | None:
-    """One of JAX's solvers, which runs a loop that it has traced from the user's functions."""
+    """Reads a call of one of JAX's solvers, which runs a loop traced from the user's functions."""
     code, found = frame.f_code, frame.f_locals
     given = [found.get(name) for name in code.co_varnames[: code.co_argcount]]
     functions = tuple(filter(callable, given))
@@ -127,7 +128,7 @@ def _is_in(frame: FrameType, functions: Container[str], *modules: str) -> bool:
     return frame.f_code.co_name in functions and module_of(frame) in modules
 
 
-def _static_of(jitted: Any) -> set[int | str]:
+def _static_of(jitted: object) -> set[int | str]:
     if not isinstance(jitted, core.JitFunction):
         return set()
     chosen, _ = core.jit_options(jitted)

@@ -5,14 +5,15 @@ import dataclasses
 import functools
 import types
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax._src import array, config, core, source_info_util, traceback_util, tree_util
 
 from jitonce._caching import by_class
+from jitonce._compat.types import PyTree
 from jitonce._origin import home_of
 
 Tracer = core.Tracer
@@ -20,14 +21,17 @@ JitFunction = type(jax.jit(abs))
 # What JAX puts into the dict of a `jax.jit`, and `functools.wraps` copies from there.
 JIT_INFO = "_jit_info"
 JIT_MEMBERS = ("_fun", JIT_INFO, "lower", "trace", "eval_shape")
-PyTreeDef = type(jax.tree_util.tree_structure(0))
+if TYPE_CHECKING:
+    from jax.tree_util import PyTreeDef as PyTreeDef
+else:
+    PyTreeDef = type(jax.tree_util.tree_structure(0))
 JAXPR_TYPES = (core.Jaxpr, getattr(core, "ClosedJaxpr", core.Jaxpr))
 Literal = core.Literal
 AbstractValue = core.AbstractValue
 Primitive = core.Primitive
-MACHINERY = (core.Trace, core.Primitive, AbstractValue)
+MACHINERY = (core.Trace, core.Primitive, AbstractValue)  # JAX's internals, not the user's state
 ArrayImpl = array.ArrayImpl
-INLINE = vars(jax)["Inline"].JAX_EARLY if "Inline" in vars(jax) else True  # while tracing
+INLINE = vars(jax)["Inline"].JAX_EARLY if "Inline" in vars(jax) else True  # inlines while tracing
 
 _TRACES = vars(core).get("trace_ctx")
 _LEAF: Any = jax.tree_util.tree_structure(0)
@@ -77,7 +81,7 @@ def to_host(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def key_data(key: Any) -> Any:
+def key_data(key: Any) -> jax.Array:
     """The numbers in a typed random key, without running an operation."""
     return key._base_array
 
@@ -87,8 +91,11 @@ def is_spread(array: Any) -> bool:
     return is_array(array) and not _is_single(array.sharding)
 
 
-def _is_single(sharding: Any) -> bool:
-    """A release that has the function warns of the class."""
+def _is_single(sharding: object) -> bool:
+    """Whether a sharding is on a single device.
+
+    A release that has a function for this warns if the class is used.
+    """
     test = getattr(jax.sharding, "is_single_device_sharding", None)
     return test(sharding) if test else isinstance(sharding, jax.sharding.SingleDeviceSharding)
 
@@ -102,14 +109,14 @@ def is_weak(array: object) -> bool:
     return bool(getattr(getattr(array, "aval", array), "weak_type", False))
 
 
-def aval_of(value: Any) -> Any:
+def aval_of(value: object) -> Any:
     """The type that `jax.jit` gives to an argument."""
     if type(value) is ArrayImpl:
         return value.aval
     return value if isinstance(value, core.AbstractValue) else _abstractify(value)
 
 
-def _find_abstractify() -> Callable[[Any], Any]:
+def _find_abstractify() -> Callable[[object], AbstractValue]:
     from jax._src import api_util
 
     return vars(core).get("shaped_abstractify") or vars(api_util)["shaped_abstractify"]
@@ -118,24 +125,26 @@ def _find_abstractify() -> Callable[[Any], Any]:
 _abstractify = _find_abstractify()
 
 # The settings, meshes and named axes in force: all that JAX keys a trace on, besides its arguments.
-trace_context: Callable[[], Any] = vars(config).get("trace_context") or config.config._trace_context  # type: ignore[attr-defined]
+trace_context: Callable[[], tuple[Hashable, ...]] = (
+    vars(config).get("trace_context") or config.config._trace_context  # type: ignore[attr-defined]
+)
 
 
-def under_tracers(value: Any) -> Any:
+def under_tracers(value: object) -> Any:
     """The array that `grad` or `vmap` has wrapped: under `vmap`, the whole batch."""
-    while isinstance(value, Tracer) and (inner := _below(value)) is not None:
+    while isinstance(value, Tracer) and (inner := _wrapped_by(value)) is not None:
         value = inner
     return value
 
 
-def type_of(value: Any) -> Any:
+def type_of(value: object) -> Any:
     """The abstract value of an array or a number."""
     typeof = vars(jax).get("typeof") or vars(core)["get_aval"]
     return typeof(under_tracers(value))
 
 
 def placement(value: Any) -> str:
-    """Where an array is held to lie, in words."""
+    """Says in words whether an array is committed, and to which devices."""
     value = under_tracers(value)
     if isinstance(value, Tracer) or not getattr(value, "_committed", False):
         return "not committed to a device"
@@ -151,7 +160,7 @@ def commitment(array: Any) -> int:
     return array._committed and id(array.sharding)
 
 
-def transformations(value: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+def transformations(value: object) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """The kinds of tracer around a value besides those of `vmap`, and the axes that those map."""
     kinds, axes = [], []
     while isinstance(value, Tracer):
@@ -159,16 +168,17 @@ def transformations(value: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
             kinds.append(type(value).__name__)
         elif value.batch_dim is not None:
             axes.append(value.batch_dim)
-        value = _below(value)
+        value = _wrapped_by(value)
     return tuple(kinds), tuple(axes)
 
 
-def _below(tracer: Any) -> Any:
+def _wrapped_by(tracer: object) -> object:
+    """The value that a tracer of `grad` or `vmap` wraps, or None."""
     slots = getattr(type(tracer), "__slots__", ())
     return next((getattr(tracer, name) for name in ("primal", "val") if name in slots), None)
 
 
-def child_labels(node: Any) -> list[str | None]:
+def child_labels(node: object) -> list[str | None]:
     """How to reach each child of a registered pytree node, where it was registered with keys."""
     if not hasattr(jax.tree_util, "FlattenedIndexKey"):
         return []
@@ -177,7 +187,7 @@ def child_labels(node: Any) -> list[str | None]:
     return [None if isinstance(path[0], unnamed) else str(path[0]) for path, _ in keyed]
 
 
-def key_paths(tree: Any) -> list[str]:
+def key_paths(tree: PyTree) -> list[str]:
     """How to reach each leaf of a tree."""
     if not hasattr(jax.tree_util, "keystr"):
         return [f"[<leaf {i}>]" for i in range(len(jax.tree_util.tree_leaves(tree)))]
@@ -204,13 +214,13 @@ def pytree_rule(cls: type) -> tuple[Callable[..., Any], Callable[..., Any]] | No
     return registry.flatten_one_level, functools.partial(_unflatten, cls)
 
 
-def _node(cls: type, metadata: Any, length: int) -> Any:
+def _node(cls: type, metadata: object, length: int) -> PyTreeDef:
     """The structure of one node with `length` leaves."""
     make = type(_LEAF).from_node_data_and_children
     return make(tree_util.default_registry, (cls, metadata), [_LEAF] * length)
 
 
-def _unflatten(cls: type, metadata: Any, children: Any) -> Any:
+def _unflatten(cls: type, metadata: object, children: Sequence[object]) -> object:
     return _node(cls, metadata, len(children)).unflatten(children)
 
 
@@ -219,18 +229,18 @@ def _nodes(treedef: Any) -> list[Any]:
     return state if isinstance(state, list) else state[1]
 
 
-def treedef_metadata(treedef: Any) -> list[Any]:
+def treedef_metadata(treedef: PyTreeDef) -> list[Any]:
     """The auxiliary data of every node of a tree structure. A named tuple's is its class."""
     return [node[2] for node in _nodes(treedef) if node[2] is not None]
 
 
-def treedef_contents(treedef: Any) -> tuple[list[Any], list[type]]:
+def treedef_contents(treedef: PyTreeDef) -> tuple[list[Any], list[type]]:
     """The metadata of a tree structure, and the classes of its registered nodes."""
     classes = dict.fromkeys(node[3] for node in _nodes(treedef) if node[3] is not None)
     return treedef_metadata(treedef), list(classes)
 
 
-def plain_classes(treedef: Any) -> list[type] | None:
+def plain_classes(treedef: PyTreeDef) -> list[type] | None:
     """The named tuples' classes in a tree structure, or None if it has a registered node."""
     nodes = [node for node in _nodes(treedef) if node[0]]  # the others are leaves
     if any(node[3] is not None for node in nodes):
@@ -274,11 +284,11 @@ def is_unravelling(value: Any) -> bool:
 
 
 def is_rule_wrapping(cls: type) -> bool:
-    """Whether `cls` is one of those that JAX wraps a derivative rule in."""
+    """Whether `cls` is one of the classes that JAX wraps a derivative rule in."""
     return home_of(cls).endswith("linear_util") and home_of(cls).startswith("jax.")
 
 
-def leads_back_to_trace(value: Any) -> bool:
+def leads_back_to_trace(value: object) -> bool:
     """Whether `value` is what a derivative rule keeps of the trace that it was made in."""
     if type(value) is weakref.ref:
         return type(value()).__name__ in ("MainTrace", "NoneType")
@@ -293,8 +303,8 @@ def is_function(value: object) -> bool:
 def is_immutable(value: object, compares_by_value: bool) -> bool:
     """Whether an instance of one of JAX's classes neither changes nor holds anything that may."""
     cls = type(value)
-    is_mark = dataclasses.is_dataclass(cls) and not dataclasses.fields(cls)
-    if is_mark or cls.__name__ == "UnspecifiedValue":
+    is_sentinel = dataclasses.is_dataclass(cls) and not dataclasses.fields(cls)
+    if is_sentinel or cls.__name__ == "UnspecifiedValue":
         return True
     is_fixed = compares_by_value or not cls.__dictoffset__ or cls.__name__.endswith("Mesh")
     is_fixed |= issubclass(cls, MACHINERY)
@@ -322,8 +332,8 @@ def jit_is_disabled() -> bool:
     return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
 
 
-def private_trace_caches(name: str) -> contextlib.AbstractContextManager[Any]:
-    """Makes JAX miss every trace that was not made under the same `name`.
+def private_trace_caches(name: str) -> contextlib.AbstractContextManager[object]:
+    """Hides from JAX's caches every trace that was not made under the same `name`.
 
     The named axes in scope are part of each of JAX's cache keys, so an unused axis does it.
     """
@@ -332,7 +342,7 @@ def private_trace_caches(name: str) -> contextlib.AbstractContextManager[Any]:
     return core.extend_axis_env_nd([(name, 1)])
 
 
-def jit_options(jitted: Any) -> tuple[dict[str, Any], tuple[Any, ...]]:
+def jit_options(jitted: Any) -> tuple[dict[str, Any], tuple[tuple[str, object], ...]]:
     """A `jax.jit`'s static and donated arguments, and any options on placement."""
     state = jitted.__getstate__()
     found = dict(_closure_options(state["cache_miss"], state["fun"]))
@@ -350,7 +360,7 @@ def jit_function(jitted: Any) -> Callable[..., Any]:
 
 
 def _closure_options(function: Any, user: object, depth: int = 3) -> Iterator[tuple[str, Any]]:
-    """JAX keeps a jitted function's options only in the closures that handle a cache miss."""
+    """Finds a jitted function's options, which JAX keeps only in the closures for a cache miss."""
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         value = cell.cell_contents
         if name == "jit_info":
@@ -362,7 +372,7 @@ def _closure_options(function: Any, user: object, depth: int = 3) -> Iterator[tu
             yield from _closure_options(value, user, depth - 1)
 
 
-def _is_set(option: Any) -> bool:
+def _is_set(option: object) -> bool:
     if type(option) is tuple:
         return any(map(_is_set, option))
     return option is not None and "Unspecified" not in type(option).__name__

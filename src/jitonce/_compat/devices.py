@@ -8,23 +8,24 @@ import jax
 
 from jitonce._compat import core
 from jitonce._compat.core import ArrayImpl
+from jitonce._compat.types import Device
 
 _PLACING = ("Mesh", "Sharding", "Device")
 
 
 def has_several() -> bool:
-    """Beside an accelerator, there is always the CPU."""
+    """Whether there are several devices. Beside an accelerator, there is always the CPU."""
     return jax.device_count() > 1 or jax.default_backend() != "cpu"
 
 
-def _data(value: Any) -> Any:
+def _data(value: object) -> Any:
     """The array behind a typed random key, or anything else as it is."""
     is_key = type(value) is not ArrayImpl and core.is_array(value) and core.has_content(value)
     return core.key_data(value) if is_key and hasattr(value, "_base_array") else value
 
 
-def home_of(arguments: Sequence[Any]) -> Any:
-    """The sharding of the first argument that is committed, which decides for all. Or None."""
+def home_of(arguments: Sequence[object]) -> jax.sharding.Sharding | None:
+    """The sharding of the first committed argument, which decides where a program runs, or None."""
     for argument in arguments:
         data = argument if type(argument) is ArrayImpl else _data(core.under_tracers(argument))
         if type(data) is ArrayImpl and data._committed:
@@ -32,59 +33,64 @@ def home_of(arguments: Sequence[Any]) -> Any:
     return None
 
 
-def committed_among(arguments: Sequence[Any]) -> list[Any]:
+def committed_among(arguments: Sequence[object]) -> list[jax.Array]:
     arrays = (a if type(a) is ArrayImpl else _data(a) for a in arguments)
     return [array for array in arrays if type(array) is ArrayImpl and array._committed]
 
 
-def platform(device: Any) -> str:
-    """As JAX's tables of lowering rules name it: "cuda", say, where a device says "gpu"."""
+def platform(device: Device) -> str:
+    """A platform as JAX's tables of lowering rules name it: "cuda" where a device says "gpu"."""
     return sys.modules["jax._src.xla_bridge"].canonicalize_platform(device.platform)
 
 
-def default_device() -> Any:
+def default_device() -> Device:
     chosen: Any = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.local_devices(backend=chosen)[0] if chosen is None or type(chosen) is str else chosen
 
 
-def is_at(value: Any, home: Any) -> bool:
-    """Whether a program at `home` takes `value` as it lies, and shards nothing after it."""
+def is_at(value: object, target: jax.sharding.Sharding | None) -> bool:
+    """Whether `value` can be passed as it is to a program that runs on `target`.
+
+    That is, the program accepts its placement and takes no sharding from it, or it cannot be moved.
+    A `target` of None stands for the default device.
+    """
     data = value if type(value) is ArrayImpl else _data(value)
     if type(data) is not ArrayImpl:
         return True
-    if home is None:
+    if target is None:
         return not data._committed or not _may_move(data)
     sharding: Any = data.sharding
-    is_there = sharding is home or sharding._device_assignment == home._device_assignment
+    is_there = sharding is target or sharding._device_assignment == target._device_assignment
     return (is_there and data.is_fully_replicated) or not _may_move(data)
 
 
 def _may_move(array: Any) -> bool:
-    """Not if its sharding is part of its type, or some of it lies with other processes."""
+    """False if its sharding is part of its type, or some of it lies with other processes."""
     spec = getattr(getattr(array.aval, "sharding", None), "spec", ())
     return not any(spec) and array.is_fully_addressable
 
 
-def place_of(home: Any) -> tuple[Any, ...]:
-    return (default_device(),) if home is None else tuple(home._device_assignment)
+def place_of(target: jax.sharding.Sharding | None) -> tuple[Device, ...]:
+    """The devices of a sharding, or the default device for None."""
+    return (default_device(),) if target is None else tuple(target._device_assignment)
 
 
-def moved(value: Any, home: Any) -> Any:
-    """A copy on each device of `home`. On a single device it is not committed."""
+def moved(value: jax.Array, target: jax.sharding.Sharding | None) -> jax.Array:
+    """A copy on each device of `target`. On a single device it is not committed."""
     data = _data(value)
     if data is not value:
-        return jax.random.wrap_key_data(moved(data, home), impl=jax.random.key_impl(value))
+        return jax.random.wrap_key_data(moved(data, target), impl=jax.random.key_impl(value))
     with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
-        first, *others = place_of(home)
+        first, *others = place_of(target)
         if not others:
             copy = jax.device_put(data, first)
             return ArrayImpl(copy.aval, copy.sharding, copy._arrays, False, True)
-        if (mesh := getattr(home, "mesh", None)) is None:
+        if (mesh := getattr(target, "mesh", None)) is None:
             return data
         return jax.device_put(data, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
 
-def names_a_place(objects: Iterable[Any]) -> bool:
+def names_a_place(objects: Iterable[object]) -> bool:
     """Whether any of these is a mesh, a sharding or a device. An empty mesh stands for none."""
     named = (item for item in objects if type(item).__name__.endswith(_PLACING))
     return any(not getattr(getattr(item, "mesh", item), "empty", False) for item in named)
@@ -98,10 +104,10 @@ def is_under_mesh() -> bool:
     return not (lib.thread_resources.env.physical_mesh.empty and getattr(concrete, "empty", True))
 
 
-def is_spread(value: Any) -> bool:
+def is_spread(value: object) -> bool:
     return type(data := _data(value)) is ArrayImpl and core.is_spread(data)
 
 
-def device_for(arguments: Sequence[Any]) -> Any:
+def device_for(arguments: Sequence[object]) -> Device:
     """One of the devices that a program with these arguments runs on."""
     return place_of(home_of(arguments))[0]

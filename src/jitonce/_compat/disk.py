@@ -10,15 +10,17 @@ FOLDER_SETTERS = ("jax_compilation_cache_dir", "JAX_COMPILATION_CACHE_DIR", "set
 
 
 class Settings(NamedTuple):
+    """The settings of JAX's disk cache, as they apply to this process."""
+
     folder: str
     min_seconds: float
     min_bytes: int
     is_open: bool  # False if JAX had settled on having no cache before the folder was named
-    is_writer: bool  # Of several processes, only the first is.
+    is_writer: bool  # Of several processes, only the first writes.
 
 
 def settings() -> Settings | None:
-    """None unless the user has asked for a disk cache."""
+    """The disk cache's settings, or None unless the user has asked for one."""
     values = jax.config.values
     folder = values.get("jax_compilation_cache_dir")
     if not folder or not values.get("jax_enable_compilation_cache", True):

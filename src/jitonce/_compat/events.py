@@ -6,12 +6,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, MutableSequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.monitoring
 
 
 class Stage(enum.Enum):
+    """A stage on the way to an executable. The values are JAX's names for their events, if any."""
+
     TRACE = "/jax/core/compile/jaxpr_trace_duration"
     LOWER = "/jax/core/compile/jaxpr_to_mlir_module_duration"
     COMPILE = "/jax/core/compile/backend_compile_duration"
@@ -24,14 +26,14 @@ class Event(NamedTuple):
     stage: Stage
     seconds: float
     end: float
-    was_stored: bool = False  # in the disk cache, as far as JAX tried
+    was_stored: bool = False  # whether JAX tried to write the result to its disk cache
 
 
 def without_inner(event: Event, outermost: MutableSequence[Event]) -> float:
-    """An event's duration, less that of those in `outermost` that it encloses, and now replaces.
+    """An event's duration, less that of the events in `outermost` that it encloses.
 
-    A trace contains the traces of the jitted functions that it calls, and may contain whole
-    compilations. An inner event is always reported first.
+    The event takes their place in `outermost`. A trace contains the traces of the jitted functions
+    that it calls, and may contain whole compilations. An inner event is always reported first.
     """
     inner = 0.0
     while outermost and outermost[-1].end - outermost[-1].seconds / 2 > event.end - event.seconds:
@@ -50,14 +52,14 @@ _thread = threading.local()
 _is_registered = False
 
 
-def _on_event(event: str, **_: Any) -> None:
+def _on_event(event: str, **_: object) -> None:
     if event == "/jax/compilation_cache/cache_hits":
         _thread.was_hit = True
     elif event == "/jax/compilation_cache/cache_misses":  # only those that it goes on to store
         _thread.was_stored = True
 
 
-def _on_duration(event: str, duration_secs: float, **_: Any) -> None:
+def _on_duration(event: str, duration_secs: float, **_: object) -> None:
     stage = _STAGES.get(event)
     if stage is None:
         return
@@ -82,7 +84,7 @@ def listen(listener: Listener) -> None:
 
 
 def stop_listening(listener: Listener) -> None:
-    """Undoes `listen`. The last one out leaves JAX's lists of listeners as they were."""
+    """Undoes `listen`. With the last listener gone, JAX's lists of listeners are as they were."""
     global _listeners, _is_registered
     with _lock:
         _listeners = tuple(other for other in _listeners if other != listener)

@@ -1,15 +1,16 @@
-"""What JAX calls its own modules, functions and local variables."""
+"""Recognises JAX's stack frames, and reads their variables, by the names that JAX gives them."""
 
 import contextlib
 import gc
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
 import jax
 
 from jitonce._compat import core
+from jitonce._compat.types import ClosedJaxpr, LoadedExecutable
 
 # Before this, a frame does not say which arguments are static.
 CAN_EXPLAIN = jax.__version_info__ >= (0, 4, 38)
@@ -25,11 +26,13 @@ _OPERATIONS = (
     "jax._src.ops",
 )
 _SOLVERS = ("jax._src.scipy", "jax._src.lax.control_flow.solves", "jax.experimental.ode")
+# Our own module and function -> the attribute of its `self` that holds the jaxpr as it was traced.
 _AS_TRACED = {
     ("jitonce._compat.lowering", "compile"): "jaxpr",
     ("jitonce._programs.program", "run_traced"): "as_traced",
     ("jitonce._programs.program", "executable"): "as_traced",
 }
+# JAX's function -> its variable that holds the jaxpr.
 _LOWERING = {
     **dict.fromkeys(("_cached_lowering_to_hlo", "lower_parallel_callable"), "closed_jaxpr"),
     "_resolve_and_lower": "jaxpr",
@@ -97,22 +100,22 @@ def is_operation(frame: FrameType) -> bool:
     )
 
 
-def lowered_jaxpr(frame: FrameType) -> Any:
+def lowered_jaxpr(frame: FrameType) -> ClosedJaxpr | None:
     """The jaxpr that is being lowered here, if any."""
     name = _LOWERING.get(frame.f_code.co_name)
     if name is not None and module_of(frame).startswith("jax."):
         return frame.f_locals.get(name)
-    # Ours give it as it was before its data became arguments.
+    # Our own frames give it as it was before its data became arguments.
     name = _AS_TRACED.get((module_of(frame), frame.f_code.co_name))
-    return name and getattr(frame.f_locals["self"], name)
+    return getattr(frame.f_locals["self"], name) if name else None
 
 
-def called_jaxpr(frame: FrameType) -> Any:
+def called_jaxpr(frame: FrameType) -> ClosedJaxpr | None:
     """The jaxpr that a call is having lowered and compiled here, if any."""
     return frame.f_locals.get("jaxpr") if frame.f_code.co_name == "_pjit_call_impl_python" else None
 
 
-def jit_call(frame: FrameType) -> tuple[Any, Any, dict[str, Any]] | None:
+def jit_call(frame: FrameType) -> tuple[Sequence[object], ClosedJaxpr, dict[str, Any]] | None:
     """The arguments, the jaxpr and the parameters of a call that is being compiled here, if any."""
     if (jaxpr := called_jaxpr(frame)) is None:
         return None
@@ -122,8 +125,8 @@ def jit_call(frame: FrameType) -> tuple[Any, Any, dict[str, Any]] | None:
     return found["args"], jaxpr, params
 
 
-def executable(frame: FrameType) -> Any:
-    """The one that XLA has just made here, if any."""
+def executable(frame: FrameType) -> LoadedExecutable | None:
+    """The executable that XLA has just made here, if any."""
     is_here = frame.f_code.co_name == "_cached_compilation"
     return frame.f_locals.get("xla_executable") if is_here else None
 
@@ -137,7 +140,7 @@ def lowering_options(frame: FrameType) -> dict[str, Any] | None:
 
 
 def compiler_options(frame: FrameType) -> dict[str, Any] | None:
-    """Those that a module is compiled with here, in the form of `lowering_options`."""
+    """The options that a module is compiled with here, in the form of `lowering_options`."""
     if frame.f_code.co_name != "from_hlo":
         return None
     return {"compiler_options": dict(frame.f_locals.get("compiler_options_kvs") or ())}
@@ -168,7 +171,7 @@ def settings() -> tuple[list[str], dict[str, Any]]:
     return [str(value) for value in core.trace_context()], dict(jax.config.values)
 
 
-def compiled_functions() -> dict[int, "weakref.ref[Any]"]:
+def compiled_functions() -> dict[int, "weakref.ref[Callable[..., Any]]"]:
     """The functions under `jax.jit` that have a compiled program already, by their id."""
     found = {}
     for jitted in gc.get_objects():
@@ -180,7 +183,7 @@ def compiled_functions() -> dict[int, "weakref.ref[Any]"]:
     return found
 
 
-def earlier_types(function: Any) -> Iterator[Sequence[Any]]:
+def earlier_types(function: object) -> Iterator[Sequence[Any]]:
     """The types of the traced arguments in each call of `function` that JAX still remembers."""
     from jax._src import pjit
 

@@ -4,9 +4,10 @@ import functools
 import math
 import operator
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jitonce._compat import backend
+from jitonce._compat.types import LoadedExecutable, MeshExecutable
 
 _CUSTOM_CALL = re.compile(r'custom_call_target="([^"]*)"')
 _COMPUTATION = re.compile(r"^%([\w.-]+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
@@ -17,10 +18,13 @@ _ARRAY = re.compile(r"\b(?!u32)(?:pred|[a-z]+\d\w*)\[([\d,]+)\]")
 
 
 class Loops(NamedTuple):
-    """A *small* loop is one that XLA has compiled whole for the CPU, as it does for few bytes."""
+    """How XLA has compiled a program's loops.
 
-    small: int
-    small_sizes: frozenset[int]  # of the arrays in those
+    A *small* loop is one that XLA has compiled whole for the CPU, as it does for few bytes.
+    """
+
+    small: int  # how many loops are small
+    small_sizes: frozenset[int]  # the sizes of the arrays in the small loops
     hoistings: list[int]  # for each loop, how often XLA has moved work out of it
 
     def hoists_more_than(self, other: "Loops") -> bool:
@@ -29,9 +33,12 @@ class Loops(NamedTuple):
 
 
 class Choices:
-    """What XLA has made of a program. The text is read only if it is needed, or to be pickled."""
+    """What XLA has chosen for a program: its results' placement, its loops and its custom calls.
 
-    def __init__(self, executable: Any) -> None:
+    The program's text is read only when it is needed, or when this is pickled.
+    """
+
+    def __init__(self, executable: MeshExecutable) -> None:
         self.results, self._executable = backend.results_of(executable), executable
 
     @functools.cached_property
@@ -46,12 +53,12 @@ class Choices:
     def custom_calls(self) -> list[str]:
         return _CUSTOM_CALL.findall(self._text)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"results": self.results, "loops": self.loops}
 
 
-def loops_of(loaded: Any) -> Loops:
-    """For an executable as jaxlib has it."""
+def loops_of(loaded: LoadedExecutable) -> Loops:
+    """Reads the loops of one of jaxlib's executables."""
     return _loops_in(loaded.hlo_modules()[0].to_string())
 
 

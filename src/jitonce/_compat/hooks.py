@@ -2,7 +2,7 @@
 
 One is where a `jit` that has missed its caches is about to be lowered. Eager operations, control
 flow and transformations all end there. The other is where a lowered module is about to be compiled.
-Besides, lowering's `warnings` is listened to, so that a shared program can warn again.
+The warnings of lowering are recorded too, so that a shared program can warn again.
 """
 
 import contextlib
@@ -16,27 +16,31 @@ from jax._src.interpreters import mlir, pxla
 
 from jitonce._compat import core
 from jitonce._compat.lowering import WARNINGS, HostWrapper, PendingCompile, PendingLowering, Ready
+from jitonce._compat.types import ClosedJaxpr
 
 _CALL, _COMPILE = "_pjit_call_impl_python", "_cached_compilation"
 _ = vars(pjit)[_CALL], vars(pxla)[_COMPILE]  # so that the import fails if one has moved
-_NO_BEARING = ("jax_log", "jax_explain", "jax_transfer_guard", "jax_traceback_filtering")
-_ASIDE = {"jax_enable_pgle": config.enable_pgle, "jax_distributed_debug": config.distributed_debug}
+_IRRELEVANT_OPTIONS = ("jax_log", "jax_explain", "jax_transfer_guard", "jax_traceback_filtering")
+_UNSUPPORTED_OPTIONS = {
+    "jax_enable_pgle": config.enable_pgle,
+    "jax_distributed_debug": config.distributed_debug,
+}
 
 
 def install(
     on_call: Callable[[PendingLowering], Ready | HostWrapper | None],
-    on_module: Callable[[PendingCompile], Any],
+    on_module: Callable[[PendingCompile], object],
 ) -> Callable[[], None]:
     """Hooks JAX, and returns what undoes that. If `on_call` gives None, JAX goes on by itself."""
     plain_call, plain_compile = vars(pjit)[_CALL], vars(pxla)[_COMPILE]
     is_on = True
 
-    def call(*arguments: Any, jaxpr: Any, **params: Any) -> Any:
-        asked = None
+    def call(*arguments: object, jaxpr: ClosedJaxpr, **params: object) -> object:
+        pending = None
         if is_on:
             with contextlib.suppress(Exception):  # JAX says below what is wrong with the call
-                asked = PendingLowering(arguments, jaxpr, params)
-        if asked is None or (ready := on_call(asked)) is None:
+                pending = PendingLowering(arguments, jaxpr, params)
+        if pending is None or (ready := on_call(pending)) is None:
             return plain_call(*arguments, jaxpr=jaxpr, **params)
         util.test_event("jit_cpp_cache_miss")
         if not isinstance(ready, Ready):  # With no executable, JAX comes here again on every call.
@@ -46,12 +50,12 @@ def install(
         return executable.unsafe_call(*leading, *arguments), executable, None, leading
 
     @functools.wraps(plain_compile)
-    def compile_module(*arguments: Any) -> Any:
-        asked = None
+    def compile_module(*arguments: object) -> object:
+        pending = None
         if is_on:
             with contextlib.suppress(Exception):
-                asked = PendingCompile(plain_compile, arguments)
-        return plain_compile(*arguments) if asked is None else on_module(asked)
+                pending = PendingCompile(plain_compile, arguments)
+        return plain_compile(*arguments) if pending is None else on_module(pending)
 
     def undo() -> None:
         nonlocal is_on
@@ -72,7 +76,7 @@ def install(
 
 def obstacle() -> str | None:
     """What makes JAX compile in a way that the hooks do not follow, if anything does."""
-    for name, setting in _ASIDE.items():
+    for name, setting in _UNSUPPORTED_OPTIONS.items():
         if setting.value:
             return f"{name} is set"
     return "JAX runs in several processes" if xla_bridge.process_count() > 1 else None
@@ -81,4 +85,4 @@ def obstacle() -> str | None:
 def settings() -> tuple[Hashable, dict[str, Any]]:
     """The context that JAX keys its own caches on, and every option that lowering may read."""
     values = config.config.values.items()
-    return core.trace_context(), {k: v for k, v in values if not k.startswith(_NO_BEARING)}
+    return core.trace_context(), {k: v for k, v in values if not k.startswith(_IRRELEVANT_OPTIONS)}

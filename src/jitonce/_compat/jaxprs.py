@@ -1,9 +1,9 @@
-"""The structure of jaxprs."""
+"""Reads and rewrites jaxprs, across JAX releases."""
 
 import inspect
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -13,6 +13,16 @@ from jax._src import config, core
 from jax._src.lax import lax
 
 from jitonce._compat.core import JAXPR_TYPES
+from jitonce._compat.types import (
+    AbstractValue,
+    Atom,
+    ClosedJaxpr,
+    DTypeLike,
+    Jaxpr,
+    JaxprEqn,
+    ShapedArray,
+    Var,
+)
 from jitonce._origin import is_jax_class
 
 try:
@@ -57,14 +67,14 @@ CALLBACKS = frozenset({"debug_callback", "pure_callback", "io_callback", "outsid
 WITH_RULES = CUSTOM_DERIVATIVES | {"remat2", "checkpoint", "custom_vmap_call"}
 
 _JAX_FOLDER = os.path.join(os.path.dirname(jax.__file__), "")
-# The parameters that have an entry for each operand, and the entry that says nothing.
-_BLANKS = {
+# The parameters that have an entry for each operand, and the entry that sets nothing.
+_PER_OPERAND = {
     **{"in_shardings": UNSPECIFIED, "in_layouts": None, "donated_invars": False},
     **{"linear": False, "prevent_cse": False},
 }
 
 
-def context_of(eqn: Any) -> Hashable:
+def context_of(eqn: JaxprEqn) -> Hashable:
     """The settings that an equation was traced under, and is lowered under."""
     context = getattr(eqn, "ctx", None)
     cls = type(context)
@@ -72,40 +82,41 @@ def context_of(eqn: Any) -> Hashable:
     return context if is_interned or cls.__eq__ is not object.__eq__ else repr(context)
 
 
-def type_by_value(aval: Any) -> Hashable:
+def type_by_value(aval: object) -> Hashable:
+    """A key for a type that compares by value, as JAX's own types may not."""
     if type(aval) is core.ShapedArray:
         return aval.shape, aval.dtype, aval.weak_type
     return f"{type(aval).__name__} {aval}"
 
 
-def is_unspecified(sharding: Any) -> bool:
+def is_unspecified(sharding: object) -> bool:
     return sharding is UNSPECIFIED
 
 
 def is_hoisted(constant: Any) -> bool:
     """Whether JAX itself passes a captured array as an argument, as 0.12 does with large ones."""
-    limit = _setting("embedded_constants_max_bytes", None)  # -1 is none
+    limit = _setting("embedded_constants_max_bytes", None)  # -1 means no limit
     is_on = _setting("use_simplified_jaxpr_constants", limit is not None)  # 0.12.2 has no switch
     return is_on and np.ndim(constant) > 0 and 0 <= (limit or 0) < getattr(constant, "nbytes", 4)
 
 
-def _setting(name: str, default: Any) -> Any:
+def _setting(name: str, default: object) -> Any:
     return getattr(vars(config).get(name), "value", default)
 
 
-def array_type(shape: tuple[int, ...], dtype: Any) -> Any:
+def array_type(shape: tuple[int, ...], dtype: DTypeLike) -> ShapedArray:
     return core.ShapedArray(shape, np.dtype(dtype))
 
 
-def is_array_aval(value: Any) -> bool:
+def is_array_aval(value: object) -> bool:
     return type(value) is core.ShapedArray
 
 
-def is_token(aval: Any) -> bool:
+def is_token(aval: object) -> bool:
     return type(aval) is core.AbstractToken
 
 
-def is_key(aval: Any) -> bool:
+def is_key(aval: object) -> bool:
     """Whether this is the type of a random key. Releases before 0.4.14 cannot say."""
     key, dtype = getattr(jax.dtypes, "prng_key", None), getattr(aval, "dtype", None)
     return key is not None and dtype is not None and bool(jax.dtypes.issubdtype(dtype, key))
@@ -116,26 +127,27 @@ def key_impl(aval: Any) -> Any:
     return aval.dtype._impl
 
 
-def variable(aval: Any) -> Any:
+def variable(aval: AbstractValue) -> Var:
+    """A new variable of this type."""
     return (vars(core)["gensym"]() if "gensym" in vars(core) else core.Var)(aval)
 
 
-def literal(value: Any, aval: Any) -> Any:
+def literal(value: object, aval: AbstractValue) -> core.Literal:
     return core.Literal(value, aval)
 
 
-def unwrapped(value: Any) -> Any | None:
+def unwrapped(value: object) -> Any | None:
     """The array or the dict that JAX has wrapped to make it a hashable parameter."""
     cls = type(value)
     name = {"HashableArray": "val", "HashableDict": "val", "FrozenDict": "_d"}.get(cls.__name__)
     return getattr(value, name) if name and is_jax_class(cls) else None
 
 
-def constants_of(jaxpr: Any) -> Sequence[Any]:
+def constants_of(jaxpr: Jaxpr | ClosedJaxpr) -> Sequence[Any]:
     return getattr(jaxpr, "consts", ())
 
 
-def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
+def evaluate(jaxpr: Jaxpr | ClosedJaxpr, inputs: Sequence[object]) -> list[jax.Array]:
     """Binds the equations of a jaxpr that has no constants.
 
     A result stays weakly typed even if an input has taken the place of a Python number.
@@ -149,23 +161,23 @@ def evaluate(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
     ]
 
 
-def typed(array: Any, is_weak: bool) -> Any:
+def typed(array: jax.Array, is_weak: bool) -> jax.Array:
     """`array` with a weak type or a strong one."""
     if getattr(array, "weak_type", False) == is_weak:
         return array
     return lax._convert_element_type(array, array.dtype, weak_type=is_weak)
 
 
-def as_function(closed: Any) -> Callable[..., Any]:
+def as_function(closed: ClosedJaxpr) -> Callable[..., Any]:
     return core.jaxpr_as_fun(closed)
 
 
 def rewritten(
     jaxpr: Any,
-    leading: Sequence[Any],
-    eqns: Sequence[Any],
-    kept: Sequence[tuple[Any, Any]] = (),
-    results: Sequence[Any] | None = None,
+    leading: Sequence[Var],
+    eqns: Sequence[JaxprEqn],
+    kept: Sequence[tuple[Var, object]] = (),
+    results: Sequence[Atom] | None = None,
 ) -> Any:
     """A jaxpr of the same kind with other equations, and more inputs in front.
 
@@ -180,18 +192,19 @@ def rewritten(
         changes["consts"] = values
     if refers_to_inputs(inner):
         old = [*inner.constvars, *inner.invars]
-        changes["effects"] = _moved(inner.effects, old, [*constvars, *invars])
+        changes["effects"] = _renumbered_effects(inner.effects, old, [*constvars, *invars])
     if getattr(info := getattr(inner, "debug_info", None), "arg_names", None) is not None:
         changes["debug_info"] = info._replace(arg_names=("",) * len(leading) + info.arg_names)  # type: ignore[union-attr]
     made = inner.replace(**changes)
     return made if inner is jaxpr else type(jaxpr)(made, values)
 
 
-def renamed(atoms: Sequence[Any], names: dict[Any, Any]) -> list[Any]:
+def renamed(atoms: Sequence[Atom], names: Mapping[Any, Atom]) -> list[Any]:
+    """Replaces each variable that is in `names`. Literals and other variables stay."""
     return [atom if type(atom) is core.Literal else names.get(atom, atom) for atom in atoms]
 
 
-def _moved(effects: Any, old: Sequence[Any], new: list[Any]) -> set[Any]:
+def _renumbered_effects(effects: Any, old: Sequence[Atom], new: Sequence[Atom]) -> set[Any]:
     """`effects`, with those that name one of the inputs `old` by position renumbered for `new`."""
     return {
         effect.replace(input_index=new.index(old[effect.input_index]))
@@ -201,32 +214,32 @@ def _moved(effects: Any, old: Sequence[Any], new: list[Any]) -> set[Any]:
     }
 
 
-def refers_to_inputs(jaxpr: Any) -> bool:
+def refers_to_inputs(jaxpr: Jaxpr | ClosedJaxpr | JaxprEqn) -> bool:
     """Whether the jaxpr's effects name its inputs by position."""
     return any(hasattr(effect, "input_index") for effect in jaxpr.effects)
 
 
-def as_call(eqn: Any, body: Any, operands: Sequence[Any]) -> Any:
+def as_call(eqn: JaxprEqn, body: Jaxpr | ClosedJaxpr, operands: Sequence[Atom]) -> JaxprEqn:
     """An equation that gets the results of `eqn` by calling `body`."""
     params = {"call_jaxpr": body}
     return eqn.replace(primitive=core.closed_call_p, params=params, invars=list(operands))
 
 
-def as_product(eqn: Any) -> Any:
+def as_product(eqn: JaxprEqn) -> JaxprEqn:
     """An equation that multiplies the two operands of `eqn`."""
     has_option = "out_dtype" in inspect.signature(jax.lax.mul).parameters
     return eqn.replace(primitive=jax.lax.mul_p, params={"out_dtype": None} if has_option else {})
 
 
-def call_of(function: Callable[..., Any], eqn: Any, operands: Sequence[Any]) -> Any:
+def call_of(function: Callable[..., Any], eqn: JaxprEqn, operands: Sequence[Atom]) -> JaxprEqn:
     """An equation that gets the results of `eqn` by calling `function`."""
     with eqn.ctx.manager:
         body = jax.make_jaxpr(function)(*[atom.aval for atom in operands])
     return as_call(eqn, body, operands)
 
 
-def written_out(call: Any) -> list[Any]:
-    """The equations of a call's body, to stand in its place. One that holds constants stays."""
+def written_out(call: JaxprEqn) -> list[JaxprEqn]:
+    """The equations of a call's body, to stand in its place. A call that holds constants stays."""
     closed = call.params["call_jaxpr"]
     body = opened(closed)
     if body.constvars:
@@ -242,7 +255,7 @@ def written_out(call: Any) -> list[Any]:
     return eqns + [copy.replace(invars=[inner], outvars=[outer]) for inner, outer in results]
 
 
-def for_running(eqn: Any) -> Any:
+def for_running(eqn: JaxprEqn) -> JaxprEqn:
     """`eqn` without what matters only to transformations."""
     name, params = eqn.primitive.name, eqn.params
     if name in CUSTOM_DERIVATIVES:
@@ -257,24 +270,24 @@ def for_running(eqn: Any) -> Any:
     return eqn
 
 
-def is_annotated(eqn: Any) -> bool:
+def is_annotated(eqn: JaxprEqn) -> bool:
     """Whether XLA is told where or how to compute an equation."""
     return bool(getattr(eqn.ctx, "compute_type", None) or eqn.ctx.xla_metadata)
 
 
-def is_idle_transfer(eqn: Any) -> bool:
-    """Whether it is a `device_put` to nowhere in particular, as `jnp.asarray` makes on JAX 0.7."""
+def is_idle_transfer(eqn: JaxprEqn) -> bool:
+    """Whether it is a `device_put` that names no device, as `jnp.asarray` makes on JAX 0.7."""
     return eqn.primitive.name == "device_put" and all(to is None for to in eqn.params["devices"])
 
 
-def is_constrained(params: dict[str, Any]) -> bool:
+def is_constrained(params: Mapping[str, Any]) -> bool:
     """Whether a call's parameters set the sharding or the layout of an operand or a result."""
     shardings = *params.get("in_shardings", ()), *params.get("out_shardings", ())
     layouts = *params.get("in_layouts", ()), *params.get("out_layouts", ())
     return not all(map(is_unspecified, shardings)) or any(layouts)
 
 
-def may_hide_constants(call: Any) -> bool:
+def may_hide_constants(call: JaxprEqn) -> bool:
     """Whether XLA may meet a barrier, a constraint or a real call in place of this one."""
     params = call.params
     is_late = getattr(params.get("inline"), "name", None) == "XLA_LATE"
@@ -282,12 +295,12 @@ def may_hide_constants(call: Any) -> bool:
     return is_constrained(params) or is_late or has_barrier
 
 
-def is_jaxs_own(jaxpr: Any) -> bool:
-    """Whether it was traced from one of JAX's functions."""
+def is_jaxs_own(jaxpr: Jaxpr | ClosedJaxpr) -> bool:
+    """Whether a jaxpr was traced from one of JAX's functions."""
     return _JAX_FOLDER in (opened(jaxpr).debug_info.func_src_info or "")
 
 
-def scan_inputs(eqn: Any) -> tuple[int, int]:
+def scan_inputs(eqn: JaxprEqn) -> tuple[int, int]:
     """How many of a `scan`'s operands are constants, and how many after those are carried."""
     if "ft_in" in eqn.params:
         constants, carried, _ = eqn.params["ft_in"].unpack()
@@ -295,7 +308,7 @@ def scan_inputs(eqn: Any) -> tuple[int, int]:
     return eqn.params["num_consts"], eqn.params["num_carry"]
 
 
-def has_one_counter(loop: Any) -> bool:
+def has_one_counter(loop: JaxprEqn) -> bool:
     """Whether the test of a `while` reads at most one of the values that its body changes."""
     from jax._src.interpreters import partial_eval
 
@@ -305,7 +318,7 @@ def has_one_counter(loop: Any) -> bool:
     return sum(read and after is not before for read, before, after in state) <= 1
 
 
-def copies_of_body(eqn: Any) -> int:
+def copies_of_body(eqn: JaxprEqn) -> int:
     """How often lowering writes out the body of a `scan`. 1 for any other equation."""
     if eqn.primitive.name != "scan":
         return 1
@@ -313,10 +326,10 @@ def copies_of_body(eqn: Any) -> int:
     return min(unroll or length, length) if type(length) is int else 1
 
 
-def with_operands(eqn: Any, name: str, body: Any, operands: Sequence[Any]) -> Any:
+def with_operands(eqn: JaxprEqn, name: str, body: object, operands: Sequence[Atom]) -> JaxprEqn:
     """`eqn` with `body` as its parameter `name`, and `operands` for that body's leading inputs."""
     params, count, at = {**eqn.params, name: body}, len(operands), 0
-    for option, blank in _BLANKS.items():
+    for option, blank in _PER_OPERAND.items():
         if type(params.get(option)) is tuple:
             params[option] = (blank,) * count + params[option]
     if "ft_in" in params:
@@ -331,16 +344,20 @@ def with_operands(eqn: Any, name: str, body: Any, operands: Sequence[Any]) -> An
         if counter in params and counter != name:
             params[counter] += count
     invars = [*eqn.invars[:at], *operands, *eqn.invars[at:]]
-    effects = _moved(eqn.effects, eqn.invars, invars) if refers_to_inputs(eqn) else eqn.effects
+    effects = (
+        _renumbered_effects(eqn.effects, eqn.invars, invars)
+        if refers_to_inputs(eqn)
+        else eqn.effects
+    )
     return eqn.replace(params=params, invars=invars, effects=effects)
 
 
 def opened(jaxpr: Any) -> Any:
-    """The variables and equations of a jaxpr, closed or not."""
+    """The `Jaxpr` inside a `ClosedJaxpr`, or a `Jaxpr` itself."""
     return jaxpr if isinstance(jaxpr, JAXPR_TYPES[0]) else jaxpr.jaxpr
 
 
-def size(jaxpr: Any, known: dict[int, int] | None = None) -> int:
+def size(jaxpr: Jaxpr | ClosedJaxpr, known: dict[int, int] | None = None) -> int:
     """The number of equations, with those of a nested jaxpr counted wherever it is called."""
     known = {} if known is None else known
     jaxpr = opened(jaxpr)
@@ -350,20 +367,20 @@ def size(jaxpr: Any, known: dict[int, int] | None = None) -> int:
     return known[id(jaxpr)]
 
 
-def inner_jaxprs(eqn: Any) -> Iterator[Any]:
+def inner_jaxprs(eqn: JaxprEqn) -> Iterator[Jaxpr | ClosedJaxpr]:
     for param in eqn.params.values():
         for item in param if isinstance(param, (tuple, list)) else (param,):
             if isinstance(item, JAXPR_TYPES):
                 yield item
 
 
-def traceback_of(eqn: Any) -> tuple[Sequence[CodeType], Sequence[int]]:
+def traceback_of(eqn: JaxprEqn) -> tuple[Sequence[CodeType], Sequence[int]]:
     """The code and the instruction of each frame that an equation came from, innermost first."""
     traceback = eqn.source_info.traceback
     return ((), ()) if traceback is None else traceback.raw_frames()
 
 
-def derivative_orders(eqns: Sequence[Any]) -> list[int]:
+def derivative_orders(eqns: Sequence[JaxprEqn]) -> list[int]:
     """How many derivatives are nested around each equation, within their own jaxpr.
 
     Older releases repeat the outer scopes after each transpose, so forward equations set the limit.
@@ -373,7 +390,7 @@ def derivative_orders(eqns: Sequence[Any]) -> list[int]:
     return [min(names.count("jvp"), deepest) for names in scopes]
 
 
-def calls_the_host(eqn: Any) -> bool:
+def calls_the_host(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in CALLBACKS or eqn.primitive.name == "debug_print"
 
 

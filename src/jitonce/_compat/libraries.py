@@ -2,7 +2,8 @@
 
 import dataclasses
 import sys
-from types import FrameType, FunctionType
+from collections.abc import Sequence
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from jitonce._caching import by_class
@@ -18,7 +19,7 @@ def equinox_fields(cls: type) -> dict[str, bool] | None:
     return None
 
 
-def equinox_error(callback: Any) -> tuple[Any, ...] | None:
+def equinox_error(callback: Any) -> tuple[CodeType, tuple[str, ...], Sequence[str | bytes]] | None:
     """The code, messages and stack of one of `error_if`'s callbacks, as JAX has wrapped it.
 
     The stack has the innermost frame first. It has a string for a frame, and bytes for a call of
@@ -46,7 +47,7 @@ def is_nnx_object(cls: type) -> bool:
     return any(home_of(base).startswith("flax.nnx") for base in cls.__mro__)
 
 
-def is_nnx_in_training(value: Any) -> bool:
+def is_nnx_in_training(value: object) -> bool:
     """Whether `value` is a layer of Flax NNX that `eval()` would switch."""
     found = getattr(value, "__dict__", {}) if is_nnx_object(type(value)) else {}
     return found.get("deterministic") is False or found.get("use_running_average") is False
@@ -60,8 +61,8 @@ def is_nnx_transform(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("flax.nnx")
 
 
-def options_to_keep_loop(owner: Any) -> str | None:
-    """Those with which NumPyro's `MCMC` keeps its loop for new data. None if `owner` has none.
+def options_to_keep_loop(owner: object) -> str | None:
+    """The options that make NumPyro's `MCMC` keep its loop for new data. None if `owner` has none.
 
     Without its progress bar, and for parallel chains, 0.22 builds the loop anew on every run.
     """
@@ -71,7 +72,7 @@ def options_to_keep_loop(owner: Any) -> str | None:
     is_parallel = found.get("chain_method") not in ("sequential", "vectorized")
     if found.get("num_chains", 1) > 1 and is_parallel:
         return None
-    return "jit_model_args=True" + ", progress_bar=True" * (not found.get("progress_bar"))
+    return "jit_model_args=True" + ("" if found.get("progress_bar") else ", progress_bar=True")
 
 
 def is_own_tag(cls: type) -> bool:

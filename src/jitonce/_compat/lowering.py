@@ -1,4 +1,4 @@
-"""A program on its way from a jaxpr to an executable, as the hooks of `reuse` meet it."""
+"""A program between its jaxpr and its executable, as the hooks of `reuse` see it."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax._src import config, pjit, util
 from jax._src.interpreters import mlir, pxla
@@ -15,6 +16,7 @@ from jax._src.lib import xla_client
 from jax._src.lib.mlir import passmanager
 
 from jitonce._compat import core, frames, jaxprs
+from jitonce._compat.types import ClosedJaxpr, Device
 
 _PER_INPUT = {"in_shardings": jaxprs.UNSPECIFIED, "in_layouts": None, "donated_invars": False}
 
@@ -28,29 +30,33 @@ class Ready(NamedTuple):
     """An executable, and the arguments that it takes ahead of the caller's."""
 
     executable: Any
-    leading: Sequence[Any] = ()
+    leading: Sequence[object] = ()
     warnings: Sequence[tuple[Any, ...]] = ()  # those of its lowering, as arguments of `warn`
 
 
-# Takes a call's arguments and gives its results, in place of one executable.
-HostWrapper = Callable[[Sequence[Any]], list[Any]]
+# A Python function that runs a call in place of an executable, such as to pad its arguments.
+HostWrapper = Callable[[Sequence[object]], list[jax.Array]]
 
 
-class Memo:
+class CallMemo:
+    """What `reuse` last answered for a call: an executable, or a host wrapper."""
+
     ready: Ready | None = None
     detour: Any = None
 
 
 @util.weakref_lru_cache
-def remembered(jaxpr: Any, signature: Hashable) -> Memo:
-    """Lives as long as JAX would keep the executable of such a call."""
-    return Memo()
+def _memo_for(jaxpr: ClosedJaxpr, signature: Hashable) -> CallMemo:
+    """The memo for a call. It lives as long as JAX would keep the executable of such a call."""
+    return CallMemo()
 
 
 class PendingLowering:
     """A traced program with its arguments, about to be lowered."""
 
-    def __init__(self, arguments: Sequence[Any], jaxpr: Any, params: dict[str, Any]) -> None:
+    def __init__(
+        self, arguments: Sequence[object], jaxpr: ClosedJaxpr, params: dict[str, Any]
+    ) -> None:
         self.jaxpr, self.name, self._params = jaxpr, params["name"], params
         self.arguments = arguments
         self._types = [_type_of(argument) for argument in arguments]
@@ -58,7 +64,7 @@ class PendingLowering:
         layouts = _layouts(self._types, params["in_layouts"], shardings, jaxpr.in_avals)
         self._resolved = {**params, "in_shardings": shardings, "in_layouts": layouts}
         self.signature = tuple(self._resolved.values())  # all that counts besides the jaxpr
-        self.memo = remembered(jaxpr, self.signature)
+        self.memo = _memo_for(jaxpr, self.signature)
         self.devices = self._devices()
         self.device = min(self.devices, key=lambda device: device.id)
 
@@ -66,8 +72,8 @@ class PendingLowering:
         """Whether it is one of JAX's own functions on arrays."""
         return jaxprs.is_jaxs_own(self.jaxpr) and self.name not in frames.CONTROL_PRIMITIVES
 
-    def _devices(self) -> set[Any]:
-        """Those that the arguments, the results or the mesh name, or else the default one."""
+    def _devices(self) -> set[Device]:
+        """The devices that the arguments, the results or the mesh name, or else the default one."""
         shardings = *self._resolved["in_shardings"], *self._resolved["out_shardings"]
         found = {d for sharding in shardings for d in getattr(sharding, "device_set", ())}
         if not (mesh := self._params["ctx_mesh"]).empty:
@@ -88,15 +94,16 @@ class PendingLowering:
         """Whether JAX has a module for this jaxpr already, as after `.lower()`."""
         return any(key[0]() is self.jaxpr for key in _lowerings.cache_keys())
 
-    def compile(self, jaxpr: Any, leading: Sequence[Any] = ()) -> Ready:
+    def compile(self, jaxpr: ClosedJaxpr, leading: Sequence[object] = ()) -> Ready:
         """Compiles the call's own jaxpr, or one that takes `leading` ahead of the arguments.
 
-        The result leads with the constants that JAX has hoisted. `place` adds `leading` to those.
+        The result's leading arguments are the constants that JAX has hoisted. `place` appends
+        `leading` to those.
         """
         params = dict(self._params)
-        for name, blank in _PER_INPUT.items():
-            params[name] = (blank,) * len(leading) + tuple(params[name])
-        with WARNINGS.listening() as heard:
+        for name, default in _PER_INPUT.items():
+            params[name] = (default,) * len(leading) + tuple(params[name])
+        with WARNINGS.recording() as recorded:
             lowered = _lower(
                 [*map(_type_of, leading), *self._types],
                 jaxpr=jaxpr,
@@ -107,7 +114,7 @@ class PendingLowering:
             )
         executable = lowered.compile()
         hoisted = getattr(executable, "shard_const_args", list)(lowered.const_args)
-        return Ready(executable, hoisted, heard)
+        return Ready(executable, hoisted, recorded)
 
 
 class PendingCompile:
@@ -124,6 +131,7 @@ class PendingCompile:
         self.devices = next(tuple(o) for o in others if isinstance(o, xla_client.DeviceList))
 
     def content(self, with_lines: bool) -> bytes:
+        """The module's bytecode, with or without its source locations."""
         stream = io.BytesIO()
         with self._module.context:
             operation = self._module.operation
@@ -139,15 +147,15 @@ def names_python_objects(content: bytes) -> bool:
     return b"CustomSPMDPartitioning" in content or b"InspectSharding" in content
 
 
-def placement_of(array: Any) -> Hashable:
-    """All that an argument's whereabouts mean for its program."""
+def placement_of(array: object) -> Hashable:
+    """The sharding and the layout that a program is compiled for when `array` is passed to it."""
     types = [_type_of(array)]
     shardings = _shardings(types, [jaxprs.UNSPECIFIED])
     return *shardings, *_layouts(types, [None], shardings, [core.aval_of(array)])
 
 
-def place(ready: Ready, more: Sequence[Any]) -> Ready:
-    """`ready` with more leading arguments, put where it expects them. NumPy's are copied."""
+def place(ready: Ready, more: Sequence[object]) -> Ready:
+    """`ready` with more leading arguments, placed as it expects them. NumPy arrays are copied."""
     if not more:
         return ready
     executable, start = ready.executable, len(ready.leading)
@@ -165,25 +173,30 @@ def place(ready: Ready, more: Sequence[Any]) -> Ready:
 
 
 class _Warnings(threading.local):
-    """Stands in for the `warnings` of JAX's lowering. `catch_warnings` is unsafe in threads."""
+    """Replaces the `warnings` module in JAX's lowering, to record what each thread is warned of.
 
-    heard: list[tuple[Any, ...]] | None = None
+    `catch_warnings` would be unsafe in threads.
+    """
 
-    def warn(self, message: Any, category: Any = None, stacklevel: int = 1) -> None:
-        if self.heard is not None:
-            self.heard.append((message, category))
+    recorded: list[tuple[Any, ...]] | None = None
+
+    def warn(
+        self, message: Warning | str, category: type[Warning] | None = None, stacklevel: int = 1
+    ) -> None:
+        if self.recorded is not None:
+            self.recorded.append((message, category))
         warnings.warn(message, category, stacklevel + 1)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(warnings, name)
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[list[tuple[Any, ...]]]:
-        earlier, self.heard = self.heard, []
+    def recording(self) -> Iterator[list[tuple[Any, ...]]]:
+        earlier, self.recorded = self.recorded, []
         try:
-            yield self.heard
+            yield self.recorded
         finally:
-            self.heard = earlier
+            self.recorded = earlier
 
 
 WARNINGS = _Warnings()

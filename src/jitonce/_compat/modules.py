@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from jitonce._compat.types import ClosedJaxpr
+
 _FRAME = re.compile(r'"((?:\\.|[^"\\])+)":(\d+):\d+')
 _ESCAPE = re.compile(rb"\\([0-9A-F]{2}|\\)")
 
@@ -13,26 +15,28 @@ Frame = tuple[str, int]  # a file and a line
 
 
 class LoweredModule(NamedTuple):
-    jaxpr: Any
+    jaxpr: ClosedJaxpr
     module: Any
 
 
 @contextlib.contextmanager
 def lowered() -> Iterator[list[LoweredModule] | None]:
     """Collects each program that is lowered. None on a JAX that hides them."""
-    homes = map(sys.modules.get, ("jax._src.interpreters.mlir", "jax.interpreters.mlir"))
-    mlir: Any = next((home for home in homes if hasattr(home, "lower_jaxpr_to_module")), None)
+    candidates = map(sys.modules.get, ("jax._src.interpreters.mlir", "jax.interpreters.mlir"))
+    mlir: Any = next(
+        (candidate for candidate in candidates if hasattr(candidate, "lower_jaxpr_to_module")), None
+    )
     if mlir is None:
         yield None
         return
     found, lower = [], mlir.lower_jaxpr_to_module
 
-    def noting(module_name: str, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
+    def recording(module_name: str, jaxpr: ClosedJaxpr, *args: object, **kwargs: object) -> object:
         result = lower(module_name, jaxpr, *args, **kwargs)
         found.append(LoweredModule(jaxpr, result.module))
         return result
 
-    mlir.lower_jaxpr_to_module = noting
+    mlir.lower_jaxpr_to_module = recording
     try:
         yield found
     finally:
@@ -40,7 +44,7 @@ def lowered() -> Iterator[list[LoweredModule] | None]:
 
 
 def size(module: Any) -> int:
-    """The number of its operations. A function that is called twice counts once."""
+    """The number of operations in a module. A function that is called twice counts once."""
     return sum(1 for _ in _walk(module.operation))
 
 

@@ -1,4 +1,4 @@
-"""Whose a primitive is, and what it is lowered by."""
+"""Which library defines a primitive, and which rule lowers it."""
 
 import functools
 import sys
@@ -10,53 +10,57 @@ import jax
 
 from jitonce import _origin
 from jitonce._compat import jaxprs
+from jitonce._compat.types import JaxprEqn, Primitive
 
-# The parameters of their primitives say all that these do.
+# The packages whose primitives do nothing that their parameters do not show.
 _TRUSTED = ("jax._src.", "equinox.")
-_RULE_MAKERS = ("jax", "jaxlib", "jax_plugins", "equinox")
-# Trusted ones that stand for any code: Equinox's write to a buffer, and JAX's high-level ones.
+_RULE_PACKAGES = ("jax", "jaxlib", "jax_plugins", "equinox")
+# Trusted primitives that can hold any code: Equinox's buffer write, and JAX's high-level ones.
 COMPOSITE = frozenset({"maybe_set", "call_hi_primitive"})
 
 
 @functools.lru_cache(maxsize=4)
-def _namespaces(packages: tuple[str, ...], modules: tuple[str, ...]) -> list[dict[str, Any]]:
+def _namespaces(packages: tuple[str, ...], modules: tuple[str, ...]) -> list[dict[str, object]]:
     found = (sys.modules.get(name) for name in modules if f"{name}.".startswith(packages))
     return [vars(module) for module in found if module]
 
 
 @functools.lru_cache(maxsize=2048)
-def _is_defined_in(primitive: Any, packages: tuple[str, ...]) -> bool:
-    homes = _namespaces(packages, tuple(sys.modules))
+def _is_defined_in(primitive: Primitive, packages: tuple[str, ...]) -> bool:
+    namespaces = _namespaces(packages, tuple(sys.modules))
     usual = f"{primitive.name.replace('-', '_')}_p"
-    return any(home.get(usual) is primitive for home in homes) or any(
-        value is primitive for home in homes for value in list(home.values())
+    return any(namespace.get(usual) is primitive for namespace in namespaces) or any(
+        value is primitive for namespace in namespaces for value in list(namespace.values())
     )
 
 
-def is_trusted(primitive: Any) -> bool:
+def is_trusted(primitive: Primitive) -> bool:
     """Whether JAX or Equinox defines the primitive."""
     return _is_defined_in(primitive, _TRUSTED)
 
 
-def is_known(primitive: Any) -> bool:
-    """Whether `jit` takes its lowering to keep no state, as the user may have said with `trust`."""
+def is_known(primitive: Primitive) -> bool:
+    """Whether `jit` assumes that its lowering keeps no state, as the user may say with `trust`."""
     vouched = [f"{name}." for name, is_vouched in _origin.overrides.items() if is_vouched]
     return is_trusted(primitive) or _is_defined_in(primitive, ("jax.", "lineax.", *vouched))
 
 
-def has_rules(primitive: Any) -> bool:
+def has_rules(primitive: Primitive) -> bool:
     """Whether differentiating it may take more than running it does."""
     name = primitive.name
     is_special = name in jaxprs.WITH_RULES or name in COMPOSITE or name == "custom_linear_solve"
     return is_special or not is_trusted(primitive)
 
 
-def lowers_purely(primitive: Any) -> bool:
-    """Whether its parameters say all that its lowering does. One calls back while it is lowered."""
+def lowers_purely(primitive: Primitive) -> bool:
+    """Whether its parameters decide all that its lowering does.
+
+    `inspect_sharding` calls back while it is lowered.
+    """
     return is_trusted(primitive) and primitive.name != "inspect_sharding"
 
 
-def _tables() -> dict[str | None, dict[Any, Any]]:
+def _tables() -> dict[str | None, dict[Primitive, Any]]:
     """The lowering rules of each platform, and under None those of all."""
     mlir = vars(sys.modules["jax._src.interpreters.mlir"])
     return {None: mlir["_lowerings"], **mlir["_platform_specific_lowerings"]}
@@ -69,7 +73,7 @@ def _traced_by(rule: Any) -> Callable[..., Any] | None:
     return rule.__closure__[rule.__code__.co_freevars.index("fun")].cell_contents
 
 
-def expanded(eqn: Any) -> Any:
+def expanded(eqn: Any) -> JaxprEqn:
     """A call of what the equation is lowered to on every platform, or else the equation itself."""
     found = {name: t[eqn.primitive] for name, t in _tables().items() if eqn.primitive in t}
     function = _traced_by(found[None].rule) if list(found) == [None] else None
@@ -88,25 +92,30 @@ def expanded(eqn: Any) -> Any:
 
 
 class RuleState(NamedTuple):
+    """Whether JAX's lowering rules have been changed, as far as a cache key needs to know."""
+
     replacements: int  # goes up whenever a primitive that had a rule gets another
     is_patched: bool  # A trusted primitive is lowered by someone else's code.
 
 
 class LoweringRules:
-    """Follows JAX's tables of rules as a whole, since one rule may lower through any other."""
+    """Detects changes to JAX's tables of lowering rules.
+
+    It follows them as a whole, since one rule may lower through any other.
+    """
 
     def __init__(self) -> None:
-        self._seen: dict[str | None, dict[Any, Any]] = {}
+        self._seen: dict[str | None, dict[Primitive, Any]] = {}
         self._replacements = 0
         self._patched: set[str | None] = set()
 
     def state(self, platform: str) -> RuleState:
-        """`platform` is named as in those tables."""
+        """The state of the rules for a platform, which is named as in those tables."""
         if (tables := _tables()) != self._seen:
             self._update({name: dict(table) for name, table in tables.items()})
         return RuleState(self._replacements, not self._patched.isdisjoint((None, platform)))
 
-    def _update(self, tables: dict[str | None, dict[Any, Any]]) -> None:
+    def _update(self, tables: dict[str | None, dict[Primitive, Any]]) -> None:
         self._replacements += any(
             tables.get(name, {}).get(primitive) != self._seen.get(name, {}).get(primitive)
             for primitive in set().union(*self._seen.values())
@@ -120,26 +129,33 @@ class LoweringRules:
         self._seen = tables
 
 
-def _is_foreign(rule: Any) -> bool:
+def _is_foreign(rule: object) -> bool:
+    """Whether a lowering rule runs code from outside JAX and Equinox."""
     if isinstance(rule, functools.partial):
         bound = filter(callable, (*rule.args, *rule.keywords.values()))
         return _is_foreign(rule.func) or any(map(_is_users, bound))
     if (function := _traced_by(rule)) is not None:
         return _is_foreign(function)
-    home = str(getattr(rule, "__module__", "")).partition(".")[0]
-    return home not in _RULE_MAKERS or _is_users(rule)  # It may claim the module of what it wraps.
+    package = str(getattr(rule, "__module__", "")).partition(".")[0]
+    # A user's wrapper may claim the module of what it wraps.
+    return package not in _RULE_PACKAGES or _is_users(rule)
 
 
-def _is_users(function: Any) -> bool:
+def _is_users(function: object) -> bool:
     return type(function) is FunctionType and not _origin.is_installed(function.__globals__)
 
 
-def rules_of(primitive: Any) -> dict[str | None, Any]:
-    """What it is lowered by, on each platform that has a rule of its own and under None."""
+def rules_of(primitive: Primitive) -> dict[str | None, Callable[..., Any]]:
+    """A primitive's lowering rule for each platform that has its own, and under None for all."""
     return {name: table[primitive].rule for name, table in _tables().items() if primitive in table}
 
 
-def basic_primitives() -> list[Any]:
-    """Those that any other may be lowered through."""
-    homes = vars(jax.lax), vars(jax.lax.linalg)
-    return [home[name] for home in homes for name in sorted(home) if name.endswith("_p")]
+def basic_primitives() -> list[Primitive]:
+    """The primitives of `jax.lax`, through which any other may be lowered."""
+    namespaces = vars(jax.lax), vars(jax.lax.linalg)
+    return [
+        namespace[name]
+        for namespace in namespaces
+        for name in sorted(namespace)
+        if name.endswith("_p")
+    ]

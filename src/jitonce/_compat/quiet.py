@@ -1,4 +1,4 @@
-"""Compiling without leaving a mark on JAX."""
+"""Compiles without showing in JAX's events, logs or disk cache."""
 
 import contextlib
 import inspect
@@ -22,11 +22,11 @@ def unobserved() -> Iterator[None]:
         compiler.compile_or_get_cached,
     )
 
-    def time(*args: Any, **kwargs: Any) -> Any:
+    def time(*args: Any, **kwargs: Any) -> object:
         is_ours = threading.get_ident() == thread
         return contextlib.nullcontext() if is_ours else timer(*args, **kwargs)
 
-    def compile_module(*args: Any, **kwargs: Any) -> Any:
+    def compile_module(*args: Any, **kwargs: Any) -> object:
         if threading.get_ident() != thread:
             return cached(*args, **kwargs)
         named = inspect.signature(cached).bind(*args, **kwargs).arguments

@@ -1,4 +1,4 @@
-"""Executables as bytes, and the machine that they were built for."""
+"""Serialises executables, and describes the machine that they were built for."""
 
 import contextlib
 import dataclasses
@@ -18,16 +18,17 @@ from jax._src.interpreters import pxla
 from jax._src.lib import lapack, xla_client
 
 from jitonce._compat import core, jaxprs, libraries, values
+from jitonce._compat.types import Device, LoadedExecutable, MeshExecutable
 
 # What the compiler reads besides its options. The last two set how many threads it plans for.
 _VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE", "PJRT_NPROC", "NPROC")
 _PROCESSOR = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU part")
-# The custom calls that work with no lowering before them. Others may be set up by theirs.
+# The custom calls that work without having been lowered. Others may be set up by their lowering.
 _ALWAYS_READY = ("lapack_", "xla_ffi_python_", "TopK", "__")
 
 
 @functools.cache
-def machine_of(device: Any) -> Hashable:
+def machine_of(device: Device) -> Hashable:
     """All that an executable for `device` depends on, besides its module and JAX's options."""
     topology = xla_client.get_topology_for_devices([device])
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -48,17 +49,19 @@ def _processor() -> list[str]:
     return []
 
 
-def takes_callbacks(devices: Sequence[Any]) -> bool:
+def takes_callbacks(devices: Sequence[Device]) -> bool:
     """Whether a loaded executable can be given host callbacks. On several devices it crashes."""
     return len(devices) == 1 and "Callable" in devices[0].client.deserialize_executable.__doc__
 
 
-def to_bytes(executable: Any) -> bytes:
-    """Only for one that was compiled here. One that was loaded comes out without its code."""
+def to_bytes(executable: LoadedExecutable) -> bytes:
+    """Serialises an executable that was compiled here. One that was loaded would lose its code."""
     return executable.client.serialize_executable(executable)
 
 
-def from_bytes(content: bytes, devices: Sequence[Any], callbacks: Sequence[Any]) -> Any:
+def from_bytes(
+    content: bytes, devices: Sequence[Device], callbacks: Sequence[object]
+) -> LoadedExecutable:
     load, listed = devices[0].client.deserialize_executable, xla_client.DeviceList(tuple(devices))
     return load(content, listed, None, list(callbacks)) if callbacks else load(content, listed)
 
@@ -68,11 +71,14 @@ class Wrapping:
     """What JAX has learnt by lowering a program, and needs to call XLA's executable for it."""
 
     fields: dict[str, Any]
-    errors: list[int]  # for each host callback, its place among the program's functions
+    errors: list[int]  # for each host callback, its index among the program's functions
     uses_lapack: bool
 
-    def around(self, content: bytes, device: Any, functions: Sequence[Any]) -> Any:
-        """`functions` are those of the present trace, so that an error shows its own stack."""
+    def around(self, content: bytes, device: Device, functions: Sequence[object]) -> MeshExecutable:
+        """Loads XLA's executable from `content`, and wraps it as one that JAX can call.
+
+        `functions` are those of the present trace, so that an error shows its own stack.
+        """
         if self.uses_lapack:  # Lowering would have done it, and the call crashes without.
             lapack._lapack.initialize()
         callbacks = [_raising(functions[at]) for at in self.errors]
@@ -86,8 +92,13 @@ class Wrapping:
         ).load()
 
 
-def wrapping_of(executable: Any, calls: Sequence[str], functions: Sequence[Any]) -> Wrapping | None:
-    """None if only lowering can make it ready to run. `calls` are its custom calls."""
+def wrapping_of(
+    executable: Any, calls: Sequence[str], functions: Sequence[object]
+) -> Wrapping | None:
+    """The metadata to store with an executable, or None if only lowering can make it ready to run.
+
+    `calls` are its custom calls.
+    """
     unloaded = executable._unloaded_executable
     fields = {field.name: getattr(unloaded, field.name) for field in dataclasses.fields(unloaded)}
     held = [_called_by(wrapper) for wrapper in fields.pop("host_callbacks")]
@@ -106,7 +117,7 @@ def wrapping_of(executable: Any, calls: Sequence[str], functions: Sequence[Any])
     return Wrapping(fields, [places[id(one)] for one in held], uses_lapack)
 
 
-def _called_by(wrapper: Any) -> Any:
+def _called_by(wrapper: Any) -> object:
     """The parameter of a `pure_callback`, inside the closures that lowering has put around it."""
     while "callback" in (names := getattr(getattr(wrapper, "__code__", None), "co_freevars", ())):
         wrapper = wrapper.__closure__[names.index("callback")].cell_contents
@@ -114,19 +125,25 @@ def _called_by(wrapper: Any) -> Any:
 
 
 def _raising(error: Any) -> Callable[..., Any]:
-    """It never returns, so it needs none of JAX's checks on a callback's results."""
+    """A host callback for one of Equinox's errors.
+
+    It never returns, so it needs none of JAX's checks on a callback's results.
+    """
     unused = dict.fromkeys(("result_avals", "sharding", "vmap_method"))
     return functools.partial(callback.pure_callback_impl, callback=error, **unused)
 
 
-def pickled(value: Any) -> bytes:
-    """It may hold devices and JAX's plain types, which come back as the reader's own objects."""
+def pickled(value: object) -> bytes:
+    """Pickles a value that may hold devices and JAX's plain types.
+
+    Those are unpickled as the reading process's own objects.
+    """
     _Pickler(stream := io.BytesIO()).dump(value)
     return stream.getvalue()
 
 
 class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if isinstance(value, xla_client.Device):
             return _device, (value.platform, value.id)
         if isinstance(value, core.AbstractValue):  # which on JAX 0.12 would not equal its copy
@@ -137,9 +154,9 @@ class _Pickler(pickle.Pickler):
         return NotImplemented if name is None else (_key_type, (name,))
 
 
-def _device(backend: str, number: int) -> Any:
+def _device(backend: str, number: int) -> Device:
     return next(device for device in jax.local_devices(backend=backend) if device.id == number)
 
 
-def _key_type(name: str) -> Any:
+def _key_type(name: str) -> object:
     return values.key_types()[name]

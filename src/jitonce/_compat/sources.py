@@ -1,4 +1,4 @@
-"""The code that lowers a program, named so that an edit or a patch of it changes the name."""
+"""Identifies the code that lowers a program, so that an edit or a patch of it is noticed."""
 
 import functools
 import os
@@ -16,18 +16,18 @@ _FOLDERS = {
     "jitonce": ["_compat", "_programs", "_reuse"],
 }
 _LOWERING = ("jax.", "equinox.")
-_IDLE = {"__pycache__", "internal_test_util"}
+_SKIPPED = {"__pycache__", "internal_test_util"}
 
 
 @functools.cache
 def name_of(package: str) -> tuple[str, int] | None:
-    """Its version, and a checksum of its source. None for one that is not known."""
+    """A package's version, and a checksum of its source. None for a package that is not known."""
     if package not in _FOLDERS:
         return None
     module, checksum = sys.modules[package], 0
     for top in _FOLDERS[package]:
         for folder, inner, names in os.walk(os.path.join(module.__path__[0], top)):
-            inner[:] = sorted(set(inner) - _IDLE)
+            inner[:] = sorted(set(inner) - _SKIPPED)
             for name in sorted(name for name in names if name.endswith(".py")):
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:
                     checksum = zlib.crc32(file.read(), checksum)
@@ -40,5 +40,5 @@ def is_jax_patched() -> bool:
     values = (
         value for module in modules for value in list(getattr(module, "__dict__", {}).values())
     )
-    homes = {id(f.__globals__): f.__globals__ for f in values if type(f) is FunctionType}
-    return not all(map(is_installed, homes.values()))
+    namespaces = {id(f.__globals__): f.__globals__ for f in values if type(f) is FunctionType}
+    return not all(map(is_installed, namespaces.values()))

@@ -15,7 +15,7 @@ _RANDOM = [
     for name in ("default_prng_impl", "legacy_prng_key", "use_high_dynamic_range_gumbel")
     if hasattr(type(vars(config).get(name)), "value")
 ]
-_NEVER_DRAWING = (
+_NEVER_RANDOM = (
     *("jax.numpy", "jax.lax", "jax.nn.functions", "jax.tree", "jax.api", "jax.traceback_util"),
     *("jax.util", "jax.flatten_util", "jax.core", "jaxlib", "jitonce"),
 )
@@ -40,12 +40,12 @@ def flax_state() -> Hashable:
 
 @functools.lru_cache(maxsize=1024)
 def read_by(module: str) -> tuple[Callable[[], Hashable], ...]:
-    """The switches that the code of a framework's module may read."""
+    """A reader for each of the settings that the code of a framework's module may depend on."""
     root = module.partition(".")[0]
     if root == "numpy":
         return (numpy_errors,)
     is_plain = module in ("jax", "jax.nn") or module.replace("._src.", ".").startswith(
-        _NEVER_DRAWING
+        _NEVER_RANDOM
     )
     if is_plain or root in sys.stdlib_module_names:
         return ()

@@ -1,4 +1,4 @@
-"""Two moments for which JAX has no event: the end of any trace, and the clearing of its caches."""
+"""Hooks for the end of a trace and for `jax.clear_caches`, for which JAX has no event."""
 
 import contextlib
 import functools
@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from jax._src import core, util
 
@@ -21,16 +20,16 @@ class _Tracing(threading.local):
 
 
 def time_traces(listener: Listener) -> Callable[[], None]:
-    """Reports every outermost trace, and returns what undoes that.
+    """Reports every outermost trace to `listener`, and returns a function that stops that.
 
-    JAX reports those of `jit` alone, and of late only outside any transformation.
+    JAX reports only the traces of `jit`, and in recent releases only outside any transformation.
     """
     plain, tracing = vars(core).get(_AROUND_A_TRACE), _Tracing()
     if plain is None:
         return lambda: None
 
     @contextlib.contextmanager
-    def timed(trace: Any) -> Iterator[None]:
+    def timed(trace: object) -> Iterator[None]:
         tracing.is_under_way, start = True, time.perf_counter()
         try:
             with plain(trace):
@@ -39,7 +38,7 @@ def time_traces(listener: Listener) -> Callable[[], None]:
             tracing.is_under_way, end = False, time.perf_counter()
             listener(Event(Stage.TRACE, end - start, end))
 
-    def around(trace: Any) -> Any:
+    def around(trace: object) -> contextlib.AbstractContextManager[None]:
         is_wanted = not tracing.is_under_way and frames.is_trace(sys._getframe(1))
         return timed(trace) if is_wanted else plain(trace)
 
@@ -61,10 +60,10 @@ class Cache:
         else:
             util.register_cache(self, name)
 
-    def cache_info(self) -> Any:
+    def cache_info(self) -> object:
         return _NOTHING_CACHED
 
-    def cache_keys(self) -> list[Any]:
+    def cache_keys(self) -> list[object]:
         return []
 
 

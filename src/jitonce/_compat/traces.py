@@ -1,4 +1,4 @@
-"""JAX's cache of traces, which has no limit."""
+"""Prunes JAX's cache of traces, which has no limit."""
 
 import collections
 

@@ -1,4 +1,4 @@
-"""Arrays on their way to and from the host, without a compile."""
+"""Moves arrays to and from the host without a compile."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,12 @@ import numpy as np
 from jax._src import config
 from jax._src.interpreters import pxla
 
-_GUARDS = [vars(config)[f"transfer_guard_{way}"] for way in ("host_to_device", "device_to_host")]
+from jitonce._compat.types import Device, ShapedArray
+
+_GUARDS = [
+    vars(config)[f"transfer_guard_{direction}"]
+    for direction in ("host_to_device", "device_to_host")
+]
 
 
 def is_watched() -> bool:
@@ -18,33 +23,41 @@ def is_watched() -> bool:
     return is_guarded or config.debug_nans.value or config.debug_infs.value
 
 
-def sharding_on(device: Any) -> Any:
-    """A release that has the function warns of the class."""
+def sharding_on(device: Device) -> jax.sharding.Sharding:
+    """The sharding for a single device.
+
+    A release that has a function for this warns if the class is used.
+    """
     make = getattr(jax.sharding, "make_single_device_sharding", None)
     return make(device) if make else jax.sharding.SingleDeviceSharding(device)
 
 
-def placeholder(aval: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+def placeholder(aval: ShapedArray, sharding: jax.sharding.Sharding | None) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type)
 
 
-def put(host: np.ndarray, aval: Any, device: Any, is_committed: bool = False) -> Any:
-    """On the CPU, an aligned and contiguous `host` becomes the array's own memory."""
+def put(
+    host: np.ndarray, aval: ShapedArray, device: Device, is_committed: bool = False
+) -> jax.Array:
+    """Puts a NumPy array on a device.
+
+    On the CPU, an aligned and contiguous `host` becomes the array's own memory.
+    """
     sharding = sharding_on(device)
     return pxla.batched_device_put(aval, sharding, [host], [device], is_committed, enable_x64=True)
 
 
-def lies_plainly(array: Any, device: Any) -> bool:
+def has_default_placement(array: Any, device: Device) -> bool:
     """Whether a committed array is on `device` alone, in its usual memory and layout."""
     is_there = (
-        type(array.sharding) is type(usual := sharding_on(device)) and array.sharding == usual
+        type(array.sharding) is type(default := sharding_on(device)) and array.sharding == default
     )
     return is_there and pxla.is_default_layout(array.format.layout, array.sharding, array.aval)
 
 
 @contextlib.contextmanager
-def usual_tracing() -> Iterator[None]:
-    """For our own operations, which the user's stricter or eager settings are not meant for."""
+def default_tracing() -> Iterator[None]:
+    """Turns off the user's stricter or eager settings, which are not meant for our operations."""
     with (
         config.eager_constant_folding(False),
         jax.disable_jit(False),

@@ -14,24 +14,27 @@ from jitonce._origin import is_jax_class
 
 _GENERATORS = ("threefry2x32", "rbg", "unsafe_rbg")
 # The classes whose `repr` says all that bears on a program.
-_TOLD_BY_REPR = ("UnspecifiedValue", "JaxprEqnContext", "FTTuple", "AbstractToken")
+_IDENTIFIED_BY_REPR = ("UnspecifiedValue", "JaxprEqnContext", "FTTuple", "AbstractToken")
 
 
 @functools.cache
-def key_types() -> dict[str, Any]:
-    """Those of JAX's own generators, by name. They hold functions, and compare by those."""
+def key_types() -> dict[str, object]:
+    """The dtypes of the random keys of JAX's own generators, by name.
+
+    They hold functions, and compare by those.
+    """
     prng = sys.modules.get("jax._src.random.prng") or sys.modules["jax._src.prng"]
     return {name: prng.KeyTy(prng.prngs[name]) for name in _GENERATORS}
 
 
-def key_type_name(value: Any) -> str | None:
+def key_type_name(value: object) -> str | None:
     if type(value) is type(key_types()[_GENERATORS[0]]):
         return next((name for name, known in key_types().items() if known == value), None)
     return None
 
 
-def parts_of(value: Any) -> tuple[Any, ...] | None:
-    """All that tells `value` from others of its class. None if that is not known."""
+def parts_of(value: Any) -> tuple[object, ...] | None:
+    """The values that distinguish `value` from others of its class. None if they are not known."""
     cls = type(value)
     if cls is core.ShapedArray:
         plain = cls(value.shape, value.dtype, value.weak_type)
@@ -55,13 +58,16 @@ def parts_of(value: Any) -> tuple[Any, ...] | None:
         return (value.fun,)
     if cls is core.AxisEnv:
         return () if value == core.top_axis_env else None
-    if is_jax_class(cls) and cls.__name__ in _TOLD_BY_REPR:
+    if is_jax_class(cls) and cls.__name__ in _IDENTIFIED_BY_REPR:
         return None if (text := repr(value)) != _without_addresses(text) else (text,)
     return None if (name := key_type_name(value)) is None else (name,)
 
 
-def likeness_of(value: Any) -> tuple[Any, ...]:
-    """What mostly tells one of JAX's other objects. A mesh does not show its devices' order."""
+def likeness_of(value: object) -> tuple[str | int, ...]:
+    """Values that usually distinguish one of JAX's objects, where `parts_of` knows none.
+
+    A mesh's devices are added, since its `repr` does not show their order.
+    """
     held = getattr(value, "mesh", value)
     devices = held.device_ids.ravel().tolist() if type(held) is mesh.Mesh else ()
     return _without_addresses(repr(value)), *devices

@@ -1,7 +1,7 @@
 """Padded arrays, and the few operations on them that the rules are made of.
 
-The real elements come first on every axis. Nothing may be assumed about the rest, nor about how the
-capacities of two different sizes compare.
+On every axis the real elements come first, and the padding follows. Nothing may be assumed about
+the values in the padding, nor about how the capacities of two different sizes compare.
 """
 
 import functools
@@ -14,49 +14,55 @@ import numpy as np
 from jax import lax
 
 from jitonce._compat import jaxprs
+from jitonce._compat.types import ArrayLike, DTypeLike
 
-# An int if it is fixed. If it varies it is traced, and sizes that are always equal are one object.
-Real = Any
+# The length of an axis without its padding, or an offset that follows from such lengths. It is an
+# int if it is fixed, and a tracer if it varies. Sizes that are always equal are the same object.
+RealSize = Any
 _LARGEST_INDEX = np.iinfo(np.int32).max
 
 
 class Padded(NamedTuple):
+    """An array whose shape is its capacities, with the real size of each axis."""
+
     array: jax.Array
-    sizes: tuple[Real, ...]  # A rule leaves those of its results empty, for the interpreter.
+    sizes: tuple[RealSize, ...]  # A rule may leave it empty: the interpreter fills it in.
     is_zeroed: bool = False  # All of its padding is known to be zero.
-    is_number: bool = False  # In plain JAX, XLA would know it for a constant scalar.
+    is_constant_scalar: bool = False  # In plain JAX, XLA would know it for a constant scalar.
 
 
-def varies(size: Real) -> bool:
+def varies(size: RealSize) -> bool:
     return not isinstance(size, int)
 
 
-def same(one: Real, other: Real) -> bool:
+def same(one: RealSize, other: RealSize) -> bool:
     """Whether two sizes are equal in every program that shares the executable."""
     return one is other if varies(one) or varies(other) else one == other
 
 
 def positions(shape: Sequence[int], axis: int) -> jax.Array:
+    """An array of `shape` that holds each element's index along `axis`."""
     return lax.broadcasted_iota(np.int32, tuple(shape), axis)
 
 
-def inside(value: Padded, axes: Iterable[int] | None = None) -> jax.Array | None:
-    """True where `value` is real, as far as `axes` can tell. None if none of those varies."""
+def real_mask(value: Padded, axes: Iterable[int] | None = None) -> jax.Array | None:
+    """A mask that is False in the padding of `axes` (default all). None if none of them varies."""
     shape, sizes = value.array.shape, value.sizes
     axes = range(len(shape)) if axes is None else axes
     masks = [positions(shape, axis) < sizes[axis] for axis in axes if varies(sizes[axis])]
     return functools.reduce(lax.bitwise_and, masks) if masks else None
 
 
-def masked(value: Padded, fill: Any, axes: Iterable[int] | None = None) -> jax.Array:
+def masked(value: Padded, fill: ArrayLike, axes: Iterable[int] | None = None) -> jax.Array:
     """The array with `fill` in the padding of `axes`, or of all axes."""
     is_done = value.is_zeroed and type(fill) is int and fill == 0
-    if is_done or (mask := inside(value, axes)) is None:
+    if is_done or (mask := real_mask(value, axes)) is None:
         return value.array
     return lax.select(mask, value.array, lax.full(mask.shape, fill, value.array.dtype))
 
 
-def extreme(dtype: Any, is_top: bool) -> Any:
+def extreme(dtype: np.dtype, is_top: bool) -> ArrayLike:
+    """The largest or the smallest value of a dtype."""
     if dtype == np.bool_:
         return is_top
     if jnp.issubdtype(dtype, np.floating):
@@ -64,23 +70,26 @@ def extreme(dtype: Any, is_top: bool) -> Any:
     return np.array(np.iinfo(dtype).max if is_top else np.iinfo(dtype).min, dtype)
 
 
-def blank(shape: Sequence[int], dtype: Any) -> jax.Array:
+def zeros_of(shape: Sequence[int], dtype: DTypeLike) -> jax.Array:
     return lax.full(tuple(shape), 0, dtype)
 
 
 def fit(array: jax.Array, shape: Sequence[int]) -> jax.Array:
-    """The same real elements under other capacities."""
+    """Cuts or extends the end of each axis, to give the same real elements other capacities."""
     if array.shape == tuple(shape):
         return array
     array = lax.slice(array, [0] * array.ndim, list(map(min, array.shape, shape)))
-    return _extended(array, [(0, wanted - has) for has, wanted in zip(array.shape, shape)])
+    return _extended(array, [(0, wanted - length) for length, wanted in zip(array.shape, shape)])
 
 
 def with_room(array: jax.Array, least: Sequence[int]) -> jax.Array:
+    """Extends each axis that is shorter than its entry in `least`."""
     return fit(array, list(map(max, array.shape, least)))
 
 
-def _extended(array: jax.Array, widths: Sequence[tuple[int, int]], fill: Any = 0) -> jax.Array:
+def _extended(
+    array: jax.Array, widths: Sequence[tuple[int, int]], fill: ArrayLike = 0
+) -> jax.Array:
     if not any(low or high for low, high in widths):
         return array
     if jaxprs.is_key(array):  # which `lax.pad` cannot lower
@@ -90,31 +99,31 @@ def _extended(array: jax.Array, widths: Sequence[tuple[int, int]], fill: Any = 0
 
 
 def as_index(index: jax.Array) -> jax.Array:
-    """As int32. One that is out of every range stays so."""
+    """Converts an index to int32, such that one that is out of every range stays out of range."""
     if not np.can_cast(index.dtype, np.int32):
         index = lax.min(index, np.array(_LARGEST_INDEX, index.dtype))
         index = lax.max(index, np.array(-1 if index.dtype.kind == "i" else 0, index.dtype))
     return lax.convert_element_type(index, np.int32)
 
 
-def _indices(starts: Sequence[Real]) -> list[Any]:
+def _indices(starts: Sequence[RealSize]) -> list[ArrayLike]:
     return [start if varies(start) else np.int32(start) for start in starts]
 
 
-def sliced(array: jax.Array, starts: Sequence[Real], shape: Sequence[int]) -> jax.Array:
-    """A part that lies within the array."""
+def sliced(array: jax.Array, starts: Sequence[RealSize], shape: Sequence[int]) -> jax.Array:
+    """A slice at fixed or varying `starts`. It must lie within the array."""
     if any(map(varies, starts)):
         return lax.dynamic_slice(array, _indices(starts), shape, allow_negative_indices=False)
     return lax.slice(array, starts, [start + size for start, size in zip(starts, shape)])
 
 
 def shifted(
-    array: jax.Array, offsets: Sequence[Real], shape: Sequence[int], fill: Any = 0
+    array: jax.Array, offsets: Sequence[RealSize], shape: Sequence[int], fill: ArrayLike = 0
 ) -> jax.Array:
     """An array of `shape` in which `array` begins at `offsets`, with `fill` around it."""
     widths = [
-        (size, size) if varies(offset) else (max(offset, 0), max(size - has - offset, 0))
-        for offset, has, size in zip(offsets, array.shape, shape)
+        (size, size) if varies(offset) else (max(offset, 0), max(size - length - offset, 0))
+        for offset, length, size in zip(offsets, array.shape, shape)
     ]
     starts = [low - offset for (low, _), offset in zip(widths, offsets)]
     starts = [lax.max(start, np.int32(0)) if varies(start) else start for start in starts]
@@ -122,31 +131,31 @@ def shifted(
 
 
 def window(
-    value: Padded, starts: Sequence[Real], sizes: Sequence[Real], shape: Sequence[int]
+    value: Padded, starts: Sequence[RealSize], sizes: Sequence[RealSize], shape: Sequence[int]
 ) -> jax.Array:
-    """The part of real `sizes` that begins at `starts`, padded to `shape`."""
+    """The slice that begins at `starts` and has the real `sizes`, padded to `shape`."""
     starts = [0 if same(m, n) else start for start, m, n in zip(starts, sizes, value.sizes)]
     least = [  # XLA would move a window whose padding sticks out
-        capacity + (start if not varies(start) else has if varies(size) else 0)
-        for start, size, capacity, has in zip(starts, sizes, shape, value.array.shape)
+        capacity + (start if not varies(start) else length if varies(size) else 0)
+        for start, size, capacity, length in zip(starts, sizes, shape, value.array.shape)
     ]
     return sliced(with_room(value.array, least), starts, shape)
 
 
-def placed(base: Padded, update: Padded, starts: Sequence[Real]) -> jax.Array:
+def placed(base: Padded, update: Padded, starts: Sequence[RealSize]) -> jax.Array:
     """`base` with the real part of `update` written at `starts`."""
     shape = list(map(min, update.array.shape, base.array.shape))
-    new, corner, offsets, masks = fit(update.array, shape), list(starts), [0] * len(shape), []
+    new, origin, offsets, masks = fit(update.array, shape), list(starts), [0] * len(shape), []
     for axis, (start, size) in enumerate(zip(starts, update.sizes)):
         if same(size, base.sizes[axis]):
-            corner[axis] = 0
+            origin[axis] = 0
         elif varies(size):
             last = base.array.shape[axis] - shape[axis]
-            corner[axis] = jnp.minimum(start, last) if varies(start) else min(start, last)
-            offsets[axis] = start - corner[axis]
+            origin[axis] = jnp.minimum(start, last) if varies(start) else min(start, last)
+            offsets[axis] = start - origin[axis]
             at = positions(shape, axis) - offsets[axis]
             masks.append((at >= 0) & (at < size))
     if masks:
-        mask, old = functools.reduce(lax.bitwise_and, masks), sliced(base.array, corner, shape)
+        mask, old = functools.reduce(lax.bitwise_and, masks), sliced(base.array, origin, shape)
         new = lax.select(mask, shifted(new, offsets, shape), old)
-    return lax.dynamic_update_slice(base.array, new, _indices(corner), allow_negative_indices=False)
+    return lax.dynamic_update_slice(base.array, new, _indices(origin), allow_negative_indices=False)

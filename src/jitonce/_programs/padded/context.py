@@ -1,4 +1,4 @@
-"""What a rule is given."""
+"""What a padding rule is given: one equation, with its padded operands."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -6,29 +6,31 @@ from typing import Any
 
 import jax
 
-from jitonce._programs.padded.arrays import Padded, Real
+from jitonce._compat.types import ArrayLike
+from jitonce._programs.padded.arrays import Padded, RealSize
 from jitonce._programs.padded.body import Body, Equation
 
-Turns = tuple[jax.Array, ...]  # how many each of the program's `while` loops has made so far
+Iterations = tuple[jax.Array, ...]  # the count so far for each of the program's `while` loops
 Operand = Padded | jax.Array
-Run = Callable[[Body, Sequence[Operand], Turns], tuple[list[Padded], Turns]]
+RunBody = Callable[[Body, Sequence[Operand], Iterations], tuple[list[Padded], Iterations]]
 
 
 @dataclasses.dataclass
 class PadContext:
-    """One equation, on padded operands.
+    """The argument of a padding rule: one equation, on padded operands.
 
-    A rule must read sizes from here alone: those in `params` are of one program among many.
+    A rule must read sizes from its fields, never from `params`: those hold the sizes of just one of
+    the programs that share the executable.
     """
 
     equation: Equation
     operands: list[Padded]
     sized: dict[str, Any]  # the real values of the parameters that hold sizes
-    sizes: list[tuple[Real, ...]]  # of the results
+    sizes: list[tuple[RealSize, ...]]  # the real sizes of the results
     shapes: list[tuple[int, ...]]  # their capacities
     platform: str
-    run: Run
-    turns: Turns  # which a rule for control flow replaces
+    run: RunBody  # interprets a nested body
+    iterations: Iterations  # A rule for control flow replaces it with the new counts.
 
     @property
     def params(self) -> dict[str, Any]:
@@ -45,10 +47,10 @@ class PadContext:
     def bodies(self, parameter: str) -> list[Body]:
         return [body for name, body in self.equation.bodies if name == parameter]
 
-    def bind(self, *arrays: Any, **changed: Any) -> Any:
-        """Applies the equation's own primitive."""
+    def bind(self, *arrays: ArrayLike, **changed: object) -> Any:
+        """Applies the equation's own primitive, with the `changed` parameters replaced."""
         return self.equation.eqn.primitive.bind(*arrays, **{**self.params, **changed})
 
 
-# Gives a result or a list of them. The interpreter fits each to its capacities.
-PadRule = Callable[[PadContext], Any]
+# A rule gives one result or several. The interpreter fits each to its capacities.
+PadRule = Callable[[PadContext], Operand | Sequence[Operand]]

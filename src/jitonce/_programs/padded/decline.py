@@ -2,8 +2,9 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from jitonce._compat.types import JaxprEqn
 from jitonce._programs.sites import named
 
 
@@ -24,21 +25,27 @@ class PadDeclineReason(enum.Enum):
 
 
 class PadDecline(NamedTuple):
+    """Why a program is not padded, and the operation that is to blame."""
+
     reason: PadDeclineReason
     operation: str
     line: str | None  # if the user's code leads to an equation that is to blame
 
 
-class NoRule(Exception):
-    """Gathers the equations around it as it leaves the interpreter, the outermost first."""
+class CannotPad(Exception):
+    """Raised when a program cannot be padded.
 
-    def __init__(self, reason: PadDeclineReason, site: Sequence[Any] = ()) -> None:
+    As it propagates, `site` collects the equations that enclose the cause, the outermost first.
+    """
+
+    def __init__(self, reason: PadDeclineReason, site: Sequence[JaxprEqn] = ()) -> None:
         self.reason, self.site = reason, list(site)
 
-    def refusal(self, program: str) -> PadDecline:
+    def as_decline(self, program: str) -> PadDecline:
         return PadDecline(self.reason, *(named(self.site) if self.site else (program, None)))
 
 
 def require(condition: object, reason: PadDeclineReason = PadDeclineReason.AXIS) -> None:
+    """Declines to pad the program unless `condition` holds."""
     if not condition:
-        raise NoRule(reason)
+        raise CannotPad(reason)

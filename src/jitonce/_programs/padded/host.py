@@ -1,19 +1,21 @@
 """Pads and cuts arrays on the host, since a program that did so would compile for each size."""
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
 
 from jitonce._compat import core, jaxprs, transfers
+from jitonce._compat.types import ArrayLike, Device, DTypeLike, ShapedArray
 
 _ALIGNMENT = 64  # bytes. XLA's CPU client takes such a buffer without copying it.
-_VIEWED = 1.3  # times its own size, the most that a view may keep alive
+_MAX_VIEW_RATIO = (
+    1.3  # A view may keep alive this many times its own size. Beyond that it is copied.
+)
 
 
-def padded(value: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """A copy, with zeros as padding. Axes beyond `shape`, which a key's numbers have, stay."""
+def padded(value: ArrayLike, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A copy, padded with zeros. Axes beyond `shape`, as a random key's data has, are kept."""
     real = np.asarray(value)
     shape = (*shape, *real.shape[len(shape) :])
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -24,23 +26,26 @@ def padded(value: Any, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return result
 
 
-def padded_argument(value: Any, shape: tuple[int, ...], aval: Any, device: Any) -> Any:
+def padded_argument(
+    value: ArrayLike, shape: tuple[int, ...], aval: ShapedArray, device: Device
+) -> jax.Array:
+    """Pads an argument of the type `aval` to `shape`, and puts it on `device`."""
     if jaxprs.is_key(aval):
         numbers = to_device(padded(core.key_data(value), shape, np.uint32), device)
         return jax.random.wrap_key_data(numbers, impl=jaxprs.key_impl(aval))
     return transfers.put(padded(value, shape, aval.dtype), aval.update(shape=shape), device)
 
 
-def to_device(host: np.ndarray, device: Any, is_committed: bool = False) -> Any:
+def to_device(host: np.ndarray, device: Device, is_committed: bool = False) -> jax.Array:
     return transfers.put(host, jaxprs.array_type(host.shape, host.dtype), device, is_committed)
 
 
-def cut(result: Any, aval: Any, device: Any, is_committed: bool) -> Any:
+def cut(result: jax.Array, aval: ShapedArray, device: Device, is_committed: bool) -> jax.Array:
     """The real part of a result, as an array of the type `aval`."""
     is_key = jaxprs.is_key(aval)
     whole = np.asarray(core.key_data(result) if is_key else result)
     part = whole[tuple(map(slice, aval.shape))]
-    if whole.size > _VIEWED * part.size:
+    if whole.size > _MAX_VIEW_RATIO * part.size:
         part = part.copy()
     if is_key:
         numbers = to_device(part, device, is_committed)

@@ -12,16 +12,20 @@ MAX_SAMPLES = 8
 
 
 class SizePattern(NamedTuple):
-    """Sizes that have always been equal to each other are one group, and are passed as one."""
+    """Which sizes and data have varied among the programs seen so far.
 
-    groups: np.ndarray  # for each size
-    firsts: np.ndarray  # for each group, where its first size stands. They ascend.
-    varies: np.ndarray  # for each group
+    Sizes that have always been equal to each other form one group, and are passed as one argument.
+    """
+
+    groups: np.ndarray  # for each size, the number of its group
+    firsts: np.ndarray  # for each group, the index of its first size. They ascend.
+    varies: np.ndarray  # for each group, whether it has varied
     samples: np.ndarray  # the groups' values in the first program, and in the latest few
     data: family.DataPattern
 
     @classmethod
     def of(cls, sizes: np.ndarray, data: Sequence[Datum]) -> "SizePattern":
+        """The pattern of a single program, in which nothing varies."""
         groups, firsts = _grouped(sizes)
         varies = np.zeros(len(firsts), bool)
         return cls(groups, firsts, varies, sizes[firsts][None], family.as_made(data))
@@ -43,7 +47,7 @@ class SizePattern(NamedTuple):
         return SizePattern(groups, firsts, varies, samples, family.widened(self.data, data))
 
     def began_with(self, sizes: np.ndarray) -> bool:
-        """Whether they are those of the first program, which was compiled as JAX made it."""
+        """Whether these are the first program's sizes. That one was compiled as JAX made it."""
         return np.array_equal(self.samples[0][self.groups], sizes)
 
     def axes(self, is_axis: np.ndarray) -> list[int]:
@@ -51,9 +55,11 @@ class SizePattern(NamedTuple):
         return [group for group in np.unique(self.groups[is_axis]).tolist() if self.varies[group]]
 
     def varies_like(self, other: "SizePattern") -> bool:
+        """Whether the same sizes vary in both patterns."""
         return np.array_equal(self.varies[self.groups], other.varies[other.groups])
 
 
 def _grouped(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Groups equal values, in order. Gives each value's group, and each group's first index."""
     _, firsts, groups = np.unique(values, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[groups], np.sort(firsts)

@@ -1,4 +1,4 @@
-"""Parts an outline into its sizes, and a key that leaves them out."""
+"""Splits an outline into its sizes, and a key that leaves them out."""
 
 import itertools
 from collections.abc import Hashable, Iterator
@@ -12,10 +12,12 @@ from jitonce._programs.tokens import Equal, Key
 
 
 class Sizes(NamedTuple):
+    """All the sizes in a program, and a key for the rest of its structure."""
+
     key: Key
     # The axes of the outline's types, the numbers of its parameters, and then each inner jaxpr's.
     numbers: np.ndarray
-    is_axis: np.ndarray
+    is_axis: np.ndarray  # for each number, whether it is an array's size and not a parameter
 
 
 def sizes_of(outline: Outline) -> Sizes:
@@ -41,11 +43,11 @@ def sizes_of(outline: Outline) -> Sizes:
     return found[outline]
 
 
-def shape_of(aval: Any) -> tuple[int, ...]:
+def shape_of(aval: object) -> tuple[int, ...]:
     return getattr(aval, "shape", ())
 
 
-def flattened(value: Any) -> Iterator[Any]:
+def flattened(value: Any) -> Iterator[object]:
     """The numbers in a parameter. A type stands for its shape."""
     if isinstance(value, (tuple, list)):
         for item in value:
@@ -57,7 +59,7 @@ def flattened(value: Any) -> Iterator[Any]:
 
 
 def _without_sizes(aval: Any) -> Hashable:
-    """A size of 0 or 1 is structure, since it is empty or broadcasts."""
+    """A type without its sizes. 0 and 1 are kept, since such an axis is empty or broadcasts."""
     if not jaxprs.is_array_aval(aval):
         return aval
     shape = tuple([min(size, 2) for size in aval.shape])

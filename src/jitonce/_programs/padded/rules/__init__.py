@@ -1,9 +1,9 @@
-"""The table of rules. Each keeps padding out of its result's real elements."""
+"""The table of padding rules. Each keeps padding from affecting its result's real elements."""
 
 from jitonce._compat import jaxprs
 from jitonce._programs.padded.body import Equation
 from jitonce._programs.padded.context import PadRule
-from jitonce._programs.padded.decline import NoRule, PadDeclineReason, require
+from jitonce._programs.padded.decline import CannotPad, PadDeclineReason, require
 from jitonce._programs.padded.rules import (
     control,
     draws,
@@ -15,7 +15,7 @@ from jitonce._programs.padded.rules import (
     windows,
 )
 
-# These hold whether or not anything varies.
+# These apply whether or not anything varies.
 _ALWAYS = {**control.RULES, **elementwise.RULES}
 RULES: dict[str, PadRule] = {
     **_ALWAYS,
@@ -36,7 +36,7 @@ def rule_for(equation: Equation) -> PadRule:
     if not equation.varies:
         return elementwise.unchanged
     if name not in RULES:
-        raise NoRule(
+        raise CannotPad(
             PadDeclineReason.CALLBACK
             if jaxprs.calls_the_host(equation.eqn)
             else PadDeclineReason.NO_RULE

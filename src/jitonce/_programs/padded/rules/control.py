@@ -1,113 +1,124 @@
-"""Calls, branches and loops. A loop makes its real number of turns, so effects happen as often."""
+"""Rules for calls, branches and loops.
+
+A loop makes its real number of iterations, so effects happen as often as in plain JAX.
+"""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 
 from jitonce._compat import jaxprs, libraries
-from jitonce._programs.padded.arrays import Padded, blank, masked, varies
+from jitonce._programs.padded.arrays import Padded, masked, varies, zeros_of
 from jitonce._programs.padded.body import Body
-from jitonce._programs.padded.context import Operand, PadContext, PadRule, Turns
+from jitonce._programs.padded.context import Iterations, Operand, PadContext, PadRule
 from jitonce._programs.padded.decline import PadDeclineReason, require
 
-State = tuple[list[jax.Array], Turns]
+LoopState = tuple[list[jax.Array], Iterations]  # the carry, and the iteration counts
+_ScanState = tuple[LoopState, list[jax.Array]]  # and the stacked outputs
 
 
-def _run(step: PadContext, body: Body, operands: Sequence[Operand], turns: Turns) -> State:
-    results, turns = step.run(body, operands, turns)
-    return [result.array for result in results], turns
+def _run(
+    ctx: PadContext, body: Body, operands: Sequence[Operand], iterations: Iterations
+) -> LoopState:
+    results, iterations = ctx.run(body, operands, iterations)
+    return [result.array for result in results], iterations
 
 
-def call(step: PadContext) -> list[Padded]:
-    ((_, body),), operands = step.equation.bodies, step.operands
-    require(not jaxprs.is_constrained(step.params), PadDeclineReason.PLACEMENT)
-    results, step.turns = step.run(body, operands, step.turns)
+def call(ctx: PadContext) -> list[Padded]:
+    ((_, body),), operands = ctx.equation.bodies, ctx.operands
+    require(not jaxprs.is_constrained(ctx.params), PadDeclineReason.PLACEMENT)
+    results, ctx.iterations = ctx.run(body, operands, ctx.iterations)
     return results
 
 
-def checkpoint(step: PadContext) -> list[Padded]:
+def checkpoint(ctx: PadContext) -> list[Padded]:
     """As in JAX's lowering, a barrier keeps XLA from storing what is meant to be recomputed."""
-    chosen = np.broadcast_to(step.params["prevent_cse"], len(step.operands)).nonzero()[0]
-    if step.params["differentiated"]:
-        for at, array in zip(chosen, lax.optimization_barrier([step.arrays[i] for i in chosen])):
-            step.operands[at] = Padded(array, (), step.operands[at].is_zeroed)
-    return call(step)
+    chosen = np.broadcast_to(ctx.params["prevent_cse"], len(ctx.operands)).nonzero()[0]
+    if ctx.params["differentiated"]:
+        for at, array in zip(chosen, lax.optimization_barrier([ctx.arrays[i] for i in chosen])):
+            ctx.operands[at] = Padded(array, (), ctx.operands[at].is_zeroed)
+    return call(ctx)
 
 
-def branches(step: PadContext) -> Sequence[Operand]:
-    bodies, (index, *operands) = step.bodies("branches"), step.operands
-    if platforms := step.params.get("branches_platforms"):
-        body = next(b for b, names in zip(bodies, platforms) if not names or step.platform in names)
-        results, step.turns = step.run(body, operands, step.turns)
+def branches(ctx: PadContext) -> Sequence[Operand]:
+    bodies, (index, *operands) = ctx.bodies("branches"), ctx.operands
+    if platforms := ctx.params.get("branches_platforms"):
+        body = next(b for b, names in zip(bodies, platforms) if not names or ctx.platform in names)
+        results, ctx.iterations = ctx.run(body, operands, ctx.iterations)
         return results
-    ways = [functools.partial(_run, step, body, operands) for body in bodies]
-    arrays, step.turns = lax.switch(index.array, ways, step.turns)
+    functions = [functools.partial(_run, ctx, body, operands) for body in bodies]
+    arrays, ctx.iterations = lax.switch(index.array, functions, ctx.iterations)
     return arrays
 
 
-def while_loop(step: PadContext) -> list[jax.Array]:
-    """Under `vmap` the test has an answer for each lane, and those of the padding do not count."""
-    (test,), (body,) = step.bodies("cond_jaxpr"), step.bodies("body_jaxpr")
-    first = step.params["cond_nconsts"]
-    second = first + step.params["body_nconsts"]
+def while_loop(ctx: PadContext) -> list[jax.Array]:
+    """Counts its iterations. Under `vmap` the condition is an array, whose padding is ignored."""
+    (test,), (body,) = ctx.bodies("cond_jaxpr"), ctx.bodies("body_jaxpr")
+    first = ctx.params["cond_nconsts"]
+    second = first + ctx.params["body_nconsts"]
 
-    def goes_on(state: State) -> jax.Array:
-        (answer,), _ = step.run(test, [*step.operands[:first], *state[0]], state[1])
+    def condition(state: LoopState) -> jax.Array:
+        (answer,), _ = ctx.run(test, [*ctx.operands[:first], *state[0]], state[1])
         return masked(answer, False)
 
-    def turn(state: State) -> State:
-        new, turns = _run(step, body, [*step.operands[first:second], *state[0]], state[1])
+    def iterate(state: LoopState) -> LoopState:
+        new, iterations = _run(ctx, body, [*ctx.operands[first:second], *state[0]], state[1])
         if test.results[0].shape:
-            lanes = goes_on(state)
-            masks = [lax.broadcast_in_dim(lanes, x.shape, range(lanes.ndim)) for x in new]
+            is_active = condition(state)
+            masks = [lax.broadcast_in_dim(is_active, x.shape, range(is_active.ndim)) for x in new]
             new = list(map(lax.select, masks, new, state[0]))
-        return new, tuple(n + 1 if i == step.equation.loop else n for i, n in enumerate(turns))
+        return new, tuple(n + 1 if i == ctx.equation.loop else n for i, n in enumerate(iterations))
 
-    start = step.arrays[second:], step.turns
-    results, step.turns = lax.while_loop(lambda state: goes_on(state).any(), turn, start)
+    start = ctx.arrays[second:], ctx.iterations
+    results, ctx.iterations = lax.while_loop(lambda state: condition(state).any(), iterate, start)
     return results
 
 
-def scan(step: PadContext) -> list[jax.Array]:
-    (body,), length, unroll = step.bodies("jaxpr"), step.sized["length"], step.sized["unroll"]
-    fixed, carried = jaxprs.scan_inputs(step.equation.eqn)
-    start, inputs = (step.arrays[fixed:][:carried], step.turns), step.operands[fixed + carried :]
-    is_reversed, arrays = step.params["reverse"], [x.array for x in inputs]
+def scan(ctx: PadContext) -> list[jax.Array]:
+    """Becomes a `fori_loop` over the real length if that varies."""
+    (body,), length, unroll = ctx.bodies("jaxpr"), ctx.sized["length"], ctx.sized["unroll"]
+    fixed, carried = jaxprs.scan_inputs(ctx.equation.eqn)
+    start, inputs = (ctx.arrays[fixed:][:carried], ctx.iterations), ctx.operands[fixed + carried :]
+    is_reversed, arrays = ctx.params["reverse"], [x.array for x in inputs]
 
-    def turn(state: State, rows: Sequence[jax.Array]) -> tuple[State, list[jax.Array]]:
+    def iterate(state: LoopState, rows: Sequence[jax.Array]) -> tuple[LoopState, list[jax.Array]]:
         given = [Padded(row, (), x.is_zeroed) for row, x in zip(rows, inputs)]
-        new, turns = _run(step, body, [*step.operands[:fixed], *state[0], *given], state[1])
-        return (new[:carried], turns), new[carried:]
+        new, iterations = _run(ctx, body, [*ctx.operands[:fixed], *state[0], *given], state[1])
+        return (new[:carried], iterations), new[carried:]
 
-    def counted_turn(count: jax.Array, so_far: Any) -> Any:
+    def iterate_at(count: jax.Array, so_far: _ScanState) -> _ScanState:
         at = length - 1 - count if is_reversed else count
-        state, rows = turn(so_far[0], [lax.dynamic_index_in_dim(x, at, 0, False) for x in arrays])
+        state, rows = iterate(
+            so_far[0], [lax.dynamic_index_in_dim(x, at, 0, False) for x in arrays]
+        )
         return state, [
             lax.dynamic_update_index_in_dim(*pair, at, 0) for pair in zip(so_far[1], rows)
         ]
 
     if varies(length):
-        slots = zip(step.shapes[carried:], step.equation.results[carried:])
-        stacks = [blank(shape, slot.aval.dtype) for shape, slot in slots]
-        end, stacks = lax.fori_loop(np.int32(0), length, counted_turn, (start, stacks))
+        atoms = zip(ctx.shapes[carried:], ctx.equation.results[carried:])
+        stacks = [zeros_of(shape, atom.aval.dtype) for shape, atom in atoms]
+        end, stacks = lax.fori_loop(np.int32(0), length, iterate_at, (start, stacks))
     else:
         unroll = 1 if varies(unroll) else unroll or True
-        end, stacks = lax.scan(turn, start, arrays, length, is_reversed, unroll)
-    state, step.turns = end
+        end, stacks = lax.scan(iterate, start, arrays, length, is_reversed, unroll)
+    state, ctx.iterations = end
     return [*state, *stacks]
 
 
-def callback(step: PadContext) -> Any:
-    """One of Equinox's errors only stands in for an array: it raises before any is made or read."""
-    if not step.equation.varies:
-        return step.bind(*step.arrays)
-    require(libraries.equinox_error(step.params["callback"]) is not None, PadDeclineReason.CALLBACK)
-    avals = zip(step.params["result_avals"], step.shapes)
-    return step.bind(*step.arrays, result_avals=tuple(a.update(shape=shape) for a, shape in avals))
+def callback(ctx: PadContext) -> list[jax.Array]:
+    """Declines a callback with varying sizes, unless it is one of Equinox's errors.
+
+    Such an error only stands in for an array: it raises before any is made or read.
+    """
+    if not ctx.equation.varies:
+        return ctx.bind(*ctx.arrays)
+    require(libraries.equinox_error(ctx.params["callback"]) is not None, PadDeclineReason.CALLBACK)
+    avals = zip(ctx.params["result_avals"], ctx.shapes)
+    return ctx.bind(*ctx.arrays, result_avals=tuple(a.update(shape=shape) for a, shape in avals))
 
 
 RULES: dict[str, PadRule] = {

@@ -1,7 +1,8 @@
-"""Operations that act on each element, or only move whole axes, so padding stays padding."""
+"""Rules for operations on each element or on whole axes, under which padding stays padding."""
 
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -25,52 +26,60 @@ _IDENTITIES = """
 """
 
 
-def unchanged(step: PadContext) -> Any:
-    return step.bind(*step.arrays)
+def unchanged(ctx: PadContext) -> Any:
+    return ctx.bind(*ctx.arrays)
 
 
-def arithmetic(step: PadContext) -> Padded:
-    return Padded(unchanged(step), (), is_number=all(x.is_number for x in step.operands))
+def arithmetic(ctx: PadContext) -> Padded:
+    return Padded(
+        unchanged(ctx), (), is_constant_scalar=all(x.is_constant_scalar for x in ctx.operands)
+    )
 
 
-def division(step: PadContext) -> Padded:
+def division(ctx: PadContext) -> Padded:
     """XLA multiplies by the reciprocal of a constant, so `x / n` has the same bits here."""
-    x, divisor = step.operands
-    if x.is_number or not divisor.is_number or x.array.dtype not in (np.float32, np.float64):
-        return arithmetic(step)
+    x, divisor = ctx.operands
+    if (
+        x.is_constant_scalar
+        or not divisor.is_constant_scalar
+        or x.array.dtype not in (np.float32, np.float64)
+    ):
+        return arithmetic(ctx)
     return Padded(lax.mul(x.array, lax.div(np.ones((), x.array.dtype), divisor.array)), ())
 
 
-def series(step: PadContext) -> Any:
-    """These loop until all elements have converged, which a wild one may never do."""
-    return step.bind(*[masked(operand, 1) for operand in step.operands])
+def series(ctx: PadContext) -> jax.Array:
+    """Pads with 1: these loop until all elements converge, which arbitrary padding may never do."""
+    return ctx.bind(*[masked(operand, 1) for operand in ctx.operands])
 
 
-def rearrangement(step: PadContext) -> Padded:
-    return step.operands[0]._replace(array=unchanged(step))
+def rearrangement(ctx: PadContext) -> Padded:
+    return ctx.operands[0]._replace(array=unchanged(ctx))
 
 
-def conversion(step: PadContext) -> Padded:
-    """Weak types are restored at the end. A loop would be traced twice to settle them."""
-    return step.operands[0]._replace(array=step.bind(*step.arrays, weak_type=False))
+def conversion(ctx: PadContext) -> Padded:
+    """Drops weak types, which would have a loop traced twice. They are restored at the end."""
+    return ctx.operands[0]._replace(array=ctx.bind(*ctx.arrays, weak_type=False))
 
 
-def transfer(step: PadContext) -> list[Padded]:
-    require(jaxprs.is_idle_transfer(step.equation.eqn), PadDeclineReason.PLACEMENT)
-    return step.operands
+def transfer(ctx: PadContext) -> list[Padded]:
+    require(jaxprs.is_idle_transfer(ctx.equation.eqn), PadDeclineReason.PLACEMENT)
+    return ctx.operands
 
 
 RULES: dict[str, PadRule] = {
     **dict.fromkeys(_ARITHMETIC.split(), arithmetic),
     **dict.fromkeys(_LAYOUT.split(), unchanged),
     **dict.fromkeys(_SERIES.split(), series),
-    **dict.fromkeys(_IDENTITIES.split(), lambda step: step.operands[0]),
+    **dict.fromkeys(_IDENTITIES.split(), lambda ctx: ctx.operands[0]),
     **dict.fromkeys(("squeeze", "transpose"), rearrangement),
     "convert_element_type": conversion,
     "device_put": transfer,
     "div": division,
-    "select_if_vmap": lambda step: step.operands[1],  # Equinox's
-    "broadcast_in_dim": lambda step: Padded(
-        step.bind(*step.arrays, shape=step.shapes[0]), (), is_number=step.operands[0].is_number
+    "select_if_vmap": lambda ctx: ctx.operands[1],  # Equinox's
+    "broadcast_in_dim": lambda ctx: Padded(
+        ctx.bind(*ctx.arrays, shape=ctx.shapes[0]),
+        (),
+        is_constant_scalar=ctx.operands[0].is_constant_scalar,
     ),
 }

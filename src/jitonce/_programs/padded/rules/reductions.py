@@ -1,18 +1,17 @@
-"""Operations along an axis, whose padding is given a value that changes nothing."""
-
-from typing import Any
+"""Rules for operations along an axis, whose padding is given a value that changes nothing."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jitonce._compat.types import ArrayLike
 from jitonce._programs.padded.arrays import Padded, extreme, masked, varies, with_room
 from jitonce._programs.padded.context import PadContext, PadRule
 from jitonce._programs.padded.decline import PadDeclineReason, require
 
 
-def neutral(operation: str, dtype: Any) -> Any:
+def neutral(operation: str, dtype: np.dtype) -> ArrayLike:
     """The value that leaves any other as it is, under "sum", "max" and so on."""
     if operation in ("sum", "or", "xor"):
         return 0
@@ -24,49 +23,49 @@ def neutral(operation: str, dtype: Any) -> Any:
 
 
 def reduction(operation: str) -> PadRule:
-    def rule(step: PadContext) -> Any:
-        (value,), params = step.operands, step.params
+    def rule(ctx: PadContext) -> jax.Array:
+        (value,), params = ctx.operands, ctx.params
         axes = [params["axis"]] if "axis" in params else params.get("axes", range(value.array.ndim))
         if not any(varies(value.sizes[axis]) for axis in axes):
-            return step.bind(value.array)
-        return step.bind(masked(value, neutral(operation, value.array.dtype), axes))
+            return ctx.bind(value.array)
+        return ctx.bind(masked(value, neutral(operation, value.array.dtype), axes))
 
     return rule
 
 
-def product(step: PadContext) -> Any:
-    """Both sides are masked, since 0 times NaN is NaN."""
-    contracted = step.params["dimension_numbers"][0]
-    return step.bind(*[masked(x, 0, axes) for x, axes in zip(step.operands, contracted)])
+def product(ctx: PadContext) -> jax.Array:
+    """Masks both operands, since 0 times NaN is NaN."""
+    contracted = ctx.params["dimension_numbers"][0]
+    return ctx.bind(*[masked(x, 0, axes) for x, axes in zip(ctx.operands, contracted)])
 
 
-def _last(dtype: Any) -> Any:
-    """What a sort puts after all else."""
+def _last(dtype: np.dtype) -> ArrayLike:
+    """The value that a sort puts after all others."""
     if jnp.issubdtype(dtype, np.complexfloating):
         return complex(np.nan, np.nan)
     return np.nan if jnp.issubdtype(dtype, np.floating) else extreme(dtype, is_top=True)
 
 
-def sort(step: PadContext) -> Any:
-    axis, count = step.params["dimension"], step.params["num_keys"]
-    if not varies(step.operands[0].sizes[axis]):
-        return step.bind(*step.arrays)
+def sort(ctx: PadContext) -> list[jax.Array]:
+    axis, count = ctx.params["dimension"], ctx.params["num_keys"]
+    if not varies(ctx.operands[0].sizes[axis]):
+        return ctx.bind(*ctx.arrays)
     # Where an unstable sort leaves ties depends on the length.
-    require(step.params["is_stable"] or count == len(step.operands))
-    keys = [masked(key, _last(key.array.dtype), [axis]) for key in step.operands[:count]]
-    return step.bind(*keys, *step.arrays[count:], is_stable=True)
+    require(ctx.params["is_stable"] or count == len(ctx.operands))
+    keys = [masked(key, _last(key.array.dtype), [axis]) for key in ctx.operands[:count]]
+    return ctx.bind(*keys, *ctx.arrays[count:], is_stable=True)
 
 
-def top_k(step: PadContext) -> Any:
-    """Ties go to the lower index, so padding loses them."""
-    (value,), shape = step.operands, step.shapes[0]
-    axis, dtype = step.params.get("axis", -1) % len(shape), value.array.dtype
-    require(step.params.get("is_stable", True))
+def top_k(ctx: PadContext) -> list[jax.Array]:
+    """Pads with the lowest value. Ties go to the lower index, so padding loses them."""
+    (value,), shape = ctx.operands, ctx.shapes[0]
+    axis, dtype = ctx.params.get("axis", -1) % len(shape), value.array.dtype
+    require(ctx.params.get("is_stable", True))
 
     def best(keys: jax.Array) -> list[jax.Array]:
         lowest = neutral("max", keys.dtype)
         keys = masked(Padded(with_room(keys, shape), value.sizes), lowest, [axis])
-        return step.bind(keys, k=shape[axis])
+        return ctx.bind(keys, k=shape[axis])
 
     def best_by_bits(array: jax.Array) -> list[jax.Array]:
         bits = lax.bitcast_convert_type(array, np.dtype(f"int{8 * dtype.itemsize}"))

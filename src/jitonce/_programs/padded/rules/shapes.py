@@ -1,17 +1,18 @@
-"""Operations that move elements to places which the sizes decide."""
+"""Rules for operations that move elements to places which the sizes decide."""
 
 import collections
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jitonce._compat.types import ArrayLike
 from jitonce._programs.padded.arrays import (
     Padded,
-    Real,
+    RealSize,
     as_index,
     fit,
     masked,
@@ -26,12 +27,16 @@ from jitonce._programs.padded.decline import require
 
 
 class _Axis(NamedTuple):
-    size: Real
+    size: RealSize
     capacity: int
 
 
-def reshaped(value: Padded, sizes: Sequence[Real], shape: Sequence[int]) -> jax.Array:
-    """Goes by runs of axes that hold equally many elements, since most then need no gather."""
+def reshaped(value: Padded, sizes: Sequence[RealSize], shape: Sequence[int]) -> jax.Array:
+    """Reshapes a padded array to the real `sizes`, padded to `shape`.
+
+    It works on runs of old and new axes that hold equally many elements, since most runs then need
+    no gather.
+    """
     old, new = (
         [axis for axis in map(_Axis, *side) if varies(axis.size) or axis.size != 1]
         for side in ((value.sizes, value.array.shape), (sizes, shape))
@@ -51,12 +56,13 @@ def _capacity(axes: Sequence[_Axis]) -> int:
 
 
 def _product(axes: Sequence[_Axis]) -> Hashable:
-    """Equal only for axes that hold equally many elements in every program."""
+    """A key that is equal only for axes that hold equally many elements in every program."""
     names = collections.Counter(id(axis.size) for axis in axes if varies(axis.size))
     return math.prod(axis.size for axis in axes if not varies(axis.size)), frozenset(names.items())
 
 
 def _runs(old: list[_Axis], new: list[_Axis]) -> Iterator[tuple[list[_Axis], list[_Axis]]]:
+    """Splits the old and the new axes into the shortest runs that hold equally many elements."""
     for i in range(1, len(old)):
         for j in range(1, len(new)):
             if _product(old[:i]) == _product(new[:j]) or _product(old[i:]) == _product(new[j:]):
@@ -67,7 +73,7 @@ def _runs(old: list[_Axis], new: list[_Axis]) -> Iterator[tuple[list[_Axis], lis
 
 
 def _regrouped(rows: jax.Array, axis: int, old: list[_Axis], new: list[_Axis]) -> jax.Array:
-    """`rows` has the axes `old` flattened at `axis`, and the result has `new` flattened there."""
+    """Moves the elements along `axis` from the flattened layout of `old` to that of `new`."""
     if not any(varies(each.size) for each in (*old[1:], *new[1:])):  # all padding is at the end
         return fit(rows, (*rows.shape[:axis], _capacity(new), *rows.shape[axis + 1 :]))
     places = positions([_capacity(new)], 0)
@@ -76,9 +82,9 @@ def _regrouped(rows: jax.Array, axis: int, old: list[_Axis], new: list[_Axis]) -
     return jnp.take(rows, sources, axis, mode="clip")
 
 
-def _renumbered(flat: Any, shape: Sequence[Real], other: Sequence[Real]) -> Any:
+def _renumbered(flat: jax.Array, shape: Sequence[RealSize], other: Sequence[RealSize]) -> jax.Array:
     """Flat positions in an array of `shape`, as those of the same indices in one of `other`."""
-    result: Any = 0
+    result: jax.Array | int = 0
     stride = 1
     for size, other_size in zip(shape[:0:-1], other[:0:-1]):
         flat, index = jnp.divmod(flat, size)
@@ -86,39 +92,41 @@ def _renumbered(flat: Any, shape: Sequence[Real], other: Sequence[Real]) -> Any:
     return result + flat * stride
 
 
-def reshape(step: PadContext) -> jax.Array:
-    (value,) = step.operands
-    if (order := step.params["dimensions"]) is not None:
+def reshape(ctx: PadContext) -> jax.Array:
+    (value,) = ctx.operands
+    if (order := ctx.params["dimensions"]) is not None:
         value = Padded(lax.transpose(value.array, order), tuple(value.sizes[i] for i in order))
-    return reshaped(value, step.sizes[0], step.shapes[0])
+    return reshaped(value, ctx.sizes[0], ctx.shapes[0])
 
 
-def static_slice(step: PadContext) -> jax.Array:
-    sizes, shape = step.sizes[0], step.shapes[0]
-    strides = step.params["strides"] or (1,) * len(shape)
+def static_slice(ctx: PadContext) -> jax.Array:
+    sizes, shape = ctx.sizes[0], ctx.shapes[0]
+    strides = ctx.params["strides"] or (1,) * len(shape)
 
-    def spans(counts: Sequence[Real]) -> list[Real]:
+    def spans(counts: Sequence[RealSize]) -> list[RealSize]:
         return [n if stride == 1 else (n - 1) * stride + 1 for n, stride in zip(counts, strides)]
 
-    dense = window(step.operands[0], step.sized["start_indices"], spans(sizes), spans(shape))
+    dense = window(ctx.operands[0], ctx.sized["start_indices"], spans(sizes), spans(shape))
     return lax.slice(dense, [0] * len(shape), dense.shape, strides)
 
 
-def _clamped(starts: Sequence[jax.Array], whole: Padded, sizes: Sequence[Real]) -> list[jax.Array]:
+def _clamped(
+    starts: Sequence[jax.Array], whole: Padded, sizes: Sequence[RealSize]
+) -> list[jax.Array]:
     return [jnp.clip(as_index(at), 0, n - m) for at, n, m in zip(starts, whole.sizes, sizes)]
 
 
-def dynamic_slice(step: PadContext) -> jax.Array:
-    value, sizes = step.operands[0], step.sizes[0]
-    return window(value, _clamped(step.arrays[1:], value, sizes), sizes, step.shapes[0])
+def dynamic_slice(ctx: PadContext) -> jax.Array:
+    value, sizes = ctx.operands[0], ctx.sizes[0]
+    return window(value, _clamped(ctx.arrays[1:], value, sizes), sizes, ctx.shapes[0])
 
 
-def dynamic_update_slice(step: PadContext) -> jax.Array:
-    base, update = step.operands[:2]
-    return placed(base, update, _clamped(step.arrays[2:], base, update.sizes))
+def dynamic_update_slice(ctx: PadContext) -> jax.Array:
+    base, update = ctx.operands[:2]
+    return placed(base, update, _clamped(ctx.arrays[2:], base, update.sizes))
 
 
-def _along(axis: int, pieces: Sequence[Sequence[Real]]) -> Iterator[list[Real]]:
+def _piece_starts(axis: int, pieces: Sequence[Sequence[RealSize]]) -> Iterator[list[RealSize]]:
     """Where each of the pieces with these sizes begins, if they are joined along `axis`."""
     start = 0
     for sizes in pieces:
@@ -126,57 +134,57 @@ def _along(axis: int, pieces: Sequence[Sequence[Real]]) -> Iterator[list[Real]]:
         start = start + sizes[axis]
 
 
-def split(step: PadContext) -> list[jax.Array]:
-    starts = _along(step.params["axis"], step.sizes)
-    return [window(step.operands[0], *piece) for piece in zip(starts, step.sizes, step.shapes)]
+def split(ctx: PadContext) -> list[jax.Array]:
+    starts = _piece_starts(ctx.params["axis"], ctx.sizes)
+    return [window(ctx.operands[0], *piece) for piece in zip(starts, ctx.sizes, ctx.shapes)]
 
 
-def concatenate(step: PadContext) -> jax.Array:
-    axis = step.params["dimension"]
-    pieces = [piece for piece in step.operands if piece.array.size]
+def concatenate(ctx: PadContext) -> jax.Array:
+    axis = ctx.params["dimension"]
+    pieces = [piece for piece in ctx.operands if piece.array.size]
     # All up to the first that varies lie where they would without padding.
     count = next((i for i, p in enumerate(pieces, 1) if varies(p.sizes[axis])), len(pieces))
-    array = fit(lax.concatenate([piece.array for piece in pieces[:count]], axis), step.shapes[0])
-    starts = list(_along(axis, [piece.sizes for piece in pieces]))
+    array = fit(lax.concatenate([piece.array for piece in pieces[:count]], axis), ctx.shapes[0])
+    starts = list(_piece_starts(axis, [piece.sizes for piece in pieces]))
     for piece, start in zip(pieces[count:], starts[count:]):
-        array = placed(Padded(array, step.sizes[0]), piece, start)
+        array = placed(Padded(array, ctx.sizes[0]), piece, start)
     return array
 
 
-def spaced(array: jax.Array, gaps: Sequence[int], fill: Any) -> jax.Array:
-    """With so many of `fill` between neighbours."""
+def spaced(array: jax.Array, gaps: Sequence[int], fill: ArrayLike) -> jax.Array:
+    """Puts `gaps[axis]` copies of `fill` between neighbours along each axis."""
     config = [(0, 0, gap) for gap in gaps]
     return lax.pad(array, lax.full((), fill, array.dtype), config) if any(gaps) else array
 
 
-def pad(step: PadContext) -> jax.Array:
-    value, fill = step.operands[0], step.arrays[1]
-    lows, highs, gaps = zip(*step.sized["padding_config"])
+def pad(ctx: PadContext) -> jax.Array:
+    value, fill = ctx.operands[0], ctx.arrays[1]
+    lows, highs, gaps = zip(*ctx.sized["padding_config"])
     require(not any(map(varies, gaps)))
     exposed = [axis for axis, high in enumerate(highs) if varies(high) or high > 0]
-    return shifted(spaced(masked(value, fill, exposed), gaps, fill), lows, step.shapes[0], fill)
+    return shifted(spaced(masked(value, fill, exposed), gaps, fill), lows, ctx.shapes[0], fill)
 
 
-def reverse(step: PadContext) -> jax.Array:
-    (value,), shape = step.operands, step.shapes[0]
+def reverse(ctx: PadContext) -> jax.Array:
+    (value,), shape = ctx.operands, ctx.shapes[0]
     offsets = [
-        size - shape[axis] if axis in step.params["dimensions"] else 0
+        size - shape[axis] if axis in ctx.params["dimensions"] else 0
         for axis, size in enumerate(value.sizes)
     ]
-    return shifted(step.bind(value.array), offsets, shape)
+    return shifted(ctx.bind(value.array), offsets, shape)
 
 
-def tile(step: PadContext) -> jax.Array:
-    (value,), array = step.operands, step.arrays[0]
-    for axis, times in enumerate(step.sized["reps"]):
+def tile(ctx: PadContext) -> jax.Array:
+    (value,), array = ctx.operands, ctx.arrays[0]
+    for axis, times in enumerate(ctx.sized["reps"]):
         if varies(times) or times != 1:
-            sources = positions([step.shapes[0][axis]], 0) % value.sizes[axis]
+            sources = positions([ctx.shapes[0][axis]], 0) % value.sizes[axis]
             array = jnp.take(array, sources, axis, mode="clip")
     return array
 
 
 RULES: dict[str, PadRule] = {
-    **dict.fromkeys(("iota", "empty"), lambda step: step.bind(shape=step.shapes[0])),
+    **dict.fromkeys(("iota", "empty"), lambda ctx: ctx.bind(shape=ctx.shapes[0])),
     "concatenate": concatenate,
     "dynamic_slice": dynamic_slice,
     "dynamic_update_slice": dynamic_update_slice,
