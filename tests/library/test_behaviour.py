@@ -319,7 +319,7 @@ def test_a_thread_that_is_overtaken_while_it_words_a_warning(monkeypatch):
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             assert pool.submit(add, 100).result() == 101
 
-    for shift in range(reasons.PATIENCE):
+    for shift in range(reasons.RECOMPILES_BEFORE_WARNING):
         add(shift)
     monkeypatch.setattr(RecompileWarner, "note", note_and_wait)
     with pytest.warns(jitonce.RecompileWarning) as warned:

@@ -189,7 +189,7 @@ def test_attributes_are_forwarded_and_caches_are_not(jit):
     f.weight = 3
     wrapper = functools.wraps(jit(f))(lambda x: x)
     assert (jit(f).weight, wrapper.__doc__, wrapper.__module__) == (3, "Doubles.", __name__)
-    assert not {"_shortcuts", "_options"} & vars(wrapper).keys()
+    assert not {"_fast_paths", "_options"} & vars(wrapper).keys()
 
 
 @needs_jax("0.4.38")

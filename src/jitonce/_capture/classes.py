@@ -7,15 +7,14 @@ import functools
 import types
 import typing
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from jitonce._caching import by_class
+from jitonce._capture.codegen import FunctionWriter
 from jitonce._capture.data import class_edges
-from jitonce._capture.facts import Facts, Handed, Whole
+from jitonce._capture.facts import AllAttributes, CodeFacts, Escapes
 from jitonce._capture.frameworks import is_framework, is_framework_class, is_read_class
 from jitonce._capture.names import CONSTRUCTORS, Trait, is_dunder
-from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts
-from jitonce._capture.source import FunctionWriter
+from jitonce._capture.node import CopyContext, Edge, Impurity, ImpurityKind, Node
 from jitonce._compat import core, libraries
 from jitonce._origin import home_of
 from jitonce._programs.tokens import Same
@@ -36,7 +35,7 @@ _NAMEDTUPLE_MADE = frozenset(
 )
 
 
-def is_generated(cls: type, base: type, name: str, member: Any) -> bool:
+def is_generated(cls: type, base: type, name: str, member: object) -> bool:
     """Whether a member that `cls` has from `base` looks as if Python had put it there."""
     is_private = name.startswith("_") and name.endswith("_") and name != "__call__"
     if issubclass(cls, enum.Enum) and (is_private or name in cls.__members__):
@@ -53,10 +52,15 @@ def is_generated(cls: type, base: type, name: str, member: Any) -> bool:
     return is_slot or (is_dunder(name) and not is_code)
 
 
+def active_bases(cls: type) -> list[type]:
+    """The class and its bases, except those that are known to leave its attributes alone."""
+    return [b for b in cls.__mro__ if b not in PASSIVE_BASES and home_of(b) != "argparse"]
+
+
 @by_class
 def is_plain_class(cls: type) -> bool:
-    """Whether no code that we do not read works on the attributes of the class or its instances."""
-    bases = [b for b in cls.__mro__ if b not in PASSIVE_BASES and home_of(b) != "argparse"]
+    """Whether only code that we read can touch the attributes of the class or its instances."""
+    bases = active_bases(cls)
     return not (
         is_read_class(type(cls))
         or any(map(is_framework_class, bases))
@@ -64,18 +68,18 @@ def is_plain_class(cls: type) -> bool:
     )
 
 
-def reached_methods(cls: type, facts: Facts) -> Iterator[Any]:
-    """The functions that get an instance because code names them, or because they are special."""
+def reached_methods(cls: type, facts: CodeFacts) -> Iterator[object]:
+    """The methods that may be called on an instance: those that code names, and special ones."""
     for base in filter(is_read_class, cls.__mro__):
-        named = facts.among(vars(base))
+        named = facts.known_among(vars(base))
         for name, member in vars(base).items():
             is_special = is_dunder(name) and name not in _COPYING and name != "__repr__"
             if (name in named or is_special) and not is_generated(cls, base, name, member):
                 yield from functions_in(member)
 
 
-def functions_in(member: Any) -> list[Any]:
-    """Those that get the instance when `member` is looked up on it."""
+def functions_in(member: object) -> list[object]:
+    """The functions that receive the instance when the class member `member` is looked up on it."""
     if isinstance(member, property):
         return [function for function in (member.fget, member.fset) if function]
     if isinstance(member, functools.cached_property):
@@ -87,14 +91,14 @@ def functions_in(member: Any) -> list[Any]:
 
 
 class Class(Node):
-    """A class whose code is read: by identity, and by the members that code can reach.
+    """A class whose code is read, compared by identity and by the members that code can reach.
 
     A class cannot be copied. Where a `stable` has a leaf behind one, a subclass stands in for it.
     """
 
     shared = True
 
-    def __init__(self, cls: type, facts: Facts) -> None:
+    def __init__(self, cls: type, facts: CodeFacts) -> None:
         self.cls = cls
         self.bases = [base for base in cls.__mro__ if not is_framework_class(base)]
         self.sizes = [len(vars(base)) for base in self.bases]
@@ -104,22 +108,22 @@ class Class(Node):
             for name, member in vars(base).items()
             if not is_generated(cls, base, name, member) or _is_users_own(base, name, member)
         ]
-        named = facts.among(name for _, name, _ in members)
+        named = facts.known_among(name for _, name, _ in members)
         is_pytree = core.pytree_rule(cls) is not None
         self.constructs = constructs = (
-            facts.has(Handed(id(cls)), Trait.CONSTRUCTS)
+            facts.has(Escapes(id(cls)), Trait.CONSTRUCTS)
             or any(isinstance(member, classmethod) and n in named for _, n, member in members)
             or _is_made_by_a_framework(cls)
         )
-        reflects = facts.has(Trait.REFLECTS) and facts.has(Handed(id(cls)))
-        is_whole = is_pytree or not is_plain_class(cls) or reflects
+        reflects = facts.has(Trait.REFLECTS) and facts.has(Escapes(id(cls)))
+        reads_all = is_pytree or not is_plain_class(cls) or reflects
 
         def counts(name: str) -> bool:
-            if name in named or (name not in CONSTRUCTORS and facts.has(Whole(id(cls)))):
+            if name in named or (name not in CONSTRUCTORS and facts.has(AllAttributes(id(cls)))):
                 return True
             if name in _FORMATTING:
                 return facts.has(Trait.FORMATS)
-            return constructs if name in _COPYING else is_whole or is_dunder(name)
+            return constructs if name in _COPYING else reads_all or is_dunder(name)
 
         members = [member for member in members if counts(member[1])]
         self.members = [(base, name) for base, name, _ in members]
@@ -128,50 +132,53 @@ class Class(Node):
         others += (
             self._pytree_functions() if is_pytree and libraries.equinox_fields(cls) is None else ()
         )
-        self.makers = [(self.factories, others)] if self.factories or others else []
+        self.constructor_parts = [(self.factories, others)] if self.factories or others else []
         self.token = Same(cls), tuple(name for _, name in self.members)
         self.edges = [
             *(Edge(member, f".{name}") for _, name, member in members),
             *class_edges(type(cls)),
-            *(Edge(makers, ".<constructors>") for makers in self.makers),
+            *(
+                Edge(constructor_parts, ".<constructors>")
+                for constructor_parts in self.constructor_parts
+            ),
         ]
         if vars(cls).get("_is_runtime_protocol"):  # `isinstance` looks for names that no code has
-            self.doubt = Impurity(ImpurityKind.UNREAD, f"the protocol {cls.__name__}")
+            self.impurity = Impurity(ImpurityKind.UNREAD, f"the protocol {cls.__name__}")
         self.uncopyable = (
             type(cls) not in (type, abc.ABCMeta)
             or is_pytree
             or any("__init_subclass__" in vars(b) for b in cls.__mro__ if b not in PASSIVE_BASES)
         )
 
-    def _pytree_functions(self) -> tuple[Any, ...]:
+    def _pytree_functions(self) -> tuple[object, ...]:
         """The user's own functions for flattening and unflattening."""
         cls, rule = self.cls, core.pytree_rule(self.cls) or ()
         if not core.KEEPS_PYTREE_RULES:
             if not (hasattr(cls, "tree_unflatten") or dataclasses.is_dataclass(cls)):
-                self.doubt = Impurity(ImpurityKind.UNREAD, f"how {cls.__name__} is flattened")
+                self.impurity = Impurity(ImpurityKind.UNREAD, f"how {cls.__name__} is flattened")
             return ()
         return tuple(
             f for f in rule if type(f) is types.FunctionType and not is_framework(f.__globals__)
         )
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        if name != source.constant(self.cls):
-            source.require(f"{name} is {source.constant(self.cls)}")
-        views = {base: source.constant(vars(base)) for base in self.bases}
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        if name != writer.constant(self.cls):
+            writer.require(f"{name} is {writer.constant(self.cls)}")
+        views = {base: writer.constant(vars(base)) for base in self.bases}
         for view, size in zip(views.values(), self.sizes):
-            source.require(f"len({view}) == {size}")
+            writer.require(f"len({view}) == {size}")
         found = [f"{views[base]}[{member!r}]" for base, member in self.members]
-        found += [source.constant(edge.value) for edge in class_edges(type(self.cls))]
-        return [*found, *map(source.constant, self.makers)]
+        found += [writer.constant(edge.value) for edge in class_edges(type(self.cls))]
+        return [*found, *map(writer.constant, self.constructor_parts)]
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> type:
         cls = self.cls
         names = {"__module__": home_of(cls), "__qualname__": cls.__qualname__, "__slots__": ()}
         return type(cls)(cls.__name__, (cls,), names)  # type: ignore[misc]
 
-    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+    def fill(self, shell: object, values: list[object], ctx: CopyContext) -> None:
         for position, ((base, name), value) in enumerate(zip(self.members, values)):
-            if parts.is_copied(position) and base is next(
+            if ctx.is_copied(position) and base is next(
                 (b for b in self.cls.__mro__ if name in vars(b)), base
             ):
                 setattr(shell, name, value)
@@ -180,20 +187,20 @@ class Class(Node):
         return f"the class {self.cls.__qualname__}"
 
 
-def _default_factories(cls: type) -> tuple[Any, ...]:
-    """What a dataclass's generated `__init__`, which is not read, may call."""
+def _default_factories(cls: type) -> tuple[object, ...]:
+    """The default factories of a dataclass, which its generated and unread `__init__` may call."""
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     return tuple(f.default_factory for f in fields if f.default_factory is not dataclasses.MISSING)
 
 
-def _converters_and_defaults(cls: type) -> tuple[Any, ...]:
-    """What else a generated constructor uses: Equinox's converters, and defaults."""
+def _converters_and_defaults(cls: type) -> tuple[object, ...]:
+    """The field defaults and Equinox converters that a dataclass's generated `__init__` uses."""
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     converters = [f.metadata["converter"] for f in fields if "converter" in f.metadata]
     return *converters, *(f.default for f in fields if f.default is not dataclasses.MISSING)
 
 
-def _is_users_own(cls: type, name: str, member: Any) -> bool:
+def _is_users_own(cls: type, name: str, member: object) -> bool:
     """Whether a member that looks generated can be the user's code or data all the same."""
     if name == "__match_args__" or (issubclass(cls, enum.Enum) and isinstance(member, cls)):
         return not dataclasses.is_dataclass(cls) and not issubclass(cls, tuple)
@@ -211,7 +218,7 @@ def _is_users_own(cls: type, name: str, member: Any) -> bool:
 
 
 def _is_made_by_a_framework(cls: type) -> bool:
-    """Whether JAX makes instances as it unflattens, or a framework's base as it copies."""
+    """Whether JAX makes instances as it unflattens, or a framework's base class as it copies."""
     if libraries.equinox_fields(cls) is not None or issubclass(cls, enum.Enum):
         return False
     bases = (base for base in cls.__mro__ if base not in PASSIVE_BASES)

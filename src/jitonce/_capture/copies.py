@@ -1,17 +1,17 @@
-"""Rebuilds the way to some nodes of a graph around new objects. All else stays what it was."""
+"""Replaces some objects of a graph, by copying those that lead to them and sharing the rest."""
 
 from collections.abc import Collection, Mapping
 from types import ModuleType
 from typing import Any
 
 from jitonce._capture.graph import Graph
-from jitonce._capture.node import Parts
+from jitonce._capture.node import CopyContext
 
 
-class Copy:
-    """Makes the `copied` nodes anew, with `given` objects in the places of some."""
+class GraphCopy:
+    """The objects of a graph, with the `copied` nodes made anew and the `given` ones replaced."""
 
-    def __init__(self, graph: Graph, given: Mapping[int, Any], copied: Collection[int]) -> None:
+    def __init__(self, graph: Graph, given: Mapping[int, object], copied: Collection[int]) -> None:
         self._graph, self._copied = graph, copied
         self._namespaces: dict[int, ModuleType] = {}
         self._made = dict(given)
@@ -19,25 +19,25 @@ class Copy:
             if index in copied and index not in given:
                 node, made = graph.nodes[index], self[index]
                 if node.shared:
-                    node.fill(made, [self[child] for child in node.children], self._parts(index))
+                    node.fill(made, [self[child] for child in node.children], self._context(index))
 
     def __getitem__(self, index: int) -> Any:
-        """What stands in the place of a node."""
+        """The object for a node: a given one, a copy, or the original."""
         if index not in self._made:
             if index not in self._copied:
                 return self._graph.originals[index]
-            self._made[index] = self._graph.nodes[index].make(self._parts(index))
+            self._made[index] = self._graph.nodes[index].make(self._context(index))
         return self._made[index]
 
-    def _parts(self, index: int) -> Parts:
+    def _context(self, index: int) -> CopyContext:
         children = self._graph.nodes[index].children
-        return Parts(
+        return CopyContext(
             lambda position: self[children[position]],
             lambda position: children[position] in self._copied,
             self._namespace,
         )
 
-    def _namespace(self, original: dict[str, Any]) -> ModuleType:
+    def _namespace(self, original: dict[str, object]) -> ModuleType:
         if id(original) not in self._namespaces:
             module = self._namespaces[id(original)] = ModuleType("")
             vars(module).update(original)

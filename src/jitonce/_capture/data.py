@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jitonce._capture.codegen import FunctionWriter
 from jitonce._capture.frameworks import is_read_class
-from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, Position
-from jitonce._capture.source import FunctionWriter
+from jitonce._capture.node import CopyContext, Edge, Impurity, ImpurityKind, InputRole, Node
 from jitonce._compat import core
+from jitonce._compat.types import PyTree
 from jitonce._programs.key import constant_token
-from jitonce._programs.tokens import ATOMS, Equal, Same, array_token, atom_token
+from jitonce._programs.tokens import ATOMS, Equal, Same, Token, array_token, atom_token
 
 COUNTERS = frozenset({int, float})
 LOGS = frozenset({list, set, dict, collections.deque, collections.Counter, collections.defaultdict})
@@ -20,105 +21,105 @@ CONTAINERS = LOGS | {tuple, frozenset, collections.OrderedDict}
 
 
 def class_edges(cls: type) -> list[Edge]:
-    """The edge from an instance to its class, if that is read."""
-    return [Edge(cls, cls.__name__, is_handed=False)] if is_read_class(cls) else []
+    """The edge from an instance to its class, or none if the code of that class is not read."""
+    return [Edge(cls, cls.__name__, escapes=False)] if is_read_class(cls) else []
 
 
 # The types of the leaves met so far: a set look-up is several times faster than `isinstance`.
-_leaf_types: dict[Any, set[type]] = collections.defaultdict(set)
+_leaf_types: dict[InputRole | type, set[type]] = collections.defaultdict(set)
 
 
 class Leaf(Node):
-    """An array or number that can be handed to the compiled program on every call.
+    """An array or number that can be passed to the compiled program on every call.
 
-    Code meets a captured one as it is, and so can tell a tracer from an array. That is why its
-    type is part of the token, unless `is_any_type`.
+    The function sees a captured leaf itself and not a new tracer, so it can tell a tracer from an
+    array. That is why the leaf's type is part of the token, unless `is_any_type` is true.
     """
 
-    def __init__(self, value: Any, mode: Position, is_any_type: bool = True) -> None:
-        self.is_captured, self.is_bound = mode is Position.CAPTURED, mode is Position.BOUND
+    def __init__(self, value: object, role: InputRole, is_any_type: bool = True) -> None:
+        self.is_captured, self.is_bound = role is InputRole.CAPTURED, role is InputRole.BOUND
         self.cls = None if is_any_type else type(value)
         self.token = "leaf", self.is_captured, self.cls
-        self.types = _leaf_types[mode]
+        self.types = _leaf_types[role]
         self.types.add(type(value))
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
         if self.cls is None:
-            source.require(f"type({name}) in {source.constant(self.types)}")
+            writer.require(f"type({name}) in {writer.constant(self.types)}")
         else:
-            source.require_type(name, self.cls)
+            writer.require_type(name, self.cls)
         return ()
 
 
 class LeafTree(Node):
-    """A passed tree of many leaves and nothing else, which JAX takes apart faster than we can."""
+    """A passed pytree of many leaves and nothing else, which JAX flattens faster than we can."""
 
-    def __init__(self, leaves: list[Any], structure: Any, classes: Sequence[type]) -> None:
+    def __init__(self, leaves: list[object], structure: Any, classes: Sequence[type]) -> None:
         self.structure, self.token = structure, Equal(structure)
         self.leaves = leaves  # until the graph takes them over
         _leaf_types[LeafTree].update(map(type, leaves))
         self.classes = classes
         self.edges = [edge for cls in self.classes for edge in class_edges(cls)]
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.lines.append(f"{name}_leaves = {source.call(_bulk_flattener(self.structure), name)}")
-        types = source.constant(_leaf_types[LeafTree])
-        source.require(f"{types}.issuperset(map(type, {name}_leaves))")
-        return [source.constant(cls) for cls in self.classes if is_read_class(cls)]
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.lines.append(f"{name}_leaves = {writer.call(_flattener_for(self.structure), name)}")
+        types = writer.constant(_leaf_types[LeafTree])
+        writer.require(f"{types}.issuperset(map(type, {name}_leaves))")
+        return [writer.constant(cls) for cls in self.classes if is_read_class(cls)]
 
 
-def _bulk_flattener(structure: Any) -> Callable[[Any], Any]:
-    """A function that gives the leaves of a tree with this structure, and fails on others."""
+def _flattener_for(structure: Any) -> Callable[[PyTree], Sequence[object] | None]:
+    """A function that gives the leaves of a tree with this structure, and None for any other."""
     length = structure.num_leaves
     empty = structure.unflatten([0] * length)
     if type(empty) in (list, tuple) and structure.num_nodes == length + 1:
         cls = type(empty)
         return lambda tree: tree if type(tree) is cls and len(tree) == length else None
 
-    def flatten(tree: Any) -> Any:
+    def flatten(tree: PyTree) -> list[object] | None:
         leaves, found = jax.tree_util.tree_flatten(tree)
         return leaves if found == structure else None
 
     return flatten
 
 
-def _placed_token(value: Any) -> Any:
-    """One array stands for another only if it lies in the same place."""
+def _placed_token(value: object) -> Token:
+    """The token of a constant. That of an array includes the devices that it is on."""
     token = constant_token(value)
     return (token, core.placement(value)) if core.is_array(value) else token
 
 
 class Immutable(Node):
-    """Something immutable, which serves as its own copy."""
+    """An immutable value, which is compiled in and serves as its own copy."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
         self.token = _placed_token(value)
 
     def is_deleted(self) -> bool:
         return core.is_deleted(self.value)
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        value, cls = source.constant(self.value), type(self.value)
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        value, cls = writer.constant(self.value), type(self.value)
         if self.value is None or cls is bool:
-            source.require(f"{name} is {self.value}")
+            writer.require(f"{name} is {self.value}")
         elif cls in (int, str) or (cls is float and self.value and self.value == self.value):
-            source.require(
+            writer.require(
                 f"{name} is {value} or type({name}) is {cls.__name__} and {name} == {value}"
             )
         else:
-            token = source.call(atom_token if cls in ATOMS else _placed_token, name)
-            source.require(f"{name} is {value} or {token} == {source.constant(self.token)}")
+            token = writer.call(atom_token if cls in ATOMS else _placed_token, name)
+            writer.require(f"{name} is {value} or {token} == {writer.constant(self.token)}")
         if core.is_array(self.value):
-            source.require(f"not {source.call(self.is_deleted)}")
+            writer.require(f"not {writer.call(self.is_deleted)}")
         return ()
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> object:
         return self.value
 
 
-def frozen_token(value: Any, depth: int = 8) -> Any:
-    """The token of something in which nothing can change, or None for anything else."""
+def frozen_token(value: Any, depth: int = 8) -> Token:
+    """The token of a deeply immutable value, or None for anything else."""
     cls = type(value)
     if cls in ATOMS or issubclass(cls, (np.dtype, np.number)):
         return constant_token(value)
@@ -133,44 +134,47 @@ def frozen_token(value: Any, depth: int = 8) -> Any:
 
 
 class Frozen(Node):
-    """Something with a `frozen_token`, such as shapes and dtypes, or JAX's `unravel`.
+    """A deeply immutable value, such as a tuple of shapes and dtypes, or JAX's `unravel`.
 
-    One that has passed the guard is known by its identity the next time.
+    The guard remembers the last object that has passed it, and accepts that one by identity.
     """
 
-    def __init__(self, value: Any, token: Any) -> None:
+    def __init__(self, value: object, token: Token) -> None:
         self.value, self.token = value, token
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
         last, token = [self.value], self.token
 
-        def matches(value: Any) -> bool:
+        def matches(value: object) -> bool:
             if is_equal := frozen_token(value) == token:
                 last[0] = value
             return is_equal
 
-        source.require(f"{name} is {source.constant(last)}[0] or {source.call(matches, name)}")
+        writer.require(f"{name} is {writer.constant(last)}[0] or {writer.call(matches, name)}")
         return ()
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> object:
         return self.value
 
 
 class Skipped(Node):
-    """A counter or a log, which the function itself or one of its callbacks keeps changing."""
+    """A counter or a log that the function or one of its callbacks keeps changing.
 
-    doubt = Impurity(ImpurityKind.EFFECT, "a counter or a log")
+    Only its type is compared, or every call would trace.
+    """
 
-    def __init__(self, value: Any) -> None:
+    impurity = Impurity(ImpurityKind.EFFECT, "a counter or a log")
+
+    def __init__(self, value: object) -> None:
         self.token, self.mutable = type(value), type(value) in LOGS
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, self.token)
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, self.token)
         return ()
 
 
 class HostArray(Node):
-    """A captured NumPy array, by its content and its layout."""
+    """A captured NumPy array, compared by its content and its layout."""
 
     shared = mutable = True
 
@@ -178,14 +182,14 @@ class HostArray(Node):
         self.layout, self.content = (value.dtype, value.shape, value.strides), value.tobytes()
         self.token, self.nbytes = (np.ndarray, *self.layout, self.content), value.nbytes
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, np.ndarray)
-        layout = source.constant(self.layout)
-        source.require(f"({name}.dtype, {name}.shape, {name}.strides) == {layout}")
-        source.require(f"{name}.tobytes() == {source.constant(self.content)}")
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, np.ndarray)
+        layout = writer.constant(self.layout)
+        writer.require(f"({name}.dtype, {name}.shape, {name}.strides) == {layout}")
+        writer.require(f"{name}.tobytes() == {writer.constant(self.content)}")
         return ()
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> np.ndarray:
         dtype, shape, strides = self.layout
         order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
         array = np.ndarray(shape, dtype, bytearray(self.content))
@@ -195,7 +199,7 @@ class HostArray(Node):
         return f"a NumPy array of shape {self.layout[1]}"
 
 
-def same_content(left: Any, right: Any) -> bool:
+def same_content(left: object, right: object) -> bool:
     """Whether two leaves have the same type and content."""
     if left is right:
         return True

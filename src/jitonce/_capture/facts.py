@@ -1,45 +1,46 @@
-"""How a graph is to be read, and what has been learned of its code while it is."""
+"""The options for reading a graph, and what the walk learns about the code that it reaches."""
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from jitonce._capture.names import Chain, is_dunder, traits_of
 
-NodePath = tuple[str, ...]  # the labels on the way from the root to a node
-Switch = Callable[[], Hashable]  # reads a framework's settings
+NodePath = tuple[str, ...]  # the labels of the edges from the root to a node
+SettingsReader = Callable[[], Hashable]  # reads a framework's settings
 # NumPy's functions that call a method of another name on their argument.
 _METHODS: dict[Hashable, str] = {"amax": "max", "amin": "min", "around": "round"}
 
 
 @dataclass(frozen=True)
-class Whole:
-    """All attributes of this object count, whether or not code names them."""
+class AllAttributes:
+    """The fact that all attributes of the object with this id count, named by code or not."""
 
     id: int
 
 
 @dataclass(frozen=True)
-class Handed:
-    """Code gets hold of this very object, and does not only take named attributes from it."""
+class Escapes:
+    """The fact that code may use the object with this id itself, and not just named attributes."""
 
     id: int
 
 
 class ReadOptions(NamedTuple):
-    """Beyond the limits, things compare by identity."""
+    """Says how a graph is to be read. An object that exceeds a limit is compared by identity."""
 
-    binds_numbers: bool = True  # those that `jitonce.partial` has bound are leaves
-    skipped: frozenset[NodePath] = frozenset()  # counters and logs
-    given: frozenset[Whole | Handed] = frozenset()
-    is_for_stable: bool = False  # so all that a `Partial` holds is a leaf, wherever it stands
+    binds_numbers: bool = True  # whether the numbers that `jitonce.partial` has bound are leaves
+    skipped: frozenset[NodePath] = frozenset()  # the paths of counters and logs
+    initial_facts: frozenset[AllAttributes | Escapes] = frozenset()
+    is_for_stable: bool = False  # if so, all that any `Partial` binds is a leaf
     max_objects: int = 10_000
     max_bytes: int = 2**20  # of NumPy's arrays
 
 
-def _attributes(value: Any) -> Mapping[str, Any]:
-    """Without running any code of the object's."""
+def _attributes(value: object) -> Mapping[str, object]:
+    """The attributes of an object, read without running any of its code."""
     if issubclass(type(value), type):
         return vars(value)
     try:
@@ -48,19 +49,21 @@ def _attributes(value: Any) -> Mapping[str, Any]:
         return {}
 
 
-class Facts:
-    """A fact is the name of an attribute that code reads, a `Trait`, a `Whole` or a `Handed`.
+class CodeFacts:
+    """What a walk has learnt about the code that it has reached.
 
-    The graph is `outdated` once a fact turns up that a node has asked for in vain.
+    A fact is the name of an attribute that code reads, a `Trait`, an `AllAttributes` or an
+    `Escapes`. Nodes ask for facts as they are made. If one is learnt after a node has found it
+    missing, the graph is `outdated` and the walk is repeated.
     """
 
-    def __init__(self, reading: ReadOptions) -> None:
-        self.reading = reading
-        self.known: set[Any] = set(reading.given)
-        self._asked: set[Any] = set()
+    def __init__(self, read_options: ReadOptions) -> None:
+        self.read_options = read_options
+        self.known: set[Hashable] = set(read_options.initial_facts)
+        self._asked: set[Hashable] = set()
         self.outdated = False
-        self.switches: dict[Switch, None] = {}
-        self.calls: dict[type, Any] = {}  # a framework's class -> its `__call__`
+        self.switches: dict[SettingsReader, None] = {}
+        self.call_methods: dict[type, FunctionType] = {}  # a framework's class -> its `__call__`
         self.instances: dict[type, int] = {}  # a class that compares by value -> the first one's id
 
     def learn(self, facts: Iterable[Hashable]) -> None:
@@ -69,23 +72,28 @@ class Facts:
         self.outdated |= not self._asked.isdisjoint(new)
         self.known |= new
 
-    def name(self, name: str) -> None:
-        """For a framework's function or class, which code may know by another name."""
+    def learn_name(self, name: str) -> None:
+        """Learns the name of a framework's function or class, which code may know by another."""
         self.learn([name, *traits_of([name])])
 
-    def follow(self, value: Any, chains: Iterable[Chain] | None) -> None:
-        """Notes what is handed on if these attributes, or else unknown ones, are taken in a row."""
+    def note_escapes(self, value: object, chains: Iterable[Chain] | None) -> None:
+        """Notes which objects escape if code reads these attribute chains from `value`.
+
+        If the chains are None, they are unknown, and `value` itself escapes.
+        """
         for chain in [()] if chains is None else chains:
             end = value
             for name in itertools.takewhile(lambda name: not is_dunder(name), chain):
                 end = _attributes(end).get(name)
             if end is not None:
-                self.learn([Handed(id(end))])
+                self.learn([Escapes(id(end))])
 
-    def among(self, candidates: Iterable[Hashable]) -> set[Any]:
+    def known_among(self, candidates: Iterable[Hashable]) -> set[Any]:
+        """The candidates that are known facts. It remembers that they were asked for."""
         asked = set(candidates)
         self._asked |= asked
         return asked & self.known
 
     def has(self, *candidates: Hashable) -> bool:
-        return bool(self.among(candidates))
+        """Whether any of the candidates is a known fact."""
+        return bool(self.known_among(candidates))

@@ -1,8 +1,10 @@
-"""Whose code is read, and whose is not. That goes by a package's name, wherever it is installed."""
+"""Tells frameworks, whose code is not read, from other code.
+
+That goes by the name of a package, wherever it is installed.
+"""
 
 import sys
 from types import BuiltinFunctionType, ModuleType, WrapperDescriptorType
-from typing import Any
 
 from jitonce import _origin
 from jitonce._caching import by_class
@@ -19,8 +21,8 @@ FRAMEWORKS = _origin.JAX_FAMILY | frozenset(
 )
 
 
-def is_framework(namespace: dict[str, Any]) -> bool:
-    """Whether the module with these globals is one of those, or in the standard library."""
+def is_framework(namespace: dict[str, object]) -> bool:
+    """Whether the module with these globals is part of a framework or of the standard library."""
     name = str(namespace.get("__name__"))
     if (override := _origin.override_for(name)) is not None:
         return override
@@ -33,7 +35,7 @@ def is_framework(namespace: dict[str, Any]) -> bool:
 
 @by_class
 def is_framework_class(cls: type) -> bool:
-    """A class that is written in C counts as one, whoever's it is."""
+    """Whether a framework defines the class. Any class that is written in C counts as such."""
     members = vars(cls)
     is_native = type(members.get("__new__")) is BuiltinFunctionType or any(
         type(member) is WrapperDescriptorType and member.__objclass__ is cls
@@ -47,15 +49,15 @@ def is_framework_class(cls: type) -> bool:
 
 @by_class
 def is_read_class(cls: type) -> bool:
-    """Whether any part of a class is read."""
+    """Whether the code of the class, or of any of its bases, is read."""
     return not all(map(is_framework_class, cls.__mro__))
 
 
-def is_framework_module(value: Any) -> bool:
+def is_framework_module(value: object) -> bool:
     return issubclass(type(value), ModuleType) and is_framework(vars(value))
 
 
-def is_framework_function(value: Any) -> bool:
+def is_framework_function(value: object) -> bool:
     """Whether `value` is a function of some sort that a framework defines under its name."""
     if not (callable(value) and is_framework_class(type(value))):
         return False

@@ -4,27 +4,43 @@ import contextlib
 import functools
 import importlib.util
 from collections.abc import Collection, Iterator, Sequence
-from types import CellType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import jax
 
 from jitonce._capture import purity
+from jitonce._capture.codegen import FunctionWriter
 from jitonce._capture.data import class_edges
-from jitonce._capture.facts import Facts
+from jitonce._capture.facts import CodeFacts
 from jitonce._capture.frameworks import is_framework
-from jitonce._capture.names import REFLECTION, Chain, Names, Trait, chains_of, is_dunder, names_in
-from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, Position, gravest
-from jitonce._capture.source import FunctionWriter
+from jitonce._capture.names import (
+    REFLECTION,
+    Chain,
+    CodeNames,
+    Trait,
+    chains_of,
+    is_dunder,
+    names_in,
+)
+from jitonce._capture.node import (
+    CopyContext,
+    Edge,
+    Impurity,
+    ImpurityKind,
+    InputRole,
+    Node,
+    most_severe,
+)
 from jitonce._compat import core
 from jitonce._programs import key
 from jitonce._programs.tokens import Key, Same
 
-_NOTHING = Names()
+_NOTHING = CodeNames()
 
 
-def taken_from_argument(function: Any, position: int) -> Collection[Chain] | None:
-    """The attributes that a callable takes from an argument. None if that cannot be told."""
+def argument_chains(function: Any, position: int) -> Collection[Chain] | None:
+    """The attribute chains that a callable reads from an argument, or None if they are unknown."""
     while hasattr(type(function), "_is_jitted"):
         function = function.__wrapped__
     if type(function) is not FunctionType or is_framework(function.__globals__):
@@ -33,17 +49,18 @@ def taken_from_argument(function: Any, position: int) -> Collection[Chain] | Non
     return chains_of(code, code.co_varnames[position]) if position < code.co_argcount else None
 
 
-def contents(cell: CellType) -> list[Any]:
+def contents(cell: CellType) -> list[object]:
+    """The value in a closure cell as a list of one, or an empty list if the cell is unset."""
     try:
         return [cell.cell_contents]
     except ValueError:
         return []
 
 
-_code_keys: dict[int, tuple[Any, Key]] = {}
+_code_keys: dict[int, tuple[CodeType, Key]] = {}
 
 
-def _key_of(code: Any) -> Key:
+def _key_of(code: CodeType) -> Key:
     # By identity, since code objects that hold 1 and True in a frozenset can compare equal.
     if (found := _code_keys.get(id(code))) is None:
         if len(_code_keys) > 4096:
@@ -63,21 +80,21 @@ class ClosureCell(Node):
 
     shared = True
 
-    def __init__(self, cell: CellType, is_frameworks: bool) -> None:
-        # A framework answers for what it takes from a module.
-        taken = () if is_frameworks else None
-        self.edges = [Edge(value, "", chains=taken, is_handed=False) for value in contents(cell)]
+    def __init__(self, cell: CellType, in_framework: bool) -> None:
+        # What a framework's closure reads from a module is part of that framework's purity.
+        chains = () if in_framework else None
+        self.edges = [Edge(value, "", chains=chains, escapes=False) for value in contents(cell)]
         self.token = CellType, len(self.edges)
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
         if not self.children:
-            source.require(f"not {source.call(contents, name)}")
+            writer.require(f"not {writer.call(contents, name)}")
         return [f"{name}.cell_contents"]
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> CellType:
         return CellType()
 
-    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+    def fill(self, shell: CellType, values: list[object], ctx: CopyContext) -> None:
         for value in values:
             shell.cell_contents = value
 
@@ -87,11 +104,11 @@ class Function(Node):
 
     shared = returnable = True
 
-    def __init__(self, function: FunctionType, facts: Facts) -> None:
+    def __init__(self, function: FunctionType, facts: CodeFacts) -> None:
         self.code = code = function.__code__
         self.globals = namespace = function.__globals__
         self.is_read = not is_framework(namespace)
-        self.titles = (
+        self.metadata = (
             function.__name__,
             function.__qualname__,
             function.__module__,
@@ -110,7 +127,7 @@ class Function(Node):
             named = code.co_names if REFLECTION.isdisjoint(self.missing) else namespace
             self.read, chains = [n for n in named if n in namespace and not is_dunder(n)], {}
             facts.learn([Trait.REFLECTS])
-        self.doubt = self._doubt()
+        self.impurity = self._find_impurity()
         self.imports = list(dict.fromkeys(self._imports()))
         self.attributes = [name for name in vars(function) if name != core.JIT_INFO]
         self.attribute_count = len(vars(function))
@@ -128,12 +145,12 @@ class Function(Node):
         ]
         layout = (*self.read,), (*self.attributes,), (*self.defaults,), (*self.imports,)
         self.code_key = _key_of(code)
-        self.own_names = self.titles[:2] if facts.has(Trait.READS_NAMES) else None
+        self.own_names = self.metadata[:2] if facts.has(Trait.READS_NAMES) else None
         self.token = self.code_key, self.is_read or Same(namespace), self.own_names, *layout
 
     def _cell_edge(self, name: str, cell: CellType) -> Edge:
         if not self.is_read:
-            return Edge(cell, name, is_frameworks=True)
+            return Edge(cell, name, in_framework=True)
         chains = () if name == "__class__" else chains_of(self.code, name)
         return Edge(cell, name, chains=chains)
 
@@ -144,75 +161,72 @@ class Function(Node):
                 full = importlib.util.resolve_name("." * level + name, package)
                 yield from (Imported(full), Imported(full.partition(".")[0]))
 
-    def _doubt(self) -> Impurity | None:
-        name, names = self.titles[1], self.names
-        if self.code.co_name in ("__hash__", "__repr__"):  # which serve caches and messages
+    def _find_impurity(self) -> Impurity | None:
+        name, names = self.metadata[1], self.names
+        if self.code.co_name in ("__hash__", "__repr__"):  # these only serve caches and messages
             return None
-        doubts = [
-            *filter(None, map(purity.doubt_about_builtin, self.missing)),
-            *(
-                []
-                if names.is_understood
-                else [Impurity(ImpurityKind.UNREAD, f"the bytecode of {name}")]
-            ),
-            *([Impurity(ImpurityKind.UNREAD, f"{names.unread} in {name}")] if names.unread else []),
-            *([Impurity(ImpurityKind.EFFECT, f"an assignment in {name}")] if names.assigns else []),
-        ]
-        return gravest(doubts)
+        impurities = list(filter(None, map(purity.builtin_impurity, self.missing)))
+        if not names.is_understood:
+            impurities.append(Impurity(ImpurityKind.UNREAD, f"the bytecode of {name}"))
+        if names.unread:
+            impurities.append(Impurity(ImpurityKind.UNREAD, f"{names.unread} in {name}"))
+        if names.assigns:
+            impurities.append(Impurity(ImpurityKind.EFFECT, f"an assignment in {name}"))
+        return most_severe(impurities)
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, FunctionType)
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, FunctionType)
         code = f"{name}.__code__"
-        equal = f"{source.call(_key_of, code)} == {source.constant(self.code_key)}"
-        if not self.is_read:  # whose code object has but one home
-            equal += f" and {name}.__globals__ is {source.constant(self.globals)}"
-        source.require(f"{code} is {source.constant(self.code)} or {equal}")
+        equal = f"{writer.call(_key_of, code)} == {writer.constant(self.code_key)}"
+        if not self.is_read:  # its globals are not compared, so they must be the same dict
+            equal += f" and {name}.__globals__ is {writer.constant(self.globals)}"
+        writer.require(f"{code} is {writer.constant(self.code)} or {equal}")
         if self.own_names:
-            own_names = source.constant(self.own_names)
-            source.require(f"({name}.__name__, {name}.__qualname__) == {own_names}")
+            own_names = writer.constant(self.own_names)
+            writer.require(f"({name}.__name__, {name}.__qualname__) == {own_names}")
         count = len(self.code.co_freevars)
-        found = source.unpack(f"{name}.__closure__", count) if count else []
+        found = writer.unpack(f"{name}.__closure__", count) if count else []
         if self.read or self.missing:
-            namespace = source.let(f"{name}.__globals__")
+            namespace = writer.let(f"{name}.__globals__")
             found += [f"{namespace}[{variable!r}]" for variable in self.read]
             for variable in self.missing:
-                source.require(f"{variable!r} not in {namespace}")
+                writer.require(f"{variable!r} not in {namespace}")
             if self.reflects:
-                source.require(f"len({namespace}) == {self.size}")
+                writer.require(f"len({namespace}) == {self.size}")
         if self.attribute_count:
-            source.require(f"len({name}.__dict__) == {self.attribute_count}")
+            writer.require(f"len({name}.__dict__) == {self.attribute_count}")
             found += [f"{name}.__dict__[{attribute!r}]" for attribute in self.attributes]
         unset = [n for n in ("__defaults__", "__kwdefaults__") if n not in self.defaults]
         unset = unset if self.is_read else []
         unset += [] if self.attribute_count else ["__dict__"]
         if unset:
-            source.require(" and ".join(f"not {name}.{attribute}" for attribute in unset))
+            writer.require(" and ".join(f"not {name}.{attribute}" for attribute in unset))
         found += [f"{name}.{attribute}" for attribute in self.defaults]
-        return found + [source.constant(imported) for imported in self.imports]
+        return found + [writer.constant(imported) for imported in self.imports]
 
-    def make(self, parts: Parts) -> Any:
-        cells = tuple(parts.child(position) for position in range(len(self.code.co_freevars)))
-        has_own_globals = self._has_own_globals(parts)
-        namespace = vars(parts.namespace(self.globals)) if has_own_globals else self.globals
+    def make(self, ctx: CopyContext) -> FunctionType:
+        cells = tuple(ctx.child(position) for position in range(len(self.code.co_freevars)))
+        has_own_globals = self._has_own_globals(ctx)
+        namespace = vars(ctx.namespace(self.globals)) if has_own_globals else self.globals
         copy = FunctionType(self.code, namespace, None, None, cells)
-        copy.__name__, copy.__qualname__, copy.__module__, copy.__doc__ = self.titles
+        copy.__name__, copy.__qualname__, copy.__module__, copy.__doc__ = self.metadata
         return copy
 
-    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
+    def fill(self, shell: FunctionType, values: list[object], ctx: CopyContext) -> None:
         rest = iter(values[len(self.code.co_freevars) :])
         variables = dict(zip(self.read, rest))
-        if self._has_own_globals(parts):
+        if self._has_own_globals(ctx):
             shell.__globals__.update(variables)
         vars(shell).update(zip(self.attributes, rest))
         for name, value in zip(self.defaults, rest):
             setattr(shell, name, value)
 
-    def _has_own_globals(self, parts: Parts) -> bool:
+    def _has_own_globals(self, ctx: CopyContext) -> bool:
         start = len(self.code.co_freevars)
-        return any(map(parts.is_copied, range(start, start + len(self.read))))
+        return any(map(ctx.is_copied, range(start, start + len(self.read))))
 
     def describe(self) -> str:
-        return f"the function {self.titles[1]}"
+        return f"the function {self.metadata[1]}"
 
 
 class Method(Node):
@@ -221,15 +235,15 @@ class Method(Node):
     returnable = True
 
     def __init__(self, method: MethodType) -> None:
-        self.token, taken = MethodType, taken_from_argument(method.__func__, 0)
-        self.edges = [Edge(method.__func__, ""), Edge(method.__self__, "self", chains=taken)]
+        self.token, chains = MethodType, argument_chains(method.__func__, 0)
+        self.edges = [Edge(method.__func__, ""), Edge(method.__self__, "self", chains=chains)]
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, MethodType)
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, MethodType)
         return [f"{name}.__func__", f"{name}.__self__"]
 
-    def make(self, parts: Parts) -> Any:
-        return MethodType(*self.copies(parts))
+    def make(self, ctx: CopyContext) -> MethodType:
+        return MethodType(*self.copies(ctx))
 
 
 class Partial(Node):
@@ -237,39 +251,39 @@ class Partial(Node):
 
     returnable = is_one_object = True
 
-    def __init__(self, partial: functools.partial[Any], mode: Position) -> None:
-        """`mode` is that of the arguments, if it is JAX's."""
+    def __init__(self, partial: functools.partial[object], role: InputRole) -> None:
+        """`role` applies to the bound arguments of JAX's `Partial`. Others' are captured."""
         self.cls, self.count = type(partial), len(partial.args)
         self.keywords = tuple(partial.keywords)
         self.attributes = tuple(name for name in vars(partial) if not is_dunder(name))
         self.size = len(vars(partial))
-        mode = mode if isinstance(partial, jax.tree_util.Partial) else Position.CAPTURED
+        role = role if isinstance(partial, jax.tree_util.Partial) else InputRole.CAPTURED
         self.token = self.cls, self.count, self.keywords, self.attributes
         self.edges = [
             Edge(partial.func, ".func"),
-            *(Edge(value, f".args[{i}]", mode) for i, value in enumerate(partial.args)),
-            *(Edge(value, f".keywords[{k!r}]", mode) for k, value in partial.keywords.items()),
+            *(Edge(value, f".args[{i}]", role) for i, value in enumerate(partial.args)),
+            *(Edge(value, f".keywords[{k!r}]", role) for k, value in partial.keywords.items()),
             *(Edge(vars(partial)[name], f".{name}") for name in self.attributes),
             *class_edges(self.cls),
         ]
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, self.cls)
-        keywords = f"tuple({name}.keywords) == {source.constant(self.keywords)}"
-        source.require(keywords if self.keywords else f"not {name}.keywords")
-        source.require(
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, self.cls)
+        keywords = f"tuple({name}.keywords) == {writer.constant(self.keywords)}"
+        writer.require(keywords if self.keywords else f"not {name}.keywords")
+        writer.require(
             f"len({name}.__dict__) == {self.size}" if self.size else f"not {name}.__dict__"
         )
         return [
             f"{name}.func",
-            *source.unpack(f"{name}.args", self.count),
+            *writer.unpack(f"{name}.args", self.count),
             *(f"{name}.keywords[{key!r}]" for key in self.keywords),
             *(f"{name}.__dict__[{attribute!r}]" for attribute in self.attributes),
-            source.constant(self.cls),
+            writer.constant(self.cls),
         ]
 
-    def make(self, parts: Parts) -> Any:
-        rest = iter(self.copies(parts))
+    def make(self, ctx: CopyContext) -> object:
+        rest = iter(self.copies(ctx))
         function, args = next(rest), [next(rest) for _ in range(self.count)]
         base: Any = (
             jax.tree_util.Partial

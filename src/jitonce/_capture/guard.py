@@ -7,50 +7,55 @@ proves nothing, and the caller then walks.
 
 import collections
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
+from jitonce._capture.codegen import FunctionWriter, as_tuple
 from jitonce._capture.data import LeafTree
 from jitonce._capture.functions import Function
 from jitonce._capture.graph import Graph
 from jitonce._capture.objects import Instance
-from jitonce._capture.source import FunctionWriter, as_tuple
 from jitonce._programs.tokens import Token
 
-Found = tuple[Sequence[Any], Sequence[Any]]  # the leaves, and the objects that a result may hold
-Guard = Callable[..., Found | None]
+# The leaves, and the objects that a result may hold
+GuardResult = tuple[Sequence[object], Sequence[object]]
+Guard = Callable[..., GuardResult | None]
 
 
 def compile_guard(
     graph: Graph,
     parameters: Sequence[str],
     leaves: Sequence[int],
-    anchors: Mapping[int, Token],
+    identity_keys: Mapping[int, Token],
 ) -> Guard:
-    """A function of `parameters`, which the root node reads, that recognises `graph`.
+    """Compiles a function that checks whether its arguments would be read into an equal graph.
 
-    It also holds the objects of some nodes to their `anchors`.
+    `parameters` are the names that the root node's checks use. The objects of the nodes in
+    `identity_keys` must also match those keys. It returns a `GuardResult`, or None if a check
+    fails.
     """
-    source = FunctionWriter()
-    names = _write_checks(graph, source, {0: ""}, range(len(graph.nodes)), anchors)
+    writer = FunctionWriter()
+    names = _write_checks(graph, writer, {0: ""}, range(len(graph.nodes)), identity_keys)
     for group in _distinct(graph):
         ids = ", ".join(f"id({names[index]})" for index in group)
-        source.require(f"len({{{ids}}}) == {len(group)}")
+        writer.require(f"len({{{ids}}}) == {len(group)}")
     for first, *others in graph.aliases:
         for other in others:
-            source.require(f"{names[first]} is {names[other]}")
+            writer.require(f"{names[first]} is {names[other]}")
     for switch, value in graph.switches.items():
-        source.require(f"{source.call(switch)} == {source.constant(value)}")
-    for cls, method in graph.calls.items():
-        source.require(f"{source.constant(vars(cls))}['__call__'] is {source.constant(method)}")
+        writer.require(f"{writer.call(switch)} == {writer.constant(value)}")
+    for cls, method in graph.call_methods.items():
+        writer.require(f"{writer.constant(vars(cls))}['__call__'] is {writer.constant(method)}")
     found = (
         [f"*{names[i]}_leaves" if type(graph.nodes[i]) is LeafTree else names[i] for i in leaves],
         [names[i] for i in graph.returnable],
     )
-    return source.function(parameters, as_tuple(list(map(as_tuple, found))), failing=True)
+    return writer.function(parameters, as_tuple(list(map(as_tuple, found))), catches_errors=True)
 
 
 def _distinct(graph: Graph) -> list[list[int]]:
-    """Objects that were two must not have become one: code can tell, or write to one of them."""
+    """The groups of similar objects that must stay distinct.
+
+    If two of them became one, code could notice, or write to one and so change the other.
+    """
     alike = collections.defaultdict(list)
     for index, node in enumerate(graph.nodes):
         if type(node) is Function and node.is_read:
@@ -61,29 +66,29 @@ def _distinct(graph: Graph) -> list[list[int]]:
     return [group for group in groups if len(group) > 1]
 
 
-def compile_drift_check(graph: Graph, kept: set[int]) -> Callable[[], Any]:
-    """A function that is true while the `kept` objects, and all below them, are as they were."""
-    source = FunctionWriter()
-    roots = {i for i in kept if graph.nodes[i].parent not in kept}
-    names = {index: source.constant(graph.originals[index]) for index in roots}
-    _write_checks(graph, source, names, sorted(kept), {})
-    return source.function((), "True", failing=True)
+def compile_unchanged_check(graph: Graph, indices: set[int]) -> Callable[[], bool | None]:
+    """Compiles a check that the objects of these `indices`, and all below them, are unchanged."""
+    writer = FunctionWriter()
+    roots = {i for i in indices if graph.nodes[i].parent not in indices}
+    names = {index: writer.constant(graph.originals[index]) for index in roots}
+    _write_checks(graph, writer, names, sorted(indices), {})
+    return writer.function((), "True", catches_errors=True)
 
 
 def _write_checks(
     graph: Graph,
-    source: FunctionWriter,
+    writer: FunctionWriter,
     names: dict[int, str],
     order: Sequence[int],
-    anchors: Mapping[int, Token],
+    identity_keys: Mapping[int, Token],
 ) -> dict[int, str]:
     for index in order:
         node, name = graph.nodes[index], names[index]
-        if index in anchors:
-            source.require(source.is_same(name, anchors[index]))
-        for child, expression in zip(node.children, node.guard(name, source)):
+        if index in identity_keys:
+            writer.require(writer.is_same(name, identity_keys[index]))
+        for child, expression in zip(node.children, node.guard(name, writer)):
             if child not in names:
-                names[child] = source.let(expression)
+                names[child] = writer.let(expression)
             elif expression != names[child]:
-                source.require(f"{expression} is {names[child]}")
+                writer.require(f"{expression} is {names[child]}")
     return names

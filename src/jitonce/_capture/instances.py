@@ -1,4 +1,7 @@
-"""Chooses how to read an object that is no container and no code: open, or by identity."""
+"""Chooses the node for an object that is neither a container nor code.
+
+It is either read attribute by attribute, or compared as a whole, by `==` or by identity.
+"""
 
 import array
 import contextvars
@@ -24,10 +27,10 @@ import numpy as np
 
 from jitonce._caching import by_class
 from jitonce._capture import objects
-from jitonce._capture.facts import Facts
+from jitonce._capture.codegen import FunctionWriter
+from jitonce._capture.facts import CodeFacts
 from jitonce._capture.frameworks import is_read_class
-from jitonce._capture.node import Node, Parts
-from jitonce._capture.source import FunctionWriter
+from jitonce._capture.node import CopyContext, Node
 from jitonce._compat import core
 from jitonce._origin import home_of
 
@@ -46,9 +49,9 @@ _STATELESS = (
 )
 
 
-def node_for(value: Any, facts: Facts) -> Node:
+def node_for(value: Any, facts: CodeFacts) -> Node:
     cls, home = type(value), home_of(type(value))
-    most = facts.reading.max_bytes // _BYTES_PER_ITEM
+    most = facts.read_options.max_bytes // _BYTES_PER_ITEM
     if cls is core.PyTreeDef:
         return objects.Opaque(value, True, core.treedef_contents, is_known=True)
     if issubclass(cls, (bytearray, array.array, memoryview)):
@@ -68,7 +71,7 @@ def node_for(value: Any, facts: Facts) -> Node:
     if is_record(value):
         return objects.Instance(value, facts)
     if cls is operator.methodcaller:
-        facts.name(cls.__name__)
+        facts.learn_name(cls.__name__)
     if issubclass(cls, weakref.ref):
         if value() is None:
             return _DeadReference(value)
@@ -79,7 +82,7 @@ def node_for(value: Any, facts: Facts) -> Node:
         return objects.Opaque(value, True, _defaults, is_known=True)
     if cls is range:
         return objects.Opaque(value, True, repr, is_known=True)
-    return objects.Opaque(value, is_value, _window_into(value), _is_stateless(value, is_value))
+    return objects.Opaque(value, is_value, _contents_reader(value), _is_stateless(value, is_value))
 
 
 def _is_stateless(value: Any, is_value: bool) -> bool:
@@ -99,20 +102,20 @@ def _is_stateless(value: Any, is_value: bool) -> bool:
 
 
 class _DeadReference(Node):
-    """A weak reference whose object is gone. All such are alike."""
+    """A weak reference whose object is gone. All of them count as equal."""
 
     token = "dead"
 
-    def __init__(self, reference: Any) -> None:
+    def __init__(self, reference: "weakref.ref[object]") -> None:
         self.reference = reference
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require(
-            f"type({name}) is {source.constant(type(self.reference))} and {name}() is None"
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require(
+            f"type({name}) is {writer.constant(type(self.reference))} and {name}() is None"
         )
         return ()
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> object:
         return self.reference
 
 
@@ -123,8 +126,8 @@ def _size(value: Any) -> int:
         return 0
 
 
-def _window_into(value: Any) -> Callable[[Any], Any] | None:
-    """How to see what an object that cannot be copied leads to."""
+def _contents_reader(value: object) -> Callable[[Any], object] | None:
+    """A function that gives the visible contents of an object that cannot be copied, or None."""
     if core.is_wrapped_function(value):
         return operator.attrgetter("f")
     if rule := core.pytree_rule(type(value)):  # such as a sparse matrix
@@ -140,39 +143,40 @@ def _window_into(value: Any) -> Callable[[Any], Any] | None:
     return None
 
 
-def behind_proxy(proxy: Any) -> Any:
+def behind_proxy(proxy: Any) -> object:
+    """The object behind a weak proxy, or None if it is gone or cannot be reached."""
     try:
         return proxy.__init__.__self__
     except (ReferenceError, AttributeError):
         return None
 
 
-def _defaults(signature: inspect.Signature) -> tuple[Any, ...]:
+def _defaults(signature: inspect.Signature) -> tuple[object, ...]:
     return tuple(p.default for p in signature.parameters.values() if p.default is not p.empty)
 
 
-def _current_value(variable: "contextvars.ContextVar[Any]") -> list[Any]:
+def _current_value(variable: "contextvars.ContextVar[object]") -> list[object]:
     try:
         return [variable.get()]
     except LookupError:
         return []
 
 
-def _enum_contents(member: enum.Enum) -> Any:
+def _enum_contents(member: enum.Enum) -> object:
     own = {n: item for n, item in vars(member).items() if not (n[:1] == n[-1:] == "_")}
     return (member._value_, own) if own else member._value_
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def _attributes(value: object) -> dict[str, object]:
     return dict(getattr(value, "__dict__", {}))
 
 
-def _array_contents(value: np.ndarray) -> Any:
+def _array_contents(value: np.ndarray) -> object:
     plain = np.asarray(value)
     return plain.tolist() if plain.dtype.hasobject else plain, _attributes(value)
 
 
-def _host_contents(value: Any) -> Any:
+def _host_contents(value: object) -> object:
     try:
         return _array_contents(np.asarray(value))
     except Exception:  # such as a tensor on another device: then it is known by identity alone
@@ -190,11 +194,11 @@ def _is_made_of_attributes(cls: type) -> bool:
 
 
 def _is_array_like(cls: type) -> bool:
-    is_hosts = hasattr(cls, "__array__") and not hasattr(cls, "__jax_array__")
-    return is_hosts and not core.pytree_rule(cls)
+    is_host_array = hasattr(cls, "__array__") and not hasattr(cls, "__jax_array__")
+    return is_host_array and not core.pytree_rule(cls)
 
 
-def is_record(value: Any) -> bool:
+def is_record(value: object) -> bool:
     """Whether an instance of a framework's class is to be read attribute by attribute."""
     cls = type(value)
     if not _is_made_of_attributes(cls) or hasattr(cls, "__del__") or _is_array_like(cls):

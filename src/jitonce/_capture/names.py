@@ -1,4 +1,4 @@
-"""What a piece of code names. Nothing here follows a value from one statement to the next.
+"""Lists the names that bytecode uses. Nothing here follows a value from one statement to the next.
 
 Code is not understood if it was compiled by a Python that we do not know, or reaches a name by an
 instruction that we do not know.
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 IS_KNOWN_PYTHON = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
 
-Chain = tuple[str, ...]  # the attributes taken in a row: `("random", "rand")` from `np`
+Chain = tuple[str, ...]  # attributes that are read in a row: `("random", "rand")` from `np`
 
 
 class Trait(enum.Enum):
@@ -49,7 +49,7 @@ CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__check_init_
 # Built-ins that reach variables without naming them.
 REFLECTION = frozenset({"globals", "locals", "eval", "exec"})
 _APPENDERS = frozenset({"append", "appendleft", "extend", "add", "update", "setdefault"})
-_PAST_THE_GRAPH = frozenset({"mro", "tofile", "dump", "writeable", "shares_memory"})
+_OUTSIDE_THE_GRAPH = frozenset({"mro", "tofile", "dump", "writeable", "shares_memory"})
 _PLAIN_DUNDERS = CONSTRUCTORS | {
     *("__call__", "__class__", "__dict__", "__setattr__", "__main__", "__name__", "__qualname__")
 }
@@ -65,22 +65,26 @@ def is_dunder(name: str) -> bool:
 
 
 @dataclass
-class Names:
-    """The names in a code object and in those nested in it."""
+class CodeNames:
+    """The names that a code object, and those nested in it, read and write."""
 
     globals: dict[str, set[Chain]] = field(default_factory=dict)
-    variables: dict[str, set[Chain]] = field(default_factory=dict)  # all but the globals
-    attributes: set[str] = field(default_factory=set)  # that it reads
-    imports: list[tuple[str, int]] = field(default_factory=list)  # each module, and its dots
+    variables: dict[str, set[Chain]] = field(default_factory=dict)  # all that are not global
+    attributes: set[str] = field(default_factory=set)  # those that it reads
+    imports: list[tuple[str, int]] = field(default_factory=list)  # each module, and its level
     traits: set[Trait] = field(default_factory=set)
-    rebound: set[str] = field(default_factory=set)  # globals, and variables of enclosing functions
-    written: set[str] = field(default_factory=set)  # those, attributes, and what it adds items to
-    assigns: bool = False  # to one of those variables, or to an attribute
-    unread: str | None = None  # what leads past the graph, such as `__annotations__`
+    # The globals, and the variables of enclosing functions, that it assigns to.
+    rebound: set[str] = field(default_factory=set)
+    # Those, the attributes that it sets, and the containers that it adds items to.
+    written: set[str] = field(default_factory=set)
+    assigns: bool = False  # whether it sets such a variable, or an attribute
+    unread: str | None = None  # a name that reaches outside the graph, such as `__annotations__`
     is_understood: bool = True
 
 
 class _Instruction(NamedTuple):
+    """A bytecode instruction, reduced to one of `_KINDS` so that all Pythons look alike."""
+
     kind: str
     value: Any
     line: int | None
@@ -122,7 +126,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def _steps(code: CodeType, names: Names) -> Iterator[_Instruction]:
+def _instructions(code: CodeType, names: CodeNames) -> Iterator[_Instruction]:
     lines = dict(dis.findlinestarts(code))
     line = None
     for instruction in dis.get_instructions(code):
@@ -132,10 +136,11 @@ def _steps(code: CodeType, names: Names) -> Iterator[_Instruction]:
         if instruction.is_jump_target:  # so that no chain runs across it
             yield _Instruction("?", None, line)
         if kind != "variable":
-            yield from [_Instruction(kind, value, line)] * bool(kind)
+            if kind:
+                yield _Instruction(kind, value, line)
             continue
         loaded = value if type(value) is tuple else (value,)
-        for name in loaded[instruction.opname.startswith("STORE") :]:
+        for name in loaded[1:] if instruction.opname.startswith("STORE") else loaded:
             is_cell = "FAST" in instruction.opname and name in (
                 *code.co_cellvars,
                 *code.co_freevars,
@@ -143,41 +148,45 @@ def _steps(code: CodeType, names: Names) -> Iterator[_Instruction]:
             yield _Instruction("cell" if is_cell else kind, name, line)
 
 
-def _chain(steps: Sequence[_Instruction], start: int) -> Chain:
-    following = map(steps.__getitem__, range(start, len(steps)))
+def _chain(instructions: Sequence[_Instruction], start: int) -> Chain:
+    """The names of the attributes that are read in a row, from the instruction at `start` on."""
+    following = map(instructions.__getitem__, range(start, len(instructions)))
     return tuple(s.value for s in itertools.takewhile(lambda s: s.kind == "attribute", following))
 
 
-def _literal_name(steps: Sequence[_Instruction], at: int) -> str | None:
-    """The name in `getattr(a.b, "name")`, with or without a plain default, which starts `at`."""
-    start = at + 2 + len(_chain(steps, at + 2))
-    kinds = [step.kind for step in (*steps[at + 1 : at + 2], *steps[start : start + 3])]
+def _literal_name(instructions: Sequence[_Instruction], at: int) -> str | None:
+    """The name in a `getattr(a.b, "name")` that starts `at`, with or without a plain default."""
+    start = at + 2 + len(_chain(instructions, at + 2))
+    kinds = [
+        instruction.kind
+        for instruction in (*instructions[at + 1 : at + 2], *instructions[start : start + 3])
+    ]
     loads = ("global", "variable", "constant")
-    if len(kinds) < 4 or kinds[0] not in loads or type(steps[start].value) is not str:
+    if len(kinds) < 4 or kinds[0] not in loads or type(instructions[start].value) is not str:
         return None
-    call = steps[start + 1 + (kinds[2] in loads)]
+    call = instructions[start + 1 + (kinds[2] in loads)]
     fits = kinds[1] == "constant" and (call.kind, call.value) == ("call", 2 + (kinds[2] in loads))
-    return steps[start].value if fits else None
+    return instructions[start].value if fits else None
 
 
-def _read_loads(steps: Sequence[_Instruction], names: Names) -> None:
+def _read_loads(instructions: Sequence[_Instruction], names: CodeNames) -> None:
     used = set()
-    for at, (kind, value, _) in enumerate(steps):
-        before = steps[at - 1]
+    for at, (kind, value, _) in enumerate(instructions):
+        before = instructions[at - 1]
         if kind == "global":
-            names.globals.setdefault(value, set()).add(_chain(steps, at + 1))
-            literal = _literal_name(steps, at) if value in ("getattr", "hasattr") else None
+            names.globals.setdefault(value, set()).add(_chain(instructions, at + 1))
+            literal = _literal_name(instructions, at) if value in ("getattr", "hasattr") else None
             if literal is not None:
                 names.attributes.add(literal)
                 names.traits.add(Trait.INSPECTS)
             used.add(literal or value)
         elif kind == "variable":
-            names.variables.setdefault(value, set()).add(_chain(steps, at + 1))
+            names.variables.setdefault(value, set()).add(_chain(instructions, at + 1))
         elif kind == "attribute":
             names.attributes.add(value)
             used.update([] if (before.value, value) == ("jax", "devices") else [value])
         elif kind == "import":
-            names.imports.append((value, steps[at - 2].value))
+            names.imports.append((value, instructions[at - 2].value))
         elif kind == "match":
             names.traits |= {Trait.REFLECTS, Trait.INSPECTS}
         elif kind == "is" and before.kind == "constant" and before.value is not None:
@@ -188,17 +197,17 @@ def _read_loads(steps: Sequence[_Instruction], names: Names) -> None:
         elif kind == "constant" and type(value) is str and "{" in value:  # as in "{0.rate}"
             names.attributes.update(re.findall(r"\.(\w+)(?=[^{}]*\})", value))
         elif kind == "format" or (kind == "constant" and re.search("%[sra]", str(value))):
-            ends = (s.kind for s in steps[at:] if s.kind.startswith(("raise", "end", "set")))
+            ends = (s.kind for s in instructions[at:] if s.kind.startswith(("raise", "end", "set")))
             if next(ends, None) != "raise":  # The text of an error is no part of a result.
                 names.traits.add(Trait.FORMATS)
     names.traits |= traits_of(used)
 
 
 def _read_writes(
-    steps: Sequence[_Instruction], code: CodeType, outer: Sequence[str], names: Names
+    instructions: Sequence[_Instruction], code: CodeType, outer: Sequence[str], names: CodeNames
 ) -> None:
-    is_constructor = code.co_name in {*CONSTRUCTORS, "setup"}  # which is Linen's
-    for _, line in itertools.groupby(steps, lambda step: step.line):
+    is_constructor = code.co_name in {*CONSTRUCTORS, "setup"}  # `setup` is Flax Linen's
+    for _, line in itertools.groupby(instructions, lambda instruction: instruction.line):
         loaded: list[str] = []  # the last name of each chain so far
         for kind, value, _ in line:
             if kind == "set global" or (kind == "set cell" and value in outer):
@@ -219,22 +228,22 @@ def _read_writes(
 
 
 @functools.lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> Names:
-    names = Names(is_understood=IS_KNOWN_PYTHON)
+def names_in(code: CodeType) -> CodeNames:
+    names = CodeNames(is_understood=IS_KNOWN_PYTHON)
     for part in nested(code):
-        steps = list(_steps(part, names))
-        _read_loads(steps, names)
-        _read_writes(steps, part, code.co_freevars, names)
+        instructions = list(_instructions(part, names))
+        _read_loads(instructions, names)
+        _read_writes(instructions, part, code.co_freevars, names)
         if part.co_flags & inspect.CO_OPTIMIZED:  # not the body of a class
             words = [word for word in (*part.co_names, *part.co_consts) if type(word) is str]
             dunders = {word for word in words if re.fullmatch(r"__\w+__", word)} - _PLAIN_DUNDERS
-            unread = dunders | _PAST_THE_GRAPH.intersection(part.co_names)
+            unread = dunders | _OUTSIDE_THE_GRAPH.intersection(part.co_names)
             names.unread = names.unread or min(unread, default=None)
     return names
 
 
 def chains_of(code: CodeType, variable: str) -> Collection[Chain] | None:
-    """All that `code` takes from a variable that is no global. None if that cannot be told."""
+    """The attribute chains that `code` reads from a non-global variable, or None if unknown."""
     names = names_in(code)
     is_known = names.is_understood and REFLECTION.isdisjoint(names.globals)
     return names.variables.get(variable, ()) if is_known else None

@@ -6,7 +6,7 @@ import inspect
 import reprlib
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,13 @@ import numpy as np
 from jitonce._caching import by_class
 from jitonce._capture import data
 from jitonce._capture.classes import is_plain_class, reached_methods
+from jitonce._capture.codegen import FunctionWriter
 from jitonce._capture.data import class_edges
-from jitonce._capture.facts import Facts, Handed, Whole
+from jitonce._capture.facts import AllAttributes, CodeFacts, Escapes
 from jitonce._capture.frameworks import is_read_class
-from jitonce._capture.functions import taken_from_argument
+from jitonce._capture.functions import argument_chains
 from jitonce._capture.names import Trait, is_dunder
-from jitonce._capture.node import Edge, Impurity, ImpurityKind, Node, Parts, Position
-from jitonce._capture.source import FunctionWriter
+from jitonce._capture.node import CopyContext, Edge, Impurity, ImpurityKind, InputRole, Node
 from jitonce._compat import core, libraries
 from jitonce._origin import home_of
 from jitonce._programs.tokens import Equal, Same, identity
@@ -45,8 +45,8 @@ _PROTOCOLS = {
 }
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
-    """The instance dict, past any `__getattribute__`."""
+def attributes_of(value: object) -> dict[str, object]:
+    """The instance dict, read without calling any `__getattribute__`."""
     return object.__getattribute__(value, "__dict__")
 
 
@@ -55,7 +55,7 @@ def class_name(cls: type) -> str:
 
 
 @by_class
-def _slots(cls: type) -> dict[str, Any]:
+def _slots(cls: type) -> dict[str, types.MemberDescriptorType]:
     return {
         name: member
         for base in reversed(cls.__mro__)
@@ -65,8 +65,8 @@ def _slots(cls: type) -> dict[str, Any]:
     }
 
 
-def all_attributes(value: Any) -> dict[str, Any]:
-    """Those in the instance dict, and those in slots."""
+def all_attributes(value: object) -> dict[str, object]:
+    """The attributes of an object, both in its instance dict and in its slots."""
     found = dict(attributes_of(value)) if type(value).__dictoffset__ else {}
     for name, slot in _slots(type(value)).items():
         with contextlib.suppress(AttributeError):
@@ -75,14 +75,14 @@ def all_attributes(value: Any) -> dict[str, Any]:
 
 
 @by_class
-def _sentinels(cls: type) -> dict[int, Any]:
-    """The instances that a framework's module holds of its class, and may tell by identity."""
+def _sentinels(cls: type) -> dict[int, object]:
+    """The instances of a framework's class that its module holds, and may compare by identity."""
     module = None if is_read_class(cls) else sys.modules.get(home_of(cls))
     values = list(getattr(module, "__dict__", {}).values())
     return {id(value): value for value in values if type(value) is cls}
 
 
-def _is_made_by_python(method: Any) -> bool:
+def _is_made_by_python(method: object) -> bool:
     """Whether a special method goes through all attributes, as a dataclass's do."""
     code = getattr(getattr(method, "__wrapped__", method), "__code__", None)
     if code is None:
@@ -90,14 +90,14 @@ def _is_made_by_python(method: Any) -> bool:
     return code.co_filename == "<string>" or method.__module__ == "argparse"
 
 
-def _may_be_compared(value: Any, facts: Facts) -> bool:
-    """Whether code may hold all attributes of `value` against those of another object."""
+def _may_be_compared(value: object, facts: CodeFacts) -> bool:
+    """Whether code may compare all attributes of `value` with those of another object."""
     cls = type(value)
     if not _is_made_by_python(cls.__eq__):
         return False
     if facts.instances.setdefault(cls, id(value)) != id(value):
-        facts.learn([Handed(id(cls))])  # which has the same effect: there can be a second
-    has_peer = facts.has(Handed(id(cls)), Trait.CONSTRUCTS)
+        facts.learn([Escapes(id(cls))])  # a second instance has the effect of an escaped class
+    has_peer = facts.has(Escapes(id(cls)), Trait.CONSTRUCTS)
     return has_peer and (cls.__hash__ is not None or facts.has(Trait.COMPARES))
 
 
@@ -106,7 +106,7 @@ class Instance(Node):
 
     shared = returnable = mutable = True
 
-    def __init__(self, value: Any, facts: Facts) -> None:
+    def __init__(self, value: Any, facts: CodeFacts) -> None:
         self.cls = cls = type(value)
         self.base = next((base for base in BASES if issubclass(cls, base)), None)
         self.slots = _slots(cls)
@@ -114,72 +114,72 @@ class Instance(Node):
         self.uncopyable = hasattr(cls, "__del__") or libraries.is_own_tag(cls)
         present = all_attributes(value)
         ignored = {n for base in cls.__mro__ for n in ignored_fields.get(class_name(base), ())}
-        self.carried = {name: present[name] for name in ignored & present.keys()}
+        self.ignored_values = {name: present[name] for name in ignored & present.keys()}
         self.sentinel = id(value) if id(value) in _sentinels(cls) else None
         for mark, names in _PROTOCOLS.items():
             if mark in present or hasattr(cls, mark):
                 facts.learn(names)
-        self.is_whole = (
+        self.reads_all = (
             not is_plain_class(cls)
             or core.pytree_rule(cls) is not None
-            or facts.has(Whole(id(value)))
-            or (facts.has(Trait.REFLECTS) and self._is_handed(value, facts))
+            or facts.has(AllAttributes(id(value)))
+            or (facts.has(Trait.REFLECTS) and self._escapes(value, facts))
             or _may_be_compared(value, facts)
         )
-        named = present if self.is_whole else sorted(facts.among(present))
+        named = present if self.reads_all else sorted(facts.known_among(present))
         self.names = tuple(name for name in named if name not in ignored)
         self.present, self.known = tuple(present), facts.known
         shows_more = len(named) < len(present) and _is_made_by_python(cls.__repr__)
         if shows_more and facts.has(Trait.FORMATS):
-            self.doubt = Impurity(ImpurityKind.STATE, f"the text of a {cls.__name__}")
+            self.impurity = Impurity(ImpurityKind.STATE, f"the text of a {cls.__name__}")
         self.maxlen = value.maxlen if self.base is collections.deque else None
-        self.token = cls, self.names, self.maxlen, self.sentinel, self.doubt
+        self.token = cls, self.names, self.maxlen, self.sentinel, self.impurity
         self.edges = [
-            Edge(item, f".{name}", is_handed=self.is_whole or issubclass(type(item), _NAMESPACES))
+            Edge(item, f".{name}", escapes=self.reads_all or issubclass(type(item), _NAMESPACES))
             for name, item in zip(self.names, map(present.get, self.names))
         ]
         self.edges += [Edge(self.items(value), "")] if self.base else []
         self.class_position = len(self.edges)
         self.edges += class_edges(cls)
 
-    def _is_handed(self, value: Any, facts: Facts) -> bool:
-        """Whether code that computes names can get hold of it, and so reach any method too."""
+    def _escapes(self, value: object, facts: CodeFacts) -> bool:
+        """Whether the object escapes to code that computes names, which can reach any method."""
         for method in reached_methods(self.cls, facts):
-            facts.follow(value, taken_from_argument(method, 0))
-        if is_handed := bool(self.slots) or facts.has(Handed(id(value))):
-            facts.learn([Whole(id(self.cls))])
-        return is_handed
+            facts.note_escapes(value, argument_chains(method, 0))
+        if escapes := bool(self.slots) or facts.has(Escapes(id(value))):
+            facts.learn([AllAttributes(id(self.cls))])
+        return escapes
 
-    def items(self, value: Any) -> Any:
+    def items(self, value: object) -> dict[object, object] | list[object]:
         base: Any = self.base
         return dict(base.items(value)) if issubclass(base, dict) else list(base.__iter__(value))
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, self.cls)
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, self.cls)
         if self.sentinel is not None:
-            source.require(f"id({name}) == {self.sentinel}")
+            writer.require(f"id({name}) == {self.sentinel}")
         elif sentinels := _sentinels(self.cls):
-            source.require(f"id({name}) not in {source.constant(sentinels)}")
+            writer.require(f"id({name}) not in {writer.constant(sentinels)}")
         if self.slots or not self.cls.__dictoffset__:
-            found = source.let(source.call(all_attributes, name))
+            found = writer.let(writer.call(all_attributes, name))
         else:
-            found = source.let(dict_expression(self.cls, name, source))
-        if self.is_whole:
-            source.require(f"tuple({found}) == {source.constant(self.present)}")
+            found = writer.let(dict_expression(self.cls, name, writer))
+        if self.reads_all:
+            writer.require(f"tuple({found}) == {writer.constant(self.present)}")
         else:
             absent = frozenset(self.known.difference(self.present))
-            source.require(f"{found}.keys().isdisjoint({source.constant(absent)})")
+            writer.require(f"{found}.keys().isdisjoint({writer.constant(absent)})")
         if self.base is collections.deque:
-            source.require(f"{name}.maxlen == {self.maxlen}")
+            writer.require(f"{name}.maxlen == {self.maxlen}")
         return [
-            *(f"{found}[{source.constant(attribute)}]" for attribute in self.names),
-            *([source.call(self.items, name)] if self.base else []),
-            source.constant(self.cls),
+            *(f"{found}[{writer.constant(attribute)}]" for attribute in self.names),
+            *([writer.call(self.items, name)] if self.base else []),
+            writer.constant(self.cls),
         ]
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> object:
         has_class = self.class_position < len(self.children)
-        cls = parts.child(self.class_position) if has_class else self.cls
+        cls = ctx.child(self.class_position) if has_class else self.cls
         if self.base is None:
             base: Any = types.SimpleNamespace if issubclass(cls, types.SimpleNamespace) else object
             return base.__new__(cls)
@@ -188,8 +188,8 @@ class Instance(Node):
             collections.deque.__init__(shell, (), self.maxlen)
         return shell
 
-    def fill(self, shell: Any, values: list[Any], parts: Parts) -> None:
-        for name, value in [*self.carried.items(), *zip(self.names, values)]:
+    def fill(self, shell: Any, values: list[Any], ctx: CopyContext) -> None:
+        for name, value in [*self.ignored_values.items(), *zip(self.names, values)]:
             if name in self.slots:
                 self.slots[name].__set__(shell, value)
             else:
@@ -206,10 +206,10 @@ class Instance(Node):
 
 
 class DictSlot(NamedTuple):
-    """Reads and replaces the instance dict, past any `__getattribute__` or `__setattr__`."""
+    """Reads and replaces the instance dict, bypassing any `__getattribute__` or `__setattr__`."""
 
-    get: Callable[[Any], dict[str, Any]]
-    set: Callable[[Any, dict[str, Any]], None]
+    get: Callable[[object], dict[str, object]]
+    set: Callable[[object, dict[str, object]], None]
 
 
 @by_class
@@ -223,14 +223,14 @@ def dict_slot(cls: type) -> DictSlot:
     return DictSlot(slot.__get__, slot.__set__)
 
 
-def dict_expression(cls: type, name: str, source: FunctionWriter) -> str:
+def dict_expression(cls: type, name: str, writer: FunctionWriter) -> str:
     """The fastest expression for the instance dict of the variable `name`."""
     if isinstance(cls.__getattribute__, types.FunctionType):
-        return source.call(dict_slot(cls).get, name)
+        return writer.call(dict_slot(cls).get, name)
     return f"{name}.__dict__"
 
 
-def module_fields(module: Any, fields: dict[str, bool]) -> dict[str, Any]:
+def module_fields(module: object, fields: dict[str, bool]) -> dict[str, object]:
     """What flattening an Equinox module keeps: its fields, and the names of what it wraps."""
     found = attributes_of(module)
     return {name: found[name] for name in [*fields, *filter(is_dunder, found)] if name in found}
@@ -239,30 +239,30 @@ def module_fields(module: Any, fields: dict[str, bool]) -> dict[str, Any]:
 class EquinoxModule(Node):
     """An Equinox module. Reading its fields directly is several times faster than flattening."""
 
-    def __init__(self, module: Any, mode: Position, fields: dict[str, bool]) -> None:
+    def __init__(self, module: object, role: InputRole, fields: dict[str, bool]) -> None:
         self.cls, self.size = type(module), len(attributes_of(module))
         found = module_fields(module, fields)
-        if not mode.is_passed:  # so it is met as it is
+        if not role.is_passed:  # so the function sees the module itself, with all attributes
             found = {**found, **attributes_of(module)}
-            found.pop("__annotations__", None)  # code that names them is in doubt anyway
+            found.pop("__annotations__", None)  # code that names them is impure anyway
         self.names = tuple(found)
         self.token = self.cls, self.names
-        inner = Position.MODULE if mode.is_passed else Position.CAPTURED
+        inner = InputRole.MODULE if role.is_passed else InputRole.CAPTURED
         self.edges = [
-            Edge(value, f".{name}", Position.CAPTURED if fields.get(name, True) else inner)
+            Edge(value, f".{name}", InputRole.CAPTURED if fields.get(name, True) else inner)
             for name, value in found.items()
         ]
         self.edges += class_edges(self.cls)
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, self.cls)
-        found = source.let(dict_expression(self.cls, name, source))
-        source.require(f"len({found}) == {self.size}")
-        return [*(f"{found}[{field!r}]" for field in self.names), source.constant(self.cls)]
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, self.cls)
+        found = writer.let(dict_expression(self.cls, name, writer))
+        writer.require(f"len({found}) == {self.size}")
+        return [*(f"{found}[{field!r}]" for field in self.names), writer.constant(self.cls)]
 
-    def make(self, parts: Parts) -> Any:
+    def make(self, ctx: CopyContext) -> object:
         module = object.__new__(self.cls)  # as its own unflattening does
-        dict_slot(self.cls).set(module, dict(zip(self.names, self.copies(parts))))
+        dict_slot(self.cls).set(module, dict(zip(self.names, self.copies(ctx))))
         return module
 
     def describe(self) -> str:
@@ -270,19 +270,19 @@ class EquinoxModule(Node):
 
 
 class Opaque(Node):
-    """What cannot be copied. Compared by its own `==` if it is a value, else by identity.
+    """An object that cannot be copied, compared by its own `==` if `by_value`, else by identity.
 
-    `contents` gives whatever can be seen of it all the same. Unless it `is_known` to have no state
-    besides that, it is in doubt.
+    `contents` is a function that gives whatever parts of it can be read. The node has an impurity
+    unless the object `is_known` to have no other state.
     """
 
     uncopyable = True
 
     def __init__(
         self,
-        value: Any,
+        value: object,
         by_value: bool = False,
-        contents: Callable[[Any], Any] | None = None,
+        contents: Callable[[Any], object] | None = None,
         is_known: bool = False,
     ) -> None:
         self.cls, self.contents, self.returnable = type(value), contents, by_value
@@ -290,55 +290,59 @@ class Opaque(Node):
         self.edges = [Edge(contents(value), "")] if contents else []
         self.edges += class_edges(self.cls)
         if not is_known:
-            self.doubt = Impurity(ImpurityKind.UNREAD, f"a {self.cls.__name__}")
+            self.impurity = Impurity(ImpurityKind.UNREAD, f"a {self.cls.__name__}")
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        same = f"{name} is {source.constant(self.token.value)}"
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        same = f"{name} is {writer.constant(self.token.value)}"
         if isinstance(self.token, Equal):
-            same += f" or {source.call(self.token.matches, name)}"
-        source.require(same)
-        found = [source.call(self.contents, name)] if self.contents else []
-        return [*found, source.constant(self.cls)]
+            same += f" or {writer.call(self.token.matches, name)}"
+        writer.require(same)
+        found = [writer.call(self.contents, name)] if self.contents else []
+        return [*found, writer.constant(self.cls)]
 
     def describe(self) -> str:
-        return getattr(self.token.value, "__name__", "") if self.doubt is None else self.doubt.what
+        return (
+            getattr(self.token.value, "__name__", "")
+            if self.impurity is None
+            else self.impurity.what
+        )
 
 
-SAMPLE = 16  # items
+SAMPLE_SIZE = 16  # items
 
 
-def _spread(array: np.ndarray) -> slice:
-    return slice(None, None, array.size // SAMPLE + 1)
+def _sample_slice(array: np.ndarray) -> slice:
+    return slice(None, None, array.size // SAMPLE_SIZE + 1)
 
 
 def sample_of(array: np.ndarray) -> bytes:
     """A few items from all over an array."""
-    return np.asarray(array).flat[_spread(array)].tobytes()
+    return np.asarray(array).flat[_sample_slice(array)].tobytes()
 
 
-class Large(Node):
-    """What is too large to compare on every call: by identity, its size and a small sample."""
+class LargeObject(Node):
+    """An object too large to read on every call, compared by identity, size and a sample."""
 
     returnable = uncopyable = is_one_object = True
 
-    def __init__(self, value: Any, excess: str) -> None:
-        self.cls, self.identity, self.excess = type(value), identity(value), excess
-        self.outline: Any = len(value) if self.cls in data.CONTAINERS else None
+    def __init__(self, value: Any, exceeded_limit: str) -> None:
+        self.cls, self.identity, self.exceeded_limit = type(value), identity(value), exceeded_limit
+        self.summary: Hashable = len(value) if self.cls in data.CONTAINERS else None
         if issubclass(self.cls, np.ndarray):
-            self.outline, self.spread = (value.shape, sample_of(value)), _spread(value)
-        self.token = self.identity, self.outline
-        self.doubt = Impurity(ImpurityKind.UNREAD, self.describe())
+            self.summary, self.sample_slice = (value.shape, sample_of(value)), _sample_slice(value)
+        self.token = self.identity, self.summary
+        self.impurity = Impurity(ImpurityKind.UNREAD, self.describe())
         self.nbytes = sys.getsizeof(value) if type(self.identity) is Same else 0
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require(source.is_same(name, self.identity))
-        outline = source.constant(self.outline)
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require(writer.is_same(name, self.identity))
+        summary = writer.constant(self.summary)
         if self.cls in data.CONTAINERS:
-            source.require(f"len({name}) == {outline}")
-        elif self.outline is not None:
-            sample = f"{name}.flat[{source.constant(self.spread)}].tobytes()"
-            sample = sample if self.cls is np.ndarray else source.call(sample_of, name)
-            source.require(f"({name}.shape, {sample}) == {outline}")
+            writer.require(f"len({name}) == {summary}")
+        elif self.summary is not None:
+            sample = f"{name}.flat[{writer.constant(self.sample_slice)}].tobytes()"
+            sample = sample if self.cls is np.ndarray else writer.call(sample_of, name)
+            writer.require(f"({name}.shape, {sample}) == {summary}")
         return ()
 
     def describe(self) -> str:

@@ -1,6 +1,7 @@
-"""Which of the frameworks' code gives the same trace whenever it is given the same values.
+"""Says which of the frameworks' code gives the same trace whenever it is given the same values.
 
-A function or a type is listed in `pure.txt`, or its package is named in `trust`, or it is in doubt.
+A function or a type is pure if `pure.txt` lists it or `trust` names its package. Anything else has
+an impurity.
 """
 
 import collections
@@ -17,15 +18,15 @@ import numpy as np
 
 from jitonce import _origin
 from jitonce._caching import by_class
-from jitonce._capture.facts import Facts
+from jitonce._capture.facts import CodeFacts
 from jitonce._capture.frameworks import is_framework, is_framework_class, is_framework_function
 from jitonce._capture.names import Trait, nested
 from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._compat import switches
 from jitonce._origin import home_of
 
-# What is not listed cannot be read. Of these more is known: they hand the trace no JAX array.
-_RISKS = {
+# Anything unlisted is `UNREAD`, except these, which are known to give the trace no JAX array.
+_KNOWN_IMPURE = {
     ImpurityKind.EFFECT: "print breakpoint logging warnings _warnings pdb",
     ImpurityKind.STATE: "open input io _io os posix nt pathlib time datetime random _random "
     "secrets uuid "
@@ -47,62 +48,66 @@ def _listed() -> dict[str, list[str]]:
     return dict(found)
 
 
-def is_listed(value: Any, name: Any) -> bool:
+def is_listed(value: object, name: str) -> bool:
+    """Whether `pure.txt` lists this very object under this name."""
     modules = map(sys.modules.get, _listed().get(name, ()))
     return any(module is not None and vars(module).get(name) is value for module in modules)
 
 
-def _doubt(name: str) -> Impurity | None:
-    """`name` is the dotted name of something that is not listed."""
+def _unlisted_impurity(name: str) -> Impurity | None:
+    """The impurity of the unlisted thing with this dotted name, unless its package is trusted."""
     if _origin.override_for(name):
         return None
     name = name.removeprefix("builtins.")
-    for risk, prefixes in _RISKS.items():
+    for kind, prefixes in _KNOWN_IMPURE.items():
         for prefix in prefixes.split():
             if f"{name}.".startswith(f"{prefix}."):
-                return Impurity(risk, prefix)
+                return Impurity(kind, prefix)
     return Impurity(ImpurityKind.UNREAD, name, is_package="." in name)
 
 
-def doubt_about_member(module: str, name: str) -> Impurity | None:
-    return None if module in _listed().get(name, ()) else _doubt(f"{module}.{name}")
+def member_impurity(module: str, name: str) -> Impurity | None:
+    return None if module in _listed().get(name, ()) else _unlisted_impurity(f"{module}.{name}")
 
 
-def doubt_about_builtin(name: str) -> Impurity | None:
-    """`name` is a global that the function's module does not have."""
+def builtin_impurity(name: str) -> Impurity | None:
+    """The impurity of a global name that the function's module lacks, and so may be a built-in."""
     builtin = vars(sys.modules["builtins"]).get(name)
     if type(builtin) is FunctionType:
         return Impurity(ImpurityKind.UNREAD, f"a patched {name}")
-    return None if builtin is None else doubt_about_member("builtins", name)
+    return None if builtin is None else member_impurity("builtins", name)
 
 
 def _is_made_by_listed(cls: type) -> bool:
+    """Whether a framework's class is defined inside a listed function."""
     maker, is_local, _ = cls.__qualname__.partition(".<locals>")
     home = vars(sys.modules.get(home_of(cls), types))
     return bool(is_local) and is_framework_class(cls) and is_listed(home.get(maker), maker)
 
 
 @by_class
-def _doubt_about_class(cls: type) -> Impurity | None:
-    """A class that is listed answers for its bases and its metaclass."""
+def _class_impurity(cls: type) -> Impurity | None:
+    """The impurity of a class. Listing one also covers its bases and its metaclass."""
     if issubclass(cls, np.dtype) or _is_made_by_listed(cls):
         return None
-    vouched = set(_BUILT_IN)
+    covered = set(_BUILT_IN)
     for base in (*cls.__mro__, *type(cls).__mro__):
-        if base not in vouched and is_framework_class(base):
+        if base not in covered and is_framework_class(base):
             name = f"{home_of(base)}.{base.__name__}"
-            if not is_listed(base, base.__name__.rpartition(".")[2]) and (doubt := _doubt(name)):
-                return doubt
-            vouched.update(base.__mro__, type(base).__mro__)
+            if not is_listed(base, base.__name__.rpartition(".")[2]) and (
+                impurity := _unlisted_impurity(name)
+            ):
+                return impurity
+            covered.update(base.__mro__, type(base).__mro__)
     return None
 
 
-def _code_of(value: Any) -> Iterator[CodeType]:
-    """That of a function or of a class's methods, and of the closures that they make."""
+def _code_of(value: object) -> Iterator[CodeType]:
+    """The code of a function or of a class's methods, and of the closures that they make."""
     for member in vars(value).values() if isinstance(value, type) else [value]:
         member = getattr(member, "__func__", None) or getattr(member, "fget", member)
         if type(member) is FunctionType or (callable(member) and hasattr(member, "__wrapped__")):
-            wrappers: list[Any] = []
+            wrappers: list[object] = []
             innermost = inspect.unwrap(member, stop=wrappers.append)
             for function in (*wrappers, innermost):
                 yield from nested(function.__code__) if type(function) is FunctionType else ()
@@ -123,7 +128,7 @@ def _listed_code(module: str) -> set[CodeType]:
     return found
 
 
-def _doubt_about_function(value: Any) -> Impurity | None:
+def _function_impurity(value: Any) -> Impurity | None:
     name, home = value.__name__, getattr(value, "__module__", None)
     if is_listed(value, name):
         return None
@@ -131,37 +136,39 @@ def _doubt_about_function(value: Any) -> Impurity | None:
         home, code = value.__globals__["__name__"], value.__code__
         # A wrapper that has taken a public name stands for the function of that name.
         if not is_framework_function(value):
-            return None if code in _listed_code(home) else _doubt(f"{home}.{code.co_name}")
+            return (
+                None if code in _listed_code(home) else _unlisted_impurity(f"{home}.{code.co_name}")
+            )
         home = value.__module__
         if name.startswith("_") and code in _listed_code(home):
             return None
-    return _doubt(f"{home or 'numpy'}.{name}")
+    return _unlisted_impurity(f"{home or 'numpy'}.{name}")
 
 
-def doubt_about(value: Any, facts: Facts) -> Impurity | None:
-    """What is not known of the frameworks' code that `value` is, or is an instance of."""
+def impurity_of(value: Any, facts: CodeFacts) -> Impurity | None:
+    """The impurity, if any, of the frameworks' code that `value` is, or is an instance of."""
     cls = type(value)
     if issubclass(cls, ModuleType):  # only its members count
         return None
     if cls is FunctionType:
-        return _doubt_about_function(value) if is_framework(value.__globals__) else None
+        return _function_impurity(value) if is_framework(value.__globals__) else None
     if issubclass(cls, type):
         cls = value
     elif is_framework_function(value) or _is_native_function(value):
-        return _doubt_about_function(value)
+        return _function_impurity(value)
     elif cls in _DESCRIPTORS:  # such as `str.upper`
         cls = value.__objclass__
     if issubclass(cls, pathlib.Path) and facts.has(*_PATH_METHODS):
         return Impurity(ImpurityKind.STATE, "pathlib")
-    return _doubt_about_class(cls)
+    return _class_impurity(cls)
 
 
-def _is_native_function(value: Any) -> bool:
+def _is_native_function(value: object) -> bool:
     return type(value) is BuiltinFunctionType and type(value.__self__) is ModuleType
 
 
-def note(value: Any, facts: Facts) -> None:
-    """Notes what else the frameworks' code in `value` may depend on."""
+def note_dependencies(value: Any, facts: CodeFacts) -> None:
+    """Records the settings and `__call__` methods that the frameworks' code in `value` may use."""
     is_class = issubclass(type(value), type)
     if type(value) is FunctionType:
         homes = [value.__globals__["__name__"]] if is_framework(value.__globals__) else []
@@ -171,12 +178,13 @@ def note(value: Any, facts: Facts) -> None:
         homes = _homes(cls := value if is_class else type(value))
         # A framework's classes are not read, but tests and tools do patch their `__call__`.
         if type(method := vars(cls).get("__call__")) is FunctionType and is_framework_class(cls):
-            facts.calls[cls] = method
+            facts.call_methods[cls] = method
     for home in homes:
         note_module(home, facts)
 
 
-def note_module(name: str, facts: Facts) -> None:
+def note_module(name: str, facts: CodeFacts) -> None:
+    """Records the settings that the code of a framework's module may read."""
     facts.switches.update(dict.fromkeys(switches.read_by(name)))
     if _origin.override_for(name):  # A trusted package may read any attribute.
         facts.learn([Trait.REFLECTS])
@@ -184,4 +192,5 @@ def note_module(name: str, facts: Facts) -> None:
 
 @by_class
 def _homes(cls: type) -> list[str]:
+    """The modules that define the framework classes among `cls` and its bases."""
     return list(dict.fromkeys(map(home_of, filter(is_framework_class, cls.__mro__))))

@@ -14,8 +14,8 @@ from jitonce._programs.tokens import ATOMS
 _ENDS = (type, ModuleType, FrameType, *core.MACHINERY)  # these lead everywhere
 
 
-def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[Any]:
-    """`roots` and all that they hold, and perhaps the globals that their functions name."""
+def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[object]:
+    """Yields `roots` and all that they hold, and if asked the globals that their functions name."""
     waiting, met = list(roots), {}
     while waiting:
         item = waiting.pop()
@@ -38,11 +38,11 @@ def held_by(roots: Iterable[Any], with_globals: bool = False) -> Iterator[Any]:
             waiting += gc.get_referents(item)
 
 
-def holds_tracer(value: Any) -> bool:
+def holds_tracer(value: object) -> bool:
     return any(issubclass(type(item), core.Tracer) for item in held_by([value]))
 
 
-def reached_by(graph: Graph, items: Iterable[Any]) -> set[int]:
+def reached_by(graph: Graph, items: Iterable[object]) -> set[int]:
     """The nodes that were read from any of these very objects."""
     ids = set(map(id, items))
     found = enumerate(graph.originals) if ids else ()

@@ -1,9 +1,9 @@
 """`jit`, control flow and padding.
 
-`jit` tries the shortcuts in `cache`. Failing that, `resolve` reads the `call` and has `tracing`
-trace it. The trace is made `compilable`, with its varying `numbers` as arguments, and `remembering`
-keeps it as a `variant` of an entry, for the call as its own `changes` have left it.
-`reasons` notes why it had to be traced.
+`jit` tries the fast paths in `cache`. If none serves the `call`, `cache_miss` reads it and has
+`tracing` trace it. The trace is made `compilable`, with its varying `numbers` as arguments.
+`cache_insert` stores it as a `specialisation` of an entry, keyed by the call as it is after its own
+`changes`. `reasons` records why it had to be traced.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""What is remembered of traced calls, so that the next one need not be traced."""
+"""The cache of traced calls, which lets an equal call run without tracing."""
 
 import functools
 import sys
@@ -6,28 +6,33 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from jitonce._capture.facts import ReadOptions
 from jitonce._capture.guard import Guard
 from jitonce._compat import core
-from jitonce._jit import scope
+from jitonce._jit import trace_scope
 from jitonce._programs.bounded_cache import BoundedCache, Item
 from jitonce._programs.program import TABLES, CacheMiss, Program, programs
+from jitonce._programs.tokens import Same, Token, WeakSame
 
 if TYPE_CHECKING:
+    from jitonce._jit.jit import Jitted
+    from jitonce._jit.reasons import TraceHistory
     from jitonce._jit.specialisation import Specialisation
 
-MAX_SHORTCUTS = 32  # for one function or site
-MAX_VARIANTS = 256  # for one entry
-MAX_SITES = 512
+MAX_FAST_PATHS = 32  # for one function or `CodeCache`
+MAX_SPECIALISATIONS = 256  # for one entry
+MAX_CODE_CACHES = 512
 
-_DEPTH = range(8)  # of wrappers
+_WRAPPER_DEPTH = range(8)  # how many nested wrappers `hint_for` looks through
 
 lock = threading.RLock()
 
 
 class _Counts:
+    """The totals behind `cache_info`."""
+
     hits = misses = 0  # the hits of entries that are gone, and all misses
 
 
@@ -37,90 +42,99 @@ class FastPath:
     __slots__ = ("__weakref__", "entry", "guard")
 
     def __init__(self, guard: Guard, entry: Any) -> None:
+        # The entry is a `CacheEntry` for `jit`, and a `Snapshot` for `stable`.
         self.guard, self.entry = guard, entry
 
 
-def _never(*call: Any) -> None:
+def _never(*call: object) -> None:
+    """The guard of a fast path that has been dropped."""
     return None
 
 
-def with_shortcut(shortcuts: tuple[FastPath, ...], new: FastPath) -> tuple[FastPath, ...]:
-    """`shortcuts` with one in front. A tuple, so that other threads can go on reading it."""
-    kept = [old for old in shortcuts if old is not new and not old.entry.is_retired]
-    return (new, *kept[: MAX_SHORTCUTS - 1])
+def with_fast_path(fast_paths: tuple[FastPath, ...], new: FastPath) -> tuple[FastPath, ...]:
+    """A copy of `fast_paths` with `new` first. Other threads may still read the old tuple."""
+    kept = [old for old in fast_paths if old is not new and not old.entry.is_retired]
+    return (new, *kept[: MAX_FAST_PATHS - 1])
 
 
-class Guarded(Item):
-    """An item that shortcuts lead to."""
+class GuardedItem(Item):
+    """A cached item that fast paths lead to. They stop matching when it is retired."""
 
-    shortcuts: tuple[FastPath, ...] = ()
+    fast_paths: tuple[FastPath, ...] = ()
 
-    def shortcut_for(self, call: Sequence[Any], make: Callable[[], Guard]) -> FastPath:
-        """One whose guard `call` passes."""
-        for shortcut in self.shortcuts:
-            if shortcut.guard(*call) is not None:
-                return shortcut
-        shortcut = FastPath(make(), self)
+    def fast_path_for(self, call: Sequence[object], make: Callable[[], Guard]) -> FastPath:
+        """A fast path whose guard `call` passes. If there is none, `make` compiles a new guard."""
+        for fast_path in self.fast_paths:
+            if fast_path.guard(*call) is not None:
+                return fast_path
+        fast_path = FastPath(make(), self)
         with lock:
-            self.shortcuts = shortcut, *self.shortcuts
-            self.disarm(keep=0 if self.is_retired else 8)
-        return shortcut
+            self.fast_paths = fast_path, *self.fast_paths
+            self.drop_fast_paths(keep=0 if self.is_retired else 8)
+        return fast_path
 
-    def disarm(self, keep: int = 0) -> None:
-        dropped, self.shortcuts = self.shortcuts[keep:], self.shortcuts[:keep]
-        for shortcut in dropped:
-            shortcut.guard = _never
+    def drop_fast_paths(self, keep: int = 0) -> None:
+        """Drops all but the newest `keep` fast paths, and makes their guards fail from now on."""
+        dropped, self.fast_paths = self.fast_paths[keep:], self.fast_paths[:keep]
+        for fast_path in dropped:
+            fast_path.guard = _never
 
     def retire(self) -> None:
         super().retire()
-        self.disarm()
+        self.drop_fast_paths()
 
 
-Signature = tuple[Any, ...]  # the settings in force, and then the type of each leaf
+CallSignature = tuple[Any, ...]  # the settings in force, and then the type of each leaf
 
 
 def _settings() -> Hashable:
     return core.is_tracing(), core.trace_context()
 
 
-def signature_of(leaves: Sequence[Any]) -> Signature:
+def signature_of(leaves: Sequence[object]) -> CallSignature:
     return _settings(), *map(core.aval_of, leaves)
 
 
 class EntryKey(NamedTuple):
+    """What a call is looked up by."""
+
     graph: Hashable
     options: Hashable
-    anchors: tuple[Any, ...] | None  # unless the entry serves every call of equal value
+    identity_keys: tuple[Token, ...] | None  # None if it serves every call of equal value
 
 
-class CacheEntry(Guarded):
-    """The traces of the calls that have one key: a variant for each signature."""
+class CacheEntry(GuardedItem):
+    """The traces of the calls that have one key, with a specialisation for each signature."""
 
-    def __init__(self, key: EntryKey, reading: ReadOptions) -> None:
-        self.key, self.reading = key, reading
-        self.variants: dict[Signature, Specialisation] = {}
-        self.variant: Specialisation | None = None  # if there is just one
-        self.targets: dict[int, Any] = {}  # node -> the very object that a callback or rule holds
-        self.pick: Callable[[Sequence[Any]], Specialisation] = _missing
-        self._watches: list[Any] = []
+    def __init__(self, key: EntryKey, read_options: ReadOptions) -> None:
+        self.key, self.read_options = key, read_options
+        self.specialisations: dict[CallSignature, Specialisation] = {}
+        self.only_specialisation: Specialisation | None = None
+        # Node -> the very object that a callback or a derivative rule holds
+        self.held_objects: dict[int, Same | WeakSame] = {}
+        self.pick: Callable[[Sequence[object]], Specialisation] = _missing
+        self._watches: list[weakref.ref[object]] = []
 
-    def add(self, signature: Signature, variant: "Specialisation") -> None:
-        others = [(s, v) for s, v in self.variants.items() if s != signature]
-        self._set(dict([*others[1 - MAX_VARIANTS :], (signature, variant)]))
-        variant.program.users.add(self)
+    def add(self, signature: CallSignature, specialisation: "Specialisation") -> None:
+        others = [(s, v) for s, v in self.specialisations.items() if s != signature]
+        self._set(dict([*others[1 - MAX_SPECIALISATIONS :], (signature, specialisation)]))
+        specialisation.program.users.add(self)
 
     def forget(self, program: Program) -> None:
-        self._set({s: v for s, v in self.variants.items() if v.program is not program})
+        self._set({s: v for s, v in self.specialisations.items() if v.program is not program})
 
-    def _set(self, variants: dict[Signature, "Specialisation"]) -> None:
-        self.variants = variants
-        self.pick = _Picker(variants) if len(variants) > 1 else _missing
-        self.variant = next(iter(variants.values())) if len(variants) == 1 else None
+    def _set(self, specialisations: dict[CallSignature, "Specialisation"]) -> None:
+        self.specialisations = specialisations
+        self.pick = _SpecialisationPicker(specialisations) if len(specialisations) > 1 else _missing
+        self.only_specialisation = (
+            next(iter(specialisations.values())) if len(specialisations) == 1 else None
+        )
 
-    def die_with(self, objects: Iterable[Any]) -> None:
+    def discard_with(self, objects: Iterable[object]) -> None:
+        """Has the entry removed from the cache as soon as any of these objects is collected."""
         reference = weakref.ref(self)
 
-        def discard(_: Any, is_finalizing: Any = sys.is_finalizing) -> None:
+        def discard(_: object, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
             if not is_finalizing() and (entry := reference()) is not None:
                 entries.discard(entry.key, entry)
 
@@ -132,41 +146,42 @@ class CacheEntry(Guarded):
         self._set({})
 
 
-def _missing(leaves: Sequence[Any]) -> Any:
+def _missing(leaves: Sequence[object]) -> NoReturn:
     raise CacheMiss
 
 
-class _Picker:
-    """Finds the variant for some leaves by looking at as few of them as tell the variants apart."""
+class _SpecialisationPicker:
+    """Finds the specialisation for some leaves, by looking only at those that tell them apart."""
 
-    def __init__(self, variants: dict[Signature, "Specialisation"]) -> None:
-        self.variants = variants
+    def __init__(self, specialisations: dict[CallSignature, "Specialisation"]) -> None:
+        self.specialisations = specialisations
         self.found: dict[Hashable, Specialisation] = {}
-        self.places: list[int] | None = None  # in a signature
+        self.positions: list[int] | None = None  # in a signature, where 0 is the settings
 
-    def __call__(self, leaves: Sequence[Any]) -> "Specialisation":
-        if self.places is None:
-            self.places = self._telling_places()
-        look = tuple([_look(leaves[place - 1]) if place else _settings() for place in self.places])
-        variant = self.found.get(look)
-        if variant is None:
-            if (variant := self.variants.get(signature_of(leaves))) is None:
+    def __call__(self, leaves: Sequence[object]) -> "Specialisation":
+        if self.positions is None:
+            self.positions = self._distinguishing_positions()
+        types = tuple([_type_key(leaves[p - 1]) if p else _settings() for p in self.positions])
+        specialisation = self.found.get(types)
+        if specialisation is None:
+            if (specialisation := self.specialisations.get(signature_of(leaves))) is None:
                 raise CacheMiss
-            self.found[look] = variant
-        return variant
+            self.found[types] = specialisation
+        return specialisation
 
-    def _telling_places(self) -> list[int]:
-        places: list[int] = []
-        groups: list[Any] = [()] * len(self.variants)
-        for place, column in enumerate(zip(*self.variants)):
+    def _distinguishing_positions(self) -> list[int]:
+        positions: list[int] = []
+        groups: Sequence[Hashable] = [()] * len(self.specialisations)
+        for position, column in enumerate(zip(*self.specialisations)):
             if column.count(column[0]) < len(column):
                 split = list(zip(groups, column))
                 if len(set(split)) > len(set(groups)):
-                    places, groups = [*places, place], split
-        return places
+                    positions, groups = [*positions, position], split
+        return positions
 
 
-def _look(leaf: Any) -> Any:
+def _type_key(leaf: object) -> object:
+    """A cheap stand-in for the abstract value of a leaf."""
     return getattr(leaf, "aval", None) or (
         type(leaf),
         getattr(leaf, "shape", None),
@@ -175,31 +190,34 @@ def _look(leaf: Any) -> Any:
 
 
 class CodeCache:
-    """What is remembered of the callables that one piece of code has given rise to."""
+    """The fast paths, entries and trace history of all callables made from one piece of code."""
 
     def __init__(self) -> None:
-        self.shortcuts: tuple[FastPath, ...] = ()
+        self.fast_paths: tuple[FastPath, ...] = ()
         self.entries: weakref.WeakSet[CacheEntry] = weakref.WeakSet()
-        self.history: Any = None
-        self.jitted: Any = None  # for control flow, which has no object of its own to keep
+        self.history: TraceHistory | None = None
+        # For control flow, which has no object of its own to keep.
+        self.jitted: Jitted[..., Any] | None = None
 
 
 entries: BoundedCache[CacheEntry] = BoundedCache(max_items=1024, max_bytes=2**30)
-snapshots: BoundedCache[Any] = BoundedCache(max_items=256, max_bytes=2**30)
-sites: dict[Hashable, CodeCache] = {}
+snapshots: BoundedCache[Any] = BoundedCache(max_items=256, max_bytes=2**30)  # those of `stable`
+code_caches: dict[Hashable, CodeCache] = {}
 
 
-def site_for(hint: Hashable) -> CodeCache:
+def code_cache_for(hint: Hashable) -> CodeCache:
     with lock:
-        site = sites[hint] = sites.pop(hint) if hint in sites else CodeCache()
-        if len(sites) > MAX_SITES:
-            del sites[next(iter(sites))]
-        return site
+        code_cache = code_caches[hint] = (
+            code_caches.pop(hint) if hint in code_caches else CodeCache()
+        )
+        if len(code_caches) > MAX_CODE_CACHES:
+            del code_caches[next(iter(code_caches))]
+        return code_cache
 
 
 def hint_for(function: Any) -> int:
-    """A cheap guess at which callables are rebuilt versions of each other. It may be wrong."""
-    for _ in _DEPTH:
+    """A cheap key that rebuilt versions of one callable are likely to share. It may be wrong."""
+    for _ in _WRAPPER_DEPTH:
         cls = type(function)
         if cls is FunctionType:
             if (inner := getattr(function, "__wrapped__", None)) is None:
@@ -222,7 +240,7 @@ def count_miss() -> None:
 
 
 class CacheInfo(NamedTuple):
-    """Calls that took a shortcut, calls that traced, and the programs allowed and held."""
+    """Calls that skipped the trace, calls that traced, and the programs allowed and held."""
 
     hits: int
     misses: int
@@ -258,6 +276,6 @@ def clear_cache() -> None:
     for table in (entries, snapshots, *TABLES):
         table.clear()
     with lock:
-        sites.clear()
+        code_caches.clear()
         _Counts.hits = _Counts.misses = 0
-    scope.renew()
+    trace_scope.renew()

@@ -1,52 +1,63 @@
-"""Puts a trace into the cache, and makes the shortcut to it."""
-
-from typing import Any
+"""Puts a trace into the cache, and makes the fast path to it."""
 
 from jitonce._capture.functions import ClosureCell
 from jitonce._capture.guard import compile_guard
+from jitonce._capture.node import Node
 from jitonce._jit import cache
 from jitonce._jit.cache import CacheEntry, CodeCache, FastPath
 from jitonce._jit.call import PARAMETERS
 from jitonce._jit.identity import weakly_held
 from jitonce._jit.specialisation import Specialisation
-from jitonce._jit.state import State
+from jitonce._jit.state import CallState
 from jitonce._programs.tokens import identity
 
 MAX_EAGER_GUARD = 500  # nodes. A larger guard is compiled only once it is needed.
 
 
-def add(variant: Specialisation, state: State, site: CodeCache, is_kept: bool) -> FastPath | None:
-    """If it `is_kept`, the variant serves this very function, and else all of equal value."""
+def add(
+    specialisation: Specialisation, state: CallState, code_cache: CodeCache, is_kept: bool
+) -> FastPath | None:
+    """Caches a specialisation, and returns a fast path to it if one is worth compiling now.
+
+    If `is_kept` is true it serves this very function, and otherwise all of equal value.
+    """
     key, graph = state.key(is_kept), state.graph
     changing = [
-        i for i in variant.reach if graph.nodes[i].mutable or type(graph.nodes[i]) is ClosureCell
+        i
+        for i in specialisation.reach
+        if graph.nodes[i].mutable or type(graph.nodes[i]) is ClosureCell
     ]
-    targets = {index: identity(graph.originals[index]) for index in changing}
+    held_objects = {index: identity(graph.originals[index]) for index in changing}
     entry = cache.entries.get(key)
-    if entry is None or any(entry.targets.get(i, t) != t for i, t in targets.items()):
-        entry = CacheEntry(key, state.reading)
-        entry.die_with(weakly_held(key.anchors or ()))
-    if variant.program.is_retired:
+    if entry is None or any(entry.held_objects.get(i, t) != t for i, t in held_objects.items()):
+        entry = CacheEntry(key, state.read_options)
+        entry.discard_with(weakly_held(key.identity_keys or ()))
+    if specialisation.program.is_retired:
         return None
-    if not targets.keys() <= entry.targets.keys():
-        entry.targets = entry.targets | targets
-        entry.disarm()
-    entry.add(state.signature, variant)
-    parts: list[Any] = [*entry.variants.values(), *graph.nodes]
+    if not held_objects.keys() <= entry.held_objects.keys():
+        entry.held_objects = entry.held_objects | held_objects
+        entry.drop_fast_paths()
+    entry.add(state.signature, specialisation)
+    parts: list[Specialisation | Node] = [*entry.specialisations.values(), *graph.nodes]
     entry.size = sum(512 + part.nbytes for part in parts)
     cache.entries.put(key, entry)
-    site.entries.add(entry)
-    # A function in doubt may never come again. Only a guard finds one that is read in its own way.
+    code_cache.entries.add(entry)
+    # An impure function may never be called again. But a call that is read with options of its
+    # own can be found only by a guard.
     is_worth_a_guard = len(graph.nodes) <= MAX_EAGER_GUARD and not is_kept
-    return shortcut_to(entry, state, site) if is_worth_a_guard or state.is_special else None
+    if is_worth_a_guard or state.has_own_options:
+        return fast_path_to(entry, state, code_cache)
+    return None
 
 
-def shortcut_to(entry: CacheEntry, state: State, site: CodeCache) -> FastPath:
+def fast_path_to(entry: CacheEntry, state: CallState, code_cache: CodeCache) -> FastPath:
+    """Finds or compiles the fast path from this call to its entry, and adds it to `code_cache`."""
     graph = state.graph
-    anchors = ({} if entry.key.anchors is None else state.anchors) | entry.targets
-    shortcut = entry.shortcut_for(
+    own_keys = {} if entry.key.identity_keys is None else state.identity_keys
+    identity_keys = own_keys | entry.held_objects
+    fast_path = entry.fast_path_for(
         state.call[:3],
-        lambda: compile_guard(graph, PARAMETERS, graph.captured + graph.passed, anchors),
+        lambda: compile_guard(graph, PARAMETERS, graph.captured + graph.passed, identity_keys),
     )
-    site.shortcuts = cache.with_shortcut(site.shortcuts, shortcut)
-    return shortcut
+    code_cache.fast_paths = cache.with_fast_path(code_cache.fast_paths, fast_path)
+    return fast_path

@@ -1,12 +1,11 @@
-"""What a call itself changes in what it captures. The next call meets that, and must not trace.
+"""Finds what a call changes in its own captures, so that the next call need not trace for that.
 
-Counters and logs go on changing, so they are left out of the call's graph. Anything else, such as
-a part that was built on first use, is read as the trace has left it.
+Counters and logs go on changing, so they are left out of the call's graph. Anything else, such as a
+part that was built on first use, is read as the trace has left it.
 """
 
 from collections.abc import Iterator, Sequence
 from types import BuiltinMethodType, FunctionType
-from typing import Any
 
 from jitonce._capture.classes import Class
 from jitonce._capture.data import COUNTERS, LOGS, Leaf
@@ -19,50 +18,58 @@ from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._capture.objects import Instance
 from jitonce._capture.referents import reached_by
 from jitonce._compat import core
-from jitonce._jit.state import State, are_same
+from jitonce._jit.state import CallState, are_same
 from jitonce._jit.tracing import Trace
 
 
-def as_left(before: State) -> State:
-    """The call after tracing. That is `before` itself if nothing has changed."""
+def after_tracing(before: CallState) -> CallState:
+    """Reads the call again after tracing. Returns `before` itself if nothing has changed."""
     nodes = before.graph.nodes
     may_change = any(n.mutable or (type(n) is Function and n.names.assigns) for n in nodes)
-    if before.doubt and not may_change:
+    if before.impurity and not may_change:
         return before
-    after = State(before.call, before.reading)
+    after = CallState(before.call, before.read_options)
     is_same = after.graph.key == before.graph.key and are_same(before.leaves, after.leaves)
     return before if is_same else after
 
 
-def without_logs(before: State, after: State, run_later: Sequence[Any]) -> State:
-    """`run_later` is all that the host callbacks and derivative rules of the trace hold."""
-    places = set(_written_later(after.graph, run_later))
+def without_logs(before: CallState, after: CallState, run_later: Sequence[object]) -> CallState:
+    """The state `after` tracing, with the counters and logs that the call writes to skipped.
+
+    `run_later` is all that the host callbacks and derivative rules of the trace hold.
+    """
+    paths = set(_written_later(after.graph, run_later))
     if after is not before:
-        places.update(_counted(before.graph, after.graph))
-    if places <= after.reading.skipped:
+        paths.update(_changed_by_tracing(before.graph, after.graph))
+    if paths <= after.read_options.skipped:
         return after
-    return State(after.call, after.reading._replace(skipped=after.reading.skipped | places))
+    return CallState(
+        after.call, after.read_options._replace(skipped=after.read_options.skipped | paths)
+    )
 
 
-def _counted(before: Graph, after: Graph) -> Iterator[NodePath]:
-    """The numbers that have changed, and the lists and sets that have, unless they hold arrays."""
-    earlier = {place: before.nodes[index].token for index, place in _candidates(before)}
-    for index, place in _candidates(after):
-        if place in earlier and earlier[place] != after.nodes[index].token:
+def _changed_by_tracing(before: Graph, after: Graph) -> Iterator[NodePath]:
+    """The paths of the numbers, lists and sets that have changed, unless they hold arrays."""
+    earlier = {path: before.nodes[index].token for index, path in _candidates(before)}
+    for index, path in _candidates(after):
+        if path in earlier and earlier[path] != after.nodes[index].token:
             leaves = [i for i in after.below([index]) if type(after.nodes[i]) is Leaf]
             if all(isinstance(leaf, core.Tracer) for leaf in after.at(leaves)):
-                yield place
+                yield path
 
 
 def _candidates(graph: Graph) -> Iterator[tuple[int, NodePath]]:
-    """The items of a set or a deque are a node of their own, which is a list."""
+    """The numbers and lists that may be counters or logs, each with its path.
+
+    That covers sets and deques, since their items are a node of their own, which is a list.
+    """
     for index, (node, value) in enumerate(zip(graph.nodes, graph.originals)):
         if type(value) in (*COUNTERS, list) and not (node.is_tree or type(node) is Leaf):
-            yield index, graph.place(index)
+            yield index, graph.node_path(index)
 
 
-def _written_later(graph: Graph, run_later: Sequence[Any]) -> Iterator[NodePath]:
-    """What a callback or a rule may assign to or add to, going by the names in its code."""
+def _written_later(graph: Graph, run_later: Sequence[object]) -> Iterator[NodePath]:
+    """The paths that a callback or a rule may assign or add to, going by the names in its code."""
     indices, written = _reach_of(graph, run_later)
     owners = {id(method.__self__) for method in run_later if type(method) is BuiltinMethodType}
     for index, value in zip(indices, graph.at(indices)):
@@ -71,13 +78,13 @@ def _written_later(graph: Graph, run_later: Sequence[Any]) -> Iterator[NodePath]
             node.children or callable(value) or type(node) is ClosureCell
         )
         is_written = id(value) in owners or (is_data and graph.name(index) in written)
-        # A log may reach the line that adds to it under any name. A dict that is one starts empty.
+        # Code may add to a log under any name. A dict counts as a log only while it is empty.
         may_be_log = is_container and not (isinstance(value, dict) and value)
         if is_written or (may_be_log and written):
-            yield graph.place(index)
+            yield graph.node_path(index)
 
 
-def _reach_of(graph: Graph, run_later: Sequence[Any]) -> tuple[list[int], set[str]]:
+def _reach_of(graph: Graph, run_later: Sequence[object]) -> tuple[list[int], set[str]]:
     """The nodes that this code leads to by the names in it, and the names that it writes to."""
     reached, indices = graph.below(reached_by(graph, run_later)), list[int]()
     while True:
@@ -91,7 +98,7 @@ def _reach_of(graph: Graph, run_later: Sequence[Any]) -> tuple[list[int], set[st
 
 
 def _is_named(graph: Graph, index: int, reached: set[int], named: set[str]) -> bool:
-    """Whether the way down to a node leads through no attribute that is not `named`."""
+    """Whether every attribute on the path down to a node is `named`."""
     while (node := graph.nodes[index]).parent in reached:
         holder = graph.nodes[node.parent]
         is_read = isinstance(holder, (Instance, Class)) and is_read_class(holder.cls)
@@ -102,8 +109,8 @@ def _is_named(graph: Graph, index: int, reached: set[int], named: set[str]) -> b
     return True
 
 
-def fits(trace: Trace, before: State, after: State) -> bool:
-    """Whether the trace finds its arguments, and the objects that it returns, where it did."""
+def trace_still_fits(trace: Trace, before: CallState, after: CallState) -> bool:
+    """Whether the passed leaves, and the objects that the trace returns, are still in place."""
     if after is before:
         return True
     old, new = (state.graph.at(state.graph.returnable) for state in (before, after))
@@ -111,5 +118,5 @@ def fits(trace: Trace, before: State, after: State) -> bool:
     return is_in_place and are_same(before.passed, after.passed)
 
 
-def doubt(before: State, after: State) -> Impurity | None:
+def impurity(before: CallState, after: CallState) -> Impurity | None:
     return None if after is before else Impurity(ImpurityKind.EFFECT, "an object that it changes")

@@ -11,10 +11,11 @@ from jitonce._capture.graph import Graph
 from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._capture.referents import held_by
 from jitonce._compat import backend, core, devices, jaxprs
+from jitonce._compat.types import ClosedJaxpr
 from jitonce._jit import numbers, tracing
 from jitonce._jit.call import Call, root_of, slots_of_leaves
 from jitonce._jit.options import for_each_leaf
-from jitonce._jit.placement import Placer, Placing
+from jitonce._jit.placement import ConstantPlacer, PlacementRule
 from jitonce._programs.callbacks import callback_token
 from jitonce._programs.key import constant_token, lift_arrays
 from jitonce._programs.parameters import FunctionRole
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class ProgramKey(NamedTuple):
+    """All that decides whether two traces can share a compiled program."""
+
     jaxpr: Hashable
     context: Hashable
     options: Hashable
@@ -37,7 +40,7 @@ class ProgramKey(NamedTuple):
 
 
 class Compilable:
-    """A trace as a program and its constants. `graph` is the call as the trace left it."""
+    """Splits a trace into a program and its constants. `graph` is the call as the trace left it."""
 
     def __init__(self, call: Call, graph: Graph, trace: tracing.Trace) -> None:
         self.is_nested, self._name = core.is_tracing(), call.name
@@ -46,7 +49,7 @@ class Compilable:
         self._lifted = lifted = lift_arrays(trace.jaxpr, keep_rules=self.is_nested)
         self.constants, self.packing = lifted.constants, trace.packing
         found = lifted.fingerprint
-        self.embedded = found.arrays  # where no input could be handed down to
+        self.embedded = found.arrays  # constants that could not be made inputs
         self._options = _flat_options(call, graph, trace)
         callbacks = [d.function for d in found.deferred if d.role is FunctionRole.CALLBACK]
         roles = (FunctionRole.OTHER, FunctionRole.RULE) if self.is_nested else (FunctionRole.OTHER,)
@@ -59,11 +62,11 @@ class Compilable:
         called_back = list(held_by(callbacks, with_globals=True))
         self.run_later = [*called_back, *held_by(others, with_globals=True)]
         self.retained = [*self.run_later, *held_by(trace.packing.statics, with_globals=True)]
-        self.doubt: Impurity | None = None
+        self.impurity: Impurity | None = None
         if found.foreign:
-            self.doubt = Impurity(ImpurityKind.UNREAD, f"the primitive {found.foreign[0].name}")
+            self.impurity = Impurity(ImpurityKind.UNREAD, f"the primitive {found.foreign[0].name}")
         elif any(type(f) is FunctionType and not is_framework(f.__globals__) for f in called_back):
-            self.doubt = Impurity(ImpurityKind.EFFECT, "a host callback")
+            self.impurity = Impurity(ImpurityKind.EFFECT, "a host callback")
         self._is_shared = not (others or found.foreign)
         self.key = ProgramKey(
             found.key,
@@ -77,14 +80,16 @@ class Compilable:
         self._places_itself = (
             "backend" in self._options or devices.names_a_place(named) or devices.is_under_mesh()
         )
-        self._placing = Placing.ITSELF if self._places_itself else Placing.ARGUMENTS
+        self._placement_rule = (
+            PlacementRule.ITSELF if self._places_itself else PlacementRule.ARGUMENTS
+        )
         if call.options.bodies or core.is_staging():
-            self._placing = Placing.ALL_INPUTS
+            self._placement_rule = PlacementRule.ALL_INPUTS
 
-    def placer(self, count: int) -> Placer:
-        """For a program that takes `count` constants."""
-        donated = _after(count, self._options).get("donate_argnums", ())
-        return Placer(count, donated, self._placing)
+    def placer(self, count: int) -> ConstantPlacer:
+        """The `ConstantPlacer` for a program that takes `count` constants."""
+        donated = _with_constants(count, self._options).get("donate_argnums", ())
+        return ConstantPlacer(count, donated, self._placement_rule)
 
     def program(self, inputs: Sequence[Any]) -> "tuple[Program | PaddedProgram, list[Any]]":
         """The program for these inputs, and the numbers that it takes ahead of them."""
@@ -93,15 +98,15 @@ class Compilable:
         if self._pads and (program := self._padded(inputs)) is not None:
             return program, []
 
-        def make(jaxpr: Any, extra: int, key: Hashable) -> Program:
-            options = _after(extra + len(self.constants), self._options)
+        def make(jaxpr: ClosedJaxpr, extra: int, key: Hashable) -> Program:
+            options = _with_constants(extra + len(self.constants), self._options)
             program = Program(self._name, jaxpr, self._lifted.fingerprint, options)
             return programs.setdefault(key, program)
 
         def as_traced() -> Program:
             return make(self._lifted.jaxpr, 0, Key(*self.key))
 
-        # The rules of what is exact are made for a whole program, with XLA's usual options.
+        # Lifting is known to be exact only for a whole program, with XLA's usual options.
         is_usual = backend.can_reuse() and not self._options.get("compiler_options")
         if self.is_nested or not (self._is_shared and is_usual):
             return as_traced(), []
@@ -110,17 +115,17 @@ class Compilable:
         return numbers.program_for(request, as_traced, make)
 
     def _padded(self, inputs: Sequence[Any]) -> "PaddedProgram | None":
-        from jitonce._jit import padded  # which the oldest releases cannot import
+        from jitonce._jit import padded  # here, since old JAX releases cannot import it
 
-        options = _after(len(self.constants), self._options)
+        options = _with_constants(len(self.constants), self._options)
         self.padding = padded.choose(self._name, self._lifted.jaxpr, inputs, options)
         runner, has_compiled = self.padding[:2]
         return None if runner is None else padded.PaddedProgram(runner, inputs, has_compiled)
 
 
-def _callback_tokens(graph: Graph, callbacks: list[Any]) -> list[Hashable]:
+def _callback_tokens(graph: Graph, callbacks: list[object]) -> list[Hashable]:
     known = set(map(id, graph.originals)) if callbacks else set()
-    is_complete = not graph.risks(ImpurityKind.UNREAD, ImpurityKind.STATE)
+    is_complete = not graph.has_impurity(ImpurityKind.UNREAD, ImpurityKind.STATE)
     return [
         callback_token(callback, lambda cell: is_complete and id(cell) not in known)
         for callback in callbacks
@@ -128,7 +133,7 @@ def _callback_tokens(graph: Graph, callbacks: list[Any]) -> list[Hashable]:
 
 
 def _flat_options(call: Call, graph: Graph, trace: tracing.Trace) -> dict[str, Any]:
-    """The options of a program that takes the passed leaves."""
+    """The call's `jax.jit` options, restated for a program that takes the flat passed leaves."""
     options, root = dict(call.options.others), root_of(graph)
     prefix = options.pop("in_shardings", None)
     slots = slots_of_leaves(graph) if root.donated or prefix is not None else []
@@ -146,7 +151,7 @@ def _flat_options(call: Call, graph: Graph, trace: tracing.Trace) -> dict[str, A
     return options
 
 
-def _after(count: int, options: dict[str, Any]) -> dict[str, Any]:
+def _with_constants(count: int, options: dict[str, Any]) -> dict[str, Any]:
     """The options once `count` constants have been put ahead of the passed leaves."""
     moved = dict(options)
     if "donate_argnums" in options:

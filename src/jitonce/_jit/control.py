@@ -8,34 +8,46 @@ from jax import lax
 
 from jitonce._capture.kinds import NUMBERS
 from jitonce._compat import core
+from jitonce._compat.types import PyTree
 from jitonce._jit import cache
 from jitonce._jit.jit import Jitted
 from jitonce._jit.markers import Static
-from jitonce._jit.options import Options
+from jitonce._jit.options import JitOptions
 
 Carry = TypeVar("Carry")
 X = TypeVar("X")
 Y = TypeVar("Y")
 
 
-def _scan(f: Any, init: Any, xs: Any, options: dict[str, Any]) -> Any:
+def _scan(f: Callable[..., Any], init: PyTree, xs: PyTree, options: dict[str, Any]) -> PyTree:
     return lax.scan(f, init, xs, **options)
 
 
-def _fori_loop(lower: Any, upper: Any, body_fun: Any, init_val: Any, options: Any) -> Any:
+def _fori_loop(
+    lower: object,
+    upper: object,
+    body_fun: Callable[..., Any],
+    init_val: PyTree,
+    options: dict[str, Any],
+) -> PyTree:
     return lax.fori_loop(lower, upper, body_fun, init_val, **options)
 
 
-def _jitted(operation: Callable[..., Any], bodies: tuple[int, ...], body: Any) -> Jitted[..., Any]:
-    """`bodies` are the positions of the operation's functions."""
+def _jitted(
+    operation: Callable[..., Any], bodies: tuple[int, ...], body: object
+) -> Jitted[..., Any]:
+    """The cached `jit` of a `lax` operation for bodies with the code of `body`.
+
+    `bodies` are the positions of the operation's arguments that are functions.
+    """
     # Inlined, an enclosing jaxpr shows the loop itself, and which of its carries pass through.
     is_inlined = core.is_staging()
     hint = operation, cache.hint_for(body), is_inlined
-    site = cache.sites.get(hint) or cache.site_for(hint)
-    if site.jitted is None:
-        options = Options({"inline": core.INLINE} if is_inlined else {}, bodies)
-        site.jitted = Jitted(operation, options, hint)
-    return site.jitted
+    code_cache = cache.code_caches.get(hint) or cache.code_cache_for(hint)
+    if code_cache.jitted is None:
+        options = JitOptions({"inline": core.INLINE} if is_inlined else {}, bodies)
+        code_cache.jitted = Jitted(operation, options, hint)
+    return code_cache.jitted
 
 
 def scan(

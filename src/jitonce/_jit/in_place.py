@@ -1,4 +1,4 @@
-"""Refuses updates in place that a compiled program cannot make."""
+"""Raises an error for an update in place that a compiled program cannot make."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from jitonce._capture import containers, objects
-from jitonce._capture.copies import Copy
+from jitonce._capture.copies import GraphCopy
 from jitonce._capture.graph import Graph
 from jitonce._capture.referents import holds_tracer
 from jitonce._compat import core, libraries, switches
@@ -16,8 +16,10 @@ from jitonce._jit.call import root_of
 NNX_ADVICE = "Use `nnx.jit`, which carries such updates out, or return the updated object."
 
 
-def check_nnx_updates(graph: Graph, copy: Copy, inputs: Sequence[Any], outputs: list[Any]) -> None:
-    """Flax NNX updates a passed model in place, and that model is only a copy here."""
+def check_nnx_updates(
+    graph: Graph, copy: GraphCopy, inputs: Sequence[object], outputs: list[object]
+) -> None:
+    """Raises if Flax NNX has updated a passed model in place, since that is only a copy here."""
     if switches.flax_state not in graph.switches:
         return
     known = {id(leaf) for leaf in (*inputs, *outputs)}
@@ -35,7 +37,10 @@ def check_nnx_updates(graph: Graph, copy: Copy, inputs: Sequence[Any], outputs: 
 
 @contextlib.contextmanager
 def protecting_arguments(graph: Graph, bodies: Sequence[int]) -> Iterator[None]:
-    """Keeps tracers out of passed objects that are no pytrees, which `jax.jit` would not take."""
+    """Undoes the change and raises if the block stores a tracer in a passed object.
+
+    It checks the objects that are no pytrees, which `jax.jit` would not take as arguments.
+    """
     root, nodes = root_of(graph), graph.nodes
     static = {*root.static, *bodies}
     passed = [child for slot, child in zip(root.slots, root.children[1:]) if slot not in static]
@@ -46,16 +51,16 @@ def protecting_arguments(graph: Graph, bodies: Sequence[int]) -> Iterator[None]:
                 state = _state(graph, part)
                 held.append((part, state, state.copy()))
     yield
-    spoilt = [
+    modified = [
         (part, state, before) for part, state, before in held if _gained_tracer(state, before)
     ]
-    for _, state, before in spoilt:
+    for _, state, before in modified:
         state.clear()
         (state.update if type(state) is dict else state.extend)(before)
-    if spoilt:
-        name = type(graph.originals[spoilt[0][0]]).__name__
+    if modified:
+        name = type(graph.originals[modified[0][0]]).__name__
         raise TypeError(
-            f"a traced value is stored in `{graph.path(spoilt[0][0])}`, a {name}, which is not a "
+            f"a traced value is stored in `{graph.path(modified[0][0])}`, a {name}, which is not a "
             f"pytree, so the update would be lost. Return the arrays, or make {name} a pytree and "
             "return it. For Flax NNX, use `nnx.jit`."
         )
@@ -74,6 +79,7 @@ def _parts(graph: Graph, index: int) -> Iterator[int]:
 
 
 def _state(graph: Graph, index: int) -> Any:
+    """The list or dict that holds a node's items or attributes."""
     value = graph.originals[index]
     return value if type(value) in (dict, list) else objects.attributes_of(value)
 

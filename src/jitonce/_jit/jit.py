@@ -7,10 +7,10 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from jitonce._compat import core
-from jitonce._jit import cache, cache_miss, checking, scope
+from jitonce._jit import cache, cache_miss, checking, trace_scope
 from jitonce._jit.call import Call
-from jitonce._jit.options import NO_OPTIONS, Options, by_position
-from jitonce._jit.stages import Lowered, Staging, Traced
+from jitonce._jit.options import NO_OPTIONS, JitOptions, by_position
+from jitonce._jit.stages import Lowered, StagedCall, Traced
 from jitonce._programs.program import CacheMiss
 
 P = ParamSpec("P")
@@ -29,7 +29,7 @@ class _Forwarded(str):
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str(self),)
 
 
@@ -38,79 +38,85 @@ class Jitted(Generic[P, R]):
     __module__ = _Forwarded(__name__)
 
     # In slots, so that `functools.wraps` does not copy them.
-    __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_hint", "_options", "_shortcuts")
+    __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_fast_paths", "_hint", "_options")
     _is_jitted = True  # for the modules that cannot import this class
 
-    def __init__(self, function: Callable[P, R], options: Options, hint: Hashable) -> None:
+    def __init__(self, function: Callable[P, R], options: JitOptions, hint: Hashable) -> None:
         self.__wrapped__ = function
         self._options = options
         self._hint = hint
-        site = cache.sites.get(hint)
-        self._shortcuts = () if site is None or checking.IS_ON else site.shortcuts
+        code_cache = cache.code_caches.get(hint)
+        self._fast_paths = () if code_cache is None or checking.IS_ON else code_cache.fast_paths
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         function = self.__wrapped__
         if kwargs and self._options.moves_keywords:
             args = by_position(function, args, kwargs)  # type: ignore[assignment]
-        for shortcut in self._shortcuts:
-            found = shortcut.guard(function, args, kwargs)
+        for fast_path in self._fast_paths:
+            found = fast_path.guard(function, args, kwargs)
             if found is not None:
-                entry = shortcut.entry
+                entry = fast_path.entry
                 try:
-                    variant = entry.variant or entry.pick(found[0])
-                    outputs = variant.run(*found[0])
+                    specialisation = entry.only_specialisation or entry.pick(found[0])
+                    outputs = specialisation.run(*found[0])
                 except (CacheMiss, ValueError, RuntimeError, FloatingPointError) as error:
                     if cache_miss.is_worth_retrying(error):
                         continue
                     raise
                 entry.calls += 1
-                return outputs if variant.build is None else variant.build(outputs, found[1])
+                return (
+                    outputs
+                    if specialisation.build is None
+                    else specialisation.build(outputs, found[1])
+                )
         return self._resolve(Call(function, args, kwargs, self._options))
 
     def _resolve(self, call: Call) -> Any:
         if core.jit_is_disabled():
             return call.run_eagerly()
-        site = cache.site_for(self._hint)
+        code_cache = cache.code_cache_for(self._hint)
         try:
-            result, shortcut = cache_miss.resolve(
-                call, site, dict.fromkeys(self._shortcuts + site.shortcuts)
+            result, fast_path = cache_miss.resolve(
+                call, code_cache, dict.fromkeys(self._fast_paths + code_cache.fast_paths)
             )
         except FloatingPointError as error:
             if not core.is_nan_found(error):
                 raise
             call.run_eagerly()  # as JAX does, to stop in the line that made the NaN
             raise
-        if shortcut is not None and not checking.IS_ON:
-            # Two entries may pass one call. One with a single variant runs it unchecked, and JAX
-            # takes a millisecond to refuse another shape, so those that pick are asked first.
-            shortcuts = cache.with_shortcut(self._shortcuts, shortcut)
-            self._shortcuts = tuple(sorted(shortcuts, key=lambda s: s.entry.variant is not None))
+        if fast_path is not None and not checking.IS_ON:
+            # A call may pass the guards of two entries. One with a single specialisation runs it
+            # unchecked, and JAX takes a millisecond to reject another shape, so those go last.
+            fast_paths = cache.with_fast_path(self._fast_paths, fast_path)
+            self._fast_paths = tuple(
+                sorted(fast_paths, key=lambda s: s.entry.only_specialisation is not None)
+            )
         return result
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Traces the function for these arguments, as `jax.jit(...).trace` does."""
-        staging = self._staging(args, kwargs)
-        return Traced(staging.stage(lambda jitted: jitted.trace), staging)
+        staged = self._staged(args, kwargs)
+        return Traced(staged.stage(lambda jitted: jitted.trace), staged)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Lowers the function for these arguments, as `jax.jit(...).lower` does."""
-        staging = self._staging(args, kwargs)
-        return Lowered(staging.stage(lambda jitted: jitted.lower), staging)
+        staged = self._staged(args, kwargs)
+        return Lowered(staged.stage(lambda jitted: jitted.lower), staged)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the result, without compiling."""
-        return self._staging(args, kwargs).eval_shape()
+        return self._staged(args, kwargs).eval_shape()
 
-    def _staging(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staging:
-        return Staging(Call(self.__wrapped__, args, kwargs, self._options), self)
+    def _staged(self, args: tuple[object, ...], kwargs: dict[str, object]) -> StagedCall:
+        return StagedCall(Call(self.__wrapped__, args, kwargs, self._options), self)
 
     def clear_cache(self) -> None:
         """Makes the next call of this function, or of one rebuilt from its code, trace again."""
-        for entry in list(cache.site_for(self._hint).entries):
+        for entry in list(cache.code_cache_for(self._hint).entries):
             cache.entries.discard(entry.key, entry)
-        for shortcut in self._shortcuts:
-            cache.entries.discard(shortcut.entry.key, shortcut.entry)
-        scope.renew()
+        for fast_path in self._fast_paths:
+            cache.entries.discard(fast_path.entry.key, fast_path.entry)
+        trace_scope.renew()
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> "Jitted[P, R]": ...
@@ -153,7 +159,7 @@ class Jitted(Generic[P, R]):
 
 
 def _is_importable(jitted: Jitted[..., Any]) -> bool:
-    found: Any = sys.modules.get(jitted.__module__)
+    found: object = sys.modules.get(jitted.__module__)
     for name in jitted.__qualname__.split("."):
         found = getattr(found, name, None)
     return found is jitted
@@ -195,12 +201,12 @@ def jit(fn: Any = None, /, **options: Any) -> Any:
         raise TypeError(f"jitonce.jit needs a callable, but got {fn!r}")
     if not options:
         return Jitted(fn, NO_OPTIONS, cache.hint_for(fn))
-    jitted = with_options(fn, Options(options))
-    if not jitted._shortcuts:  # otherwise they have been checked for this code
+    jitted = with_options(fn, JitOptions(options))
+    if not jitted._fast_paths:  # otherwise they have been checked for this code
         jitted._options.check(fn)
     return jitted
 
 
-def with_options(function: Callable[P, R], options: Options) -> Jitted[P, R]:
+def with_options(function: Callable[P, R], options: JitOptions) -> Jitted[P, R]:
     hint = cache.hint_for(function)
     return Jitted(function, options, hint if options.key is None else (hint, options.key))

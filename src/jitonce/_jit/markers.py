@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import jax
 
 from jitonce._capture import kinds
-from jitonce._capture.facts import Facts
-from jitonce._capture.node import Edge, Node, Parts, Position
-from jitonce._capture.source import FunctionWriter
+from jitonce._capture.codegen import FunctionWriter
+from jitonce._capture.facts import CodeFacts
+from jitonce._capture.node import CopyContext, Edge, InputRole, Node
+from jitonce._compat.types import PyTree
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ class Static:
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __repr__(self) -> str:
@@ -59,7 +60,7 @@ def dynamic(tree: T) -> T:
     )
 
 
-def unmarked(tree: Any) -> Any:
+def unmarked(tree: PyTree) -> PyTree:
     """`tree` with each `static(value)` replaced by its value."""
     if not any(type(leaf) is Static for leaf in jax.tree_util.tree_leaves(tree)):
         return tree
@@ -67,17 +68,19 @@ def unmarked(tree: Any) -> Any:
 
 
 class _StaticNode(Node):
-    def __init__(self, marked: Static, mode: Position, facts: Facts) -> None:
-        self.is_marker = mode is not Position.CAPTURED or facts.reading.is_for_stable
-        self.token = Static, self.is_marker
-        self.edges = [Edge(marked.value, "", Position.STATIC)]
+    """The node for a `static(value)` marker."""
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, Static)
+    def __init__(self, marked: Static, role: InputRole, facts: CodeFacts) -> None:
+        self.is_marker = role is not InputRole.CAPTURED or facts.read_options.is_for_stable
+        self.token = Static, self.is_marker
+        self.edges = [Edge(marked.value, "", InputRole.STATIC)]
+
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, Static)
         return [f"{name}.value"]
 
-    def make(self, parts: Parts) -> Any:
-        return parts.child(0) if self.is_marker else Static(parts.child(0))
+    def make(self, ctx: CopyContext) -> object:
+        return ctx.child(0) if self.is_marker else Static(ctx.child(0))
 
 
 kinds.registered[Static] = _StaticNode

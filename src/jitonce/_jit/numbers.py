@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from jitonce._compat import devices
 from jitonce._compat.hlo import Choices
+from jitonce._compat.types import ClosedJaxpr
 from jitonce._programs.data import MAX_DATA, DatumKind, data_of
 from jitonce._programs.family import Family, Version, rewrite
 from jitonce._programs.outline import KeyPurpose, Outline, outline_of
@@ -20,20 +21,23 @@ _log = logging.getLogger("jitonce.jit")
 
 
 class LiftRequest(NamedTuple):
-    jaxpr: Any  # whose captured arrays are inputs already
+    """A traced program whose varying numbers may be lifted."""
+
+    jaxpr: ClosedJaxpr  # whose captured arrays are inputs already
     inputs: Sequence[Any]
-    surroundings: Hashable  # all else that its program depends on
-    is_spread: bool
+    context: Hashable  # all else that its program depends on
+    is_spread: bool  # whether it names its devices, or may run on several
 
 
 def program_for(
     request: LiftRequest,
     as_traced: Callable[[], Program],
-    make: Callable[[Any, int, Hashable], Program],
+    make: Callable[[ClosedJaxpr, int, Hashable], Program],
 ) -> tuple[Program, list[Any]]:
-    """A program, and the numbers that it takes ahead of the inputs.
+    """Returns a program for the request, and the lifted numbers that it takes ahead of the inputs.
 
-    `make` gives that of a jaxpr with so many more inputs, and keeps it under a key.
+    `as_traced` gives the program with nothing lifted. `make(jaxpr, count, key)` gives the program
+    of a jaxpr with `count` more inputs, and caches it under `key`.
     """
     outline = outline_of(request.jaxpr, KeyPurpose.RUN)
     data = data_of(outline) if outline.data_count <= MAX_DATA else []
@@ -41,7 +45,7 @@ def program_for(
         return as_traced(), []
     device = devices.device_for(request.inputs)
     foreign = [Equal(item) for part in outline.each() for item in part.parameters.foreign]
-    key = Key(outline.key, request.surroundings, device, request.is_spread, *foreign)
+    key = Key(outline.key, request.context, device, request.is_spread, *foreign)
     family = number_families.setdefault(key, Family())
     family.calls += 1
     alive = {id(v): p for v in family.versions if (p := v.ready()) and not p.is_retired}
@@ -70,13 +74,15 @@ def program_for(
     else:
         program = as_traced()
     size = _BYTES_PER_EQUATION * outline.equations
-    family.add(Version(pattern, plan, weakref.ref(program), 0, size))  # which its own table bounds
+    # The program is held weakly, since its own table bounds how many there are.
+    family.add(Version(pattern, plan, weakref.ref(program), 0, size))
     number_families.put(key, family)
     return program, numbers
 
 
 @functools.cache
 def _is_exact_on(device: Any) -> bool:
+    """Whether the self-test of lifting passes on this device."""
     return lifting_failure(device) is None
 
 

@@ -1,17 +1,18 @@
-"""`jax.jit`'s options, which speak of arguments, restated for a program's flat inputs."""
+"""`jax.jit`'s options, which refer to arguments, restated for a program's flat inputs."""
 
 import functools
 import inspect
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
 import jax
 
+from jitonce._compat.types import PyTree
 from jitonce._programs.key import constant_token
 from jitonce._programs.tokens import Key
 
-Slot = int | str  # the position or the name of an argument
+ArgumentSlot = int | str  # the position or the name of an argument
 
 _BY_ARGUMENT = ("static_argnums", "static_argnames", "donate_argnums", "donate_argnames")
 
@@ -21,8 +22,8 @@ def _known_options() -> frozenset[str]:
     return frozenset([*list(inspect.signature(jax.jit).parameters)[1:], *_BY_ARGUMENT])
 
 
-class Options:
-    """Those of `jax.jit`, and `pad`. The arguments at the `bodies` positions count as captured."""
+class JitOptions:
+    """The options of `jax.jit`, and `pad`. The arguments at the `bodies` positions are captured."""
 
     def __init__(self, given: dict[str, Any], bodies: tuple[int, ...] = ()) -> None:
         given = dict(given)
@@ -47,10 +48,10 @@ class Options:
         )
 
     def _infers(self, kind: str) -> bool:
-        """As in JAX, positions imply names and names positions, unless both are stated."""
+        """Whether positions and names imply each other: as in JAX, unless both are stated."""
         return not (f"{kind}_argnums" in self.stated and f"{kind}_argnames" in self.stated)
 
-    def chosen(self, kind: str, names: Sequence[str], count: int) -> set[Slot]:
+    def chosen(self, kind: str, names: Sequence[str], count: int) -> set[ArgumentSlot]:
         """The "static" or "donate" arguments, of a call with `count` positional ones."""
         positions = {i + count if i < 0 else i for i in self.given[f"{kind}_argnums"]}
         keywords = set(self.given[f"{kind}_argnames"])
@@ -60,16 +61,16 @@ class Options:
                 keywords.add(name)
         return positions | keywords
 
-    def check(self, function: Any) -> None:
+    def check(self, function: Callable[..., Any]) -> None:
         """Raises whatever `jax.jit` would."""
         takes = inspect.signature(jax.jit).parameters
         jax.jit(function, **{name: v for name, v in self.stated.items() if name in takes})
 
 
-def _as_tuple(name: str, value: Any) -> tuple[Any, ...]:
+def _as_tuple(name: str, value: object) -> tuple[Any, ...]:
     is_number = name.endswith("nums")
 
-    def fits(item: Any) -> bool:
+    def fits(item: object) -> bool:
         return hasattr(item, "__index__") if is_number else isinstance(item, str)
 
     is_one = isinstance(value, str) or getattr(value, "ndim", None) == 0
@@ -80,10 +81,12 @@ def _as_tuple(name: str, value: Any) -> tuple[Any, ...]:
     return tuple(map(int, items)) if is_number else items
 
 
-NO_OPTIONS = Options({})
+NO_OPTIONS = JitOptions({})
 
 
-def by_position(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+def by_position(
+    function: object, args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[object, ...]:
     """Moves keyword arguments out of `kwargs` where Python would not notice, to share a trace."""
     position = len(args)
     if type(function) is MethodType:
@@ -112,7 +115,9 @@ def parameter_names(function: Any) -> Sequence[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def for_each_leaf(option: str, prefix: Any, tree: Any, leaves: Sequence[Any]) -> Iterator[Any]:
+def for_each_leaf(
+    option: str, prefix: PyTree, tree: PyTree, leaves: Sequence[object]
+) -> Iterator[object]:
     """The entry of `prefix` that covers each of `leaves`, which are among the tree's, in order."""
     structure: Any
     entries, structure = jax.tree_util.tree_flatten(prefix, is_leaf=lambda entry: entry is None)

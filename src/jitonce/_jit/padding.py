@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jitonce._compat import core
+from jitonce._compat.types import PyTree
 
 T = TypeVar("T")
 
@@ -70,7 +71,7 @@ def pad(tree: T, size: int, axis: int = 0, *, value: Any = 0) -> tuple[T, np.nda
             f"jitonce.bucket({length}) gives a size that fits."
         )
 
-    def pad_leaf(leaf: Any) -> Any:
+    def pad_leaf(leaf: object) -> Any:
         if not _has_axes(leaf):
             return leaf
         if hasattr(leaf, "_mask"):
@@ -98,11 +99,11 @@ def _integer(number: Any, name: str) -> int:
         raise TypeError(f"{name} must be an integer, but is {number!r}") from None
 
 
-def _has_axes(leaf: Any) -> bool:
+def _has_axes(leaf: object) -> bool:
     return bool(getattr(leaf, "shape", ()))
 
 
-def _length(tree: Any, axis: int) -> int:
+def _length(tree: PyTree, axis: int) -> int:
     if type(tree) is np.ndarray and -tree.ndim <= axis < tree.ndim:
         return tree.shape[axis]
     lengths = set()

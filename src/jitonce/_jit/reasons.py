@@ -1,22 +1,23 @@
-"""Why calls missed the shortcut and were traced, and when that is worth a warning.
+"""Records why calls were traced, and warns when a function keeps recompiling.
 
-That is read from the key that missed. Why they compiled is a question for `observe`, which words
-the warning and the remedies that the two have in common.
+The reason is read from the key that missed. Why a call compiled is a question for `observe`, which
+words the warning and the remedies that the two have in common.
 """
 
 import collections
 import enum
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jitonce._capture.data import Leaf, Skipped
 from jitonce._capture.graph import Graph
 from jitonce._capture.node import Impurity, Node
 from jitonce._compat import core
+from jitonce._compat.types import AbstractValue, ClosedJaxpr
 from jitonce._errors import RecompileWarning
 from jitonce._jit import cache
-from jitonce._jit.state import State
+from jitonce._jit.state import CallState
 from jitonce._jit.tracing import passed_paths
 from jitonce._origin import distance_to_user
 from jitonce.observe.repairs import PAD_UNDER_JITONCE, Repair
@@ -24,12 +25,13 @@ from jitonce.observe.text import printable
 
 if TYPE_CHECKING:
     from jitonce._programs.padded.family import Choice
+    from jitonce.observe.warning import RecompileWarner
 
-PATIENCE = 8  # recompiles for one cause
+RECOMPILES_BEFORE_WARNING = 8  # recompiles for one cause
 MAX_REASONS = 16  # for one function
 
 
-class Why(enum.Enum):
+class RetraceKind(enum.Enum):
     """What made a call trace. The value is the remedy."""
 
     FIRST = ""
@@ -40,7 +42,7 @@ class Why(enum.Enum):
     PADDED = "Each size is traced, even where it shares a program."
     TYPE = " ".join(r.value.text.format(what="it") for r in (Repair.DTYPE, Repair.WEAK_TYPE))
     PINNED = "The trace depends on its content or its identity: pass it as an argument."
-    TARGET = "Each needs a program of its own: keep one, and empty it in place."
+    HELD_OBJECT = "Each needs a program of its own: keep one, and empty it in place."
     REBUILT = "Keep the function, or move that part out of it."
     FOREIGN = "Keep the function, or vouch for the package with `jitonce.trust`."
     CLEARED = "JAX's settings, the enclosing transformation or the caches have changed."
@@ -49,11 +51,11 @@ class Why(enum.Enum):
 class TraceRecord(NamedTuple):
     """What is known of one trace, besides its call."""
 
-    why: Why | None  # if the entry showed it
+    why: RetraceKind | None  # if the look-up of the entry has shown it already
     pinned: int  # the node whose array has changed, if that is why
-    doubt: Impurity | None
+    impurity: Impurity | None
     compiles: bool
-    jaxpr: Any
+    jaxpr: ClosedJaxpr
     padding: "Choice | None"  # under `pad=True`
 
 
@@ -68,99 +70,122 @@ class TraceReason(NamedTuple):
 
 
 class _RetraceCause(NamedTuple):
-    why: Why
+    """Why a call was traced: the kind of reason, and the words for this case."""
+
+    why: RetraceKind
     what: str  # such as "`rate` changes"
 
 
 class TraceHistory:
-    """The last trace of one function, and what was to blame for each before it."""
+    """The last traced call of one function, and how often each cause has made it trace."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.nodes: Sequence[Node] = ()
-        self.types: Sequence[Any] = ()
-        self.traces: collections.Counter[tuple[Why, str]] = collections.Counter()
-        self.compiles: collections.Counter[tuple[Why, str]] = collections.Counter()
+        self.types: Sequence[AbstractValue] = ()
+        self.traces: collections.Counter[tuple[RetraceKind, str]] = collections.Counter()
+        self.compiles: collections.Counter[tuple[RetraceKind, str]] = collections.Counter()
         self.has_warned = False
-        self.witness: Any = None  # of its last compiles, once a warning is near
+        self.warner: RecompileWarner | None = None  # notes its compiles, once a warning is near
 
-    def blame(self, graph: Graph, types: Sequence[Any], event: TraceRecord) -> _RetraceCause:
+    def blame(
+        self, graph: Graph, types: Sequence[AbstractValue], trace_record: TraceRecord
+    ) -> _RetraceCause:
+        """Why a call was traced, going by its first difference from the last traced call."""
         if not self.nodes:
-            return _RetraceCause(Why.FIRST, "it is called for the first time")
-        if event.why is Why.PINNED:
-            return _changed(event.why, graph.path(event.pinned))
-        if event.why is Why.TARGET:
-            return _RetraceCause(event.why, "a callback or a rule of it holds another object")
+            return _RetraceCause(RetraceKind.FIRST, "it is called for the first time")
+        if trace_record.why is RetraceKind.PINNED:
+            return _changed(trace_record.why, graph.path(trace_record.pinned))
+        if trace_record.why is RetraceKind.HELD_OBJECT:
+            return _RetraceCause(
+                trace_record.why, "a callback or a rule of it holds another object"
+            )
         for index, (old, new) in enumerate(zip(self.nodes, graph.nodes)):
             if type(old) is Skipped:
                 break  # from here on, the two were read in different ways
             if type(old) is not type(new) or old.token != new.token:
                 value = graph.originals[index]
                 is_number = hasattr(type(value), "__float__") and not core.is_array(value)
-                why = Why.NUMBER if is_number and type(new) is not Leaf else Why.CHANGED
+                why = (
+                    RetraceKind.NUMBER
+                    if is_number and type(new) is not Leaf
+                    else RetraceKind.CHANGED
+                )
                 return _changed(why, graph.path(index))
-        for position, (old, new) in enumerate(zip(self.types, types)):
-            if old != new:
+        for position, (old_type, new_type) in enumerate(zip(self.types, types)):
+            if old_type != new_type:
                 paths = [*map(graph.path, graph.captured), *passed_paths(graph)]
-                is_shape = getattr(old, "shape", None) != getattr(new, "shape", None)
-                return _changed(Why.SHAPE if is_shape else Why.TYPE, paths[position])
-        if event.why is None and (doubt := event.doubt) is not None:
-            what = f"it is rebuilt and reaches {doubt.what}, which {doubt.risk.value}"
-            return _RetraceCause(Why.FOREIGN if doubt.is_package else Why.REBUILT, what)
-        return _RetraceCause(Why.CLEARED, "its surroundings change")
+                is_shape = getattr(old_type, "shape", None) != getattr(new_type, "shape", None)
+                return _changed(
+                    RetraceKind.SHAPE if is_shape else RetraceKind.TYPE, paths[position]
+                )
+        if trace_record.why is None and (impurity := trace_record.impurity) is not None:
+            what = f"it is rebuilt and reaches {impurity.what}, which {impurity.kind.value}"
+            return _RetraceCause(
+                RetraceKind.FOREIGN if impurity.is_package else RetraceKind.REBUILT, what
+            )
+        return _RetraceCause(RetraceKind.CLEARED, "its surroundings change")
 
 
-def _changed(why: Why, path: str) -> _RetraceCause:
+def _changed(why: RetraceKind, path: str) -> _RetraceCause:
     return _RetraceCause(why, f"`{path or 'the call'}` changes")
 
 
-def _under_padding(blame: _RetraceCause, choice: "Choice") -> _RetraceCause:
-    if (refusal := choice.refusal) is not None:
-        where = f" at {refusal.line}" if refusal.line else ""
-        what = f"`{refusal.operation}`{where} is not padded: {refusal.reason.value}"
-        return _RetraceCause(Why.UNPADDED, f"{blame.what}, and {what}")
+def _under_padding(cause: _RetraceCause, choice: "Choice") -> _RetraceCause:
+    """Restates a cause under `pad=True`, with why padding has not spared the compile."""
+    if (decline := choice.refusal) is not None:
+        where = f" at {decline.line}" if decline.line else ""
+        what = f"`{decline.operation}`{where} is not padded: {decline.reason.value}"
+        return _RetraceCause(RetraceKind.UNPADDED, f"{cause.what}, and {what}")
     if choice.is_worth_a_compile:
-        return _RetraceCause(Why.PADDED, "padding a size would cost more than its own compile")
-    if blame.why is not Why.SHAPE:
-        return blame
+        return _RetraceCause(
+            RetraceKind.PADDED, "padding a size would cost more than its own compile"
+        )
+    if cause.why is not RetraceKind.SHAPE:
+        return cause
     if choice.runner is None:
         return _RetraceCause(
-            Why.UNPADDED, f"{blame.what}, and the program differs in more than sizes"
+            RetraceKind.UNPADDED, f"{cause.what}, and the program differs in more than sizes"
         )
-    return blame._replace(why=Why.PADDED)
+    return cause._replace(why=RetraceKind.PADDED)
 
 
-def record(site: cache.CodeCache, before: State, after: State, event: TraceRecord) -> None:
+def record(
+    code_cache: cache.CodeCache, before: CallState, after: CallState, trace_record: TraceRecord
+) -> None:
     """Notes a trace, with the call as it found it and as it has left it."""
-    history = site.history = site.history or TraceHistory(before.call.title)
-    blame = history.blame(before.graph, before.signature[1:], event)
-    blame = blame if event.padding is None else _under_padding(blame, event.padding)
+    history = code_cache.history = code_cache.history or TraceHistory(before.call.title)
+    blame = history.blame(before.graph, before.signature[1:], trace_record)
+    blame = blame if trace_record.padding is None else _under_padding(blame, trace_record.padding)
     history.nodes, history.types = after.graph.nodes, after.signature[1:]
     cause = blame.why, blame.what
     if cause in history.traces or len(history.traces) < MAX_REASONS:
         history.traces[cause] += 1
-        history.compiles[cause] += event.compiles and not core.is_staging()
-    if event.compiles and not (history.has_warned or core.is_tracing()):
-        _warn_if_due(site, history, cause, event.jaxpr)
+        history.compiles[cause] += trace_record.compiles and not core.is_staging()
+    if trace_record.compiles and not (history.has_warned or core.is_tracing()):
+        _warn_if_due(code_cache, history, cause, trace_record.jaxpr)
 
 
 def _warn_if_due(
-    site: cache.CodeCache, history: TraceHistory, cause: tuple[Why, str], jaxpr: Any
+    code_cache: cache.CodeCache,
+    history: TraceHistory,
+    cause: tuple[RetraceKind, str],
+    jaxpr: ClosedJaxpr,
 ) -> None:
-    if history.compiles[cause] < PATIENCE - 1 or cause[0] is Why.PADDED:
+    if history.compiles[cause] < RECOMPILES_BEFORE_WARNING - 1 or cause[0] is RetraceKind.PADDED:
         return
-    hits = sum(entry.calls for entry in list(site.entries))
-    if cause[0] in (Why.SHAPE, Why.UNPADDED) and history.traces.total() <= hits:
+    hits = sum(entry.calls for entry in list(code_cache.entries))
+    if cause[0] in (RetraceKind.SHAPE, RetraceKind.UNPADDED) and history.traces.total() <= hits:
         return  # A few shapes among many calls are buckets.
     from jitonce.observe.warning import RecompileWarner  # here, since few programs get this far
 
-    earlier = history.witness  # read once, since another thread may warn and drop it
-    witness = history.witness = earlier or RecompileWarner()
-    witness.note(jaxpr)
-    if history.compiles[cause] >= PATIENCE and earlier and not history.has_warned:
-        history.has_warned, history.witness = True, None
+    earlier = history.warner  # read once, since another thread may warn and drop it
+    warner = history.warner = earlier or RecompileWarner()
+    warner.note(jaxpr)
+    if history.compiles[cause] >= RECOMPILES_BEFORE_WARNING and earlier and not history.has_warned:
+        history.has_warned, history.warner = True, None
         why, what = cause
-        because = f"{what}. {why.value}" if why is Why.UNPADDED else witness.explanation()
+        because = f"{what}. {why.value}" if why is RetraceKind.UNPADDED else warner.explanation()
         message = f"{history.name} keeps recompiling because {because}"
         warnings.warn(printable(message), RecompileWarning, stacklevel=distance_to_user())
 
@@ -178,11 +203,13 @@ def trace_reasons() -> list[TraceReason]:
     >>> found.reason, found.traces, found.compiles
     ('it is rebuilt and reaches numpy.random, which keeps hidden state', 2, 0)
     """
-    histories = [site.history for site in list(cache.sites.values()) if site.history]
+    histories = [
+        code_cache.history for code_cache in list(cache.code_caches.values()) if code_cache.history
+    ]
     found = [
         TraceReason(history.name, what, why.value, count, history.compiles[why, what])
         for history in histories
         for (why, what), count in list(history.traces.items())
-        if why is not Why.FIRST
+        if why is not RetraceKind.FIRST
     ]
     return sorted(found, key=lambda reason: -reason.traces)

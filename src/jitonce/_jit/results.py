@@ -11,45 +11,50 @@ from typing import Any, NamedTuple
 import jax
 
 from jitonce._capture import kinds
-from jitonce._capture.node import Position
+from jitonce._capture.codegen import FunctionWriter, as_tuple
+from jitonce._capture.node import InputRole
 from jitonce._capture.objects import dict_slot, module_fields
 from jitonce._capture.referents import holds_tracer
-from jitonce._capture.source import FunctionWriter, as_tuple
 from jitonce._compat import core, libraries
 from jitonce._programs.tokens import ATOMS
 
-Build = Callable[[Any, Sequence[Any]], Any]  # (what the program returned, the caller's objects)
+# Takes what the program has returned, and the caller's own objects.
+ResultBuilder = Callable[[Any, Sequence[object]], Any]
 
 
 class Packing(NamedTuple):
     """How to make a result from a program's outputs."""
 
-    build: Build | None  # None if the program returns it as it is
-    statics: Sequence[Any] = ()  # the other objects that `build` holds
+    build: ResultBuilder | None  # None if the program returns it as it is
+    statics: Sequence[object] = ()  # the other objects that `build` holds
     own: Sequence[int] = ()  # which of the caller's objects it takes, by position
 
 
-def pack(result: Any, own: Sequence[Any]) -> tuple[list[Any], Packing]:
-    """The arrays of `result`, and how to put it together again. `own` are the call's objects."""
-    if kinds.is_traced(result, Position.PASSED):
+def pack(result: object, own: Sequence[object]) -> tuple[list[object], Packing]:
+    """Splits `result` into its arrays and a `Packing` that puts it together again.
+
+    `own` are the objects of the call that the result may hold.
+    """
+    if kinds.is_traced(result, InputRole.PASSED):
         return [result], Packing(None)
     structure: Any
     leaves, structure = jax.tree_util.tree_flatten(result, is_leaf=_is_registered)
-    if all(kinds.is_traced(leaf, Position.PASSED) for leaf in leaves):
+    if all(kinds.is_traced(leaf, InputRole.PASSED) for leaf in leaves):
         if len(leaves) == 1:
             return leaves, Packing(lambda output, _: structure.unflatten((output,)))
         if type(result) is tuple and structure.num_nodes == len(leaves) + 1 == len(result) + 1:
             return leaves, Packing(None)
         return leaves, Packing(lambda outputs, _: structure.unflatten(outputs))
     packer = _Packer(own)
-    expression = packer.visit(result, Position.PASSED)
+    expression = packer.visit(result, InputRole.PASSED)
     names = [f"leaf{position}" for position in range(len(packer.leaves))]
-    packer.source.lines.insert(0, f"{names[0] if len(names) == 1 else as_tuple(names)} = outputs")
-    build = packer.source.function(("outputs", "own"), expression, failing=False)
+    packer.writer.lines.insert(0, f"{names[0] if len(names) == 1 else as_tuple(names)} = outputs")
+    build = packer.writer.function(("outputs", "own"), expression, catches_errors=False)
     return packer.leaves, Packing(build, packer.statics, packer.taken)
 
 
 def _is_registered(value: Any) -> bool:
+    """Whether `pack` must stop flattening here: at all but plain tuples, lists, dicts and None."""
     cls = type(value)
     if cls is tuple or cls is list or value is None:
         return False
@@ -59,21 +64,23 @@ def _is_registered(value: Any) -> bool:
 
 
 class _Packer:
-    def __init__(self, own: Sequence[Any]) -> None:
+    """Writes the function that rebuilds a result, and collects the result's arrays."""
+
+    def __init__(self, own: Sequence[object]) -> None:
         self.own = {id(item): position for position, item in enumerate(own)}
-        self.source = FunctionWriter()
-        self.leaves: list[Any] = []
-        self.statics: list[Any] = []
+        self.writer = FunctionWriter()
+        self.leaves: list[object] = []
+        self.statics: list[object] = []
         self.taken: list[int] = []
 
-    def visit(self, value: Any, mode: Position) -> str:
+    def visit(self, value: object, role: InputRole) -> str:
         if value is None:
             return "None"
-        if kinds.is_traced(value, mode) and (mode.is_passed or isinstance(value, core.Tracer)):
+        if kinds.is_traced(value, role) and (role.is_passed or isinstance(value, core.Tracer)):
             self.leaves.append(value)
             return f"leaf{len(self.leaves) - 1}"
         is_tree = kinds.is_container(value)
-        if id(value) in self.own and not (is_tree and mode.is_passed):
+        if id(value) in self.own and not (is_tree and role.is_passed):
             self.taken.append(self.own[id(value)])
             return f"own[{self.taken[-1]}]"
         if not is_tree:
@@ -85,45 +92,45 @@ class _Packer:
                     "`eqx.Module`, a named tuple, or `jax.tree_util.register_dataclass`."
                 )
             return self.static(value)
-        before, lines = len(self.leaves) + len(self.taken), len(self.source.lines)
-        expression = self.container(value, mode)
-        if len(self.leaves) + len(self.taken) == before and not mode.is_passed:
-            del self.source.lines[lines:]
+        before, lines = len(self.leaves) + len(self.taken), len(self.writer.lines)
+        expression = self.container(value, role)
+        if len(self.leaves) + len(self.taken) == before and not role.is_passed:
+            del self.writer.lines[lines:]
             return self.static(value)
-        return self.source.let(expression)
+        return self.writer.let(expression)
 
-    def static(self, value: Any) -> str:
+    def static(self, value: object) -> str:
         if type(value) not in ATOMS:
             self.statics.append(value)
-        return self.source.constant(value)
+        return self.writer.constant(value)
 
-    def container(self, value: Any, mode: Position) -> str:
-        source, cls = self.source, type(value)
+    def container(self, value: Any, role: InputRole) -> str:
+        writer, cls = self.writer, type(value)
         if cls is dict:
-            keys = sorted(value) if mode.is_passed else list(value)
+            keys = sorted(value) if role.is_passed else list(value)
             items = [
-                f"{self.visit(k, Position.STATIC)}: {self.visit(value[k], mode)}" for k in keys
+                f"{self.visit(k, InputRole.STATIC)}: {self.visit(value[k], role)}" for k in keys
             ]
             return "{" + ", ".join(items) + "}"
         rule = core.pytree_rule(cls)
         if cls in (tuple, list) or rule is None:
-            parts = as_tuple([self.visit(item, mode) for item in value])
+            parts = as_tuple([self.visit(item, role) for item in value])
             if cls is tuple or cls is list:
                 return parts if cls is tuple else f"[{parts[1:-1]}]"
-            return source.call(tuple.__new__, source.constant(cls), parts)
+            return writer.call(tuple.__new__, writer.constant(cls), parts)
         if (fields := libraries.equinox_fields(cls)) is not None:
-            inner = Position.MODULE if mode.is_passed else mode
+            inner = InputRole.MODULE if role.is_passed else role
             items = [
                 f"{name!r}: "
-                f"{self.visit(item, Position.CAPTURED if fields.get(name, True) else inner)}"
+                f"{self.visit(item, InputRole.CAPTURED if fields.get(name, True) else inner)}"
                 for name, item in module_fields(value, fields).items()
             ]
             # Written out, to spare a Python call for each of a model's many layers.
-            module = source.let(source.call(object.__new__, source.constant(cls)))
-            source.lines.append(source.call(dict_slot(cls).set, module, f"{{{', '.join(items)}}}"))
+            module = writer.let(writer.call(object.__new__, writer.constant(cls)))
+            writer.lines.append(writer.call(dict_slot(cls).set, module, f"{{{', '.join(items)}}}"))
             return module
         children, metadata = rule[0](value)
-        parts = as_tuple([self.visit(child, mode) for child in children])
+        parts = as_tuple([self.visit(child, role) for child in children])
         if isinstance(value, jax.tree_util.Partial):
             metadata = value.func  # the same function, without the wrapper that JAX hashes
-        return source.call(rule[1], self.visit(metadata, Position.CAPTURED), parts)
+        return writer.call(rule[1], self.visit(metadata, InputRole.CAPTURED), parts)

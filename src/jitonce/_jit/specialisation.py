@@ -7,24 +7,25 @@ from typing import Any
 import jax
 import numpy as np
 
+from jitonce._capture.codegen import FunctionWriter, as_tuple
 from jitonce._capture.graph import Graph
 from jitonce._capture.names import Trait
 from jitonce._capture.node import ImpurityKind
 from jitonce._capture.referents import reached_by
-from jitonce._capture.source import FunctionWriter, as_tuple
 from jitonce._compat import core
 from jitonce._jit import tracing
 from jitonce._jit.compilable import Compilable
-from jitonce._jit.placement import Placer
+from jitonce._jit.placement import ConstantPlacer
 from jitonce._programs.program import CacheMiss
 from jitonce._programs.tokens import identity
 
 
-def is_host(constant: Any) -> bool:
+def is_host(constant: object) -> bool:
+    """Whether a constant is an array in host memory, such as NumPy's, and not one of JAX's."""
     return hasattr(constant, "__array__") and not core.is_array(constant)
 
 
-def _snapshots(constants: list[Any], is_nested: bool) -> list[Any]:
+def _copies_of_host_arrays(constants: list[Any], is_nested: bool) -> list[Any]:
     """Copies of NumPy constants, which the user may go on to change, ready to be passed."""
     copies = [c if core.is_weak(c) else np.array(c) for c in constants]
     if is_nested or not copies:
@@ -46,12 +47,12 @@ class Specialisation:
         self._count = len(captured)
         positions = {id(array): position for position, array in enumerate(captured)}
         constants = compilable.constants
-        hosts = iter(_snapshots(list(filter(is_host, constants)), compilable.is_nested))
+        hosts = iter(_copies_of_host_arrays(list(filter(is_host, constants)), compilable.is_nested))
         # For each constant, its position among the leaves, or else the array itself.
         sources = [next(hosts) if is_host(c) else positions.get(id(c), c) for c in constants]
         self._use(sources, compilable.placer(len(sources)))
         self.program, numbers = compilable.program(self.inputs([*captured, *graph.passed_leaves()]))
-        sources = [*_snapshots(numbers, is_nested=False), *sources]
+        sources = [*_copies_of_host_arrays(numbers, is_nested=False), *sources]
         self._use(sources, compilable.placer(len(sources)))
         self.nbytes = sum(getattr(source, "nbytes", 0) for source in sources)
 
@@ -59,12 +60,13 @@ class Specialisation:
         self.reach = reached_by(graph, compilable.retained)
         self._embedded = compilable.embedded
         arrays = [array for array in (*constants, *self._embedded) if not is_host(array)]
-        strangers = [array for array in arrays if id(array) not in positions]
-        self.holds_tracer = any(isinstance(array, core.Tracer) for array in strangers)
-        # A stranger may have been computed from any of them, and what is unread may hold any.
+        uncaptured = [array for array in arrays if id(array) not in positions]
+        self.holds_tracer = any(isinstance(array, core.Tracer) for array in uncaptured)
+        # All captured arrays are pinned if another constant may have been computed from them, or
+        # if code that is not read may hold them.
         pins_all = (
-            strangers
-            or graph.risks(ImpurityKind.UNREAD)
+            uncaptured
+            or graph.has_impurity(ImpurityKind.UNREAD)
             or Trait.READS_PLACEMENT in graph.facts.known
         )
         reached, embedded = graph.below(self.reach), set(map(id, self._embedded))
@@ -82,21 +84,23 @@ class Specialisation:
         is_sensitive = compilable.has_rules or numbers or any(map(is_host, constants))
         self._is_nested = compilable.is_nested if is_sensitive else None
 
-    def _use(self, sources: list[Any], placer: Placer) -> None:
+    def _use(self, sources: list[object], placer: ConstantPlacer) -> None:
         self._sources, self._placer, self.count = sources, placer, len(sources)
 
-    def changed_pins(self, leaves: Sequence[Any]) -> list[int]:
+    def changed_pins(self, leaves: Sequence[object]) -> list[int]:
+        """The positions of the pinned arrays that are no longer the same objects."""
         return [p for p, pin in self._pins.items() if not pin.matches(leaves[p])]
 
-    def inputs(self, leaves: Sequence[Any]) -> Sequence[Any]:
+    def inputs(self, leaves: Sequence[object]) -> Sequence[Any]:
+        """The inputs of the program for the leaves of a call."""
         constants = [leaves[s] if type(s) is int else s for s in self._sources]
         inputs = (*constants, *leaves[self._count :])
         return self._placer(inputs) if self._placer.is_needed else inputs
 
-    def result(self, outputs: Any, graph: Graph) -> Any:
+    def result(self, outputs: object, graph: Graph) -> object:
         return outputs if self.build is None else self.build(outputs, graph.at(graph.returnable))
 
-    def run_traced(self, leaves: Sequence[Any]) -> tuple[Any, bool]:
+    def run_traced(self, leaves: Sequence[object]) -> tuple[object, bool]:
         """Runs it for the call that has just been traced. Also says whether that has compiled."""
         is_new = not self.program.calls
         try:
@@ -107,36 +111,39 @@ class Specialisation:
         self._keep_on_host(leaves)
         return self.program.run_traced(self.inputs(leaves)), is_new
 
-    def _keep_on_host(self, leaves: Sequence[Any]) -> None:
+    def _keep_on_host(self, leaves: Sequence[object]) -> None:
         """Pins the captured arrays as NumPy ones, for a program that names other devices."""
-        for place, source in enumerate(self._sources):
+        for position, source in enumerate(self._sources):
             array = leaves[source] if type(source) is int else source
             if type(array) is core.ArrayImpl:
-                self._sources[place] = np.asarray(array)
+                self._sources[position] = np.asarray(array)
                 self.nbytes += array.nbytes
                 self._pins.update({source: identity(array)} if type(source) is int else {})
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
-        """The fast way to run it. Raises `CacheMiss` for leaves that it was not traced for."""
-        source, names = FunctionWriter(), [f"leaf{position}" for position in range(self._count)]
-        checks = [source.is_same(names[p], pin) for p, pin in self._pins.items()]
+        """The function that the fast path calls with a call's leaves.
+
+        It raises `CacheMiss` for leaves that the program was not traced for.
+        """
+        writer, names = FunctionWriter(), [f"leaf{position}" for position in range(self._count)]
+        checks = [writer.is_same(names[p], pin) for p, pin in self._pins.items()]
         checks += [
-            f"({source.call(core.aval_of, names[p])} == {source.constant(aval)})"
+            f"({writer.call(core.aval_of, names[p])} == {writer.constant(aval)})"
             for p, aval in self._types.items()
             if p not in self._pins
         ]
         if self._is_nested is not None:
-            checks.append(f"{source.call(core.is_tracing)} is {self._is_nested}")
-        inputs = [names[s] if type(s) is int else source.constant(s) for s in self._sources]
+            checks.append(f"{writer.call(core.is_tracing)} is {self._is_nested}")
+        inputs = [names[s] if type(s) is int else writer.constant(s) for s in self._sources]
         if inputs == names and not (checks or self._placer.is_needed):
             return self.program.run
-        source.lines += [
-            f"if not ({check}): raise {source.constant(CacheMiss)}" for check in checks
+        writer.lines += [
+            f"if not ({check}): raise {writer.constant(CacheMiss)}" for check in checks
         ]
         inputs.append("*passed")
         if self._placer.is_needed:
-            inputs = ["*" + source.call(self._placer, as_tuple(inputs))]
-        return source.function(
-            [*names, "*passed"], source.call(self.program.run, *inputs), failing=False
+            inputs = ["*" + writer.call(self._placer, as_tuple(inputs))]
+        return writer.function(
+            [*names, "*passed"], writer.call(self.program.run, *inputs), catches_errors=False
         )

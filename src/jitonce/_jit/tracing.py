@@ -11,59 +11,60 @@ import jax
 
 from jitonce._capture.graph import Graph
 from jitonce._compat import array_reads, core
-from jitonce._jit import in_place, results, scope
+from jitonce._compat.types import ClosedJaxpr
+from jitonce._jit import in_place, results, trace_scope
 from jitonce._jit.call import Call, rebuild
 from jitonce._jit.options import for_each_leaf
 
 _FLAT = inspect.Signature([inspect.Parameter("leaves", inspect.Parameter.VAR_POSITIONAL)])
 
 # The arrays whose content some trace has read. JAX's caches may hide that from a later trace.
-concrete: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+concrete: "weakref.WeakValueDictionary[int, object]" = weakref.WeakValueDictionary()
 
 
 class Trace(NamedTuple):
-    """What tracing a call has given. It holds no tracer of its own."""
+    """The jaxpr of a call, and how to rebuild its result. It holds no tracer of its own."""
 
-    jaxpr: Any
+    jaxpr: ClosedJaxpr
     packing: results.Packing
-    out_shardings: Any  # for each output, if the option was given
+    out_shardings: tuple[object, ...] | None  # for each output, if the option was given
 
 
 class TraceResult(NamedTuple):
     """What the function returned while it was traced."""
 
-    result: Any
-    leaves: list[Any]
+    result: object
+    leaves: list[object]
     packing: results.Packing
 
 
-def evaluate(call: Call, graph: Graph, leaves: Sequence[Any]) -> TraceResult:
+def evaluate(call: Call, graph: Graph, leaves: Sequence[object]) -> TraceResult:
     """Calls the function, under a trace that is in progress, with these passed leaves."""
     copy = rebuild(graph, leaves)
     function, args, kwargs = copy[0]
-    with scope.entered(), in_place.protecting_arguments(graph, call.options.bodies):
+    with trace_scope.entered(), in_place.protecting_arguments(graph, call.options.bodies):
         result = function(*args, **kwargs)
     outputs, packing = results.pack(result, [copy[index] for index in graph.returnable])
     in_place.check_nnx_updates(graph, copy, leaves, outputs)
     return TraceResult(result, outputs, packing)
 
 
-def trace(call: Call, graph: Graph, leaves: Sequence[Any]) -> Trace:
+def trace(call: Call, graph: Graph, leaves: Sequence[object]) -> Trace:
     found: list[Any] = []
 
-    def flat(*tracers: Any) -> list[Any]:
+    def flat(*tracers: object) -> list[object]:
         result, outputs, packing = evaluate(call, graph, tracers)
         if (shardings := call.options.others.get("out_shardings")) is not None:
             shardings = tuple(for_each_leaf("out_shardings", shardings, result, outputs))
         found[:] = packing, shardings
         return outputs
 
-    scope.note(graph)
+    trace_scope.note(graph)
     captured = graph.at(graph.captured)
     watch = array_reads.watch() if captured and array_reads.can_watch() else None
     try:
         with watch or contextlib.nullcontext(captured) as reads:
-            jaxpr = jax.make_jaxpr(disguised(flat, call, _FLAT))(*leaves)
+            jaxpr = jax.make_jaxpr(named_after_call(flat, call, _FLAT))(*leaves)
     except Exception as error:
         _explain(error, graph)
         raise
@@ -74,8 +75,10 @@ def trace(call: Call, graph: Graph, leaves: Sequence[Any]) -> Trace:
     return Trace(jaxpr, *found)
 
 
-def disguised(function: Any, call: Call, signature: Any = None) -> Callable[..., Any]:
-    """`function` under the name and place of the user's, which is what JAX's messages show."""
+def named_after_call(
+    function: Any, call: Call, signature: inspect.Signature | None = None
+) -> Callable[..., Any]:
+    """Gives `function` the name and source location of the user's, which JAX's messages show."""
     function.__name__ = function.__qualname__ = call.name
     function.__wrapped__ = call.function
     if signature is not None:
@@ -85,7 +88,7 @@ def disguised(function: Any, call: Call, signature: Any = None) -> Callable[...,
 
 @contextlib.contextmanager
 def naming_inputs(graph: Graph, constants: int) -> Iterator[None]:
-    """Puts the user's names into what JAX says of the inputs of a program."""
+    """Puts the user's names into JAX's errors about the inputs of a program."""
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -94,6 +97,7 @@ def naming_inputs(graph: Graph, constants: int) -> Iterator[None]:
 
 
 def passed_paths(graph: Graph) -> list[str]:
+    """The user's expression for each passed leaf, such as `params['w']`."""
     found = []
     for index in graph.passed:
         keys = core.key_paths(graph.originals[index]) if graph.nodes[index].is_tree else [""]
@@ -124,7 +128,7 @@ def _explain(error: Exception, graph: Graph) -> None:
         advice = in_place.NNX_ADVICE
     elif core.needs_concrete_value(error) or "when tracing" in message:
         paths = passed_paths(graph)
-        names = _rename(error, "leaves", paths) or paths[: len(paths) == 1]
+        names = _rename(error, "leaves", paths) or (paths if len(paths) == 1 else [])
         if paths and core.needs_concrete_value(error) and "jitonce.static" not in message:
             subject = ", ".join(f"`{name}`" for name in names) or "An argument"
             advice = (

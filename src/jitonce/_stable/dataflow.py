@@ -1,4 +1,4 @@
-"""What a piece of code does with the variables and attributes that it names.
+"""Finds what a piece of code does with the variables and attributes that it names.
 
 `layout` goes by this, so its answers are part of a stored format. They decide which arrays are
 leaves and what is a mere counter, and `jit` has no use for them.
@@ -36,15 +36,16 @@ Symbol = tuple[str, str]  # ("variable" or "attribute", its name)
 
 
 @dataclass
-class Usage:
-    """The names in a code object and in those nested in it."""
+class SymbolUsage:
+    """How a code object, and those nested in it, use each variable and attribute."""
 
     uses: dict[Symbol, Dependence] = field(default_factory=dict)
     globals: dict[str, None] = field(default_factory=dict)
     locals: set[str] = field(default_factory=set)
     rebound: set[str] = field(default_factory=set)
-    aliases: list[tuple[Symbol, str]] = field(default_factory=list)
-    handed: list[tuple[Symbol, str, int]] = field(default_factory=list)  # (what, callee, position)
+    aliases: list[tuple[Symbol, str]] = field(default_factory=list)  # (what, assigned to)
+    # (what is passed, the name of the callee, the position)
+    passed: list[tuple[Symbol, str, int]] = field(default_factory=list)
 
     def note(self, symbol: Symbol | None, use: Dependence) -> None:
         if symbol is not None:
@@ -79,7 +80,7 @@ _LETTERS = [
 _COUNTING = re.compile(r"[gv]k\+[sG]|dak\+rA|kdd?ik\+rr?I")
 _APPENDERS = frozenset({"append", "appendleft", "extend", "add"})
 
-Step = tuple[str, Any]
+_Op = tuple[str, Any]  # an instruction: its letter, and its argument
 
 
 @functools.cache
@@ -87,7 +88,7 @@ def _letter(opname: str) -> str:
     return next((letter for pattern, letter in _LETTERS if re.fullmatch(pattern, opname)), "?")
 
 
-def _steps(code: CodeType) -> Iterator[Step]:
+def _ops(code: CodeType) -> Iterator[_Op]:
     cells = {*code.co_cellvars, *code.co_freevars}
     for instruction in dis.get_instructions(code):
         if instruction.is_jump_target:
@@ -103,24 +104,24 @@ def _steps(code: CodeType) -> Iterator[Step]:
                 yield letter, value
 
 
-def _without_counting(steps: list[Step]) -> list[Step]:
+def _without_counting(ops: list[_Op]) -> list[_Op]:
     """Replaces each increment by a load whose value goes nowhere."""
-    for match in reversed(list(_COUNTING.finditer("".join(letter for letter, _ in steps)))):
-        found = steps[match.start() : match.end()]
+    for match in reversed(list(_COUNTING.finditer("".join(letter for letter, _ in ops)))):
+        found = ops[match.start() : match.end()]
         if found[0][0] == "k":
-            steps[match.start() : match.end()] = [("x", None)]
+            ops[match.start() : match.end()] = [("x", None)]
             continue
         load = found[1] if found[0][0] == "d" else found[0]
         if load[1] == found[-1][1]:
             store = [] if load[0] == "a" else [("k", None), found[-1]]
-            steps[match.start() : match.end()] = [load, ("x", None), *store]
-    return steps
+            ops[match.start() : match.end()] = [load, ("x", None), *store]
+    return ops
 
 
 class _StackSimulator:
     """Follows one code object, noting in `usage` what becomes of each symbol."""
 
-    def __init__(self, code: CodeType, usage: Usage) -> None:
+    def __init__(self, code: CodeType, usage: SymbolUsage) -> None:
         self.code, self.usage = code, usage
         self.slots: list[Symbol | None] = []
 
@@ -139,20 +140,20 @@ class _StackSimulator:
 
     def call(self, count: int, by_position: bool) -> None:
         arguments = [self.pop(Dependence.ATTRIBUTES) for _ in range(count)][::-1]
-        # From 3.15 on, a generator expression is handed its iterable in the place of `self`.
+        # From 3.15 on, a generator expression gets its iterable in the place of `self`.
         callee = self.pop(
             Dependence.WHOLE if not count and sys.version_info >= (3, 15) else Dependence.CALLED
         )
         for position, symbol in enumerate(arguments):
             if symbol and callee and callee[0] == "variable" and by_position:
-                self.usage.handed.append((symbol, callee[1], position))
+                self.usage.passed.append((symbol, callee[1], position))
             else:
                 self.usage.note(symbol, Dependence.WHOLE)
         self.push(None)
 
     def run(self) -> None:
-        usage, steps = self.usage, _without_counting(list(_steps(self.code)))
-        for index, (letter, value) in enumerate(steps):
+        usage, ops = self.usage, _without_counting(list(_ops(self.code)))
+        for index, (letter, value) in enumerate(ops):
             if letter in "gv":
                 if letter == "g":
                     usage.globals[value] = None
@@ -171,7 +172,7 @@ class _StackSimulator:
             elif letter in "cC":
                 if letter == "C":
                     self.pop(Dependence.WHOLE)
-                self.call(value, letter == "c" and steps[index - 1][0] != "w")
+                self.call(value, letter == "c" and ops[index - 1][0] != "w")
             elif letter in "bi+=":
                 for _ in range(2):
                     self.pop(Dependence.ATTRIBUTES if letter == "=" else Dependence.WHOLE)
@@ -183,7 +184,8 @@ class _StackSimulator:
                 self.flush()
         self.flush()
 
-    def last_use(self, letter: str, value: Any) -> None:
+    def last_use(self, letter: str, value: str) -> None:
+        """Notes how an instruction that is not followed any further uses its operands."""
         if letter in "An":
             self.pop(Dependence.ATTRIBUTES)
         elif letter == "I":
@@ -194,9 +196,9 @@ class _StackSimulator:
 
 
 @functools.lru_cache(maxsize=4096)
-def usage_of(code: CodeType) -> Usage:
+def usage_of(code: CodeType) -> SymbolUsage:
     """What `code` and the functions defined inside it name."""
-    usage = Usage()
+    usage = SymbolUsage()
     for part in nested(code):
         usage.locals.update(part.co_varnames, part.co_cellvars)
         _StackSimulator(part, usage).run()
@@ -207,7 +209,7 @@ def uses_of(function: FunctionType, depth: int = 4) -> dict[Symbol, Dependence]:
     """How `function` uses each symbol, followed through assignments and into plain helpers."""
     usage = usage_of(function.__code__)
     uses = dict(usage.uses)
-    for symbol, callee, position in usage.handed:
+    for symbol, callee, position in usage.passed:
         if uses[symbol] < Dependence.WHOLE:
             helper = _resolve(function, callee, usage) if depth else None
             uses[symbol] = max(uses[symbol], parameter_use(helper, position, depth - 1))
@@ -232,15 +234,16 @@ def parameter_use(function: object, position: int, depth: int = 4) -> Dependence
     return max(use, Dependence.ATTRIBUTES)
 
 
-def argument_use(function: Any, position: int) -> Dependence:
-    """The same, seen through methods and `jitonce.jit`."""
+def argument_use(function: object, position: int) -> Dependence:
+    """How a callable uses the argument at `position`, seen through methods and `jitonce.jit`."""
     while type(function) is MethodType or type(function) is Jitted:
         position += type(function) is MethodType
         function = function.__func__ if type(function) is MethodType else function.__wrapped__
     return parameter_use(function, position)
 
 
-def _resolve(function: FunctionType, name: str, usage: Usage) -> object:
+def _resolve(function: FunctionType, name: str, usage: SymbolUsage) -> object:
+    """The global or closure value that `name` means in `function`, or None if that can vary."""
     if name in usage.locals or name in usage.rebound:
         return None
     if name in function.__code__.co_freevars and function.__closure__:

@@ -13,16 +13,18 @@ import inspect
 import types
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jitonce._capture import classes, data, functions, instances, modules, objects
-from jitonce._capture.facts import Handed, Whole
+from jitonce._capture.facts import AllAttributes, Escapes
 from jitonce._capture.graph import Graph, closure
 from jitonce._capture.names import CONSTRUCTORS, is_dunder
 from jitonce._compat import core, libraries
 from jitonce._jit.wrappers import JittedNode
-from jitonce._origin import home_of, is_installed, is_installed_class, is_installed_constant
+from jitonce._origin import is_installed, is_installed_class, is_installed_constant
 from jitonce._stable.dataflow import Dependence, Symbol, argument_use, usage_of, uses_of
+
+K = TypeVar("K")
 
 _IMPLICIT = frozenset({"__setattr__", "__setitem__", "__iadd__", "__get__"})
 _CONSTRUCTING = frozenset({"type", "__class__", "replace", "clone"})
@@ -31,6 +33,8 @@ _SINKS = data.COUNTERS | data.LOGS
 
 
 class _Visit(NamedTuple):
+    """A node that the walk is to visit, how code uses it, and the global that holds it, if any."""
+
     node: int
     use: Dependence = Dependence.WHOLE
     variable: Hashable = None
@@ -40,17 +44,20 @@ def _is_users_class(cls: type) -> bool:
     return not all(map(is_installed_class, cls.__mro__))
 
 
-class Layout:
-    """If anything is `wanted`, the graph lacks a part that counts here, and must be read again."""
+class LeafLayout:
+    """Walks the graph of a callable to choose its leaves, and their order.
+
+    If any facts are `wanted`, the graph lacks a part that counts here, and must be read again with
+    them.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._attributes: dict[str, Dependence] = {}
-        self._uses: dict[
-            Hashable, Dependence
-        ] = {}  # of the nodes and variables that were met again
+        # The greatest use of each node or variable that was met more than once.
+        self._uses: dict[Hashable, Dependence] = {}
         self.names: set[str] = set()
-        self.wanted: set[Whole | Handed] = set()
+        self.wanted: set[AllAttributes | Escapes] = set()
         self._is_outdated = True
         while self._is_outdated:
             self._is_outdated = self._was_consulted = False
@@ -59,6 +66,7 @@ class Layout:
         self.sinks = self._sinks - self.children.keys()  # counters and logs that are only added to
         # No trace tells us here what a callback reaches, so it counts as reaching everything.
         calls_back = any(name.endswith(("callback", "id_tap")) for name in self.names)
+        # The objects that a call may write to, so it must get the user's own.
         self.live = self.sinks | {i for i in self.children if calls_back and self._may_change(i)}
         ends = self.live | {i for i in self.children if nodes[i].uncopyable}
         ends.update(named_classes(graph, self.children))
@@ -79,10 +87,10 @@ class Layout:
         met: dict[Hashable, Dependence] = {}
         stack = [(0, iter([_Visit(1, Dependence.CALLED)]))]
         while stack:
-            if (step := next(stack[-1][1], None)) is None:
+            if (visit := next(stack[-1][1], None)) is None:
                 stack.pop()
                 continue
-            index, use, variable = step
+            index, use, variable = visit
             node, value = self._graph.nodes[index], self._graph.originals[index]
             use = max(use, *[self._uses.get(key, Dependence.SINK) for key in (index, variable)])
             if index in met or variable in met:
@@ -101,9 +109,10 @@ class Layout:
             else:
                 met[index], self.children[index] = use, []
                 self.children[stack[-1][0]].append(index)
-                stack.append((index, iter(self._steps(index, use))))
+                stack.append((index, iter(self._visits(index, use))))
                 continue
-            self.children[stack[-1][0]] += [index] * (index in met)
+            if index in met:
+                self.children[stack[-1][0]].append(index)
 
     def _learn(self, uses: Mapping[Symbol, Dependence]) -> None:
         for (kind, name), use in uses.items():
@@ -113,10 +122,12 @@ class Layout:
                 self._is_outdated |= self._was_consulted
 
     def _named(self) -> dict[str, Dependence]:
+        """The attributes that code is known to use. If more turn up later, the walk is repeated."""
         self._was_consulted = True
         return self._attributes
 
-    def _steps(self, index: int, use: Dependence) -> list[_Visit]:
+    def _visits(self, index: int, use: Dependence) -> list[_Visit]:
+        """The visits to the children of a node, in the order that fixes that of the leaves."""
         node, value = self._graph.nodes[index], self._graph.originals[index]
         children, at_least = node.children, max(use, Dependence.ATTRIBUTES)
         if type(node) is functions.ClosureCell:
@@ -144,19 +155,19 @@ class Layout:
             is_closed = node.cls in _CLOSED or core.pytree_rule(node.cls)
             children = [] if is_closed else children
         self.names.update(getattr(node, "code_names", ()))
-        steps = list(map(_Visit, children))
+        visits = list(map(_Visit, children))
         if data.class_edges(type(value)) and self._graph.at(children[-1:]) == [type(value)]:
-            steps[-1] = _Visit(children[-1], Dependence.MEMBERS)
+            visits[-1] = _Visit(children[-1], Dependence.MEMBERS)
         if type(node) is functions.Partial:
-            steps[0] = _Visit(children[0], Dependence.CALLED)
+            visits[0] = _Visit(children[0], Dependence.CALLED)
             for position in range(node.count):
-                steps[1 + position] = _Visit(
+                visits[1 + position] = _Visit(
                     children[1 + position], argument_use(value.func, position)
                 )
         elif type(node) is objects.EquinoxModule:
             fields = objects.module_fields(value, libraries.equinox_fields(node.cls) or {})
-            del steps[len(fields.keys() & node.names) : len(node.names)]
-        return steps
+            del visits[len(fields.keys() & node.names) : len(node.names)]
+        return visits
 
     def _is_installed_function(self, value: Any) -> bool:
         cls = type(value)
@@ -168,7 +179,7 @@ class Layout:
         self.names.add(value.__name__)
         return True
 
-    def _function(self, node: functions.Function, function: Any) -> list[_Visit]:
+    def _function(self, node: functions.Function, function: types.FunctionType) -> list[_Visit]:
         is_users, code = not is_installed(node.globals), node.code
         uses = uses_of(function) if is_users else {}
         self._learn(uses)
@@ -184,30 +195,31 @@ class Layout:
             )
 
         rest = iter(node.children)
-        steps = [_Visit(child, use(name)) for name, child in zip(code.co_freevars, rest)]
+        visits = [_Visit(child, use(name)) for name, child in zip(code.co_freevars, rest)]
         variables = dict(zip(node.read, rest))
         order = (
             node.read if node.reflects else [n for n in usage_of(code).globals if n in variables]
         )
-        steps += [_Visit(variables[n], use(n), (id(node.globals), n)) for n in order if is_users]
-        steps += [
+        visits += [_Visit(variables[n], use(n), (id(node.globals), n)) for n in order if is_users]
+        visits += [
             _Visit(child, named.get(n, Dependence.WHOLE)) for n, child in zip(node.attributes, rest)
         ]
-        steps += [_Visit(child) for _, child in zip(node.defaults, rest)]
-        return steps + [_Visit(child) for child in rest if is_users]
+        visits += [_Visit(child) for _, child in zip(node.defaults, rest)]
+        return visits + [_Visit(child) for child in rest if is_users]
 
-    def _entries(self, namespace: Mapping[str, Any], use: Dependence) -> dict[str, Dependence]:
-        """Those that code can read which uses their owner thus."""
+    def _entries(self, namespace: Mapping[str, object], use: Dependence) -> dict[str, Dependence]:
+        """The entries of a namespace that code can read, given its `use` of their owner."""
         named = self._named()
         if use is Dependence.WHOLE or "__dict__" in named:
             return dict.fromkeys(namespace, Dependence.WHOLE)
         return {name: named[name] for name in sorted(named.keys() & namespace.keys())}
 
-    def _among(
-        self, entries: Mapping[Any, Dependence], children: Mapping[Any, int], owner: Any
-    ) -> Any:
+    def _visits_for(
+        self, entries: Mapping[K, Dependence], children: Mapping[K, int], owner: object
+    ) -> dict[K, _Visit]:
+        """The visits for these entries. If the graph lacks one, all of `owner` is `wanted`."""
         if not entries.keys() <= children.keys():
-            self.wanted.add(Whole(id(owner)))
+            self.wanted.add(AllAttributes(id(owner)))
         return {key: _Visit(children[key], use) for key, use in entries.items() if key in children}
 
     def _module(self, node: modules.PythonModule, use: Dependence) -> list[_Visit]:
@@ -216,30 +228,28 @@ class Layout:
             self._learn({("attribute", "__getattr__"): Dependence.CALLED})
         entries = self._entries(namespace, use)
         entries = {n: u for n, u in entries.items() if not is_dunder(n) or n in self._attributes}
-        steps = self._among(entries, dict(zip(node.names, node.children)), node.module)
-        return [step._replace(variable=(id(namespace), name)) for name, step in steps.items()]
+        visits = self._visits_for(entries, dict(zip(node.names, node.children)), node.module)
+        return [visit._replace(variable=(id(namespace), name)) for name, visit in visits.items()]
 
-    def _instance(self, node: objects.Instance, value: Any, use: Dependence) -> list[_Visit]:
+    def _instance(self, node: objects.Instance, value: object, use: Dependence) -> list[_Visit]:
         if use is Dependence.CALLED:
             self._learn({("attribute", "__call__"): Dependence.CALLED})
         if use is not Dependence.WHOLE and not self._keeps_to_named_attributes(node.cls):
             use = Dependence.WHOLE
         self.names.add(node.cls.__name__)
-        present = {name: None for name in node.present if name not in node.carried}
+        present = {name: None for name in node.present if name not in node.ignored_values}
         children = dict(zip(node.names, node.children))
-        steps = list(self._among(self._entries(present, use), children, value).values())
-        steps += map(_Visit, node.children[len(node.names) : node.class_position])
+        visits = list(self._visits_for(self._entries(present, use), children, value).values())
+        visits += map(_Visit, node.children[len(node.names) : node.class_position])
         is_whole = use is Dependence.WHOLE or "__dict__" in self._attributes
         owner = Dependence.MEMBERS if is_whole else Dependence.ATTRIBUTES
-        return steps + [_Visit(child, owner) for child in node.children[node.class_position :]]
+        return visits + [_Visit(child, owner) for child in node.children[node.class_position :]]
 
     def _keeps_to_named_attributes(self, cls: type) -> bool:
         """Whether the methods that can be reached use `self` only to name attributes."""
         if core.pytree_rule(cls) or hasattr(cls, "__getattr__"):
             return False
-        bases = [
-            b for b in cls.__mro__ if b not in classes.PASSIVE_BASES and home_of(b) != "argparse"
-        ]
+        bases = classes.active_bases(cls)
         if any(is_installed_class(base) or "__getattribute__" in vars(base) for base in bases):
             return False
         named, done = self._named(), set[str]()
@@ -279,18 +289,21 @@ class Layout:
             and (use >= Dependence.MEMBERS or dataclasses.is_dataclass(cls))
             and not node.constructs
         ):
-            self.wanted.add(Handed(id(cls)))
-        steps = list(self._among(entries, dict(zip(node.members, node.children)), cls).values())
+            self.wanted.add(Escapes(id(cls)))
+        visits = list(
+            self._visits_for(entries, dict(zip(node.members, node.children)), cls).values()
+        )
         others = node.children[len(node.members) :]
-        steps += [
-            _Visit(child, Dependence.MEMBERS) for child in others[: len(others) - len(node.makers)]
+        visits += [
+            _Visit(child, Dependence.MEMBERS)
+            for child in others[: len(others) - len(node.constructor_parts)]
         ]
         if constructs and node.factories and (parts := self._graph.nodes[others[-1]].children):
-            steps.append(_Visit(parts[0]))
-        return steps
+            visits.append(_Visit(parts[0]))
+        return visits
 
 
-def _methods(cls: type, bases: list[type], names: set[str]) -> Iterator[Any]:
+def _methods(cls: type, bases: list[type], names: set[str]) -> Iterator[object]:
     """The functions that get the instance when one of `names` is looked up on it."""
     for base in bases:
         for name in names & vars(base).keys():
@@ -299,7 +312,10 @@ def _methods(cls: type, bases: list[type], names: set[str]) -> Iterator[Any]:
 
 
 def named_classes(graph: Graph, children: Mapping[int, list[int]]) -> Iterator[int]:
-    """A subclass can stand in for the class of an instance, and for none of these."""
+    """The class nodes that are reached other than as the class of an instance.
+
+    A subclass can stand in for the class of an instance, but for none of these.
+    """
     for index, found in children.items():
         node = graph.nodes[index]
         own = node.children[node.class_position :] if type(node) is objects.Instance else []

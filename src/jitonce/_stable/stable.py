@@ -9,15 +9,15 @@ import jax
 import numpy as np
 
 from jitonce._capture import kinds
+from jitonce._capture.codegen import FunctionWriter
 from jitonce._capture.data import same_content
-from jitonce._capture.facts import Facts, Handed, Whole
-from jitonce._capture.node import Edge, Node, Parts, Position
-from jitonce._capture.source import FunctionWriter
+from jitonce._capture.facts import AllAttributes, CodeFacts, Escapes
+from jitonce._capture.node import CopyContext, Edge, InputRole, Node
 from jitonce._compat import core
 from jitonce._errors import CaptureError
 from jitonce._jit import cache, checking
 from jitonce._stable.snapshot import LeafSlot, Snapshot
-from jitonce._stable.value import StableGraph
+from jitonce._stable.stable_graph import StableGraph
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,10 +27,10 @@ class Stable(Generic[P, R]):
     """What `jitonce.stable` and `jitonce.partial` return: a callable pytree."""
 
     def __init__(
-        self, snapshot: Snapshot, leaves: Sequence[Any], unasked: str | None = None
+        self, snapshot: Snapshot, leaves: Sequence[object], implicit_leaf: str | None = None
     ) -> None:
-        """`unasked` is the path of a leaf that the user has not agreed to have trained."""
-        self._snapshot, self._unasked = snapshot, unasked
+        """`implicit_leaf` is the path of a leaf that the user has not agreed to have trained."""
+        self._snapshot, self._implicit_leaf = snapshot, implicit_leaf
         self._leaves = tuple(leaves)
         self.__doc__ = snapshot.doc
 
@@ -52,7 +52,7 @@ class Stable(Generic[P, R]):
     def __eq__(self, other: object) -> bool:
         return other is self or (
             type(other) is Stable
-            and not self._snapshot.is_singular
+            and not self._snapshot.compares_by_identity
             and self._snapshot == other._snapshot
             and all(map(same_content, self._leaves, other._leaves))
         )
@@ -60,7 +60,8 @@ class Stable(Generic[P, R]):
     def __getattr__(self, name: str) -> Any:
         if name in ("__name__", "__qualname__"):
             return self._snapshot.name
-        if name == "inference" and self._snapshot.has_switch:  # as `eqx.nn.inference_mode` asks
+        # `eqx.nn.inference_mode` asks for this attribute.
+        if name == "inference" and self._snapshot.has_inference_switch:
             raise CaptureError(
                 f"stable({self._snapshot.name}) holds a module with an `inference` switch, such as "
                 "Dropout, which cannot be set in there. Keep that module in a field of its own, "
@@ -71,11 +72,11 @@ class Stable(Generic[P, R]):
         raise AttributeError(f"a stable callable has no attribute {name!r}")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Stable[P, R]":
-        return _unflatten(self._snapshot, copy.deepcopy(self._leaves, memo), self._unasked)
+        return _unflatten(self._snapshot, copy.deepcopy(self._leaves, memo), self._implicit_leaf)
 
     def __reduce__(self) -> Any:
         snapshot = self._snapshot
-        more = snapshot.is_partial, self._unasked
+        more = snapshot.is_partial, self._implicit_leaf
         return restore, (snapshot.template(), snapshot.is_frozen, self._leaves, *more)
 
     def __copy__(self) -> "Stable[P, R]":
@@ -85,20 +86,22 @@ class Stable(Generic[P, R]):
         return f"jitonce.stable({self._snapshot.name}, leaves={len(self._leaves)})"
 
 
-def _flatten(value: Stable[..., Any]) -> tuple[Sequence[Any], Snapshot]:
-    if value._unasked is not None:
+def _flatten(value: Stable[..., Any]) -> tuple[Sequence[object], Snapshot]:
+    if value._implicit_leaf is not None:
         raise CaptureError(
-            f"the function of partial({value._snapshot.name}) captures `{value._unasked}`, which "
-            "an optimiser would train if this were taken apart as a pytree. To keep it constant, "
-            "bind `jitonce.stable(fn, frozen=True)` in place of `fn`. To have it as a leaf, use "
-            "`jitonce.stable(jitonce.partial(...), frozen=False)`."
+            f"the function of partial({value._snapshot.name}) captures `{value._implicit_leaf}`, "
+            "which an optimiser would train if this were taken apart as a pytree. To keep it "
+            "constant, bind `jitonce.stable(fn, frozen=True)` in place of `fn`. To have it as a "
+            "leaf, use `jitonce.stable(jitonce.partial(...), frozen=False)`."
         )
     return value._leaves, value._snapshot
 
 
-def _unflatten(snapshot: Snapshot, leaves: Sequence[Any], unasked: str | None = None) -> Any:
-    if leaves or snapshot.is_singular:
-        return Stable(snapshot, leaves, unasked)
+def _unflatten(
+    snapshot: Snapshot, leaves: Sequence[object], implicit_leaf: str | None = None
+) -> Any:
+    if leaves or snapshot.compares_by_identity:
+        return Stable(snapshot, leaves, implicit_leaf)
     # JAX holds functions weakly, so it must be given the one object that the cache keeps alive.
     if snapshot.leafless is None:
         snapshot.leafless = Stable(snapshot, ())
@@ -106,13 +109,17 @@ def _unflatten(snapshot: Snapshot, leaves: Sequence[Any], unasked: str | None = 
 
 
 def restore(
-    template: Any,
+    template: Callable[..., Any],
     frozen: bool,
-    leaves: Sequence[Any],
+    leaves: Sequence[object],
     is_partial: bool | None = None,
-    unasked: str | None = None,
-) -> Any:
-    """Unpickles, so it keeps its name and its place. The first release wrote three arguments."""
+    implicit_leaf: str | None = None,
+) -> Stable[..., Any]:
+    """Unpickles a `Stable`.
+
+    Pickles refer to it, so it must keep its name and its module. Those of the first release pass
+    three arguments.
+    """
     if is_partial is None:
         is_partial = isinstance(template, jax.tree_util.Partial) and not frozen
     snapshot, _ = _read(template, frozen, is_partial)
@@ -121,7 +128,7 @@ def restore(
             f"stable({snapshot.name}) was pickled with {len(leaves)} leaves, but its code now "
             f"captures {len(snapshot.leaves)}."
         )
-    return _unflatten(snapshot, leaves, unasked)
+    return _unflatten(snapshot, leaves, implicit_leaf)
 
 
 jax.tree_util.register_pytree_node(Stable, _flatten, _unflatten)
@@ -145,19 +152,20 @@ def stable(fn: Callable[P, R], *, frozen: bool | None = None) -> Stable[P, R]:
     """
     if not callable(fn):
         raise TypeError(f"jitonce.stable needs a callable, but got {fn!r}")
-    leaves: Sequence[Any]
+    leaves: Sequence[object]
     if type(fn) is Stable and not (frozen and fn._leaves):
-        if fn._unasked is None:
+        if fn._implicit_leaf is None:
             return fn
         snapshot, leaves = fn._snapshot, fn._leaves
     else:
         snapshot, leaves = _read(fn, bool(frozen), is_partial=False)
-    if snapshot.training is not None:
+    if snapshot.training_layer is not None:
         raise CaptureError(
-            f"stable({snapshot.name}) holds `{snapshot.training}`, a Flax NNX layer in training, "
-            "which `eval()` could not switch in there. Call `eval()` first, or pass the layer in."
+            f"stable({snapshot.name}) holds `{snapshot.training_layer}`, a Flax NNX layer in "
+            "training, which `eval()` could not switch in there. Call `eval()` first, or pass the "
+            "layer in."
         )
-    if frozen is None and (path := _first_unasked(snapshot.slots, leaves)) is not None:
+    if frozen is None and (path := _first_implicit_leaf(snapshot.slots, leaves)) is not None:
         raise CaptureError(
             f"stable({snapshot.name}) captures `{path}`. Pass `frozen=True` to keep it constant, "
             "or `frozen=False` to make it a leaf, which an optimiser trains and a checkpoint holds."
@@ -165,41 +173,50 @@ def stable(fn: Callable[P, R], *, frozen: bool | None = None) -> Stable[P, R]:
     return _unflatten(snapshot, leaves)
 
 
-def _first_unasked(slots: Sequence[LeafSlot], leaves: Sequence[Any]) -> str | None:
-    """A captured leaf that would be trained, or would lose Python's or NumPy's arithmetic."""
+def _first_implicit_leaf(slots: Sequence[LeafSlot], leaves: Sequence[object]) -> str | None:
+    """The path of the first captured leaf that needs the user's consent, or None.
+
+    That is one which an optimiser would train, or which would lose Python's or NumPy's arithmetic.
+    """
     for slot, leaf in zip(slots, leaves):
         if not slot.is_bound and (not core.is_array(leaf) or core.is_inexact(leaf)):
             return slot.path
     return None
 
 
-def _read(function: Any, frozen: bool, is_partial: bool) -> tuple[Snapshot, Sequence[Any]]:
+def _read(
+    function: Callable[..., Any], frozen: bool, is_partial: bool
+) -> tuple[Snapshot, Sequence[object]]:
+    """The snapshot and the leaves of a callable, found by a fast path if there is one."""
     hint = "stable", cache.hint_for(function), frozen, is_partial
-    site = cache.sites.get(hint)
-    for shortcut in () if site is None else site.shortcuts:
-        if (found := shortcut.guard(function)) is not None:
-            snapshot, leaves = shortcut.entry, found[0]
+    code_cache = cache.code_caches.get(hint)
+    for fast_path in () if code_cache is None else code_cache.fast_paths:
+        if (found := fast_path.guard(function)) is not None:
+            snapshot, leaves = fast_path.entry, found[0]
             if checking.IS_ON and StableGraph(function, frozen, is_partial).key != snapshot.key:
                 raise CaptureError(f"JITONCE_CHECK: stable({snapshot.name}) has another value.")
             break
     else:
-        value = StableGraph(function, frozen, is_partial)
-        snapshot = _intern(value, function, cache.site_for(hint))
-        leaves = value.graph.at(value.leaves)
+        stable_graph = StableGraph(function, frozen, is_partial)
+        snapshot = _intern(stable_graph, function, cache.code_cache_for(hint))
+        leaves = stable_graph.graph.at(stable_graph.leaves)
     snapshot.calls += 1
     if np.ndarray in map(type, leaves):
         leaves = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in leaves]
     return snapshot, leaves
 
 
-def _intern(value: StableGraph, function: Any, site: cache.CodeCache) -> Snapshot:
-    if value.is_transient:
-        return Snapshot(value, function)
-    snapshot = cache.snapshots.get(value.key)
+def _intern(
+    stable_graph: StableGraph, function: Callable[..., Any], code_cache: cache.CodeCache
+) -> Snapshot:
+    """Finds or makes the shared snapshot for a graph, and adds a fast path to it."""
+    if stable_graph.is_transient:
+        return Snapshot(stable_graph, function)
+    snapshot = cache.snapshots.get(stable_graph.key)
     if snapshot is None or not snapshot.is_intact() or snapshot.has_lost_arrays():
-        cache.snapshots.put(value.key, snapshot := Snapshot(value, function))
-    shortcut = snapshot.shortcut_for((function,), value.compile_guard)
-    site.shortcuts = cache.with_shortcut(site.shortcuts, shortcut)
+        cache.snapshots.put(stable_graph.key, snapshot := Snapshot(stable_graph, function))
+    fast_path = snapshot.fast_path_for((function,), stable_graph.compile_guard)
+    code_cache.fast_paths = cache.with_fast_path(code_cache.fast_paths, fast_path)
     return snapshot
 
 
@@ -223,39 +240,41 @@ def partial(fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Stable[..., R
     if not callable(fn):
         raise TypeError(f"jitonce.partial needs a callable, but got {fn!r}")
     snapshot, leaves = _read(jax.tree_util.Partial(fn, *args, **kwargs), False, is_partial=True)
-    unasked = None if snapshot.is_all_bound else _first_unasked(snapshot.slots, leaves)
-    return _unflatten(snapshot, leaves, unasked)
+    implicit_leaf = None if snapshot.is_all_bound else _first_implicit_leaf(snapshot.slots, leaves)
+    return _unflatten(snapshot, leaves, implicit_leaf)
 
 
 class _StableNode(Node):
-    def __init__(self, value: Stable[..., Any], mode: Position, facts: Facts) -> None:
+    """The node for a `Stable` inside another graph, compared by the key of its snapshot."""
+
+    def __init__(self, value: Stable[..., Any], role: InputRole, facts: CodeFacts) -> None:
         self.snapshot = snapshot = value._snapshot
-        self.unasked, self.shows_leaves = value._unasked, value._unasked is None
-        self.token, self.code_names = (snapshot.key, self.unasked), snapshot.code_names
-        self.doubt, known = snapshot.doubt, snapshot.graph.facts
-        facts.learn(fact for fact in known.known if type(fact) not in (Whole, Handed))
+        self.implicit_leaf, self.shows_leaves = value._implicit_leaf, value._implicit_leaf is None
+        self.token, self.code_names = (snapshot.key, self.implicit_leaf), snapshot.code_names
+        self.impurity, known = snapshot.impurity, snapshot.graph.facts
+        facts.learn(fact for fact in known.known if type(fact) not in (AllAttributes, Escapes))
         facts.switches |= known.switches
 
-        def mode_of(slot: LeafSlot) -> Position:
+        def role_of(slot: LeafSlot) -> InputRole:
             if slot.takes_any and (
-                facts.reading.is_for_stable or (mode.is_passed and self.shows_leaves)
+                facts.read_options.is_for_stable or (role.is_passed and self.shows_leaves)
             ):
-                return Position.PASSED
+                return InputRole.PASSED
             if slot.takes_any and slot.is_bound and snapshot.is_partial:
-                return Position.PASSED if mode.is_passed else Position.BOUND
-            return Position.CAPTURED
+                return InputRole.PASSED if role.is_passed else InputRole.BOUND
+            return InputRole.CAPTURED
 
-        self.edges = [Edge(v, s.path, mode_of(s)) for s, v in zip(snapshot.slots, value._leaves)]
+        self.edges = [Edge(v, s.path, role_of(s)) for s, v in zip(snapshot.slots, value._leaves)]
 
-    def guard(self, name: str, source: FunctionWriter) -> Sequence[str]:
-        source.require_type(name, Stable)
-        same = f"{name}._snapshot is {source.constant(self.snapshot)}"
-        source.require(f"{same} or {name}._snapshot.key == {source.constant(self.token[0])}")
-        source.require(f"{name}._unasked == {source.constant(self.unasked)}")
-        return source.unpack(f"{name}._leaves", len(self.children))
+    def guard(self, name: str, writer: FunctionWriter) -> Sequence[str]:
+        writer.require_type(name, Stable)
+        same = f"{name}._snapshot is {writer.constant(self.snapshot)}"
+        writer.require(f"{same} or {name}._snapshot.key == {writer.constant(self.token[0])}")
+        writer.require(f"{name}._implicit_leaf == {writer.constant(self.implicit_leaf)}")
+        return writer.unpack(f"{name}._leaves", len(self.children))
 
-    def make(self, parts: Parts) -> Any:
-        return Stable(self.snapshot, self.copies(parts), self.unasked)
+    def make(self, ctx: CopyContext) -> Stable[..., Any]:
+        return Stable(self.snapshot, self.copies(ctx), self.implicit_leaf)
 
 
 kinds.registered[Stable] = _StableNode

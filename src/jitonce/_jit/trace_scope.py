@@ -9,7 +9,6 @@ import contextlib
 import functools
 import itertools
 import weakref
-from typing import Any
 
 from jitonce._capture.data import Leaf
 from jitonce._capture.graph import Graph
@@ -18,7 +17,7 @@ from jitonce._compat import core
 _numbers = itertools.count()
 _current = f"jitonce{next(_numbers)}"
 # The id of an object -> a weak reference to it, and a hash of what it held
-_seen: dict[int, tuple[Any, int]] = {}
+_seen: dict[int, tuple[weakref.ref[object], int]] = {}
 
 
 def new_name() -> str:
@@ -26,16 +25,21 @@ def new_name() -> str:
 
 
 def renew() -> None:
+    """Gives the axis a new name, so that JAX's cached inner traces no longer match."""
     global _current
     _current = new_name()
 
 
-def entered() -> contextlib.AbstractContextManager[Any]:
+def entered() -> contextlib.AbstractContextManager[object]:
     return core.private_trace_caches(_current)
 
 
-def note(graph: Graph, is_own_doing: bool = False) -> None:
-    """To be called before the graph's call is traced, and after it if that has changed anything."""
+def note(graph: Graph, records_only: bool = False) -> None:
+    """Records what the graph's objects hold, and renews the axis if one has changed.
+
+    It is called before a trace. If the trace changes anything, it is called again with
+    `records_only`, which only records.
+    """
     nodes, originals = graph.nodes, graph.originals
     digests: dict[int, int] = {}
     has_changed = False
@@ -53,9 +57,9 @@ def note(graph: Graph, is_own_doing: bool = False) -> None:
             reference, earlier = _seen.get(key) or (_watch(originals[index]), digest)
             _seen[key] = reference, digest
             has_changed |= earlier != digest
-    if has_changed and not is_own_doing:
+    if has_changed and not records_only:
         renew()
 
 
-def _watch(value: Any) -> Any:
+def _watch(value: object) -> weakref.ref[object]:
     return weakref.ref(value, functools.partial(_seen.pop, id(value)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitonce._capture import classes, containers, data, functions, modules, objects
-from jitonce._capture.copies import Copy
+from jitonce._capture.copies import GraphCopy
 from jitonce._capture.graph import Graph
 from jitonce._capture.node import Node
 from jitonce._compat import libraries
@@ -18,11 +18,14 @@ from jitonce._programs.tokens import ATOMS, atom_token
 _CONTAINERS = (containers.ScalarList, containers.Dict, containers.PassedDict)
 _NAMESPACES = (functions.ClosureCell, functions.Function, classes.Class, modules.PythonModule)
 
-Contents = dict[Any, Any]
+Contents = dict[object, object]
 
 
-class Updates:
-    """Watches the `nodes` that can change, apart from their counters and logs."""
+class MutationCheck:
+    """Compares those of the `nodes` that can change before and after a call.
+
+    Counters and logs are left out.
+    """
 
     def __init__(self, graph: Graph, nodes: Collection[int]) -> None:
         self._graph = graph
@@ -37,33 +40,34 @@ class Updates:
     def __bool__(self) -> bool:
         return bool(self._watched or self._arrays)
 
-    def look(self, made: Copy) -> list[Contents]:
+    def record(self, made: GraphCopy) -> list[Contents]:
+        """The present contents of the watched objects."""
         return [self._contents(index, made[index]) for index in self._watched]
 
-    def since(self, before: list[Contents], made: Copy) -> Iterator[str]:
-        """The paths of what has changed."""
+    def since(self, before: list[Contents], made: GraphCopy) -> Iterator[str]:
+        """The paths of all that has changed since `record` returned `before`."""
         for index, content in self._arrays.items():
             if made[index].tobytes() != content:
                 yield self._graph.path(index)
-        for index, old, new in zip(self._watched, before, self.look(made)):
+        for index, old, new in zip(self._watched, before, self.record(made)):
             for key in {**old, **new}:
                 if key not in old or key not in new or not _is_same(old[key], new[key]):
                     yield self._path(index, key)
 
-    def _path(self, index: int, key: Any) -> str:
+    def _path(self, index: int, key: object) -> str:
         if type(key) is not str or type(self._graph.nodes[index]) is functions.ClosureCell:
             return self._graph.path(index)
         return f"{self._graph.path(index)}.{key}"
 
     def _contents(self, index: int, value: Any) -> Contents:
         """Variables and attributes by their names, and items by their positions."""
-        node, found = self._graph.nodes[index], dict[Any, Any]()
+        node, found = self._graph.nodes[index], dict[object, object]()
         if type(node) is data.Leaf:
             found = {None: zlib.crc32(value.tobytes())} if type(value) is np.ndarray else {}
         elif type(value) is CellType:
             found = dict(zip([node.label], functions.contents(value)))
         elif isinstance(node, objects.Instance):
-            found = _attributes(value, node.carried)
+            found = _attributes(value, node.ignored_values)
             found |= _items(node.items(value)) if node.base else {}
         elif type(node) is containers.Pytree and not isinstance(value, dict):
             found = _attributes(value, ())
@@ -75,7 +79,10 @@ class Updates:
 
 
 def _may_change(node: Node, assigns: bool) -> bool:
-    """`assigns` says whether any code that is read sets an attribute or an outer variable."""
+    """Whether a call could change a node's object.
+
+    `assigns` says whether any code that is read sets an attribute or an outer variable.
+    """
     if isinstance(node, (objects.Instance, containers.Pytree)):
         return assigns or issubclass(node.cls, objects.BASES) or libraries.is_nnx_object(node.cls)
     if isinstance(node, _NAMESPACES):
@@ -87,7 +94,7 @@ def _may_change(node: Node, assigns: bool) -> bool:
     )
 
 
-def _attributes(value: Any, ignored: Collection[str]) -> Contents:
+def _attributes(value: object, ignored: Collection[str]) -> Contents:
     return {
         name: item
         for name, item in objects.all_attributes(value).items()
@@ -102,5 +109,5 @@ def _items(container: Any) -> Contents:
     )
 
 
-def _is_same(old: Any, new: Any) -> bool:
+def _is_same(old: object, new: object) -> bool:
     return old is new or (type(old) in ATOMS and atom_token(old) == atom_token(new))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
-from jitonce._programs.tokens import Same, WeakSame
+from jitonce._programs.tokens import Same, Token, WeakSame
 
 
 @functools.lru_cache(maxsize=256)
@@ -18,7 +18,7 @@ def _compiled(text: str) -> CodeType:
 
 
 class FunctionWriter:
-    """The body of one function, with the constants that it refers to."""
+    """Builds the source of one function line by line, with the constants that it refers to."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -27,18 +27,18 @@ class FunctionWriter:
         self._count = 0
         self._required: set[str] = set()
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         """An expression for `value`."""
         if id(value) not in self._names:
             self._names[id(value)] = f"c{len(self._names)}"
             self._constants[self._names[id(value)]] = value
         return self._names[id(value)]
 
-    def call(self, function: Callable[..., Any], *arguments: str) -> str:
+    def call(self, function: Callable[..., object], *arguments: str) -> str:
         """An expression that calls `function`."""
         return f"{self.constant(function)}({', '.join(arguments)})"
 
-    def is_same(self, name: str, token: Any) -> str:
+    def is_same(self, name: str, token: Token) -> str:
         """A condition that holds if a token of `_programs.tokens` matches the variable."""
         if type(token) is WeakSame:
             return f"{name} is {self.call(token.reference)} is not None"
@@ -61,7 +61,7 @@ class FunctionWriter:
         return names
 
     def require(self, condition: str) -> None:
-        """Returns None at run time unless `condition` holds."""
+        """Adds a line that returns None unless `condition` holds."""
         self.lines.append(f"if not ({condition}): return None")
 
     def require_once(self, condition: str) -> None:
@@ -72,10 +72,12 @@ class FunctionWriter:
     def require_type(self, name: str, cls: type) -> None:
         self.require(f"type({name}) is {self.constant(cls)}")
 
-    def function(self, parameters: Sequence[str], result: str, *, failing: bool) -> Any:
-        """Compiles the body. If `failing`, an exception in it is a failed check."""
+    def function(
+        self, parameters: Sequence[str], result: str, *, catches_errors: bool
+    ) -> Callable[..., Any]:
+        """Compiles the function. If it `catches_errors`, an exception counts as a failed check."""
         body = [*self.lines, f"return {result}"]
-        if failing:
+        if catches_errors:
             body = ["try:", *(f" {line}" for line in body), "except Exception: return None"]
         text = "\n ".join([f"def generated({', '.join(parameters)}):", *body])
         exec(_compiled(text), self._constants)
@@ -87,5 +89,5 @@ class FunctionWriter:
 
 
 def as_tuple(expressions: Sequence[str]) -> str:
-    """A tuple display."""
+    """The source text of a tuple of these expressions."""
     return "(" + "".join(f"{expression}, " for expression in expressions) + ")"
