@@ -88,12 +88,15 @@ def test_all_of_the_sample_becomes_arguments():
 
 
 @needs_jax("0.7.2")
-@pytest.mark.parametrize("cause", ["a quotient", "fast math"])
+@pytest.mark.parametrize(
+    "cause",
+    ["a quotient", "--xla_cpu_enable_fast_math=true", "--xla_cpu_use_fusion_emitters=false"],
+)
 def test_where_the_table_fails_equal_programs_are_still_shared(against_plain, monkeypatch, cause):
     monkeypatch.setattr("jitonce._compat.backend.TABLE_TESTED", ())
-    if cause == "fast math":
+    if cause.startswith("--"):
         jax.jit(abs)(X)  # so that XLA has read its flags
-        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=true")
+        monkeypatch.setenv("XLA_FLAGS", f"--xla_backend_optimization_level=0 {cause}")
     else:  # as if XLA took its reciprocals in another way
         monkeypatch.setattr("jitonce._programs.exact.host.reciprocal", lambda x: 1.001 / x)
     with pytest.warns(jitonce.ReuseWarning, match=cause), jitonce.reuse() as reusing:

@@ -2,7 +2,9 @@
 
 import functools
 import pickle
+import types
 import warnings
+from unittest import mock
 
 import equinox as eqx
 import jax
@@ -265,6 +267,32 @@ def test_lowering_that_was_changed_before_reuse_began(tmp_path, monkeypatch, cha
             assert result == program()
     forget()
     assert len(results) == 3
+
+
+def as_installed(function):
+    return types.FunctionType(function.__code__, {"__name__": "plugin", "__file__": np.__file__})
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, as_installed, functools.partial, jax.jit, lambda f: mock.Mock(side_effect=f)],
+    ids=["function", "installed", "partial", "jitted", "mock"],
+)
+def test_a_patch_after_the_first_compile_is_noticed(processes, monkeypatch, wrap):
+    step = lambda _: jax.jit(jax.lax.logistic)(array(-3, 0.5))
+    assert processes(step, (1, 1))[1] == (0, 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(private_lax, "exp", wrap(lambda x: x * 2))
+        assert processes(step, (1,)) == [(1, 1)]
+    assert processes(step, (1,)) == [(0, 0)]
+
+
+def test_a_patched_method_is_noticed(monkeypatch):
+    from jitonce._compat import patches
+
+    assert not patches.is_jax_patched()
+    monkeypatch.setattr(mlir.LoweringRuleContext, "replace", lambda self, **_: self)
+    assert patches.is_jax_patched()
 
 
 def test_an_edit_of_jaxs_source_changes_its_name(tmp_path, monkeypatch):

@@ -4,9 +4,6 @@ import functools
 import os
 import sys
 import zlib
-from types import FunctionType
-
-from jitonce._origin import is_installed
 
 # Package -> its folders whose source counts. jaxlib's is generated, so its version will do.
 _FOLDERS = {
@@ -15,7 +12,6 @@ _FOLDERS = {
     "jaxlib": [],
     "jitonce": ["_compat", "_programs", "_reuse"],
 }
-_LOWERING = ("jax.", "equinox.")
 _SKIPPED = {"__pycache__", "internal_test_util"}
 
 
@@ -32,13 +28,3 @@ def name_of(package: str) -> tuple[str, int] | None:
                 with open(os.path.join(folder, name), "rb", buffering=0) as file:
                     checksum = zlib.crc32(file.read(), checksum)
     return module.__version__, checksum
-
-
-def is_jax_patched() -> bool:
-    """Whether a function of the user's has been put into a module of JAX or Equinox."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(_LOWERING)]
-    values = (
-        value for module in modules for value in list(getattr(module, "__dict__", {}).values())
-    )
-    namespaces = {id(f.__globals__): f.__globals__ for f in values if type(f) is FunctionType}
-    return not all(map(is_installed, namespaces.values()))

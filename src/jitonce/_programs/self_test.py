@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import threading
 
 import jax
@@ -11,6 +12,11 @@ from jitonce._programs import family, sample
 from jitonce._programs.data import data_of
 from jitonce._programs.exact.scope import ExecutionSetting
 from jitonce._programs.outline import KeyPurpose, outline_of
+
+# Flags of XLA that cannot change the code that it makes.
+_HARMLESS_FLAG = re.compile("--xla_(force_host_platform_device_count|dump_|gpu_cuda_data_dir)")
+# Those under which tests/reuse passes. The self-test is too small a sample to vouch for others.
+_TESTED_FLAGS = {"--xla_backend_optimization_level=0"}
 
 
 class SelfTest(threading.Thread):
@@ -72,9 +78,9 @@ class RulesSelfTest(SelfTest):
 
 def lifting_failure(device: "jax.Device") -> str | None:
     """Returns why constants cannot become arguments on `device`, or None if they can."""
-    flags = [flag for flag in os.environ.get("XLA_FLAGS", "").split() if "device_count" not in flag]
-    if any("fast_m" in flag and not flag.endswith("=false") for flag in flags):
-        return "XLA_FLAGS turns on fast math"
+    flags = [f for f in os.environ.get("XLA_FLAGS", "").split() if not _HARMLESS_FLAG.match(f)]
+    if unknown := [flag for flag in flags if flag not in _TESTED_FLAGS]:
+        return f"XLA_FLAGS has {unknown[0]}, which may change how XLA treats a constant"
     is_usual = device.platform == "cpu" and platform.machine() == "x86_64" and not flags
     return (
         None

@@ -7,7 +7,7 @@ for the data at hand. A shortcut's key holds what that plan passes, and all that
 import functools
 from typing import Any, NamedTuple
 
-from jitonce._compat import hlo, libraries, primitives, serial, sources
+from jitonce._compat import hlo, libraries, patches, primitives, serial
 from jitonce._compat.lowering import PendingLowering, Ready
 from jitonce._programs.family import DataPattern, Family, PlannedRewrite
 from jitonce._programs.family_key import KeyedProgram
@@ -86,6 +86,7 @@ class StoredFamily:
             and not program.is_opaque
             and len(call.devices) == 1
             and all(map(libraries.equinox_error, callbacks))
+            and not patches.is_jax_patched()
         )
 
     def load_history(self, family: Family) -> None:
@@ -120,8 +121,7 @@ def _basic_rules(state: primitives.RuleState) -> PortableKey:
 
     `state` only keys the cache: it counts just the replacements that this process has seen.
     """
-    digest, is_complete = portable_key_of(*primitives.basic_primitives())
-    return PortableKey(digest, is_complete and not sources.is_jax_patched())
+    return portable_key_of(*primitives.basic_primitives())
 
 
 def _functions_in(outline: Outline) -> list[DeferredFunction]:

@@ -1,0 +1,70 @@
+"""Notices code that is patched into JAX or Equinox, which a checksum of their source misses."""
+
+import contextlib
+import functools
+import itertools
+import sys
+from types import FunctionType, MethodType
+
+from jitonce._compat.core import JitFunction
+
+_LOWERING = ("jax.", "equinox.")
+# The packages whose functions lie in those modules as they are shipped, and our hooks.
+_EXPECTED = {
+    *("jax", "jaxlib", "equinox", "jitonce", "numpy", "scipy", "ml_dtypes", "opt_einsum"),
+    *("typing_extensions", "jaxtyping", "wadler_lindig", "nanobind", "absl"),
+    *(sys.stdlib_module_names - {"unittest"}),
+}
+
+
+class _Scan:
+    """One look into the modules of JAX and Equinox, and into their classes."""
+
+    def __init__(self) -> None:
+        modules = [m for name, m in list(sys.modules.items()) if m and name.startswith(_LOWERING)]
+        classes = {
+            value
+            for module in modules
+            for value in list(vars(module).values())
+            if isinstance(value, type) and value.__module__.startswith(_LOWERING)
+        }
+        self._views = [vars(owner).values() for owner in (*modules, *classes)]
+        self._values, self._modules = self._read(), len(sys.modules)
+        self.has_patch = any(map(_is_foreign, self._values))
+
+    def is_current(self) -> bool:
+        """Lists compare by identity first, so this takes a twentieth of a scan's time."""
+        with contextlib.suppress(Exception):  # A new value may be an array, with no truth value.
+            return len(sys.modules) == self._modules and self._read() == self._values
+        return False
+
+    def _read(self) -> list[object]:
+        return list(itertools.chain.from_iterable(self._views))
+
+
+_last: _Scan | None = None
+
+
+def is_jax_patched() -> bool:
+    """Returns whether a module of JAX or Equinox, or a class of theirs, now holds foreign code."""
+    global _last
+    if _last is None or not _last.is_current():
+        _last = _Scan()
+    return _last.has_patch
+
+
+def _is_foreign(value: object) -> bool:
+    if type(value) is FunctionType:
+        module = str(value.__globals__.get("__name__"))
+    elif type(value) is functools.partial:
+        return any(map(_is_foreign, (value.func, *value.args)))
+    elif type(value) in (MethodType, staticmethod, classmethod):
+        return _is_foreign(getattr(value, "__func__", None))
+    elif type(value) is JitFunction:
+        return _is_foreign(getattr(value, "__wrapped__", None))
+    elif callable(value):
+        module = type(value).__module__
+    else:
+        return False
+    # The methods of a named tuple are generated in a namespace of their own.
+    return module.partition(".")[0] not in _EXPECTED and not module.startswith("namedtuple_")
