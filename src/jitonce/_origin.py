@@ -39,7 +39,7 @@ def is_installed_file(path: str) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _recorded_in(folder: Path) -> frozenset[str]:
-    """The files and folders that an installer has put there, as `pip install --target` does."""
+    """Lists what an installer has put in a folder, as `pip install --target` does."""
     names: set[str] = set()
     with contextlib.suppress(OSError):
         for record in folder.glob("*.dist-info/RECORD"):
@@ -49,7 +49,7 @@ def _recorded_in(folder: Path) -> frozenset[str]:
 
 
 def override_for(name: str) -> bool | None:
-    """What `trust` or `follow` has said of a dotted name, or of its longest prefix."""
+    """Returns what `trust` or `follow` has set for a dotted name, or for its longest prefix."""
     while name and overrides:
         if name in overrides:
             return overrides[name]
@@ -79,7 +79,7 @@ def is_installed(namespace: dict[str, object]) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_users_file(path: str) -> bool:
-    """For code whose globals are not at hand."""
+    """Whether a file holds the user's own code. Used where its globals are not at hand."""
     is_ours = path.startswith(os.path.join(os.path.dirname(__file__), ""))
     if path.startswith("<"):
         return not path.startswith(("<frozen", "<string>"))
@@ -137,7 +137,7 @@ def is_installed_constant(value: object) -> bool:
 
 
 def distance_to_user() -> int:
-    """The `stacklevel` at which a warning of the caller's names the user's own line."""
+    """Returns the `stacklevel` at which the caller's warning names the user's own line."""
     frame, distance = sys._getframe(1), 1
     while frame.f_back and is_installed(frame.f_globals):
         frame, distance = frame.f_back, distance + 1

@@ -4,14 +4,17 @@ It imports JAX only for a test that has the mark.
 """
 
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 import jitonce
 
+if TYPE_CHECKING:
+    from pluggy import Result
 
-class _Reusing:
+
+class _ReusePlugin:
     """The plugin behind the two options. It waits for the tests to import JAX."""
 
     def __init__(self, pad: bool) -> None:
@@ -24,7 +27,7 @@ class _Reusing:
     def _start(self) -> None:
         self.handle = jitonce.reuse(pad=self._pad)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         # With pytest-xdist, the programs run in the workers and this process has none.
         handle = self.handle
         if handle is not None and (handle.compiled or handle.shared or handle.reason):
@@ -54,12 +57,12 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "max_recompiles(n): fail if JAX recompiles more than n times during the test"
     )
     if (pad := config.getoption("jitonce_pad")) or config.getoption("jitonce_reuse"):
-        config.pluginmanager.register(_Reusing(pad), "jitonce-reuse")
+        config.pluginmanager.register(_ReusePlugin(pad), "jitonce-reuse")
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
-    """Starts from empty caches, so that no earlier test sways the verdict, and sees fixtures."""
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, None]:
+    """Clears the caches, so that no earlier test sways the result, and watches fixtures too."""
     if item.get_closest_marker("max_recompiles") is None:
         yield
         return
@@ -75,7 +78,8 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, "Result[object]", None]:
+    """Fails a marked test that recompiles more often than its mark allows."""
     mark = item.get_closest_marker("max_recompiles")
     if mark is None:
         yield

@@ -17,7 +17,7 @@ from jitonce._compat.events import Event, Stage
 from jitonce.observe import aggregator, hub
 from jitonce.observe.places import Place
 from jitonce.observe.reading import stack
-from jitonce.observe.records import Repeat, Spent
+from jitonce.observe.records import Repeat, StageTime
 
 from helpers import array, script
 
@@ -137,7 +137,7 @@ def test_memory_is_bounded_over_thousands_of_recompiles(monkeypatch):
     monkeypatch.setattr(
         stack.Stack,
         "call",
-        lambda _: stack.CallOnStack(stack.Via.JIT, grow, (np.empty((size, 0)),), {}),
+        lambda _: stack.CallOnStack(stack.CallApi.JIT, grow, (np.empty((size, 0)),), {}),
     )
 
     def recompile(times):
@@ -207,17 +207,17 @@ def test_the_users_variables_are_read_without_being_kept_alive():
 
 
 def test_ever_new_lines_and_processes_take_bounded_memory_and_are_all_counted():
-    book = aggregator.Aggregator(0, root=0)
+    totals = aggregator.Aggregator(0, root=0)
     for i in range(1, 5001):
         place = Place("sweep.py", i % 2 and i, i % 2 and i)
         entry = jitonce.Recompile("f", *place[:2], "shape", None, None, None, 1, 1.0, "", None)
-        for record in (Spent(place, "compile", 1.0, i), Repeat(place.key, entry, i, 0)):
-            book.add(record, process=i)
-    sites = book.timeline()
-    assert max(len(sites), len(book.recompiles())) == aggregator.MAX_KEYS + 1
+        for record in (StageTime(place, "compile", 1.0, i), Repeat(place.key, entry, i, 0)):
+            totals.add(record, process=i)
+    sites = totals.timeline()
+    assert max(len(sites), len(totals.recompiles())) == aggregator.MAX_KEYS + 1
     assert max(len(spans) for _, spans in sites) <= aggregator.MAX_SPANS
     assert sum(span.seconds for _, spans in sites for span in spans) == 5000
-    assert sum(entry.count for entry in book.recompiles()) == book.total.compiles == 5000
+    assert sum(entry.count for entry in totals.recompiles()) == totals.total.compiles == 5000
 
 
 def test_a_programs_mocks_neither_blind_nor_break_it(monkeypatch):

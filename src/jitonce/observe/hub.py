@@ -1,4 +1,4 @@
-"""Hands this process's records to all who listen. The tracker runs while anybody does.
+"""Passes this process's records to every listener, and runs the tracker while there is one.
 
 It does not import JAX, and waits until the program has.
 """
@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from jitonce.observe.findings import unwatched
 from jitonce.observe.importing import after_jax
-from jitonce.observe.records import Record
+from jitonce.observe.records import WatchRecord
 
 if TYPE_CHECKING:
     from jitonce.observe.tracker import Tracker
 
-Listener = Callable[[Sequence[Record]], None]
+Listener = Callable[[Sequence[WatchRecord]], None]
 
 _listeners: tuple[Listener, ...] = ()
 _tracker: "Tracker | None" = None  # shared, so that an inner watch knows what an outer has seen
@@ -28,7 +28,7 @@ _lock = threading.RLock()
 def subscribe(listener: Listener, remember_earlier: bool) -> None:
     global _listeners, _stop_waiting
     if _listeners:
-        flush()  # What is pending is none of the newcomer's.
+        flush()  # The new listener must not get earlier records.
     with _lock:
         _listeners = (*_listeners, listener)
         if len(_listeners) == 1:
@@ -57,15 +57,15 @@ def _start(remember_earlier: bool) -> None:
         tracker.start()
         _tracker = tracker
     except Exception as error:  # whatever happens, the user's program goes on
-        publish([unwatched.broken(error)])
+        publish([unwatched.failed(error)])
 
 
 def flush() -> None:
-    """Has the tracker publish what it still holds, or says that there is none."""
+    """Publishes what the tracker still holds, or reports that the tracker never started."""
     if (tracker := _tracker) is not None:
         tracker.flush()
     elif (jax := sys.modules.get("jax")) and not _is_importing(jax):
-        publish([unwatched.unstarted()])
+        publish([unwatched.never_started()])
 
 
 def _is_importing(module: ModuleType) -> bool:
@@ -73,12 +73,12 @@ def _is_importing(module: ModuleType) -> bool:
 
 
 def forget() -> None:
-    """From now on, no compile is taken for a repeat of an earlier one."""
+    """Forgets all compiles so far, so that no later one is taken for a repeat of them."""
     if (tracker := _tracker) is not None:
         tracker.forget()
 
 
-def publish(records: Sequence[Record]) -> None:
+def publish(records: Sequence[WatchRecord]) -> None:
     for listener in _listeners:
         listener(records)
 

@@ -4,12 +4,16 @@ import importlib.abc
 import importlib.util
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 
 class _AfterJax(importlib.abc.MetaPathFinder):
-    """Importing JAX ourselves would come before the settings that the script makes."""
+    """An import hook that runs a callback just after the program has imported JAX.
+
+    If we imported JAX ourselves, that would come before the settings that the script makes.
+    """
 
     def __init__(self, callback: Callable[[], object]) -> None:
         self.callback = callback
@@ -19,7 +23,9 @@ class _AfterJax(importlib.abc.MetaPathFinder):
         if self in sys.meta_path:
             sys.meta_path.remove(self)
 
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(
+        self, fullname: str, path: object = None, target: object = None
+    ) -> ModuleSpec | None:
         if fullname != "jax" or self.is_searching:
             return None
         self.is_searching = True
@@ -41,7 +47,7 @@ class _AfterJax(importlib.abc.MetaPathFinder):
 
 
 def after_jax(callback: Callable[[], object]) -> Callable[[], None]:
-    """Returns a function that ends the wait."""
+    """Runs `callback` once JAX is imported, and returns a function that cancels the wait."""
     finder = _AfterJax(callback)
     if "jax" in sys.modules:
         callback()

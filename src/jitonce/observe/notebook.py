@@ -15,7 +15,7 @@ def load(shell: Any) -> None:
     unload(shell)
     watch = _watches[id(shell)] = Watch().__enter__()
 
-    def why(line: str, cell: str | None = None) -> Any:
+    def why(line: str, cell: str | None = None) -> object:
         """Says what recompiled, where and why.
 
         %why                                    since %load_ext jitonce
@@ -52,8 +52,11 @@ def _usage_error(problem: str) -> Exception:
     return UsageError(f"{problem}. {_USAGE}")
 
 
-def _run_watched(shell: Any, cell: str, seen: Watch) -> Any:
-    """The value of the cell's last expression. Its errors are those of the outer cell."""
+def _run_watched(shell: Any, cell: str, seen: Watch) -> object:
+    """Runs a cell under a watch, and returns the value of its last expression.
+
+    Its errors are raised as those of the outer cell.
+    """
     source = shell.transform_cell(cell)
     file = shell.compile.cache(source, shell.execution_count, raw_code=cell)
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=file))

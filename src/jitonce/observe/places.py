@@ -1,4 +1,4 @@
-"""A line of the user's."""
+"""Identifies a line of the user's code, in a file or in a notebook's cell."""
 
 import linecache
 import os
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
-    """`key` is the same for each run of a notebook's cell."""
+    """A line of the user's code. `key` stays the same when a notebook's cell is run again."""
 
     file: str
     line: int

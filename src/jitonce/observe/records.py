@@ -16,7 +16,7 @@ clock = functools.partial(time.monotonic)
 
 
 class CompileCost(NamedTuple):
-    """The seconds of one compile, which ended `at`."""
+    """The seconds that each stage of one compile took, and the time `at` which it ended."""
 
     tracing: float
     lowering: float
@@ -25,7 +25,7 @@ class CompileCost(NamedTuple):
 
     @property
     def building(self) -> float:
-        """The part that `reuse` can spare."""
+        """The seconds of lowering and compiling, which are those that `reuse` can save."""
         return self.lowering + self.compiling
 
     @property
@@ -34,7 +34,7 @@ class CompileCost(NamedTuple):
 
 
 class Gain(NamedTuple):
-    """What a cure would spare."""
+    """An amount of time and a number of compiles that could be saved."""
 
     seconds: float = 0.0
     compiles: int = 0
@@ -43,8 +43,11 @@ class Gain(NamedTuple):
         return Gain(*map(operator.add, self, other))
 
 
-class Spent(NamedTuple):
-    """One stage, less the stages inside it. `at` is its end, by `clock`."""
+class StageTime(NamedTuple):
+    """The time that a line spent in one stage, less the stages nested in it.
+
+    `at` is the end of the stage, by `clock`.
+    """
 
     place: Place
     stage: str  # trace, lower or compile
@@ -53,32 +56,35 @@ class Spent(NamedTuple):
     function: str | None = None
     is_load: bool = False  # from the disk cache
     count: int = 1  # type: ignore[assignment]
-    stored: Gain = Gain()  # in a later run, by the store of `reuse`
+    stored: Gain = Gain()  # what the store of `reuse` would save a later run
 
 
-class Standing(enum.Enum):
+class RepeatStatus(enum.Enum):
+    """Says whether a repeated compile counts as a recompile."""
+
     RECOMPILE = "It counts, unless it lies in the warm-up."
     SET_UP = "It counts only after the end of a warm-up, when no more set-up is expected."
     RETRACTED = "It was sent as set-up, and its code has since proved to be none."
 
 
 class Repeat(NamedTuple):
-    """One further compile of some code. Those with one `key` make an entry."""
+    """One further compile of some code. Those with the same `key` make one `Recompile`."""
 
     key: Hashable
     entry: Recompile
     at: float
-    insight: int  # The higher, the more its advice knows of what must not be frozen.
-    is_one_of_many: bool = False  # The entry lists the functions of all.
-    standing: Standing = Standing.RECOMPILE
-    shared: Gain = Gain()  # by `reuse`
-    padded: Gain = Gain()  # by `reuse --pad`
+    priority: int  # The highest is shown: its advice knows most of what must not be frozen.
+    lists_functions: bool = False  # The entry lists the functions of all its repeats.
+    status: RepeatStatus = RepeatStatus.RECOMPILE
+    shared: Gain = Gain()  # what `reuse` would save
+    padded: Gain = Gain()  # what `reuse --pad` would save
 
 
 class Evidence(NamedTuple):
-    """Those with one `kind` and `key` make a finding, once their `evidence` adds up to 1.
+    """One observation that supports a finding.
 
-    In `detail`, `$count` stands for their count with its `noun`, and `$names` for their names.
+    Those with the same `kind` and `key` make a finding once their `weight` adds up to 1. In
+    `detail`, `$count` stands for their count with its `noun`, and `$names` for their names.
     """
 
     kind: str
@@ -88,16 +94,18 @@ class Evidence(NamedTuple):
     detail: str
     advice: str
     at: float
-    evidence: float = 1.0
+    weight: float = 1.0
     name: str | None = None
     noun: str = "program"
     count: int = 1  # type: ignore[assignment]
     since: float = math.inf  # It counts only if the first of its key came before this.
-    is_if_dominant: bool = False  # With too little evidence, it still counts if it took most time.
+    counts_if_dominant: bool = False  # even with too little weight, if it took most of the run
 
 
 class WarmedUp(NamedTuple):
+    """Marks the time at which `end_warmup` was called."""
+
     at: float
 
 
-Record = Spent | Repeat | Evidence | WarmedUp
+WatchRecord = StageTime | Repeat | Evidence | WarmedUp

@@ -1,4 +1,4 @@
-"""The words of each repair, and the scenario that teaches it.
+"""The text of each repair, and the scenario that teaches it.
 
 `tests/observe/test_advice.py` applies each one to a program.
 """
@@ -17,7 +17,10 @@ _IF_INTENDED = "If a few are intended, call jitonce.end_warmup() after them."
 
 
 class Repair(enum.Enum):
-    """In a text, `what` stands for the things that differ, and `jit` for the wrapper in use."""
+    """Each edit that can be advised, as a template that `advice` fills in.
+
+    In a template, `what` stands for the things that differ, and `jit` for the wrapper in use.
+    """
 
     # A new function, or a new static object
     KEEP_FUNCTION = Advice("Apply {jit} once, {outside}, and keep the result.", "lambda_in_loop")

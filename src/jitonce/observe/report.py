@@ -1,4 +1,4 @@
-"""A watch's results in words."""
+"""Formats a watch's results as text."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,11 @@ from jitonce.observe.results import UNWATCHED, Finding, Recompile, Site, Verdict
 from jitonce.observe.text import counted, duration, label
 
 _SHOWN = 5  # entries, and findings
-_SITES, _WORTH_SITES_S = 3, 5.0  # of compile time that neither explains
+_SITES, _WORTH_SITES_S = 3, 5.0  # Sites are listed if this much time is unexplained.
 
 
-class Summary(NamedTuple):
-    """All that a watch has seen, at one moment."""
+class WatchSummary(NamedTuple):
+    """A snapshot of all that a watch has seen."""
 
     verdict: Verdict | None
     recompiles: list[Recompile]
@@ -20,18 +20,18 @@ class Summary(NamedTuple):
     total: Site
     run_seconds: float
     processes: int  # that have compiled
-    forgiven: int  # recompiles of the warm-up
+    warmup_recompiles: int  # recompiles of the warm-up
     exceeded: int | None  # the budget, if it has failed
-    is_block: bool  # and so no script that a command could run
+    is_block: bool  # It watched a `with` block, not a script that a command could run.
 
 
-def verdict(seen: Summary) -> str | None:
-    """What to do, unless there is nothing."""
-    run = duration(seen.run_seconds)
-    edits: list[Recompile | Finding] = [*seen.recompiles, *seen.findings]
+def verdict(summary: WatchSummary) -> str | None:
+    """Says which command or edit would save most. None if there is nothing to do."""
+    run = duration(summary.run_seconds)
+    edits: list[Recompile | Finding] = [*summary.recompiles, *summary.findings]
     edit = max((edit for edit in edits if edit.seconds), key=lambda e: e.seconds, default=None)
     repair = edit and f"the repair for {label(edit.file, edit.line)}, below"
-    if (found := seen.verdict) is None:
+    if (found := summary.verdict) is None:
         return f"{repair}, would save up to {duration(edit.seconds)} of {run}." if edit else None
     gain = f"{duration(found.seconds)} of {run}, and {counted(found.compiles, 'compile')}"
     if found.is_for_later_runs:
@@ -41,7 +41,7 @@ def verdict(seen: Summary) -> str | None:
     else:
         condition = option = ""
     sentences = [f"`{found.command}` would save {gain}{condition}."]
-    if seen.is_block:
+    if summary.is_block:
         sentences.append(f"In Python, call `jitonce.reuse({option})` first.")
     is_fault = isinstance(edit, Finding) and edit.kind not in ("disk_cache", "many_small")
     if found.is_for_later_runs and is_fault and edit and edit.seconds > found.seconds / 2:
@@ -49,44 +49,54 @@ def verdict(seen: Summary) -> str | None:
     return " ".join(sentences)
 
 
-def totals(seen: Summary) -> str:
-    entries, total = seen.recompiles, seen.total
+def totals(summary: WatchSummary) -> str:
+    """Says how much time went to recompiles, and to each stage."""
+    entries, total = summary.recompiles, summary.total
     count, lost = sum(e.count for e in entries), duration(sum(e.seconds for e in entries))
     loss = f"{lost} lost to {counted(count, 'recompile')}" if entries else "no recompiles"
-    if any(found.kind == UNWATCHED for found in seen.findings):
+    if any(found.kind == UNWATCHED for found in summary.findings):
         loss += " in what could be watched"
     stages = {"tracing": total.trace_s, "lowering": total.lower_s, "compiling": total.compile_s}
     parts = ", ".join(f"{stage} {duration(seconds)}" for stage, seconds in stages.items())
     work = counted(total.compiles, "compile")
-    if seen.processes > 1:
-        work += f" in {seen.processes} processes, added up"
+    if summary.processes > 1:
+        work += f" in {summary.processes} processes, added up"
     if total.loads:
         work += f", {total.loads:,} of them loaded from the disk cache"
-    share = f"{total.seconds / max(seen.run_seconds, 1e-9):.0%} of {duration(seen.run_seconds)}"
+    share = (
+        f"{total.seconds / max(summary.run_seconds, 1e-9):.0%} of {duration(summary.run_seconds)}"
+    )
     sentences = [loss, f"{share} went to {work}: {parts}"]
-    if seen.forgiven:
-        sentences.append(f"Not counted: {counted(seen.forgiven, 'recompile')} in warm-up")
-    if seen.exceeded is not None:
-        because = "" if count > seen.exceeded else ", and unwatched work fails it"
-        sentences.append(f"The budget is {seen.exceeded}{because}")
+    if summary.warmup_recompiles:
+        sentences.append(
+            f"Not counted: {counted(summary.warmup_recompiles, 'recompile')} in warm-up"
+        )
+    if summary.exceeded is not None:
+        because = "" if count > summary.exceeded else ", and unwatched work fails it"
+        sentences.append(f"The budget is {summary.exceeded}{because}")
     return ". ".join(sentences) + "."
 
 
-def whole(seen: Summary) -> str:
-    head = filter(None, [verdict(seen), totals(seen)])
+def full_text(summary: WatchSummary) -> str:
+    head = filter(None, [verdict(summary), totals(summary)])
     parts = ["\n".join(f"jitonce: {text.printable(line)}" for line in head)]
-    for items, noun in ((seen.recompiles, "cheaper site"), (seen.findings, "smaller finding")):
+    for items, noun in (
+        (summary.recompiles, "cheaper site"),
+        (summary.findings, "smaller finding"),
+    ):
         parts += map(str, items[:_SHOWN])
         if len(items) > _SHOWN:
             parts.append(f"... and {counted(len(items) - _SHOWN, noun)}.")
-    explained = sum(e.seconds for e in seen.recompiles) + sum(f.seconds for f in seen.findings)
-    if seen.total.seconds - explained >= _WORTH_SITES_S:
-        parts.append("\n".join(["The costliest lines:", *map(_site, seen.sites[:_SITES])]))
+    explained = sum(e.seconds for e in summary.recompiles) + sum(
+        f.seconds for f in summary.findings
+    )
+    if summary.total.seconds - explained >= _WORTH_SITES_S:
+        parts.append("\n".join(["The costliest lines:", *map(_site, summary.sites[:_SITES])]))
     return "\n\n".join(parts)
 
 
 def live(entry: Recompile) -> str:
-    """One recompile in one line."""
+    """Formats one recompile as one line, for `live=True`."""
     what = f"{entry.function} recompiled, {duration(entry.seconds)}: {entry.differences[0]}"
     return text.printable(f"jitonce: {label(entry.file, entry.line)}: {what}")
 

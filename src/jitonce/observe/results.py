@@ -15,7 +15,7 @@ _DIFFERENCES = 6  # that are shown
 
 
 class _ByKey:
-    """Can be read like its JSON."""
+    """Lets the fields of a dataclass be read by key, as in its JSON."""
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]

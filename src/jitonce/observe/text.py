@@ -1,4 +1,4 @@
-"""Small pieces of a report's wording."""
+"""Small helpers that format the text of a report."""
 
 import linecache
 import os
@@ -19,7 +19,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def label(file: str, line: int) -> str:
-    """Short, and as an editor or a terminal would follow it."""
+    """Formats a file and line briefly, in a form that an editor or a terminal can follow."""
     if is_cell(file) and os.path.isabs(file):  # Jupyter's name for it tells the user nothing.
         return f"a cell, line {line}"
     is_below = file.startswith(os.path.join(os.getcwd(), ""))
@@ -31,12 +31,12 @@ def code_at(file: str, line: int) -> str:
 
 
 def printable(line: str) -> str:
-    """With an escape for each character that a terminal would obey and not show."""
+    """Escapes each character that a terminal would obey and not show."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def block(head: str, code: str, rows: Iterable[tuple[str, str | None]]) -> str:
-    """A heading, a line of code, and the rows that have a value."""
+    """Formats a heading, a line of code, and the rows that have a value."""
     lines = [printable(head), f"    {printable(code)}"] if code else [printable(head)]
     wrapper = textwrap.TextWrapper(_WIDTH, "", " " * 11, break_on_hyphens=False)
     for name, value in rows:

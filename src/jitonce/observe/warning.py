@@ -1,16 +1,19 @@
-"""Words the `RecompileWarning` of a function under `jitonce.jit`, with no watch open."""
+"""Writes the explanation in the `RecompileWarning` of a function under `jitonce.jit`."""
 
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jitonce._programs.digest import digest_of
 from jitonce.observe.advice import advise
 from jitonce.observe.diagnosis import pairs
 from jitonce.observe.diagnosis.blame import Diagnosis, diagnose
-from jitonce.observe.diagnosis.scope import FrameVariables
-from jitonce.observe.diagnosis.varying import Variations
+from jitonce.observe.diagnosis.frame_variables import FrameVariables
+from jitonce.observe.diagnosis.variations import VariationHistory
 from jitonce.observe.reading.compiled import ObservedCompile
 from jitonce.observe.reading.stack import Stack
+
+if TYPE_CHECKING:
+    from jitonce._compat.types import ClosedJaxpr
 
 
 class RecompileWarner:
@@ -19,7 +22,7 @@ class RecompileWarner:
     def __init__(self) -> None:
         self._seen: list[ObservedCompile] = []
 
-    def note(self, jaxpr: Any) -> None:
+    def note(self, jaxpr: "ClosedJaxpr") -> None:
         """Remembers the call that is on the stack."""
         with contextlib.suppress(Exception):  # The call goes on, and is not explained.
             earlier, self._seen, stack = self._seen[-1:], [], Stack()
@@ -28,16 +31,16 @@ class RecompileWarner:
             self._seen = [*earlier, now]
 
     def explanation(self) -> str:
-        """Why the last call needed a compile, and the repair."""
+        """Says why the last call needed a compile, and how to repair that."""
         with contextlib.suppress(Exception):  # as when a call has not been noted
             earlier, now = self._seen
             if changes := pairs.differences(earlier, now):
-                found = diagnose(now, earlier, changes, FrameVariables(Stack().user))
-                return _in_words(Variations().with_earlier(found))
+                diagnosis = diagnose(now, earlier, changes, FrameVariables(Stack().user))
+                return _in_words(VariationHistory().with_earlier(diagnosis))
         return "something that it reads changes. See `jitonce.trace_reasons()`."
 
 
-def _in_words(found: Diagnosis) -> str:
-    first = found.changes[0]
-    what = f"`{first.trail.name}`" if first.trail.name else f"its {first.cause.value}"
-    return f"{what} changes (last from {first.before} to {first.after}). {advise(found).text}"
+def _in_words(diagnosis: Diagnosis) -> str:
+    first = diagnosis.changes[0]
+    what = f"`{first.location.name}`" if first.location.name else f"its {first.cause.value}"
+    return f"{what} changes (last from {first.before} to {first.after}). {advise(diagnosis).text}"

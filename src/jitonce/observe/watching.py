@@ -14,7 +14,7 @@ from jitonce.observe import hub, report
 from jitonce.observe.aggregator import Aggregator, Span
 from jitonce.observe.findings import unwatched
 from jitonce.observe.processes import children, reporting
-from jitonce.observe.records import Record, Repeat, WarmedUp, clock
+from jitonce.observe.records import Repeat, WarmedUp, WatchRecord, clock
 from jitonce.observe.results import UNWATCHED, Finding, Recompile, Site, Verdict
 from jitonce.observe.verdict import verdict_of
 
@@ -42,7 +42,7 @@ class Watch:
         self.script = ""  # with its arguments, as a shell takes them, if a command runs one
         self._remember_earlier, self._is_live = remember_earlier, live
         self._process = os.getpid()
-        self._ledger, self._lock = Aggregator(clock(), self._process), threading.RLock()
+        self._aggregator, self._lock = Aggregator(clock(), self._process), threading.RLock()
         self._opened: float | None = None
         self._earlier_seconds = 0.0  # for which it has been open before
 
@@ -53,25 +53,25 @@ class Watch:
         elif self._opened is not None:
             children.collect()
         with self._lock:
-            yield self._ledger
+            yield self._aggregator
 
     @property
     def verdict(self) -> Verdict | None:
         """The command that would save most. None if no command would help much."""
-        with self._up_to_date() as ledger:
-            return verdict_of(ledger.losses(), ledger.stored, self.run_seconds, self.script)
+        with self._up_to_date() as aggregator:
+            return verdict_of(aggregator.losses(), aggregator.stored, self.run_seconds, self.script)
 
     @property
     def recompiles(self) -> list[Recompile]:
         """A `Recompile` for each line and cause, costliest first."""
-        with self._up_to_date() as ledger:
-            return ledger.recompiles()
+        with self._up_to_date() as aggregator:
+            return aggregator.recompiles()
 
     @property
     def findings(self) -> list[Finding]:
         """A `Finding` for each other cost, costliest first, after any that is `unwatched`."""
-        with self._up_to_date() as ledger:
-            return ledger.findings(self.run_seconds)
+        with self._up_to_date() as aggregator:
+            return aggregator.findings(self.run_seconds)
 
     @property
     def sites(self) -> list[Site]:
@@ -79,14 +79,14 @@ class Watch:
         return [site for site, _ in self.timeline()]
 
     def timeline(self) -> list[tuple[Site, list[Span]]]:
-        with self._up_to_date() as ledger:
-            return ledger.timeline()
+        with self._up_to_date() as aggregator:
+            return aggregator.timeline()
 
     @property
     def total(self) -> Site:
         """The sum of all sites."""
-        with self._up_to_date() as ledger:
-            return dataclasses.replace(ledger.total)
+        with self._up_to_date() as aggregator:
+            return dataclasses.replace(aggregator.total)
 
     @property
     def compiles(self) -> int:
@@ -106,7 +106,7 @@ class Watch:
     @property
     def processes(self) -> int:
         """How many processes have compiled."""
-        return len(self._ledger.processes)
+        return len(self._aggregator.processes)
 
     @property
     def count(self) -> int:
@@ -116,8 +116,8 @@ class Watch:
     @property
     def warmup_recompiles(self) -> int:
         """The number of recompiles that the end of warm-up has excused."""
-        with self._up_to_date() as ledger:
-            return ledger.forgiven
+        with self._up_to_date() as aggregator:
+            return aggregator.warmup_recompiles
 
     @property
     def is_over_budget(self) -> bool:
@@ -128,19 +128,19 @@ class Watch:
 
     def end_warmup(self) -> None:
         """As `jitonce.end_warmup()`, for this watch alone."""
-        with self._up_to_date() as ledger:
-            ledger.add(WarmedUp(clock()), ledger.root)
+        with self._up_to_date() as aggregator:
+            aggregator.add(WarmedUp(clock()), aggregator.root)
 
     def stand_in_for(self, process: int) -> None:
-        """Takes the end of that child's warm-up for the end of everybody's."""
-        self._ledger.root = process
+        """Makes the end of that child's warm-up end the warm-up of all processes."""
+        self._aggregator.root = process
 
     def __enter__(self) -> "Watch":
         if self._opened is not None:
             raise RuntimeError("this watch is open already: call jitonce.watch() again to nest")
         if not self._earlier_seconds:
             self._process = os.getpid()
-            self._ledger = Aggregator(clock(), self._process)
+            self._aggregator = Aggregator(clock(), self._process)
         try:
             children.subscribe(self._note)
         except OSError as error:  # no temporary folder
@@ -161,19 +161,19 @@ class Watch:
             hub.unsubscribe(self._note)
             children.unsubscribe(self._note)
 
-    def _note(self, records: Sequence[Record], process: int | None = None) -> None:
+    def _note(self, records: Sequence[WatchRecord], process: int | None = None) -> None:
         if os.getpid() != self._process:
             return  # a fork, which reports to the original
         with self._lock:
-            counted = [r for r in records if self._ledger.add(r, process or self._process)]
+            counted = [r for r in records if self._aggregator.add(r, process or self._process)]
         for record in counted if self._is_live else ():
             if isinstance(record, Repeat) and record.entry.count:
                 with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr is closed
                     sys.stderr.write(f"{report.live(record.entry)}\n")
                     sys.stderr.flush()
 
-    def summary(self) -> report.Summary:
-        return report.Summary(
+    def summary(self) -> report.WatchSummary:
+        return report.WatchSummary(
             *(self.verdict, self.recompiles, self.findings, self.sites, self.total),
             *(self.run_seconds, self.processes, self.warmup_recompiles),
             exceeded=self.max_recompiles if self.is_over_budget else None,
@@ -198,15 +198,15 @@ class Watch:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy has the results so far, and is closed."""
-        with self._up_to_date() as ledger:
+        with self._up_to_date() as aggregator:
             closed = {"_opened": None, "_earlier_seconds": self.run_seconds, "_lock": None}
-            return {**vars(self), **closed, "_ledger": copy.deepcopy(ledger)}
+            return {**vars(self), **closed, "_aggregator": copy.deepcopy(aggregator)}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _lock=threading.RLock(), _process=os.getpid())
 
     def __str__(self) -> str:
-        return report.whole(self.summary())
+        return report.full_text(self.summary())
 
     __repr__ = __str__  # for a notebook cell that ends in it
 

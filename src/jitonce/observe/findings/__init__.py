@@ -1,1 +1,1 @@
-"""One module for each thing that can be found. Each gives clues, which a ledger adds up."""
+"""One module for each kind of finding. Each produces `Evidence`, which the aggregator adds up."""

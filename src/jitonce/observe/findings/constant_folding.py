@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat import core, jaxprs
-from jitonce.observe.findings.sources import line_of
+from jitonce._compat.types import Atom, ClosedJaxpr, Jaxpr, JaxprEqn
+from jitonce.observe.findings.eqn_sources import line_of
 from jitonce.observe.places import Place
 
 # Seconds for each element that an operation reads, on a CPU core and to a factor of about three.
@@ -26,9 +27,12 @@ _RATES = {
 }
 _FREE = ("reshape", "squeeze", "copy", "device_put", "stage")
 
+# The seconds of folding an equation, and its path: the equations around it, then itself.
+_FoldedEqn = tuple[float, tuple[JaxprEqn, ...]]
 
-class _Known(enum.IntEnum):
-    """What XLA knows of a value."""
+
+class _KnownAs(enum.IntEnum):
+    """Whether XLA knows a value at compile time."""
 
     NOTHING = enum.auto()
     CONSTANT = enum.auto()
@@ -36,7 +40,7 @@ class _Known(enum.IntEnum):
 
 
 class Folding(NamedTuple):
-    """The costliest such work, and the estimated seconds for all."""
+    """The costliest operation that XLA folds in a program, and the estimated seconds for all."""
 
     place: Place | None
     operation: str
@@ -44,42 +48,48 @@ class Folding(NamedTuple):
     seconds: float
 
 
-def folding_in(jaxpr: Any) -> Folding | None:
-    found: list[tuple[float, tuple[Any, ...]]] = []
+def folding_in(jaxpr: Jaxpr | ClosedJaxpr) -> Folding | None:
+    found: list[_FoldedEqn] = []
     _walk(jaxpr, [], (), found)
     if not found:
         return None
-    _, site = max(found, key=lambda pair: pair[0])
-    place = next(filter(None, map(line_of, reversed(site))), None)
-    shape = max((atom.aval.shape for atom in site[-1].invars), key=math.prod)
-    return Folding(place, site[-1].primitive.name, shape, sum(seconds for seconds, _ in found))
+    _, eqn_path = max(found, key=lambda pair: pair[0])
+    place = next(filter(None, map(line_of, reversed(eqn_path))), None)
+    shape = max(map(_shape, eqn_path[-1].invars), key=math.prod)
+    return Folding(place, eqn_path[-1].primitive.name, shape, sum(seconds for seconds, _ in found))
 
 
 def _walk(
-    closed: Any, inputs: Sequence[_Known], outer: tuple[Any, ...], found: list[Any]
-) -> list[_Known]:
-    """What is known of the results. `found` gets seconds, each with the calls and the equation."""
-    jaxpr = jaxprs.opened(closed)
-    known = collections.defaultdict(lambda: _Known.NOTHING, zip(jaxpr.invars, inputs))
-    for variable, value in zip(jaxpr.constvars, jaxprs.constants_of(closed)):
-        known[variable] = _Known.NOTHING if jaxprs.is_hoisted(value) else _Known.CONSTANT
+    closed: Jaxpr | ClosedJaxpr,
+    inputs: Sequence[_KnownAs],
+    outer: tuple[JaxprEqn, ...],
+    found: list[_FoldedEqn],
+) -> list[_KnownAs]:
+    """Returns which results of a jaxpr are constant, given which of its inputs are.
 
-    def read(atoms: Sequence[Any]) -> list[_Known]:
-        return [_Known.CONSTANT if type(atom) is core.Literal else known[atom] for atom in atoms]
+    For each folded equation, `found` gets its seconds and the path of equations that leads to it.
+    """
+    jaxpr = jaxprs.opened(closed)
+    known = collections.defaultdict(lambda: _KnownAs.NOTHING, zip(jaxpr.invars, inputs))
+    for variable, value in zip(jaxpr.constvars, jaxprs.constants_of(closed)):
+        known[variable] = _KnownAs.NOTHING if jaxprs.is_hoisted(value) else _KnownAs.CONSTANT
+
+    def read(atoms: Sequence[Any]) -> list[_KnownAs]:
+        return [_KnownAs.CONSTANT if type(atom) is core.Literal else known[atom] for atom in atoms]
 
     for eqn in jaxpr.eqns:
         operands, name = read(eqn.invars), eqn.primitive.name
         if inner := list(jaxprs.inner_jaxprs(eqn)) if name not in _RATES else []:
             results = _walk_inside(eqn, inner, operands, (*outer, eqn), found)
-        elif not operands or _Known.NOTHING in operands or eqn.effects:
+        elif not operands or _KnownAs.NOTHING in operands or eqn.effects:
             continue
         elif name == "broadcast_in_dim" and _size(eqn.outvars[0]) > _size(eqn.invars[0]):
-            results = [_Known.BROADCAST]
+            results = [_KnownAs.BROADCAST]
         elif name in _RATES or any(
-            k is _Known.CONSTANT and _size(a) > 1 for k, a in zip(operands, eqn.invars)
+            k is _KnownAs.CONSTANT and _size(a) > 1 for k, a in zip(operands, eqn.invars)
         ):
             found.append((_seconds(eqn), (*outer, eqn)))
-            results = [_Known.CONSTANT] * len(eqn.outvars)
+            results = [_KnownAs.CONSTANT] * len(eqn.outvars)
         else:
             results = [max(operands)] * len(eqn.outvars)
         known.update(zip(eqn.outvars, results))
@@ -87,9 +97,16 @@ def _walk(
 
 
 def _walk_inside(
-    eqn: Any, bodies: list[Any], operands: list[_Known], site: tuple[Any, ...], found: list[Any]
-) -> list[_Known]:
-    """A call passes constants in and out. A loop passes in those that are the same on each turn."""
+    eqn: JaxprEqn,
+    bodies: list[Jaxpr | ClosedJaxpr],
+    operands: list[_KnownAs],
+    eqn_path: tuple[JaxprEqn, ...],
+    found: list[_FoldedEqn],
+) -> list[_KnownAs]:
+    """As `_walk`, for the jaxprs inside an equation.
+
+    A call passes constants in and out. A loop passes in those that are the same on each iteration.
+    """
     name, is_call = eqn.primitive.name, False
     if name == "scan":
         given = [operands[: jaxprs.scan_inputs(eqn)[0]]]
@@ -104,19 +121,20 @@ def _walk_inside(
     else:
         is_call = len(jaxprs.opened(bodies[0]).invars) == len(operands)
         given = [operands if is_call else []]
-    results = [_walk(body, inputs, site, found) for body, inputs in zip(bodies, given)]
+    results = [_walk(body, inputs, eqn_path, found) for body, inputs in zip(bodies, given)]
     return results[0] if is_call else []
 
 
-def _seconds(eqn: Any) -> float:
+def _seconds(eqn: JaxprEqn) -> float:
+    """Estimates how long XLA takes to fold an equation."""
     name, params = eqn.primitive.name, eqn.params
     read, written = max(map(_size, eqn.invars)), max(map(_size, eqn.outvars), default=0)
     if name == "dot_general":
         (summed, _), (batched, _) = params["dimension_numbers"]
-        products = written * math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
+        products = written * math.prod(_shape(eqn.invars[0])[axis] for axis in summed)
         return _PRODUCT * products if batched else _USUAL * written  # Only a plain one is fast.
     if name == "conv_general_dilated":
-        kernel = eqn.invars[1].aval.shape
+        kernel = _shape(eqn.invars[1])
         return (
             _PRODUCT
             * written
@@ -126,7 +144,7 @@ def _seconds(eqn: Any) -> float:
     if "window_dimensions" in params:
         elements = written * math.prod(params["window_dimensions"])
     elif name == "sort":
-        elements = read * math.log2(max(eqn.invars[0].aval.shape[params["dimension"]], 1))
+        elements = read * math.log2(max(_shape(eqn.invars[0])[params["dimension"]], 1))
     elif name.startswith("scatter"):
         elements = _size(eqn.invars[2])
     else:
@@ -134,5 +152,9 @@ def _seconds(eqn: Any) -> float:
     return _RATES.get(name, _USUAL) * elements
 
 
-def _size(atom: Any) -> int:
-    return math.prod(getattr(atom.aval, "shape", ()))
+def _shape(atom: Atom) -> tuple[int, ...]:
+    return getattr(atom.aval, "shape", ())
+
+
+def _size(atom: Atom) -> int:
+    return math.prod(_shape(atom))

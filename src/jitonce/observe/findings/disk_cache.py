@@ -4,11 +4,11 @@ import enum
 import functools
 import os
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jitonce._compat import disk, frames
 from jitonce._compat.events import Event, Stage
-from jitonce.observe.findings import sources
+from jitonce.observe.findings import eqn_sources
 from jitonce.observe.findings.large_constant import named
 from jitonce.observe.places import Place
 from jitonce.observe.reading.compiled import ObservedCompile
@@ -20,72 +20,79 @@ MIN_SECONDS = 0.5  # before eager operations alone are worth a finding
 _NAMED = 2  # constants of a program
 
 
-class _Words(NamedTuple):
+class _MissText(NamedTuple):
     detail: str
     advice: str
-    is_about_settings: bool = False  # and so for the line that makes them
+    is_about_settings: bool = False  # It is reported at the line that makes the settings.
 
 
 class DiskMiss(enum.Enum):
-    LATE = _Words(
+    """The reasons for a miss in JAX's disk cache, each with its text."""
+
+    LATE = _MissText(
         "could not use the disk cache, which JAX had not opened",
         "Set jax_compilation_cache_dir before anything compiles, and look for a warning of JAX's.",
         is_about_settings=True,
     )
-    CALLBACKS = _Words(
+    CALLBACKS = _MissText(
         "cannot be stored in the disk cache, because of a host callback",
         "JAX's cache takes it only without that callback. The store of `jitonce reuse` may.",
     )
-    QUICK = _Words(
+    QUICK = _MissText(
         "missed the disk cache and will again, being quicker to compile than its threshold, "
         "jax_persistent_cache_min_compile_time_secs={min_seconds}",
         "Set jax_persistent_cache_min_compile_time_secs to 0.",
         is_about_settings=True,
     )
-    SMALL = _Words(
+    SMALL = _MissText(
         "missed the disk cache and will again, being smaller than its threshold, "
         "jax_persistent_cache_min_entry_size_bytes={min_bytes}",
         "Set jax_persistent_cache_min_entry_size_bytes to -1.",
         is_about_settings=True,
     )
-    UNWRITTEN = _Words(
+    UNWRITTEN = _MissText(
         "missed the disk cache, and could not be written to {folder}",
         "Name a folder that can be written to, and look for a warning of JAX's.",
         is_about_settings=True,
     )
-    CONSTANTS = _Words(
+    CONSTANTS = _MissText(
         "missed the disk cache, which has another version, and had data compiled in",
         "If that data differs between runs, so does the program. Pass it as an argument.",
     )
-    CHANGED = _Words(
+    CHANGED = _MissText(
         "missed the disk cache, which has another version",
         "Its code, shapes, numbers or flags differ from the earlier run's. Pass numbers that vary "
         "as arguments.",
     )
-    NEW = _Words(
+    NEW = _MissText(
         "had no entry in the disk cache yet, and had one stored",
         "None is needed if the next run loads from it. Otherwise keep {folder} between runs.",
     )
 
 
 def how_to_store(now: ObservedCompile) -> str | None:
-    """None if a disk cache is on, or if neither that nor `reuse` would take the program."""
+    """Advises how to keep a program between runs.
+
+    None if a disk cache is on, or if neither that nor `reuse` would take the program.
+    """
     calls_back = now.digest is None or now.digest.calls_the_host
-    ways = ["run it under `jitonce reuse`"] if now.prospect.is_stored else []
+    options = ["run it under `jitonce reuse`"] if now.prediction.is_stored else []
     if not calls_back or disk.stores_callbacks():
-        ways.append("set jax_compilation_cache_dir")
+        options.append("set jax_compilation_cache_dir")
     return (
-        f"To keep it between runs, {' or '.join(ways)}." if ways and not disk.settings() else None
+        f"To keep it between runs, {' or '.join(options)}."
+        if options and not disk.settings()
+        else None
     )
 
 
-class DiskCache:
+class DiskMissFinder:
     def __init__(self) -> None:
         self._start = time.time()
         self._entries = functools.lru_cache(maxsize=1)(disk.entries)
 
-    def clues(
-        self, now: ObservedCompile, stack: Stack, event: Event, module: Any, at: float
+    def evidence(
+        self, now: ObservedCompile, stack: Stack, event: Event, module: object, at: float
     ) -> list[Evidence]:
         settings = disk.settings()
         if settings is None or event.stage is Stage.LOAD or not settings.is_writer:
@@ -96,16 +103,21 @@ class DiskCache:
             name += f" (with {', '.join(dict.fromkeys(n for _, n in named(arrays, now, stack)))})"
         detail, advice = (text.format(**settings._asdict()) for text in miss.value[:2])
         place = _place_for(miss, stack) or now.place
-        evidence = event.seconds / MIN_SECONDS if now.is_eager else 1.0
+        weight = event.seconds / MIN_SECONDS if now.is_eager else 1.0
         detail = f"$count {detail}: $names"
         return [
             Evidence(
-                "disk_cache", miss.name, place, event.seconds, detail, advice, at, evidence, name
+                "disk_cache", miss.name, place, event.seconds, detail, advice, at, weight, name
             )
         ]
 
     def _miss(
-        self, now: ObservedCompile, stack: Stack, event: Event, module: Any, settings: disk.Settings
+        self,
+        now: ObservedCompile,
+        stack: Stack,
+        event: Event,
+        module: object,
+        settings: disk.Settings,
     ) -> DiskMiss:
         if not settings.is_open:
             return DiskMiss.LATE
@@ -125,5 +137,5 @@ class DiskCache:
 
 def _place_for(miss: DiskMiss, stack: Stack) -> Place | None:
     if miss is DiskMiss.CALLBACKS and (jaxpr := stack.innermost(frames.called_jaxpr)) is not None:
-        return sources.line_of_callback(jaxpr)
+        return eqn_sources.line_of_callback(jaxpr)
     return first_mention(stack, *disk.FOLDER_SETTERS) if miss.value.is_about_settings else None

@@ -1,9 +1,9 @@
 """A large captured array that was compiled into a program."""
 
 from jitonce._programs.content import Content, array_type
-from jitonce.observe.diagnosis.changes import Trail
-from jitonce.observe.diagnosis.naming import trail_to
-from jitonce.observe.diagnosis.scope import FrameVariables
+from jitonce.observe.diagnosis.changes import ValueLocation
+from jitonce.observe.diagnosis.frame_variables import FrameVariables
+from jitonce.observe.diagnosis.naming import locate_constant
 from jitonce.observe.reading.compiled import ObservedCompile
 from jitonce.observe.reading.signature import StaticArg
 from jitonce.observe.reading.stack import Stack
@@ -13,7 +13,7 @@ MIN_BYTES = 2**20
 _NAMED = 4
 
 
-def clues(now: ObservedCompile, stack: Stack, seconds: float, at: float) -> list[Evidence]:
+def evidence(now: ObservedCompile, stack: Stack, seconds: float, at: float) -> list[Evidence]:
     arrays = [a for a in now.digest.arrays if a.nbytes >= MIN_BYTES] if now.digest else []
     arrays.sort(key=lambda array: -array.nbytes)
     detail = f"{now.name} has compiled in $names."
@@ -29,12 +29,17 @@ def clues(now: ObservedCompile, stack: Stack, seconds: float, at: float) -> list
 
 
 def named(arrays: list[Content], now: ObservedCompile, stack: Stack) -> list[tuple[Content, str]]:
-    """Each of a program's constants, with the user's name for it."""
-    scope, roots = FrameVariables(stack.user), [(found, Trail(None)) for found in now.descriptions]
+    """Pairs each of a program's constants with the user's name for it."""
+    scope, roots = (
+        FrameVariables(stack.user),
+        [(found, ValueLocation(None)) for found in now.descriptions],
+    )
     given = now.signature.arguments.items() if now.signature else ()
-    roots += [(tree.compared, Trail(name)) for name, tree in given if isinstance(tree, StaticArg)]
-    trails = [trail_to(array, roots, scope) for array in arrays]
+    roots += [
+        (tree.compared, ValueLocation(name)) for name, tree in given if isinstance(tree, StaticArg)
+    ]
+    locations = [locate_constant(array, roots, scope) for array in arrays]
     return [
-        (array, f"`{trail.name}`" if trail else "an array whose name was not found")
-        for array, trail in zip(arrays, trails)
+        (array, f"`{location.name}`" if location else "an array whose name was not found")
+        for array, location in zip(arrays, locations)
     ]

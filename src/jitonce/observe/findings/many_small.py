@@ -1,7 +1,7 @@
 """Operations outside `jit`, whose compiles add up."""
 
 from jitonce.observe.reading.compiled import ObservedCompile
-from jitonce.observe.records import Evidence, Repeat, Standing
+from jitonce.observe.records import Evidence, Repeat, RepeatStatus
 
 MIN_COMPILES, MIN_SECONDS = 30, 0.5
 MIN_PIECES = 100  # that one operation splits into or joins
@@ -13,22 +13,25 @@ _ADVICE = (
 )
 
 
-def clues(now: ObservedCompile, seconds: float, at: float, repeats: list[Repeat]) -> list[Evidence]:
-    """Those of `repeats` that are recompiles have just come to light, and are taken back out."""
+def evidence(
+    now: ObservedCompile, seconds: float, at: float, repeats: list[Repeat]
+) -> list[Evidence]:
+    """Counts an eager compile, and takes back the `repeats` that have proved to be recompiles."""
     if not now.is_eager or _is_of_many_pieces(now):
         return []
-    clue = Evidence(
+    evidence = Evidence(
         "many_small", None, now.place, 0, _DETAIL, _ADVICE, at, 0, now.name, "operation"
     )
-    counted = [repeat for repeat in repeats if repeat.standing is not Standing.SET_UP]
+    counted = [repeat for repeat in repeats if repeat.status is not RepeatStatus.SET_UP]
     changes = [(1, seconds), *((-1, repeat.entry.seconds) for repeat in counted)]
     return [
-        clue._replace(count=sign, seconds=sign * spent, evidence=sign * _evidence(spent))
+        evidence._replace(count=sign, seconds=sign * spent, weight=sign * _weight(spent))
         for sign, spent in changes
     ]
 
 
 def of_many_pieces(now: ObservedCompile, seconds: float, at: float) -> list[Evidence]:
+    """Reports one eager operation that splits into, or joins, very many arrays."""
     if not (now.digest and _is_of_many_pieces(now)):
         return []
     detail = f"Outside jit, {now.name} is compiled as one program of {now.digest.width:,} pieces."
@@ -40,5 +43,5 @@ def _is_of_many_pieces(now: ObservedCompile) -> bool:
     return now.is_eager and now.digest is not None and now.digest.width >= MIN_PIECES
 
 
-def _evidence(seconds: float) -> float:
+def _weight(seconds: float) -> float:
     return min(1 / MIN_COMPILES, seconds / MIN_SECONDS)

@@ -5,14 +5,14 @@ import os
 import threading
 
 from jitonce.observe.processes import reporting, spool, unfollowed
-from jitonce.observe.processes.follower import Follower, Listener
+from jitonce.observe.processes.follower import ChildListener, Follower
 
 # It outlasts the watches while there are children, so that a pool can serve the next.
 _follower: Follower | None = None
 _lock = threading.RLock()
 
 
-def subscribe(listener: Listener) -> None:
+def subscribe(listener: ChildListener) -> None:
     global _follower
     with _lock:
         if _follower and not _follower.listeners and not spool.is_intact(_follower.folder):
@@ -23,10 +23,10 @@ def subscribe(listener: Listener) -> None:
 
 def collect() -> None:
     if (follower := _follower) is not None:
-        follower.collect(with_patrol=False)
+        follower.collect(scan=False)
 
 
-def unsubscribe(listener: Listener) -> None:
+def unsubscribe(listener: ChildListener) -> None:
     with _lock:
         if _follower is not None:
             _follower.remove(listener)
@@ -43,7 +43,7 @@ def stop() -> None:
 
 
 def _after_fork() -> None:
-    """The fork reports to its parent's spool, which it must leave in place."""
+    """Makes a fork report to its parent's spool, which it must leave in place."""
     global _follower, _lock
     inherited, _follower, _lock = _follower, None, threading.RLock()
     if inherited is not None and inherited.listeners:

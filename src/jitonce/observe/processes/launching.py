@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 
 STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")  # for PYTHONPATH
-_BLINDING = ("-I", "-E", "-S")  # Python would not run it.
+_ISOLATING_FLAGS = ("-I", "-E", "-S")  # With these, Python would not run it.
 
 
 def python(arguments: Sequence[str]) -> list[str]:
-    """The command for this interpreter, with its options."""
+    """Returns the command that runs this interpreter, with its options."""
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return [sys.executable, *(flag for flag in flags if flag not in _BLINDING), *arguments]
+    return [sys.executable, *(flag for flag in flags if flag not in _ISOLATING_FLAGS), *arguments]
 
 
 def add_entry(name: str, entry: str) -> bool:

@@ -1,4 +1,4 @@
-"""The side of a process that is followed."""
+"""Runs in a child process, and sends its records to each ancestor that is watching."""
 
 import atexit
 import os

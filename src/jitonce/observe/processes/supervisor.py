@@ -1,4 +1,4 @@
-"""Runs a script in a child, and stands in for it, so that a report follows however it ends."""
+"""Runs a script in a child and passes signals on, so that a report follows however it ends."""
 
 import contextlib
 import ctypes
@@ -16,19 +16,19 @@ from jitonce.observe.processes import children, launching, unfollowed
 
 
 def _signals(*names: str) -> set[signal.Signals]:
-    """Those that this system has. Windows has few."""
+    """Returns those of the named signals that this system has. Windows has few."""
     return {getattr(signal, name) for name in names if hasattr(signal, name)}
 
 
-_TYPED = _signals("SIGINT", "SIGQUIT")  # A terminal sends these to the script too.
-_PASSED_ON = _TYPED | _signals("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_FROM_TERMINAL = _signals("SIGINT", "SIGQUIT")  # A terminal sends these to the script too.
+_PASSED_ON = _FROM_TERMINAL | _signals("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _ENDING = _signals("SIGTERM", "SIGHUP", "SIGINT")
 _SET_SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36  # of Linux's `prctl`
 _GRACE_S, _PAUSE_S = 5.0, 0.1  # for processes that outlive the script
 
 
 def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: None) -> int:
-    """Runs Python with `arguments`. The exit status, or minus the signal that ended it."""
+    """Runs Python with `arguments`. Returns the exit status, or minus the signal that ended it."""
     command = launching.python(arguments)
     if sys.platform != "linux":
         return _run_portably(command, on_start)
@@ -47,7 +47,7 @@ def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: No
         if (
             sent
             and sent.si_signo != signal.SIGCHLD
-            and (sent.si_pid or sent.si_signo not in _TYPED)
+            and (sent.si_pid or sent.si_signo not in _FROM_TERMINAL)
         ):
             os.kill(script.pid, sent.si_signo)
         script.returncode = _reap().get(script.pid)
@@ -59,12 +59,14 @@ def _run_portably(command: list[str], on_start: Callable[[int], None]) -> int:
     script = subprocess.Popen(command, close_fds=False)
     on_start(script.pid)
     for number in _PASSED_ON:
-        signal.signal(number, lambda sent, _: None if sent in _TYPED else script.send_signal(sent))
+        signal.signal(
+            number, lambda sent, _: None if sent in _FROM_TERMINAL else script.send_signal(sent)
+        )
     return script.wait()
 
 
 def _reap() -> dict[int, int]:
-    """The status of each child that has ended, adopted ones included."""
+    """Collects the status of each child that has ended, adopted ones included."""
     found = {}
     with contextlib.suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -73,7 +75,10 @@ def _reap() -> dict[int, int]:
 
 
 def _note_survivors() -> None:
-    """Waits a little for those that are at work. What one does later with JAX goes unwatched."""
+    """Waits a little for busy processes that outlive the script, then reports those with JAX.
+
+    What they do later goes unwatched.
+    """
     end, seconds = time.monotonic() + _GRACE_S, -1.0
     while (survivors := unfollowed.descendants()) and time.monotonic() < end:
         earlier, seconds = seconds, 0.0

@@ -1,1 +1,1 @@
-"""Reads the stack of a compile into a `Compiled`, which keeps none of the user's objects alive."""
+"""Reads the stack of a compile into an `ObservedCompile`, which keeps no user's object alive."""

@@ -10,7 +10,7 @@ import inspect
 import itertools
 import re
 import reprlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ _SHORT.maxother = 120
 _SHORT.maxstring = 60
 
 
-class Sort(enum.Enum):
+class ValueKind(enum.Enum):
     NUMBER = enum.auto()
     FLAG = enum.auto()
     ARRAY = enum.auto()
@@ -46,7 +46,7 @@ class Sort(enum.Enum):
     OTHER = enum.auto()
 
 
-class Way(enum.Enum):
+class StepKind(enum.Enum):
     """What a step from an object to one of its parts means to the user."""
 
     VARIABLE = "a variable of a function of theirs"
@@ -56,21 +56,26 @@ class Way(enum.Enum):
 
 
 class PathStep(NamedTuple):
-    way: Way
+    """One step from an object to a part of it. `label` is how the step is written in a path."""
+
+    kind: StepKind
     label: str
     key: str = ""  # the name of the attribute or the item
 
 
-Parts = Iterable[tuple[PathStep, Any]]
+LabelledParts = Iterable[tuple[PathStep, object]]
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Description:
-    """Two objects look alike if their `look`s are equal, and those of their parts."""
+    """A snapshot of an object and its parts, which holds no reference to them.
 
-    text: Any  # made a string when it is shown
-    look: Any
-    sort: Sort = Sort.OTHER
+    Two objects look alike if their `shallow_key`s are equal, and those of their parts.
+    """
+
+    text: object  # made a string when it is shown
+    shallow_key: object
+    kind: ValueKind = ValueKind.OTHER
     identity: int = 0
     compares_by_identity: bool = False
     content: Content | None = None  # of an array
@@ -80,49 +85,50 @@ class Description:
     parts: dict[PathStep, "Description"] = dataclasses.field(default_factory=dict)
 
 
-def describe(value: Any) -> Description:
-    """The nearest parts come first, so a large object loses only its far ends."""
-    root, parts = _look(value)
+def describe(value: object) -> Description:
+    """Describes a value breadth first, so that a large object loses only its deepest parts."""
+    root, parts = _describe_one(value)
     seen = {id(value): (root, value)}  # holds the objects, so that their ids stay their own
-    waiting, room = collections.deque([(root, parts)]), MAX_OBJECTS
-    while waiting and room > 0:
+    waiting, remaining = collections.deque([(root, parts)]), MAX_OBJECTS
+    while waiting and remaining > 0:
         holder, parts = waiting.popleft()
         with contextlib.suppress(Exception):  # an object that cannot be read has fewer parts
             for step, part in itertools.islice(parts, MAX_PARTS):
-                room -= 1
+                remaining -= 1
                 if id(part) not in seen:
-                    found, below = _look(part)
+                    found, below = _describe_one(part)
                     seen[id(part)] = found, part
                     waiting.append((found, below))
                 holder.parts[step] = seen[id(part)][0]
     return root
 
 
-class Fields(dict[str, Any]):
+class Fields(dict[str, object]):
     """Some attributes of an object, to be described as if they were all of it."""
 
 
-def _look(value: Any) -> tuple[Description, Parts]:
+def _describe_one(value: Any) -> tuple[Description, LabelledParts]:
+    """Describes a value without its parts, and returns those for the caller to describe."""
     cls = type(value)
     if issubclass(cls, _ATOMS) and not issubclass(cls, enum.Enum):
         if not issubclass(cls, _NUMBERS) or cls is bool:
-            sort = Sort.FLAG if cls is bool else Sort.OTHER
-            return Description(_SHORT.repr(value), (cls, hash(value)), sort), ()
+            kind = ValueKind.FLAG if cls is bool else ValueKind.OTHER
+            return Description(_SHORT.repr(value), (cls, hash(value)), kind), ()
         text, is_nan = repr(value), bool(value != value)
-        return Description(text, (cls, text), Sort.NUMBER, id(value), is_nan, number=value), ()
+        return Description(text, (cls, text), ValueKind.NUMBER, id(value), is_nan, number=value), ()
     if core.is_array_type(cls) or issubclass(cls, np.ndarray):
         content = content_of(value)
-        return Description(content, content, Sort.ARRAY, id(value), False, content), ()
+        return Description(content, content, ValueKind.ARRAY, id(value), False, content), ()
     if cls in core.JAXPR_TYPES:
-        return Description("jaxpr", cls, Sort.JAXPR, id(value), compares_by_identity=True), ()
-    text, look, parts = _composite(value, cls)
-    sort = Sort.OTHER if look is None else Sort.CODE
+        return Description("jaxpr", cls, ValueKind.JAXPR, id(value), compares_by_identity=True), ()
+    text, shallow_key, parts = _composite(value, cls)
+    kind = ValueKind.OTHER if shallow_key is None else ValueKind.CODE
     if cls is MethodType:  # It is equal to one of the very same object.
         return Description(
-            text, text, sort, hash((id(value.__func__), id(value.__self__))), True
+            text, text, kind, hash((id(value.__func__), id(value.__self__))), True
         ), parts
     by_identity = cls.__eq__ is object.__eq__ or cls.__hash__ is object.__hash__
-    found = Description(text, look or text, sort, id(value), by_identity)
+    found = Description(text, shallow_key or text, kind, id(value), by_identity)
     if cls is FunctionType and not is_installed(value.__globals__):
         code = value.__code__
         found.mentions = _names_in(code)[1]
@@ -130,26 +136,26 @@ def _look(value: Any) -> tuple[Description, Parts]:
     return found, parts
 
 
-def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
-    """A text, what stands for the code if there is any, and the parts."""
+def _composite(value: Any, cls: type) -> tuple[str, Hashable, LabelledParts]:
+    """Returns a value's text, a key for its code if it has any, and its parts."""
     if issubclass(cls, enum.Enum):
         return f"{cls.__name__}.{value.name}", None, ()
     if cls is Fields:
         return (
             "fields",
             None,
-            ((PathStep(Way.ITEM, f".{name}"), item) for name, item in value.items()),
+            ((PathStep(StepKind.ITEM, f".{name}"), item) for name, item in value.items()),
         )
     if issubclass(cls, (tuple, list)):
         text = cls.__name__ if core.is_named_tuple(value) else f"{cls.__name__} of {len(value)}"
         return (
             text,
             None,
-            zip((PathStep(Way.ITEM, label) for label in core.item_labels(value)), value),
+            zip((PathStep(StepKind.ITEM, label) for label in core.item_labels(value)), value),
         )
     if issubclass(cls, (dict, MappingProxyType)) or _is_frozen_mapping(cls):
         items = (
-            (PathStep(Way.ITEM, f"[{_SHORT.repr(k)}]", k if type(k) is str else ""), item)
+            (PathStep(StepKind.ITEM, f"[{_SHORT.repr(k)}]", k if type(k) is str else ""), item)
             for k, item in (dict.items(value) if issubclass(cls, dict) else value.items())
         )
         return f"{cls.__name__} of {len(value)}", None, items
@@ -157,14 +163,14 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
         return str(value.__name__), (getattr(value, "__module__", ""), value.__name__), ()
     if cls is FunctionType:
         name = value.__qualname__.rpartition("<locals>.")[2]
-        return name, functions.meaning_of(value.__code__), _function_parts(value)
+        return name, functions.behaviour_key(value.__code__), _function_parts(value)
     if cls is MethodType:
         owner = (
-            PathStep(Way.ITEM, "", "self")
+            PathStep(StepKind.ITEM, "", "self")
             if functions.package_of(value)
-            else PathStep(Way.VARIABLE, "self")
+            else PathStep(StepKind.VARIABLE, "self")
         )
-        parts = [(PathStep(Way.ITEM, ""), value.__func__), (owner, value.__self__)]
+        parts = [(PathStep(StepKind.ITEM, ""), value.__func__), (owner, value.__self__)]
         return f"method {functions.name_of(value)}", None, parts
     if issubclass(cls, functools.partial):
         return f"partial({functions.name_of(value)})", None, _partial_parts(value)
@@ -172,10 +178,10 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
         return (
             f"jit({functions.name_of(value)})",
             None,
-            [(PathStep(Way.ITEM, ""), core.jit_function(value))],
+            [(PathStep(StepKind.ITEM, ""), core.jit_function(value))],
         )
     if cls is core.PyTreeDef:
-        parts = [(PathStep(Way.INSIDE, "jax"), core.treedef_metadata(value))]
+        parts = [(PathStep(StepKind.INSIDE, "jax"), core.treedef_metadata(value))]
         return f"tree of {value.num_leaves}", None, parts
     if is_our_class(cls):
         return _ours(value)
@@ -183,41 +189,45 @@ def _composite(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
 
 
 def _is_frozen_mapping(cls: type) -> bool:
-    """Any other mapping may load its items from somewhere."""
+    """Whether a class is a frozen mapping. Any other may load its items when they are read."""
     return issubclass(cls, Mapping) and cls.__hash__ is not None and "Frozen" in cls.__name__
 
 
-def _ours(value: Any) -> tuple[str, Hashable, Parts]:
-    """A stable or its metadata, a jitted function, or a marker."""
+def _ours(value: Any) -> tuple[str, Hashable, LabelledParts]:
+    """As `_composite`, for a stable or its metadata, a jitted function, or a marker."""
     snapshot = getattr(value, "_snapshot", value)
     if hasattr(type(snapshot), "captured_values"):
         return f"stable({snapshot.name})", None, _stable_parts(snapshot)
     inner = getattr(value, "__wrapped__", getattr(value, "value", None))
-    return type(value).__name__, None, [(PathStep(Way.ITEM, ""), inner)]
+    return type(value).__name__, None, [(PathStep(StepKind.ITEM, ""), inner)]
 
 
-def _stable_parts(snapshot: Any) -> Parts:
+def _variable_step(name: str, package: str | None) -> PathStep:
+    """Returns the step to a variable of the user's, or of the installed `package`."""
+    return (
+        PathStep(StepKind.VARIABLE, name)
+        if package is None
+        else PathStep(StepKind.INSIDE, package, name)
+    )
+
+
+def _stable_parts(snapshot: Any) -> LabelledParts:
     for path, item, holder in snapshot.captured_values():
         package = functions.package_of(holder) if type(holder) is FunctionType else None
-        yield (
-            PathStep(Way.VARIABLE, path)
-            if package is None
-            else PathStep(Way.INSIDE, package, path),
-            item,
-        )
+        yield _variable_step(path, package), item
 
 
-def _instance(value: Any, cls: type) -> tuple[str, Hashable, Parts]:
+def _instance(value: Any, cls: type) -> tuple[str, Hashable, LabelledParts]:
     is_jax_value = home_of(cls).startswith("jax") and not callable(value)
     if not is_jax_value and (found := attributes(value)):
-        return cls.__name__, functions.class_source(cls), _attribute_parts(cls, found)
+        return cls.__name__, functions.class_key(cls), _attribute_parts(cls, found)
     if cls.__eq__ is object.__eq__ and not is_jax_value:
-        return cls.__name__, functions.class_source(cls), _attribute_parts(cls, {})
+        return cls.__name__, functions.class_key(cls), _attribute_parts(cls, {})
     return re.sub(r" at 0x\w+", "", _SHORT.repr(value)), None, ()
 
 
-def attributes(value: Any) -> dict[str, Any]:
-    """Instance attributes, from the dict and from slots."""
+def attributes(value: object) -> dict[str, object]:
+    """Returns the instance attributes, from the dict and from slots."""
     found = {}
     with contextlib.suppress(AttributeError):
         found.update(object.__getattribute__(value, "__dict__"))
@@ -229,7 +239,7 @@ def attributes(value: Any) -> dict[str, Any]:
     return {name: item for name, item in found.items() if not name.startswith("__")}
 
 
-def _attribute_parts(cls: type, found: dict[str, Any]) -> Parts:
+def _attribute_parts(cls: type, found: dict[str, object]) -> LabelledParts:
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     ignored = {field.name for field in fields if not field.compare}
     is_users = not is_installed_class(cls)
@@ -239,14 +249,14 @@ def _attribute_parts(cls: type, found: dict[str, Any]) -> Parts:
         if name in ignored:
             continue
         if is_private:
-            yield PathStep(Way.INSIDE, library.partition(".")[0], name), item
+            yield PathStep(StepKind.INSIDE, library.partition(".")[0], name), item
         else:
-            yield PathStep(Way.FIELD if is_users else Way.ITEM, f".{name}", name), item
+            yield PathStep(StepKind.FIELD if is_users else StepKind.ITEM, f".{name}", name), item
     if is_users and type(call := inspect.getattr_static(cls, "__call__", None)) is FunctionType:
-        yield PathStep(Way.ITEM, "", "__call__"), call
+        yield PathStep(StepKind.ITEM, "", "__call__"), call
 
 
-def _function_parts(function: FunctionType) -> Parts:
+def _function_parts(function: FunctionType) -> LabelledParts:
     code, namespace = function.__code__, function.__globals__
     names = code.co_varnames[: code.co_argcount]
     defaults = zip(reversed(names), reversed(function.__defaults__ or ()))
@@ -256,7 +266,9 @@ def _function_parts(function: FunctionType) -> Parts:
         wrapped = functions.wrapped_by(function)
         for name, item in held:
             yield (
-                PathStep(Way.ITEM, "") if item is wrapped else PathStep(Way.INSIDE, package, name),
+                PathStep(StepKind.ITEM, "")
+                if item is wrapped
+                else PathStep(StepKind.INSIDE, package, name),
                 item,
             )
         return
@@ -265,21 +277,23 @@ def _function_parts(function: FunctionType) -> Parts:
         if isinstance(item, (ModuleType, type)):
             yield from _namespace_parts(name, item, mentioned)
         else:
-            yield PathStep(Way.VARIABLE, name), item
+            yield PathStep(StepKind.VARIABLE, name), item
 
 
-def _namespace_parts(name: str, holder: Any, mentioned: Iterable[str]) -> Parts:
-    """What a function may read of one of the user's modules or classes."""
+def _namespace_parts(
+    name: str, holder: ModuleType | type, mentioned: Iterable[str]
+) -> LabelledParts:
+    """Yields what a function may read of one of the user's modules or classes."""
     found = vars(holder)
     if not (is_installed_class(holder) if isinstance(holder, type) else is_installed(found)):
         yield from (
-            (PathStep(Way.VARIABLE, f"{name}.{n}"), found[n]) for n in mentioned if n in found
+            (PathStep(StepKind.VARIABLE, f"{name}.{n}"), found[n]) for n in mentioned if n in found
         )
 
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that code reads, and the names and strings in it, nested code included."""
+    """Returns the globals that code and its nested code read, and all their names and strings."""
     read = [i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL"]
     mentioned = [*code.co_names, *(c for c in code.co_consts if type(c) is str)]
     for constant in code.co_consts:
@@ -290,20 +304,15 @@ def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(mentioned))
 
 
-def _partial_parts(partial: "functools.partial[Any]") -> Iterator[tuple[PathStep, Any]]:
-    yield PathStep(Way.ITEM, ""), partial.func
+def _partial_parts(partial: "functools.partial[object]") -> Iterator[tuple[PathStep, object]]:
+    yield PathStep(StepKind.ITEM, ""), partial.func
     package, names = functions.package_of(partial), parameter_names(partial.func, len(partial.args))
     for name, item in [*zip(names, partial.args), *partial.keywords.items()]:
-        yield (
-            PathStep(Way.VARIABLE, name)
-            if package is None
-            else PathStep(Way.INSIDE, package, name),
-            item,
-        )
+        yield _variable_step(name, package), item
 
 
-def parameter_names(function: Any, count: int) -> list[str]:
-    """Of the first `count` positional arguments."""
+def parameter_names(function: Callable[..., object], count: int) -> list[str]:
+    """Returns the names of a function's first `count` positional arguments."""
     names: list[str] = []
     rest = "args"
     is_plain = type(function) is FunctionType and not vars(function)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Hashable, Iterator
 from types import CodeType, FunctionType
-from typing import Any
 
 from jitonce._origin import home_of, is_installed, is_installed_class
 from jitonce._programs.key import constant_token
@@ -12,10 +11,10 @@ from jitonce.observe.places import is_cell
 
 _WRAPPED = ("__wrapped__", "func", "__func__", "_fun", "fun", "f")
 _MAX_WRAPPERS = 16
-_MAX_RELATIVES = 64
+_MAX_CALLABLES = 64
 
 
-def wrapped_by(function: Any) -> Any:
+def wrapped_by(function: object) -> object:
     if isinstance(function, FunctionType):
         return vars(function).get("__wrapped__")
     if not is_installed_class(type(function)):
@@ -23,8 +22,8 @@ def wrapped_by(function: Any) -> Any:
     return next((f for name in _WRAPPED if callable(f := getattr(function, name, None))), None)
 
 
-def innermost(function: Any) -> Any:
-    """The function at the bottom of a stack of wrappers."""
+def innermost(function: object) -> object:
+    """Returns the function at the bottom of a stack of wrappers."""
     for _ in range(_MAX_WRAPPERS):
         if (inner := wrapped_by(function)) is None:
             break
@@ -32,12 +31,12 @@ def innermost(function: Any) -> Any:
     return function
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     function = innermost(function)
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def package_of(function: Any) -> str | None:
+def package_of(function: object) -> str | None:
     """The installed package that the innermost function belongs to. None for the user's own."""
     function = innermost(function)
     if type(function) is FunctionType:
@@ -50,45 +49,48 @@ def package_of(function: Any) -> str | None:
     return None if is_users else str(home).partition(".")[0]
 
 
-def closure_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+def closure_of(function: FunctionType) -> Iterator[tuple[str, object]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # not yet assigned
             yield name, cell.cell_contents
 
 
-def source_of(code: CodeType) -> Hashable:
-    """Equal for code from one place. A notebook gives a cell another file on each run."""
+def source_key(code: CodeType) -> Hashable:
+    """Returns a key that is equal for code from one place in the source.
+
+    A notebook gives a cell another file on each run, so its code is keyed by what it does.
+    """
     if is_cell(code.co_filename):
-        return meaning_of(code)
+        return behaviour_key(code)
     return code.co_filename, code.co_firstlineno, code.co_name, hash(code)
 
 
 @functools.lru_cache(maxsize=1024)
-def meaning_of(code: CodeType) -> int:
-    """Equal for code that does the same, wherever it was written."""
+def behaviour_key(code: CodeType) -> int:
+    """Returns a key that is equal for code that does the same, wherever it was written."""
     return hash(constant_token(code))
 
 
-def class_source(cls: type) -> Hashable:
-    """Equal for a class that is defined again, as in a cell that is run again."""
+def class_key(cls: type) -> Hashable:
+    """Returns a key that is equal for a class that is defined again, as when a cell is rerun."""
     return home_of(cls), cls.__qualname__
 
 
-def lineage(function: Any) -> tuple[Hashable, ...]:
-    """The code in a callable and in those that it wraps: the same for one that is rebuilt."""
+def code_key(function: object) -> tuple[Hashable, ...]:
+    """Returns a key for the code in a callable and in those it wraps, which survives rebuilding."""
     found: list[Hashable] = []
     waiting, seen = [function], {id(function)}
     for item in waiting:
         if isinstance(item, FunctionType):
-            found.append(source_of(item.__code__))
-            inner = [value for _, value in closure_of(item) if callable(value)]
+            found.append(source_key(item.__code__))
+            inner: list[object] = [value for _, value in closure_of(item) if callable(value)]
         else:
-            found.append(class_source(item if isinstance(item, type) else type(item)))
+            found.append(class_key(item if isinstance(item, type) else type(item)))
             inner = [] if (wrapped := wrapped_by(item)) is None else [wrapped]
             if not inner:
                 found.append(str(getattr(item, "__name__", "")))
         for value in inner:
-            if id(value) not in seen and len(waiting) < _MAX_RELATIVES:
+            if id(value) not in seen and len(waiting) < _MAX_CALLABLES:
                 seen.add(id(value))
                 waiting.append(value)
     return tuple(found)

@@ -1,6 +1,6 @@
 """What JAX keys a call on, as a tree that holds none of the user's arrays or functions.
 
-It is taken on every compile, so paths and texts are left to `comparison`, which is rare.
+It is built on every compile, so paths and texts are left to `comparison`, which runs rarely.
 """
 
 import contextlib
@@ -20,9 +20,11 @@ from jitonce.observe.reading.description import (
     describe,
     parameter_names,
 )
-from jitonce.observe.reading.stack import CallOnStack, Via
+from jitonce.observe.reading.stack import CallApi, CallOnStack
 
 _NUMBERS = (bool, int, float, complex)
+
+_FlattenRule = tuple[Callable[..., Any], bool]
 
 
 class TracedArg(NamedTuple):
@@ -34,20 +36,23 @@ class TracedArg(NamedTuple):
 
 
 class StaticArg(NamedTuple):
-    """`compared` is what JAX compares. `named`, if any, is the same under the user's names."""
+    """A static argument, or the metadata of a pytree node.
+
+    `compared` is what JAX compares. `named`, if any, is the same under the user's field names.
+    """
 
     compared: Description
     hash: int | None
     named: Description | None = None
-    is_librarys: bool = False  # the metadata of an installed class
+    is_library_field: bool = False  # the metadata of an installed class
 
 
 class ContainerArg(NamedTuple):
-    """A container. `keys` are those of a dict, labels for a class, and None for a sequence."""
+    """A pytree node. `keys` are those of a dict, labels for a class, and None for a sequence."""
 
     kind: str
     keys: tuple[Any, ...] | None
-    children: tuple["Tree", ...]
+    children: tuple["ArgTree", ...]
     metadata: StaticArg | None = None
     cls: int = 0  # its id
 
@@ -57,24 +62,26 @@ class ContainerArg(NamedTuple):
         return [f"[{key!r}]" for key in self.keys] if self.kind == "dict" else self.keys
 
 
-Tree = TracedArg | StaticArg | ContainerArg
+ArgTree = TracedArg | StaticArg | ContainerArg
 NONE = ContainerArg("None", None, ())
 
 
 class Signature(NamedTuple):
+    """The arguments of one call, with the transformations and settings that it ran under."""
+
     style: tuple[str, ...]  # the names of the arguments, with `=` after those passed by keyword
-    arguments: dict[str, Tree]
+    arguments: dict[str, ArgTree]
     transformations: frozenset[tuple[str, tuple[str, ...]]]  # of each argument, besides `vmap`
     batching: frozenset[tuple[str, tuple[int, ...]]]
     keyed_settings: list[str]
-    settings: dict[str, Any]
+    settings: dict[str, object]
 
     def traced(self) -> Iterator[tuple[str, TracedArg]]:
         for name, tree in self.arguments.items():
             yield from _traced_in(tree, name)
 
 
-def _traced_in(tree: Tree, path: str) -> Iterator[tuple[str, TracedArg]]:
+def _traced_in(tree: ArgTree, path: str) -> Iterator[tuple[str, TracedArg]]:
     if isinstance(tree, TracedArg):
         yield path, tree
     elif isinstance(tree, ContainerArg):
@@ -82,46 +89,56 @@ def _traced_in(tree: Tree, path: str) -> Iterator[tuple[str, TracedArg]]:
             yield from _traced_in(child, path + label)
 
 
-def sign(call: CallOnStack) -> Signature:
-    names, walker, arguments = parameter_names(call.function, len(call.args)), _Walker(call.via), {}
-    given: list[tuple[int | str, str, Any]] = [
+def signature_of(call: CallOnStack) -> Signature:
+    names, builder, arguments = (
+        parameter_names(call.function, len(call.args)),
+        _SignatureBuilder(call.api),
+        {},
+    )
+    given: list[tuple[int | str, str, object]] = [
         *zip(range(len(names)), names, call.args),
         *((name, name, value) for name, value in sorted(call.kwargs.items())),
     ]
-    is_filtered = call.via is Via.FILTER_JIT
+    is_filtered = call.api is CallApi.FILTER_JIT
     if is_filtered and core.pytree_rule(type(call.function)):
         given.insert(0, ("", "self", call.function))
-    for slot, walker.argument, value in given:
+    for slot, builder.argument, value in given:
         is_static = slot in call.static or (
             isinstance(slot, int) and slot - len(names) in call.static
         )
-        arguments[walker.argument] = (
-            walker.static(value) if is_static else walker.trees([value], is_filtered)[0]
+        arguments[builder.argument] = (
+            builder.static(value) if is_static else builder.trees([value], is_filtered)[0]
         )
-    has_style = call.via in (Via.JIT, Via.NNX)
+    has_style = call.api in (CallApi.JIT, CallApi.NNX)
     style = (*names, *(f"{name}=" for name in sorted(call.kwargs))) if has_style else ()
-    under = frozenset(walker.transformations), frozenset(walker.batching)
+    under = frozenset(builder.transformations), frozenset(builder.batching)
     return Signature(style, arguments, *under, *frames.settings())
 
 
-class _Walker:
-    """A model has the same metadata, functions and placement many times, so each is read once."""
+class _SignatureBuilder:
+    """Turns the arguments of one call into trees.
 
-    def __init__(self, via: Via) -> None:
-        self.via, self.argument = via, ""
+    A model has the same metadata, functions and placement many times, so each is read once.
+    """
+
+    def __init__(self, api: CallApi) -> None:
+        self.api, self.argument = api, ""
         self.transformations: set[tuple[str, tuple[str, ...]]] = set()
         self.batching: set[tuple[str, tuple[int, ...]]] = set()
-        self._statics: dict[int, tuple[StaticArg, Any]] = {}
-        self._classes: dict[Any, tuple[tuple[str, ...], StaticArg]] = {}
+        self._statics: dict[int, tuple[StaticArg, object]] = {}
+        self._classes: dict[Hashable, tuple[tuple[str, ...], StaticArg]] = {}
         self._arrays: dict[Hashable, TracedArg] = {}
-        self._avals: list[Any] = []  # held, so that their ids stay their own
-        self._nodes: dict[Any, ContainerArg] = {}
+        self._avals: list[object] = []  # held, so that their ids stay their own
+        self._nodes: dict[object, ContainerArg] = {}
         self._placements: dict[int, str] = {}
-        self._rule_for: Any = functools.cache(self._rule)
+        self._rule_for: Callable[[type], _FlattenRule | None] = functools.cache(self._rule)
 
-    def trees(self, values: Iterable[Any], numbers_are_static: bool) -> tuple[Tree, ...]:
-        """One loop, since a further call for each of many layers would show in a compile's time."""
-        found: list[Tree] = []
+    def trees(self, values: Iterable[Any], numbers_are_static: bool) -> tuple[ArgTree, ...]:
+        """Returns a tree for each value.
+
+        It is one loop, since a further call for each of many layers would show in a compile's time.
+        """
+        found: list[ArgTree] = []
         array, commitment = core.ArrayImpl, core.commitment
         for value in values:
             if (cls := type(value)) is array:
@@ -146,9 +163,14 @@ class _Walker:
         return tuple(found)
 
     def _node(
-        self, value: Any, items: Sequence[Any], data: Any, inner: dict[int, Tree], key: Any
+        self,
+        value: object,
+        items: Sequence[object],
+        data: object,
+        inner: dict[int, ArgTree],
+        key: object,
     ) -> ContainerArg:
-        """`inner` has the trees of the items that are no arrays, by their ids."""
+        """Builds and caches a registered node. `inner` has the trees of its non-arrays, by id."""
         arrays = iter(self.trees([item for item in items if id(item) not in inner], False))
         children = tuple([inner.get(id(item)) or next(arrays) for item in items])
         labels, metadata = self._class_of(value, items, data)
@@ -157,12 +179,12 @@ class _Walker:
             self._nodes[key] = node
         return node
 
-    def _rule(self, cls: type) -> tuple[Callable[..., Any], bool] | None:
-        """How a registered class is flattened, and whether the numbers in it are static."""
+    def _rule(self, cls: type) -> _FlattenRule | None:
+        """Returns how a registered class is flattened, and whether the numbers in it are static."""
         rule = None if cls in (dict, list, tuple, type(None)) else core.pytree_rule(cls)
         return rule and (
             rule[0],
-            self.via is Via.JITONCE and libraries.equinox_fields(cls) is not None,
+            self.api is CallApi.JITONCE and libraries.equinox_fields(cls) is not None,
         )
 
     def _array(self, value: Any, key: tuple[int, int]) -> TracedArg:
@@ -171,9 +193,9 @@ class _Walker:
         found = self._arrays[key] = TracedArg(aval.shape, aval.dtype, aval.weak_type, where)
         return found
 
-    def _unregistered(self, value: Any, numbers_are_static: bool) -> Tree:
+    def _unregistered(self, value: Any, numbers_are_static: bool) -> ArgTree:
         cls, items = type(value), value
-        keys: tuple[Any, ...] | None = None
+        keys: tuple[Hashable, ...] | None = None
         if value is None:
             return NONE
         if cls is dict:
@@ -187,7 +209,7 @@ class _Walker:
             cls.__name__, keys, self.trees(items, numbers_are_static), None, id(cls)
         )
 
-    def _leaf(self, value: Any, numbers_are_static: bool) -> Tree:
+    def _leaf(self, value: Any, numbers_are_static: bool) -> ArgTree:
         is_number = type(value) in _NUMBERS and not numbers_are_static
         is_host = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind not in "OSU"
         is_placeholder = isinstance(value, jax.ShapeDtypeStruct)
@@ -201,15 +223,15 @@ class _Walker:
             self.batching.add((self.argument, axes))
         return TracedArg(aval.shape, aval.dtype, core.is_weak(aval), core.placement(value), axes)
 
-    def static(self, value: Any) -> StaticArg:
+    def static(self, value: object) -> StaticArg:
         if id(value) not in self._statics:
             self._statics[id(value)] = StaticArg(describe(value), _hash(value)), value
         return self._statics[id(value)][0]
 
     def _class_of(
-        self, node: Any, items: Sequence[Any], data: Any
+        self, node: object, items: Sequence[object], data: object
     ) -> tuple[tuple[str, ...], StaticArg]:
-        """The labels of a registered node's children, and its metadata."""
+        """Returns the labels of a registered node's children, and its metadata."""
         key = type(node), len(items), data
         try:
             return self._classes[key]
@@ -235,7 +257,7 @@ class _Walker:
         return found
 
 
-def _hash(value: Any) -> int | None:
+def _hash(value: object) -> int | None:
     try:
         return hash(value)
     except Exception:

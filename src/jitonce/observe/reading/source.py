@@ -1,15 +1,15 @@
-"""What the user's source files say, beyond the lines that are on the stack."""
+"""Parses the user's source files, for what the lines on the stack do not show."""
 
 import ast
 import functools
 import linecache
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jitonce.observe.places import Place, place_at
 from jitonce.observe.reading.stack import Stack, file_of
 
-_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_LoopNode = ast.For | ast.While | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _WALKS = {"items", "values"} | {
     f"{prefix}{name}"
     for prefix in ("", "tree_")
@@ -18,17 +18,19 @@ _WALKS = {"items", "values"} | {
 
 
 def first_mention(stack: Stack, *names: str) -> Place | None:
-    """Of a variable, an attribute or a whole string, in the files of the user's frames."""
+    """Finds one of `names` as a variable, attribute or string in the user's running files."""
     return next(filter(None, (_mention_in(file_of(frame), names) for frame in stack.user)), None)
 
 
 class Loop(NamedTuple):
+    """A loop or a comprehension in the user's source."""
+
     place: Place
     is_over_leaves: bool  # of a pytree, or the values of a dict
 
 
 def loops_around(file: str, code: CodeType, line: int) -> list[Loop]:
-    """Those of the line's own function, outermost first."""
+    """Returns the loops around a line within its own function, outermost first."""
     return _loops_around(file, 0 if code.co_name == "<module>" else code.co_firstlineno, line)
 
 
@@ -37,12 +39,15 @@ def _loops_around(file: str, first: int, line: int) -> list[Loop]:
     return [
         Loop(place_at(file, loop.lineno), _is_over_leaves(loop))
         for loop in _loops_in(file)
-        if first + isinstance(loop, ast.stmt) <= loop.lineno <= line <= loop.end_lineno
+        if first + isinstance(loop, ast.stmt)
+        <= loop.lineno
+        <= line
+        <= (loop.end_lineno or loop.lineno)
     ]
 
 
 def running_loops(stack: Stack) -> list[Loop]:
-    """The user's, outermost first."""
+    """Returns the user's loops that the stack is inside, outermost first."""
     nests = (loops_around(file_of(f), f.f_code, f.f_lineno) for f in reversed(stack.user))
     return list(dict.fromkeys(loop for nest in nests for loop in nest))
 
@@ -59,12 +64,12 @@ def _mention_in(file: str, names: tuple[str, ...]) -> Place | None:
 
 
 @functools.lru_cache(maxsize=16)
-def _loops_in(file: str) -> list[Any]:
-    loops = [node for node in _nodes_in(file) if isinstance(node, _LOOPS)]
+def _loops_in(file: str) -> list[_LoopNode]:
+    loops = [node for node in _nodes_in(file) if isinstance(node, _LoopNode)]
     return sorted(loops, key=lambda loop: loop.lineno)
 
 
-def _is_over_leaves(loop: Any) -> bool:
+def _is_over_leaves(loop: _LoopNode) -> bool:
     heads = [loop] if isinstance(loop, ast.For) else getattr(loop, "generators", ())
     calls = (node for head in heads for node in ast.walk(head.iter) if isinstance(node, ast.Call))
     return any(_word(call.func) in _WALKS for call in calls)
@@ -85,7 +90,7 @@ def _names_by_line(file: str) -> dict[int, list[str]]:
 
 @functools.lru_cache(maxsize=16)
 def _nodes_in(file: str) -> list[ast.AST]:
-    """Of a file or a cell, unless it cannot be parsed."""
+    """Returns all the syntax nodes of a file or a cell, or none if it cannot be parsed."""
     try:
         return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
     except (SyntaxError, ValueError):

@@ -15,15 +15,15 @@ from jitonce.observe.places import NOWHERE, Place, key_of, place_at
 
 T = TypeVar("T")
 
-_MAX_SITE = 16  # frames
+_MAX_USER_FRAMES = 16  # frames
 # These pass a call on, and build no function that the user has not asked for.
 _TRANSPARENT = frozenset({"jax", "jaxlib", "equinox", "jitonce", "jaxtyping", "beartype", "chex"})
 # One call of these runs a model once, however much of the user's code it calls back.
 _MODELLING = frozenset({"jax", "equinox", "flax", "optax", "haiku", "numpyro"})
 
 
-class Via(enum.Enum):
-    """The door that a call came in by, which decides what is static in its arguments."""
+class CallApi(enum.Enum):
+    """The API that a call was made through, which decides what is static in its arguments."""
 
     JIT = enum.auto()
     PMAP = enum.auto()
@@ -36,27 +36,31 @@ class Via(enum.Enum):
 
 @dataclass
 class CallOnStack:
-    """A call as it was written. It holds the user's arrays, so must not be kept."""
+    """A call as it was written, read from a frame. It holds arrays, so must not be kept."""
 
-    via: Via
+    api: CallApi
     function: Any
     args: Sequence[Any]
-    kwargs: dict[str, Any]
+    kwargs: dict[str, object]
     static: set[int | str] = field(default_factory=set)
-    handle: Any = None  # the object whose death shows that the user has let go of the function
+    handle: object = None  # the object whose death shows that the user has let go of the function
     name: str | None = None
-    inner: Any = None  # what `jax.jit` itself was given
+    inner: object = None  # what `jax.jit` itself was given
     is_solver: bool = False  # It builds a new loop around `function` on each call.
     entry: FrameType | None = None  # of the library that made this call for the user, if one did
 
 
 class Stack:
-    """`user` has the user's frames, and `library` those below them. Both start at the innermost."""
+    """The current call stack, split into the user's frames and the libraries'.
+
+    `user` has the user's frames, and `library` those that the innermost of them has called. Both
+    start at the innermost. `own_frames` is `library` up to the first trace in progress.
+    """
 
     def __init__(self) -> None:
         self.library: list[FrameType] = []
         self.user: list[FrameType] = []
-        self._of_jax: FrameType | None = None  # the outermost
+        self._outer_jax_frame: FrameType | None = None  # the outermost
         self._outer: FrameType | None = None
         self.is_in_init = False  # of a model
         self.is_called_back = False  # The user's line runs inside the outer call.
@@ -77,64 +81,66 @@ class Stack:
                 self._outer, self.is_called_back = frame, bool(self.user)
                 self.is_in_init |= is_constructor or code.co_name.startswith("init")
             if package == "jax":
-                self._of_jax = frame
+                self._outer_jax_frame = frame
         # What runs while a function is traced, such as a constant's operations, is not that call.
         traces = (i for i, frame in enumerate(self.library) if frames.is_trace(frame))
-        self.near = self.library[: next(traces, None)]
+        self.own_frames = self.library[: next(traces, None)]
         self.place = place_of(self.user[0]) if self.user else NOWHERE
 
-    def site(self) -> tuple[Hashable, ...]:
-        """The way through the user's code, which tells apart the ways to reach one line."""
-        return tuple(map(_position, self.user[:_MAX_SITE]))
+    def user_path(self) -> tuple[Hashable, ...]:
+        """Returns the path through the user's code, which tells apart the callers of one line."""
+        return tuple(map(_position, self.user[:_MAX_USER_FRAMES]))
 
-    def route(self) -> int:
-        """Equal for the same way from the user's line through the libraries."""
+    def library_path(self) -> int:
+        """Returns a hash of the path from the user's line through the libraries."""
         return hash(tuple([(frame.f_code.co_name, frame.f_lineno) for frame in self.library]))
 
-    def execution(self) -> object:
-        """The same object throughout one call into JAX, such as a `grad` or a `tree_map`."""
-        return _mark(self._of_jax or self.library[-1])
+    def outer_jax_call(self) -> object:
+        """Returns a marker of the outermost call into JAX, such as a `grad` or a `tree_map`."""
+        return _call_marker(self._outer_jax_frame or self.library[-1])
 
     def outer_call(self) -> object:
-        """The same object throughout the user's call of a library, such as a model's `init`."""
-        return _mark(self._outer or self.library[-1])
+        """Returns a marker of the user's call of a library, such as a model's `init`."""
+        return _call_marker(self._outer or self.library[-1])
 
     def jax_call(self) -> object:
-        """The same object for the traces that lead to a compile, and for that compile."""
-        doors = (f for f in reversed(self.library) if package_of(f) in ("jax", "jitonce"))
-        return _mark(next(doors))
+        """Returns a marker that a compile shares with the traces that lead to it."""
+        jax_frames = (f for f in reversed(self.library) if package_of(f) in ("jax", "jitonce"))
+        return _call_marker(next(jax_frames))
 
     def has(self, test: Callable[[FrameType], bool]) -> bool:
-        return any(map(test, self.near))
+        return any(map(test, self.own_frames))
 
     def innermost(self, read: Callable[[FrameType], T | None]) -> T | None:
-        return next((found for found in map(read, self.near) if found is not None), None)
+        return next((found for found in map(read, self.own_frames) if found is not None), None)
 
     def outermost(self, read: Callable[[FrameType], T | None]) -> T | None:
-        return next((found for found in map(read, self.near[::-1]) if found is not None), None)
+        return next(
+            (found for found in map(read, self.own_frames[::-1]) if found is not None), None
+        )
 
     def is_in_shard_map(self) -> bool:
         return any(map(frames.is_eager_shard_map, _outwards(self.library[0])))
 
-    def layer(self) -> Any:
-        """The module of Equinox or Flax that the user has called, if any."""
+    def layer(self) -> object:
+        """Returns the module of Equinox or Flax that the user has called, if any."""
         owners = (owner_of(f) for f in reversed(self.library) if package_of(f) != "jax")
         return next((owner for owner in owners if libraries.is_layer(type(owner))), None)
 
     def call(self) -> CallOnStack | None:
-        """The outermost call that we can read, of those that this compile is for."""
-        known = [(f, _read(f)) for f in self.near if f.f_code.co_name in calls.FUNCTIONS]
+        """Returns the outermost call that we can read, of those that this compile is for."""
+        known = [(f, _read(f)) for f in self.own_frames if f.f_code.co_name in calls.FUNCTIONS]
         found = [(frame, call) for frame, call in known if call is not None]
         found = found[: _depth_of_operation([call for _, call in found])]
         if not any(_is_loop(call) for _, call in found):
-            found = [(frame, call) for frame, call in found if call.via is not Via.CONTROL_FLOW]
+            found = [(frame, call) for frame, call in found if call.api is not CallApi.CONTROL_FLOW]
         if not found:
             return None
         frame, call = found[-1]
         solver = self.outermost(lambda f: f if frames.is_solver(f) else None)
         if _is_loop(call) and solver and (passed := calls.read_solver(solver)):
-            call = CallOnStack(Via.CONTROL_FLOW, **passed._asdict(), is_solver=True)
-        call.inner = next((c.function for _, c in reversed(found) if c.via is Via.JIT), None)
+            call = CallOnStack(CallApi.CONTROL_FLOW, **passed._asdict(), is_solver=True)
+        call.inner = next((c.function for _, c in reversed(found) if c.api is CallApi.JIT), None)
         between = self.library[self.library.index(frame) + 1 :] if self.user else []
         entries = list(filter(_builds_functions, reversed(between)))
         # A decorator's frame says less than that of the method which it wraps.
@@ -143,18 +149,22 @@ class Stack:
 
 
 def _is_loop(call: CallOnStack) -> bool:
-    return call.via is Via.PRIMITIVE and call.name in frames.CONTROL_PRIMITIVES
+    return call.api is CallApi.PRIMITIVE and call.name in frames.CONTROL_PRIMITIVES
 
 
 def _depth_of_operation(nested: list[CallOnStack]) -> int | None:
-    """A call may run small operations of its own, to clamp an index or to shard an argument."""
+    """Counts the nested calls that belong to an eager operation. None if this is not one.
+
+    A call may run small operations of its own, to clamp an index or to shard an argument.
+    """
     for depth, call in enumerate(nested[:2], 1):
-        if call.via is Via.PRIMITIVE:
+        if call.api is CallApi.PRIMITIVE:
             return None if _is_loop(call) else depth
     return 1 if nested and is_named_operation(nested[0].function) else None
 
 
-def is_named_operation(function: Any) -> bool:
+def is_named_operation(function: object) -> bool:
+    """Whether a function is one of JAX's own that closes over nothing, such as `jnp.sum`."""
     return type(function) is FunctionType and is_jax_function(function) and not function.__closure__
 
 
@@ -162,23 +172,24 @@ def package_of(frame: FrameType) -> str:
     return frames.module_of(frame).partition(".")[0]
 
 
-def owner_of(frame: FrameType) -> Any:
+def owner_of(frame: FrameType) -> object:
     """The `self` of a library's frame."""
     return locals_of(frame).get("self") if _is_method(frame) else None
 
 
-def arguments_of(frame: FrameType) -> dict[str, Any]:
-    """Of a library's frame, as they stand now."""
+def arguments_of(frame: FrameType) -> dict[str, object]:
+    """Returns the arguments of a library's frame, as they stand now."""
     given, found = inspect.getargs(frame.f_code), locals_of(frame)
     return {
         name: found[name] for name in (*given.args, given.varargs, given.varkw) if name in found
     }
 
 
-def locals_of(frame: FrameType) -> dict[str, Any]:
-    """Of a function's frame.
+def locals_of(frame: FrameType) -> dict[str, object]:
+    """Returns the local variables of a function's frame.
 
-    Before Python 3.13 the frame keeps a copy of them, which would keep their values alive.
+    Before Python 3.13 the frame keeps a copy of them, which would keep their values alive, so that
+    copy is emptied.
     """
     copy, code = frame.f_locals, frame.f_code
     found = dict(copy)
@@ -198,14 +209,14 @@ def _builds_functions(frame: FrameType) -> bool:
     return frames.is_solver(frame) or not (is_transparent or libraries.is_nnx_transform(frame))
 
 
-def _mark(frame: FrameType) -> object:
-    """Stands for one run of a library's function.
+def _call_marker(frame: FrameType) -> object:
+    """Returns an object that stays the same throughout one call of a library's function.
 
-    A frame cannot be weakly referred to, would keep its arrays alive if it were held, and mostly
-    passes its id on to the next run.
+    The frame itself will not do: it cannot be weakly referred to, would keep its arrays alive if it
+    were held, and mostly passes its id on to the next call.
     """
     if "locals" in frame.f_code.co_names or not frame.f_code.co_flags & 1:
-        return object()  # its variables are somebody's business
+        return object()  # Its variables may be read by others, so nothing is added to them.
     frame.f_locals.setdefault("<jitonce>", object())
     return locals_of(frame)["<jitonce>"]
 
@@ -215,16 +226,19 @@ def place_of(frame: FrameType) -> Place:
 
 
 def file_of(frame: FrameType) -> str:
-    """Code that cloudpickle has sent to a worker has lost its file, but its globals have not."""
+    """Returns a frame's file. Code that cloudpickle has sent has it only in its globals."""
     file = frame.f_code.co_filename
     return str(frame.f_globals.get("__file__", file)) if file == "<dynamic-code>" else file
 
 
 def _position(frame: FrameType) -> Hashable:
-    """Tells two calls on one line apart. An instruction's offset can move as Python specialises."""
-    where: Any = frame.f_lasti
+    """Returns a frame's line and columns, which tell two calls on one line apart.
+
+    An instruction's offset is used only without columns, since it can move as Python specialises.
+    """
+    where: Hashable = frame.f_lasti
     if sys.version_info >= (3, 11):
-        where = next(itertools.islice(frame.f_code.co_positions(), where // 2, None))[2:]
+        where = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[2:]
     return key_of(frame.f_code.co_filename, frame.f_lineno), where
 
 
@@ -256,18 +270,18 @@ def _read_jitonce(frame: FrameType) -> calls.Passed | None:
 
 
 _READERS = {
-    Via.JIT: calls.read_jit,
-    Via.PMAP: calls.read_pmap,
-    Via.FILTER_JIT: calls.read_filter_jit,
-    Via.NNX: calls.read_nnx_jit,
-    Via.JITONCE: _read_jitonce,
-    Via.CONTROL_FLOW: calls.read_control_flow,
-    Via.PRIMITIVE: calls.read_primitive,
+    CallApi.JIT: calls.read_jit,
+    CallApi.PMAP: calls.read_pmap,
+    CallApi.FILTER_JIT: calls.read_filter_jit,
+    CallApi.NNX: calls.read_nnx_jit,
+    CallApi.JITONCE: _read_jitonce,
+    CallApi.CONTROL_FLOW: calls.read_control_flow,
+    CallApi.PRIMITIVE: calls.read_primitive,
 }
 
 
 def _read(frame: FrameType) -> CallOnStack | None:
-    for via, read in _READERS.items():
+    for api, read in _READERS.items():
         if (passed := read(frame)) is not None:
-            return CallOnStack(via, **passed._asdict())
+            return CallOnStack(api, **passed._asdict())
     return None

@@ -8,10 +8,9 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import FrameType, ModuleType
-from typing import Any
 
 from jitonce.observe.diagnosis import changes
-from jitonce.observe.diagnosis.changes import Trail
+from jitonce.observe.diagnosis.changes import ValueLocation
 from jitonce.observe.reading.description import Description, describe
 from jitonce.observe.reading.source import names_in_statement
 from jitonce.observe.reading.stack import locals_of
@@ -21,27 +20,34 @@ _VARIABLES = 40  # of each frame
 
 
 class FrameVariables:
-    """It holds frames, so must not be kept."""
+    """Searches the variables in the user's innermost frames.
+
+    It holds those, so must not be kept.
+    """
 
     def __init__(self, frames: Sequence[FrameType]) -> None:
         self._frames = frames[:_FRAMES]
 
-    def name_of(self, is_it: Callable[[Description], bool], is_sure: bool = True) -> str | None:
-        """A variable itself is preferred to a part of one.
+    def name_of(
+        self, matches: Callable[[Description], bool], is_specific: bool = True
+    ) -> str | None:
+        """Returns the name of a variable that `matches`, or else of a part of one.
 
-        Unless the test `is_sure`, as a shape or a small integer is not, only the variables that the
-        running statements mention are tried.
+        A test of a shape or of a small integer may match by chance. With `is_specific` false, only
+        the variables that the running statements mention are tried.
         """
         variables = [
-            (name, value) for name, value, is_near in self._variables if is_sure or is_near
+            (name, value)
+            for name, value, is_mentioned in self._variables
+            if is_specific or is_mentioned
         ]
         for name, value in variables:
-            if is_it(value):
+            if matches(value):
                 return name
         for name, value in variables:
-            for trail, part in changes.reached(value, Trail(name)):
-                if trail.library is None and is_it(part):
-                    return trail.name
+            for location, part in changes.reached(value, ValueLocation(name)):
+                if location.library is None and matches(part):
+                    return location.name
         return None
 
     @functools.cached_property
@@ -56,7 +62,7 @@ class FrameVariables:
         return found
 
 
-def _variables_of(frame: FrameType) -> dict[str, Any]:
+def _variables_of(frame: FrameType) -> dict[str, object]:
     code = frame.f_code
     found = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals}
     if code.co_flags & inspect.CO_OPTIMIZED:
