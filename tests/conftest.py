@@ -9,11 +9,13 @@ import pytest
 # Most of the tests' time goes on compiling programs that run once, so by default XLA compiles
 # them in haste. With `XLA_FLAGS=` the tests get the code that users get.
 HASTE = "--xla_backend_optimization_level=0"
+MORE_HASTE = []  # under which jitonce makes no constant an argument, unless it is told to
 if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
-    HASTE += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    MORE_HASTE = ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
 SECOND_DEVICE = "--xla_force_host_platform_device_count=2"  # for the tests of placement
 
-os.environ["XLA_FLAGS"] = f"{SECOND_DEVICE} {os.environ.get('XLA_FLAGS', HASTE)}"
+FLAGS = os.environ.get("XLA_FLAGS", " ".join([HASTE, *MORE_HASTE]))
+os.environ["XLA_FLAGS"] = f"{SECOND_DEVICE} {FLAGS}"
 os.environ["JAX_PLATFORMS"] = "cpu"
 WANTS_GPU = os.environ.get("JITONCE_DEVICE") == "gpu"
 if WANTS_GPU:  # for the library, `reuse` and the watch
@@ -36,6 +38,22 @@ def pytest_sessionstart():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not WANTS_GPU:
         pytest.skip("needs a GPU, and JITONCE_DEVICE=gpu")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def lifting_in_haste():
+    """In this process. A child that is to share varying data needs `lifting_in_children`."""
+    from jitonce._programs import self_test
+
+    self_test._TESTED_FLAGS.update(MORE_HASTE)
+
+
+@pytest.fixture(scope="module")
+def lifting_in_children():
+    with pytest.MonkeyPatch.context() as patch:
+        flags = [flag for flag in os.environ["XLA_FLAGS"].split() if flag not in MORE_HASTE]
+        patch.setenv("XLA_FLAGS", " ".join(flags))
+        yield
 
 
 class Repository:

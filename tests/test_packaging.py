@@ -65,7 +65,7 @@ class Environment:
         assert self.size() - size < 10e6  # which leaves 20 MB for the bytecode that pip adds
 
 
-def test_a_wheel(repository, tmp_path):
+def test_a_wheel(repository, tmp_path, lifting_in_children):
     environment = Environment(tmp_path)
     says = environment.says
     environment.uv("build", "-o", tmp_path, ROOT)  # an sdist, and the wheel from that

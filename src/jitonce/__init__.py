@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from jitonce._jit.control import cond, fori_loop, scan, switch, while_loop
     from jitonce._jit.jit import jit
     from jitonce._jit.markers import dynamic, static
+    from jitonce._jit.overrides import follow, ignore_fields, trust
     from jitonce._jit.padding import bucket, pad
     from jitonce._jit.reasons import TraceReason, trace_reasons
-    from jitonce._jit.rules import follow, ignore_fields, trust
     from jitonce._reuse.handle import Reuse, reuse
     from jitonce._stable.stable import Stable, partial, stable
     from jitonce.observe.results import Difference, Finding, Recompile, Site, Verdict
@@ -31,7 +31,7 @@ _MODULES = {
     "_jit.markers": ("dynamic", "static"),
     "_jit.padding": ("bucket", "pad"),
     "_jit.reasons": ("TraceReason", "trace_reasons"),
-    "_jit.rules": ("follow", "ignore_fields", "trust"),
+    "_jit.overrides": ("follow", "ignore_fields", "trust"),
     "_stable.stable": ("Stable", "partial", "stable"),
     "_reuse.handle": ("Reuse", "reuse"),
     "observe.results": ("Difference", "Finding", "Recompile", "Site", "Verdict"),

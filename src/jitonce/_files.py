@@ -123,7 +123,7 @@ class JsonFile:
         is_taken = path is not None and path.is_file() and path.stat().st_size > 0
         self._partial = self._unused("partial") if is_taken else None
 
-    def go_on(self, with_copy: bool) -> None:
+    def resume(self, with_copy: bool) -> None:
         """Prepares to resume the run in the file, so that saving may overwrite it.
 
         `with_copy` first copies the file, for when some of its results are to be replaced.

@@ -11,7 +11,7 @@ from types import FunctionType, ModuleType
 
 from jitonce._caching import by_class
 
-JAX_FAMILY = frozenset(
+JAX_ECOSYSTEM = frozenset(
     {"jax", "jaxlib", "jax_plugins", "equinox", "optax", "flax", "chex", "jaxtyping", "jitonce"}
 )
 
@@ -65,7 +65,7 @@ def is_installed(namespace: dict[str, object]) -> bool:
     if (override := override_for(name)) is not None:
         return override
     root = name.partition(".")[0]
-    if root in JAX_FAMILY:
+    if root in JAX_ECOSYSTEM:
         return True
     file = namespace.get("__file__")
     if isinstance(file, str):
@@ -86,18 +86,18 @@ def is_users_file(path: str) -> bool:
     return not (is_ours or is_installed_file(path))
 
 
-def home_of(cls: type) -> str:
+def module_name_of(cls: type) -> str:
     """The name of a class's module. A few classes that are written in C have none."""
     return str(getattr(cls, "__module__", ""))
 
 
 @by_class
 def is_jax_class(cls: type) -> bool:
-    return home_of(cls).partition(".")[0] in ("jax", "jaxlib")
+    return module_name_of(cls).partition(".")[0] in ("jax", "jaxlib")
 
 
 def is_our_class(cls: type) -> bool:
-    return home_of(cls).startswith("jitonce.")
+    return module_name_of(cls).startswith("jitonce.")
 
 
 def is_jax_function(function: FunctionType) -> bool:
@@ -136,7 +136,7 @@ def is_installed_constant(value: object) -> bool:
     return module is not None and is_installed(vars(module))
 
 
-def distance_to_user() -> int:
+def user_stacklevel() -> int:
     """Returns the `stacklevel` at which the caller's warning names the user's own line."""
     frame, distance = sys._getframe(1), 1
     while frame.f_back and is_installed(frame.f_globals):

@@ -143,8 +143,8 @@ def test_an_acceptance_covers_its_key_and_no_failure(named):
         row("outputs", verdict="differs", by_side={"B": "!"}),
     )
     for text, wanted in [("fit:equations", [False, True, True]), ("fit", [False, False, True])]:
-        acceptance.rule(outcome_of(*rows), [acceptance.acceptance(text, named)])
-        assert [row.is_finding for row in rows] == wanted
+        acceptance.apply_accepted(outcome_of(*rows), [acceptance.acceptance(text, named)])
+        assert [row.is_regression for row in rows] == wanted
 
 
 def test_a_base_that_cannot_run_is_no_regression(repository, compare):
@@ -160,7 +160,7 @@ def test_a_base_that_cannot_run_is_no_regression(repository, compare):
 def test_a_new_benchmark_passes_and_a_broken_one_does_not(sides):
     new = KeyComparison("new", "workload", "small", "outputs", by_side=dict.fromkeys(sides, "!"))
     outcome = outcome_of(KeyComparison("old", "workload", "small", "outputs", verdict="same"), new)
-    acceptance.rule(outcome, [])
+    acceptance.apply_accepted(outcome, [])
     assert [skip.scenario for skip in outcome.skipped] == ["new"]
     if sides == "A":
         acceptance.check_usable(outcome)

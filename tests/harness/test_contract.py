@@ -16,6 +16,7 @@ SCENARIOS = catalogue.built_in()
 COUNTS = expected.ExpectedCounts(ROOT / "benchmarks/expected_counts.csv")
 ROWS = [row["env"]["JAX"] for row in json.loads((ROOT / "asv.conf.json").read_text())["include"]]
 
+pytestmark = pytest.mark.usefixtures("lifting_in_children")
 each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda s: s.name)
 
 

@@ -13,7 +13,7 @@ import pytest
 from jax import lax
 
 import jitonce
-from jitonce._programs.bounded_cache import BoundedCache, Item
+from jitonce._programs.bounded_cache import BoundedCache, CacheItem
 from jitonce._programs.key import lift_arrays
 
 from helpers import JAX, array, assert_same, compiles, counts_traces, needs_jax
@@ -207,7 +207,7 @@ def test_options_are_part_of_a_program():
 
 
 def test_a_table_drops_what_is_idle_and_keeps_to_its_bytes():
-    table, items = BoundedCache(max_items=3, max_bytes=10), [Item() for _ in range(5)]
+    table, items = BoundedCache(max_items=3, max_bytes=10), [CacheItem() for _ in range(5)]
     for key, (item, size) in enumerate(zip(items, [1, 1, 1, 1, 20])):
         items[0].calls += 2
         item.size = size

@@ -19,10 +19,10 @@ def empty_tables():
 @pytest.fixture
 def padded_calls(monkeypatch):
     """A list that grows by one whenever a padded executable runs."""
-    from jitonce._programs.padded.family import Runner
+    from jitonce._programs.padded.family import PaddedRunner
 
-    calls, run = [], Runner.__call__
-    monkeypatch.setattr(Runner, "__call__", lambda *both: calls.append(None) or run(*both))
+    calls, run = [], PaddedRunner.__call__
+    monkeypatch.setattr(PaddedRunner, "__call__", lambda *both: calls.append(None) or run(*both))
     return calls
 
 

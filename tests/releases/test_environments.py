@@ -24,7 +24,7 @@ from helpers import cli
 
 
 def get(release, extras=()):
-    with cache.Supplier("cpu", extras, [], print) as supplier:
+    with cache.EnvironmentSupplier("cpu", extras, [], print) as supplier:
         return supplier.get(release)
 
 
@@ -128,7 +128,7 @@ def test_a_wrong_call(empty_cache, arguments, message):
     done = CliRunner().invoke(main, ["run", "python_ints", *arguments])
     assert done.exit_code == 2
     assert message in done.output.splitlines()[-1]
-    assert cache.kept() == []
+    assert cache.all_cached() == []
 
 
 def test_no_network(empty_cache, offline):
@@ -143,7 +143,7 @@ def test_no_network(empty_cache, offline):
 @pytest.mark.parametrize("status", [503, 401, 403])
 def test_a_passing_error_is_blamed_on_nothing_and_not_remembered(faults, path, status):
     def supplied():
-        with cache.Supplier("cpu", [], ["optional"], print) as supplier:
+        with cache.EnvironmentSupplier("cpu", [], ["optional"], print) as supplier:
             return supplier.get("1.0.4")
 
     faults.errors[path] = [status] * 99
@@ -243,11 +243,15 @@ def test_listing_and_removing(empty_cache):
 
     assert "No environments" in envs().output
     get("1.0.1", ["young"])
-    with cache.Supplier("cpu", [], [], print) as supplier:
+    with cache.EnvironmentSupplier("cpu", [], [], print) as supplier:
         held = supplier.get("1.0.0")
         assert all(word in envs().output for word in ("1.0.0", "1.0.1", "young"))
         assert "no environment for 1.0.4" in envs("remove", "1.0.1", "1.0.4").output
-        assert len(cache.kept()) == 2
+        assert len(cache.all_cached()) == 2
         assert "in use" in envs("remove", "--all").output
-        assert cache.kept() == [held]
-    assert (envs("remove").exit_code, envs("remove", "1.0").exit_code, cache.kept()) == (2, 0, [])
+        assert cache.all_cached() == [held]
+    assert (envs("remove").exit_code, envs("remove", "1.0").exit_code, cache.all_cached()) == (
+        2,
+        0,
+        [],
+    )

@@ -90,7 +90,7 @@ def test_all_of_the_sample_becomes_arguments():
 @needs_jax("0.7.2")
 @pytest.mark.parametrize(
     "cause",
-    ["a quotient", "--xla_cpu_enable_fast_math=true", "--xla_cpu_use_fusion_emitters=false"],
+    ["a quotient", "--xla_cpu_enable_fast_math=true", "--xla_cpu_max_isa=AVX"],
 )
 def test_where_the_table_fails_equal_programs_are_still_shared(against_plain, monkeypatch, cause):
     monkeypatch.setattr("jitonce._compat.backend.TABLE_TESTED", ())

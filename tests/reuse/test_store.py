@@ -132,17 +132,19 @@ def test_an_option_of_jax_is_part_of_the_key(processes):
 
 @pytest.mark.parametrize("what", ["jaxlib", "processor", "cores", "flags"])
 def test_an_entry_from_another_machine_is_a_miss(processes, monkeypatch, what):
-    from jitonce._compat import serial
+    from jitonce._compat import serialisation
     from jitonce._reuse import store_client
 
     step = lambda _: jax.jit(lambda x: -x)(X)
     assert processes(step, (1, 1)) == [(1, 1), (0, 0)]
-    monkeypatch.setattr(serial, "machine_of", serial.machine_of.__wrapped__)
+    monkeypatch.setattr(serialisation, "machine_of", serialisation.machine_of.__wrapped__)
     monkeypatch.setattr(store_client, "_machine", store_client._machine.__wrapped__)
     assert processes(step, (1,)) == [(0, 0)]
     {
         "jaxlib": lambda: monkeypatch.setattr("jaxlib.__version__", "0.0.1"),
-        "processor": lambda: monkeypatch.setattr(serial, "_processor", lambda: ["flags: sse2"]),
+        "processor": lambda: monkeypatch.setattr(
+            serialisation, "_processor", lambda: ["flags: sse2"]
+        ),
         "cores": lambda: monkeypatch.setattr("os.sched_getaffinity", lambda _: range(999)),
         "flags": lambda: monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX"),
     }[what]()

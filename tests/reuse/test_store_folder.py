@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jitonce
-from jitonce._store import bound
-from jitonce._store.entries import Label, StoreEntry
+from jitonce._store import size_limit
+from jitonce._store.entries import EntryLabel, StoreEntry
 from jitonce._store.folder import EntryKind, Store
 
 from helpers import array
@@ -34,7 +34,9 @@ def cache(*arguments):
 
 
 def put(store, key, size=3000):
-    return store.write(EntryKind.EXECUTABLE, str(key), StoreEntry(Label("f", "1"), bytes(size)))
+    return store.write(
+        EntryKind.EXECUTABLE, str(key), StoreEntry(EntryLabel("f", "1"), bytes(size))
+    )
 
 
 def test_it_is_private_whatever_the_umask(tmp_path):
@@ -110,7 +112,7 @@ def test_a_read_only_folder_still_serves(tmp_path, monkeypatch):
 def test_it_stays_within_its_limit_and_drops_what_was_used_least_lately(tmp_path):
     store, limit = Store(tmp_path), 100_000
     store.create()
-    bound.set_limit(store.folder, limit)
+    size_limit.set_limit(store.folder, limit)
     for key in range(100):
         assert put(store, key)
         os.utime(store.folder / f"{key}.executable", (key, key))

@@ -189,3 +189,31 @@ with multiprocessing.get_context("fork").Pool(1, maxtasksperchild={tasks_each}) 
     assert (done.returncode, done.stdout) == (0, "[0, 2, 4, 6]\n")
     assert [found["kind"] for found in findings] == kinds
     assert all("3 later workers" in found["detail"] for found in findings)
+
+
+COUNTS_SIGNALS = """
+import signal, sys, time
+got = []
+signal.signal(signal.SIGTERM, lambda *_: got.append(1))
+for _ in range(3):
+    print(len(got), flush=True)
+    sys.stdin.readline()
+    time.sleep(0.4)
+print(len(got))
+"""
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_a_signal_reaches_the_script_once_whoever_is_sent_it(platform):
+    code = (
+        "import sys; from jitonce.observe.processes import supervisor\n"
+        f"sys.platform = {platform!r}; supervisor.run(['-c', {COUNTS_SIGNALS!r}])"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], start_new_session=True, **pipes) as job:
+        counts = [job.stdout.readline()]
+        for send in (os.killpg, os.kill, os.killpg):
+            send(job.pid, signal.SIGTERM)
+            print(file=job.stdin, flush=True)
+            counts.append(job.stdout.readline())
+    assert list(map(int, counts)) == [0, 1, 2, 3]

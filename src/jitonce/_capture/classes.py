@@ -16,7 +16,7 @@ from jitonce._capture.frameworks import is_framework, is_framework_class, is_rea
 from jitonce._capture.names import CONSTRUCTORS, Trait, is_dunder
 from jitonce._capture.node import CopyContext, Edge, Impurity, ImpurityKind, Node
 from jitonce._compat import core, libraries
-from jitonce._origin import home_of
+from jitonce._origin import module_name_of
 from jitonce._programs.tokens import Same
 
 PASSIVE_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, types.SimpleNamespace)
@@ -54,7 +54,7 @@ def is_generated(cls: type, base: type, name: str, member: object) -> bool:
 
 def active_bases(cls: type) -> list[type]:
     """The class and its bases, except those that are known to leave its attributes alone."""
-    return [b for b in cls.__mro__ if b not in PASSIVE_BASES and home_of(b) != "argparse"]
+    return [b for b in cls.__mro__ if b not in PASSIVE_BASES and module_name_of(b) != "argparse"]
 
 
 @by_class
@@ -173,7 +173,11 @@ class Class(Node):
 
     def make(self, ctx: CopyContext) -> type:
         cls = self.cls
-        names = {"__module__": home_of(cls), "__qualname__": cls.__qualname__, "__slots__": ()}
+        names = {
+            "__module__": module_name_of(cls),
+            "__qualname__": cls.__qualname__,
+            "__slots__": (),
+        }
         return type(cls)(cls.__name__, (cls,), names)  # type: ignore[misc]
 
     def fill(self, shell: object, values: list[object], ctx: CopyContext) -> None:

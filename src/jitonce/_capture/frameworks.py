@@ -10,7 +10,7 @@ from jitonce import _origin
 from jitonce._caching import by_class
 
 # These are too large to read on a call, or keep their state where reading would not find it.
-FRAMEWORKS = _origin.JAX_FAMILY | frozenset(
+FRAMEWORKS = _origin.JAX_ECOSYSTEM | frozenset(
     """
     numpy ml_dtypes opt_einsum einops lineax optimistix diffrax typing_extensions
     haiku numpyro gin orbax tensorflow tensorflow_probability keras torch transformers
@@ -41,7 +41,7 @@ def is_framework_class(cls: type) -> bool:
         type(member) is WrapperDescriptorType and member.__objclass__ is cls
         for member in members.values()
     )
-    home = _origin.home_of(cls)
+    home = _origin.module_name_of(cls)
     if is_native or home.partition(".")[0] in sys.stdlib_module_names:
         return is_native or _origin.is_installed_class(cls)
     return is_framework({"__name__": home})

@@ -32,7 +32,7 @@ from jitonce._capture.facts import CodeFacts
 from jitonce._capture.frameworks import is_read_class
 from jitonce._capture.node import CopyContext, Node
 from jitonce._compat import core
-from jitonce._origin import home_of
+from jitonce._origin import module_name_of
 
 _BYTES_PER_ITEM = 16  # of an object that can be turned into an array
 
@@ -50,7 +50,7 @@ _STATELESS = (
 
 
 def node_for(value: Any, facts: CodeFacts) -> Node:
-    cls, home = type(value), home_of(type(value))
+    cls, home = type(value), module_name_of(type(value))
     most = facts.read_options.max_bytes // _BYTES_PER_ITEM
     if cls is core.PyTreeDef:
         return objects.Opaque(value, True, core.treedef_contents, is_known=True)
@@ -88,7 +88,7 @@ def node_for(value: Any, facts: CodeFacts) -> Node:
 def _is_stateless(value: Any, is_value: bool) -> bool:
     """Whether an object of a framework's class has no state that its `==` leaves out."""
     cls = type(value)
-    package = home_of(cls).partition(".")[0]
+    package = module_name_of(cls).partition(".")[0]
     if cls is np.ufunc:
         return "vectorized" not in value.__name__  # which `np.frompyfunc` makes of any function
     if package == "typing" or cls in (types.GenericAlias, types.UnionType):
@@ -134,9 +134,11 @@ def _contents_reader(value: object) -> Callable[[Any], object] | None:
         return lambda tree: list(rule[0](tree)[0])
     if isinstance(value, MappingView):
         return list
-    if type(value).__name__ == "frozendict" and home_of(type(value)) == "builtins":
+    if type(value).__name__ == "frozendict" and module_name_of(type(value)) == "builtins":
         return dict
-    if isinstance(value, threading.local) or home_of(type(value)).startswith("numpy.polynomial"):
+    if isinstance(value, threading.local) or module_name_of(type(value)).startswith(
+        "numpy.polynomial"
+    ):
         return _attributes
     if callable(value) and callable(getattr(value, "__wrapped__", None)):
         return operator.attrgetter("__wrapped__")
@@ -203,7 +205,7 @@ def is_record(value: object) -> bool:
     cls = type(value)
     if not _is_made_of_attributes(cls) or hasattr(cls, "__del__") or _is_array_like(cls):
         return False
-    package = home_of(cls).partition(".")[0]
+    package = module_name_of(cls).partition(".")[0]
     if package in _OPEN_MODULES or cls in objects.BASES:
         return True
     if package == "jax":

@@ -22,7 +22,7 @@ from jitonce._capture.functions import argument_chains
 from jitonce._capture.names import Trait, is_dunder
 from jitonce._capture.node import CopyContext, Edge, Impurity, ImpurityKind, InputRole, Node
 from jitonce._compat import core, libraries
-from jitonce._origin import home_of
+from jitonce._origin import module_name_of
 from jitonce._programs.tokens import Equal, Same, identity
 
 # "module.Class" -> attributes of its instances that are book-keeping, and not part of their value.
@@ -51,7 +51,7 @@ def attributes_of(value: object) -> dict[str, object]:
 
 
 def class_name(cls: type) -> str:
-    return f"{home_of(cls)}.{cls.__qualname__}"
+    return f"{module_name_of(cls)}.{cls.__qualname__}"
 
 
 @by_class
@@ -77,7 +77,7 @@ def all_attributes(value: object) -> dict[str, object]:
 @by_class
 def _sentinels(cls: type) -> dict[int, object]:
     """The instances of a framework's class that its module holds, and may compare by identity."""
-    module = None if is_read_class(cls) else sys.modules.get(home_of(cls))
+    module = None if is_read_class(cls) else sys.modules.get(module_name_of(cls))
     values = list(getattr(module, "__dict__", {}).values())
     return {id(value): value for value in values if type(value) is cls}
 
@@ -111,7 +111,7 @@ class Instance(Node):
         self.base = next((base for base in BASES if issubclass(cls, base)), None)
         self.slots = _slots(cls)
         # A copy with a `__del__` would clean up after the original.
-        self.uncopyable = hasattr(cls, "__del__") or libraries.is_own_tag(cls)
+        self.uncopyable = hasattr(cls, "__del__") or libraries.is_keyed_by_identity(cls)
         present = all_attributes(value)
         ignored = {n for base in cls.__mro__ for n in ignored_fields.get(class_name(base), ())}
         self.ignored_values = {name: present[name] for name in ignored & present.keys()}

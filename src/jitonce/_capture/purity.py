@@ -23,7 +23,7 @@ from jitonce._capture.frameworks import is_framework, is_framework_class, is_fra
 from jitonce._capture.names import Trait, nested
 from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._compat import switches
-from jitonce._origin import home_of
+from jitonce._origin import module_name_of
 
 # Anything unlisted is `UNREAD`, except these, which are known to give the trace no JAX array.
 _KNOWN_IMPURE = {
@@ -81,7 +81,7 @@ def builtin_impurity(name: str) -> Impurity | None:
 def _is_made_by_listed(cls: type) -> bool:
     """Whether a framework's class is defined inside a listed function."""
     maker, is_local, _ = cls.__qualname__.partition(".<locals>")
-    home = vars(sys.modules.get(home_of(cls), types))
+    home = vars(sys.modules.get(module_name_of(cls), types))
     return bool(is_local) and is_framework_class(cls) and is_listed(home.get(maker), maker)
 
 
@@ -93,7 +93,7 @@ def _class_impurity(cls: type) -> Impurity | None:
     covered = set(_BUILT_IN)
     for base in (*cls.__mro__, *type(cls).__mro__):
         if base not in covered and is_framework_class(base):
-            name = f"{home_of(base)}.{base.__name__}"
+            name = f"{module_name_of(base)}.{base.__name__}"
             if not is_listed(base, base.__name__.rpartition(".")[2]) and (
                 impurity := _unlisted_impurity(name)
             ):
@@ -193,4 +193,4 @@ def note_module(name: str, facts: CodeFacts) -> None:
 @by_class
 def _homes(cls: type) -> list[str]:
     """The modules that define the framework classes among `cls` and its bases."""
-    return list(dict.fromkeys(map(home_of, filter(is_framework_class, cls.__mro__))))
+    return list(dict.fromkeys(map(module_name_of, filter(is_framework_class, cls.__mro__))))

@@ -112,7 +112,7 @@ def watch() -> Iterator[list[jax.Array]]:
 
 
 @contextlib.contextmanager
-def unnoticed() -> Iterator[None]:
+def ignored() -> Iterator[None]:
     """Hides this thread's reads from `watch`. It is for our own, which no trace depends on."""
     outer, _thread.lists = getattr(_thread, "lists", ()), ()
     try:
@@ -143,7 +143,7 @@ def can_watch() -> bool:
             lambda a: a.item(),
             lambda a: a.tolist(),
         )
-        with unnoticed():
+        with ignored():
             return all(map(is_noticed, reads))
     except (TypeError, AttributeError):  # the class cannot be changed
         return False

@@ -18,7 +18,7 @@ _WRAPPER_ENTRIES = frozenset({"__call__", "lower", "jit_wrapper"})
 FUNCTIONS = JIT_ENTRIES | _CONTROL_FLOW | _WRAPPER_ENTRIES | {"wrapped", "apply_primitive"}
 
 
-class Passed(NamedTuple):
+class CallArguments(NamedTuple):
     """The function and the arguments of a call, as read from a frame's variables."""
 
     function: Any  # or a tuple of them for control flow, or None for a primitive
@@ -29,7 +29,7 @@ class Passed(NamedTuple):
     name: str | None = None
 
 
-def read_jit(frame: FrameType) -> Passed | None:
+def read_jit(frame: FrameType) -> CallArguments | None:
     if not _is_in(frame, JIT_ENTRIES, "jax._src.pjit", "jax._src.api"):
         return None
     found = frame.f_locals
@@ -39,10 +39,10 @@ def read_jit(frame: FrameType) -> Passed | None:
         return None
     info = found.get("jit_info")
     static = {*info.static_argnums, *info.static_argnames} if info else _static_of(jitted)
-    return Passed(function, found["args"], found.get("kwargs", {}), static, function)
+    return CallArguments(function, found["args"], found.get("kwargs", {}), static, function)
 
 
-def read_pmap(frame: FrameType) -> Passed | None:
+def read_pmap(frame: FrameType) -> CallArguments | None:
     if not _is_in(frame, {"wrapped", "cache_miss"}, "jax._src.pmap", "jax._src.api"):
         return None
     found = dict(frame.f_locals)
@@ -56,10 +56,10 @@ def read_pmap(frame: FrameType) -> Passed | None:
     if function is None or "static_broadcasted_tuple" not in found:
         return None
     static = set(found["static_broadcasted_tuple"])
-    return Passed(function, found["args"], found["kwargs"], static, function)
+    return CallArguments(function, found["args"], found["kwargs"], static, function)
 
 
-def read_filter_jit(frame: FrameType) -> Passed | None:
+def read_filter_jit(frame: FrameType) -> CallArguments | None:
     if not _is_in(frame, _WRAPPER_ENTRIES, "equinox._jit", "equinox.jit"):
         return None
     found = frame.f_locals
@@ -67,10 +67,10 @@ def read_filter_jit(frame: FrameType) -> Passed | None:
     function = getattr(wrapper, "__wrapped__", None)
     if function is None or "args" not in found:
         return None
-    return Passed(function, found["args"], found["kwargs"], set(), wrapper)
+    return CallArguments(function, found["args"], found["kwargs"], set(), wrapper)
 
 
-def read_nnx_jit(frame: FrameType) -> Passed | None:
+def read_nnx_jit(frame: FrameType) -> CallArguments | None:
     if not _is_in(frame, _WRAPPER_ENTRIES, "flax.nnx.transforms.compilation"):
         return None
     found = frame.f_locals
@@ -79,18 +79,18 @@ def read_nnx_jit(frame: FrameType) -> Passed | None:
     if function is None or "args" not in found:
         return None
     static = _static_of(getattr(wrapper, "jitted_fn", found.get("jitted_fn")))
-    return Passed(function, found["args"], found["kwargs"], static, wrapper)
+    return CallArguments(function, found["args"], found["kwargs"], static, wrapper)
 
 
-def read_primitive(frame: FrameType) -> Passed | None:
+def read_primitive(frame: FrameType) -> CallArguments | None:
     if not _is_in(frame, {"apply_primitive"}, "jax._src.dispatch"):
         return None
     found = frame.f_locals
     params = dict(found["params"])
-    return Passed(None, found["args"], params, {*params}, name=found["prim"].name)
+    return CallArguments(None, found["args"], params, {*params}, name=found["prim"].name)
 
 
-def read_control_flow(frame: FrameType) -> Passed | None:
+def read_control_flow(frame: FrameType) -> CallArguments | None:
     code = frame.f_code
     is_control_flow = module_of(frame).startswith("jax._src.lax.control_flow")
     if not is_control_flow or code.co_name not in _CONTROL_FLOW:
@@ -113,15 +113,15 @@ def read_control_flow(frame: FrameType) -> Passed | None:
     static: set[int | str] = {
         n for n in _CONTROL_STATICS & given.keys() if not core.is_array(given[n])
     }
-    return Passed(tuple(bodies), (), given, static, name=code.co_name.lstrip("_"))
+    return CallArguments(tuple(bodies), (), given, static, name=code.co_name.lstrip("_"))
 
 
-def read_solver(frame: FrameType) -> Passed | None:
+def read_solver(frame: FrameType) -> CallArguments | None:
     """Reads a call of one of JAX's solvers, which runs a loop traced from the user's functions."""
     code, found = frame.f_code, frame.f_locals
     given = [found.get(name) for name in code.co_varnames[: code.co_argcount]]
     functions = tuple(filter(callable, given))
-    return Passed(functions, (), {}, set(), name=code.co_name) if functions else None
+    return CallArguments(functions, (), {}, set(), name=code.co_name) if functions else None
 
 
 def _is_in(frame: FrameType, functions: Container[str], *modules: str) -> bool:

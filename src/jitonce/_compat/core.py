@@ -14,7 +14,7 @@ from jax._src import array, config, core, source_info_util, traceback_util, tree
 
 from jitonce._caching import by_class
 from jitonce._compat.types import PyTree
-from jitonce._origin import home_of
+from jitonce._origin import module_name_of
 
 Tracer = core.Tracer
 JitFunction = type(jax.jit(abs))
@@ -53,13 +53,13 @@ def is_array(value: object) -> bool:
 @by_class
 def is_array_type(cls: type) -> bool:
     # By the class alone: `isinstance(value, jax.Array)` may look up attributes of the value.
-    is_key = home_of(cls).startswith("jax.") and cls.__name__.startswith("PRNGKeyArray")
+    is_key = module_name_of(cls).startswith("jax.") and cls.__name__.startswith("PRNGKeyArray")
     return is_key or not {ArrayImpl, Tracer, *_REFERENCES}.isdisjoint(cls.__mro__)
 
 
 def is_other_argument_type(cls: type) -> bool:
     """Whether `jax.jit` takes it in place of an array: a token, or a shape and a dtype."""
-    is_literal = home_of(cls) == "jax._src.literals" and cls.__name__.endswith("Array")
+    is_literal = module_name_of(cls) == "jax._src.literals" and cls.__name__.endswith("Array")
     return is_literal or issubclass(cls, (core.Token, core.AbstractValue, jax.ShapeDtypeStruct))
 
 
@@ -272,7 +272,7 @@ def is_partial_shim(value: object) -> bool:
 def parts_of_own_partial(value: Any) -> tuple[Any, ...] | None:
     """What one of JAX's internal partial functions holds. JAX never changes these."""
     cls = type(value)
-    if cls.__name__ != "HashablePartial" or not home_of(cls).startswith("jax."):
+    if cls.__name__ != "HashablePartial" or not module_name_of(cls).startswith("jax."):
         return None
     return value.f, value.args, *value.kwargs.items()
 
@@ -285,7 +285,7 @@ def is_unravelling(value: Any) -> bool:
 
 def is_rule_wrapping(cls: type) -> bool:
     """Whether `cls` is one of the classes that JAX wraps a derivative rule in."""
-    return home_of(cls).endswith("linear_util") and home_of(cls).startswith("jax.")
+    return module_name_of(cls).endswith("linear_util") and module_name_of(cls).startswith("jax.")
 
 
 def leads_back_to_trace(value: object) -> bool:

@@ -24,7 +24,7 @@ def _data(value: object) -> Any:
     return core.key_data(value) if is_key and hasattr(value, "_base_array") else value
 
 
-def home_of(arguments: Sequence[object]) -> jax.sharding.Sharding | None:
+def committed_sharding(arguments: Sequence[object]) -> jax.sharding.Sharding | None:
     """The sharding of the first committed argument, which decides where a program runs, or None."""
     for argument in arguments:
         data = argument if type(argument) is ArrayImpl else _data(core.under_tracers(argument))
@@ -70,7 +70,7 @@ def _may_move(array: Any) -> bool:
     return not any(spec) and array.is_fully_addressable
 
 
-def place_of(target: jax.sharding.Sharding | None) -> tuple[Device, ...]:
+def devices_of(target: jax.sharding.Sharding | None) -> tuple[Device, ...]:
     """The devices of a sharding, or the default device for None."""
     return (default_device(),) if target is None else tuple(target._device_assignment)
 
@@ -81,7 +81,7 @@ def moved(value: jax.Array, target: jax.sharding.Sharding | None) -> jax.Array:
     if data is not value:
         return jax.random.wrap_key_data(moved(data, target), impl=jax.random.key_impl(value))
     with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
-        first, *others = place_of(target)
+        first, *others = devices_of(target)
         if not others:
             copy = jax.device_put(data, first)
             return ArrayImpl(copy.aval, copy.sharding, copy._arrays, False, True)
@@ -90,7 +90,7 @@ def moved(value: jax.Array, target: jax.sharding.Sharding | None) -> jax.Array:
         return jax.device_put(data, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
 
-def names_a_place(objects: Iterable[object]) -> bool:
+def names_devices(objects: Iterable[object]) -> bool:
     """Whether any of these is a mesh, a sharding or a device. An empty mesh stands for none."""
     named = (item for item in objects if type(item).__name__.endswith(_PLACING))
     return any(not getattr(getattr(item, "mesh", item), "empty", False) for item in named)
@@ -110,4 +110,4 @@ def is_spread(value: object) -> bool:
 
 def device_for(arguments: Sequence[object]) -> Device:
     """One of the devices that a program with these arguments runs on."""
-    return place_of(home_of(arguments))[0]
+    return devices_of(committed_sharding(arguments))[0]

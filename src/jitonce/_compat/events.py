@@ -111,7 +111,7 @@ def stages() -> Iterator[list[Stage]]:
         stop_listening(note)
 
 
-def is_heard() -> bool:
+def is_listening() -> bool:
     """False if JAX has dropped our listener, or has another name for its compile event."""
     dispatch = vars(sys.modules["jax._src.dispatch"])
     if dispatch.get("BACKEND_COMPILE_EVENT") != Stage.COMPILE.value:

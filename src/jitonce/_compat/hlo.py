@@ -17,7 +17,7 @@ _BODY = re.compile(r"\bbody=%([\w.-]+)")
 _ARRAY = re.compile(r"\b(?!u32)(?:pred|[a-z]+\d\w*)\[([\d,]+)\]")
 
 
-class Loops(NamedTuple):
+class CompiledLoops(NamedTuple):
     """How XLA has compiled a program's loops.
 
     A *small* loop is one that XLA has compiled whole for the CPU, as it does for few bytes.
@@ -27,12 +27,12 @@ class Loops(NamedTuple):
     small_sizes: frozenset[int]  # the sizes of the arrays in the small loops
     hoistings: list[int]  # for each loop, how often XLA has moved work out of it
 
-    def hoists_more_than(self, other: "Loops") -> bool:
+    def hoists_more_than(self, other: "CompiledLoops") -> bool:
         ours, theirs = self.hoistings, other.hoistings
         return len(ours) != len(theirs) or any(map(operator.gt, ours, theirs))
 
 
-class Choices:
+class XlaChoices:
     """What XLA has chosen for a program: its results' placement, its loops and its custom calls.
 
     The program's text is read only when it is needed, or when this is pickled.
@@ -46,7 +46,7 @@ class Choices:
         return self._executable.as_text() or ""
 
     @functools.cached_property
-    def loops(self) -> Loops:
+    def loops(self) -> CompiledLoops:
         return _loops_in(self._text)
 
     @property
@@ -57,12 +57,12 @@ class Choices:
         return {"results": self.results, "loops": self.loops}
 
 
-def loops_of(loaded: LoadedExecutable) -> Loops:
+def loops_of(loaded: LoadedExecutable) -> CompiledLoops:
     """Reads the loops of one of jaxlib's executables."""
     return _loops_in(loaded.hlo_modules()[0].to_string())
 
 
-def _loops_in(text: str) -> Loops:
+def _loops_in(text: str) -> CompiledLoops:
     waiting = _SMALL_CALL.findall(text)
     number, sizes = text.count("xla_cpu_small_call"), set[int]()
     bodies = dict(_COMPUTATION.findall(text)) if number else {}
@@ -71,4 +71,4 @@ def _loops_in(text: str) -> Loops:
         sizes.update(math.prod(map(int, shape.split(","))) for shape in _ARRAY.findall(body))
         waiting += bodies.keys() & re.findall(r"%([\w.-]+)", body)
     hoistings = [body.count("wide.") for body in _BODY.findall(text)]
-    return Loops(number, frozenset(sizes - {1}), hoistings)
+    return CompiledLoops(number, frozenset(sizes - {1}), hoistings)

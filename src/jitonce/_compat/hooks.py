@@ -15,7 +15,13 @@ from jax._src import config, pjit, util, xla_bridge
 from jax._src.interpreters import mlir, pxla
 
 from jitonce._compat import core
-from jitonce._compat.lowering import WARNINGS, HostWrapper, PendingCompile, PendingLowering, Ready
+from jitonce._compat.lowering import (
+    WARNINGS,
+    HostWrapper,
+    PendingCompile,
+    PendingLowering,
+    ReadyExecutable,
+)
 from jitonce._compat.types import ClosedJaxpr
 
 _CALL, _COMPILE = "_pjit_call_impl_python", "_cached_compilation"
@@ -28,7 +34,7 @@ _UNSUPPORTED_OPTIONS = {
 
 
 def install(
-    on_call: Callable[[PendingLowering], Ready | HostWrapper | None],
+    on_call: Callable[[PendingLowering], ReadyExecutable | HostWrapper | None],
     on_module: Callable[[PendingCompile], object],
 ) -> Callable[[], None]:
     """Hooks JAX, and returns what undoes that. If `on_call` gives None, JAX goes on by itself."""
@@ -43,7 +49,9 @@ def install(
         if pending is None or (ready := on_call(pending)) is None:
             return plain_call(*arguments, jaxpr=jaxpr, **params)
         util.test_event("jit_cpp_cache_miss")
-        if not isinstance(ready, Ready):  # With no executable, JAX comes here again on every call.
+        if not isinstance(
+            ready, ReadyExecutable
+        ):  # With no executable, JAX comes here again on every call.
             return ready(arguments), None, None, []
         # JAX's fast path passes the last item ahead of the arguments of every later call.
         executable, leading = ready.executable, ready.leading

@@ -238,7 +238,7 @@ def call_of(function: Callable[..., Any], eqn: JaxprEqn, operands: Sequence[Atom
     return as_call(eqn, body, operands)
 
 
-def written_out(call: JaxprEqn) -> list[JaxprEqn]:
+def inlined(call: JaxprEqn) -> list[JaxprEqn]:
     """The equations of a call's body, to stand in its place. A call that holds constants stays."""
     closed = call.params["call_jaxpr"]
     body = opened(closed)

@@ -7,14 +7,14 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from jitonce._caching import by_class
-from jitonce._origin import home_of
+from jitonce._origin import module_name_of
 
 
 @by_class
 def equinox_fields(cls: type) -> dict[str, bool] | None:
     """Field name -> whether it is static, if `cls` is an Equinox module."""
     for base in cls.__mro__:
-        if base.__name__ == "Module" and home_of(base).startswith("equinox"):
+        if base.__name__ == "Module" and module_name_of(base).startswith("equinox"):
             return {f.name: bool(f.metadata.get("static")) for f in dataclasses.fields(cls)}
     return None
 
@@ -38,13 +38,13 @@ def equinox_error(callback: Any) -> tuple[CodeType, tuple[str, ...], Sequence[st
 
 @by_class
 def is_flax_class(cls: type) -> bool:
-    return any(home_of(base).startswith("flax.") for base in cls.__mro__)
+    return any(module_name_of(base).startswith("flax.") for base in cls.__mro__)
 
 
 @by_class
 def is_nnx_object(cls: type) -> bool:
     """Whether instances belong to Flax NNX, which updates them in place."""
-    return any(home_of(base).startswith("flax.nnx") for base in cls.__mro__)
+    return any(module_name_of(base).startswith("flax.nnx") for base in cls.__mro__)
 
 
 def is_nnx_in_training(value: object) -> bool:
@@ -66,7 +66,7 @@ def options_to_keep_loop(owner: object) -> str | None:
 
     Without its progress bar, and for parallel chains, 0.22 builds the loop anew on every run.
     """
-    if not any(home_of(base) == "numpyro.infer.mcmc" for base in type(owner).__mro__):
+    if not any(module_name_of(base) == "numpyro.infer.mcmc" for base in type(owner).__mro__):
         return None
     found = vars(owner)
     is_parallel = found.get("chain_method") not in ("sequential", "vectorized")
@@ -75,9 +75,9 @@ def options_to_keep_loop(owner: object) -> str | None:
     return "jit_model_args=True" + ("" if found.get("progress_bar") else ", progress_bar=True")
 
 
-def is_own_tag(cls: type) -> bool:
+def is_keyed_by_identity(cls: type) -> bool:
     """Whether instances look themselves up by identity, as Flax's NNX transformations do."""
-    return home_of(cls).startswith("flax.nnx.transforms")
+    return module_name_of(cls).startswith("flax.nnx.transforms")
 
 
 def linen_is_at_rest() -> bool:

@@ -26,7 +26,7 @@ _shardings, _layouts = pjit._resolve_in_shardings, pjit._resolve_in_layouts
 _type_of = vars(pjit).get("convert_to_metaty", lambda argument: argument)
 
 
-class Ready(NamedTuple):
+class ReadyExecutable(NamedTuple):
     """An executable, and the arguments that it takes ahead of the caller's."""
 
     executable: Any
@@ -41,8 +41,8 @@ HostWrapper = Callable[[Sequence[object]], list[jax.Array]]
 class CallMemo:
     """What `reuse` last answered for a call: an executable, or a host wrapper."""
 
-    ready: Ready | None = None
-    detour: Any = None
+    ready: ReadyExecutable | None = None
+    host_wrapper: Any = None
 
 
 @util.weakref_lru_cache
@@ -94,7 +94,7 @@ class PendingLowering:
         """Whether JAX has a module for this jaxpr already, as after `.lower()`."""
         return any(key[0]() is self.jaxpr for key in _lowerings.cache_keys())
 
-    def compile(self, jaxpr: ClosedJaxpr, leading: Sequence[object] = ()) -> Ready:
+    def compile(self, jaxpr: ClosedJaxpr, leading: Sequence[object] = ()) -> ReadyExecutable:
         """Compiles the call's own jaxpr, or one that takes `leading` ahead of the arguments.
 
         The result's leading arguments are the constants that JAX has hoisted. `place` appends
@@ -114,7 +114,7 @@ class PendingLowering:
             )
         executable = lowered.compile()
         hoisted = getattr(executable, "shard_const_args", list)(lowered.const_args)
-        return Ready(executable, hoisted, recorded)
+        return ReadyExecutable(executable, hoisted, recorded)
 
 
 class PendingCompile:
@@ -154,7 +154,7 @@ def placement_of(array: object) -> Hashable:
     return *shardings, *_layouts(types, [None], shardings, [core.aval_of(array)])
 
 
-def place(ready: Ready, more: Sequence[object]) -> Ready:
+def place(ready: ReadyExecutable, more: Sequence[object]) -> ReadyExecutable:
     """`ready` with more leading arguments, placed as it expects them. NumPy arrays are copied."""
     if not more:
         return ready

@@ -50,7 +50,7 @@ def time_traces(listener: Listener) -> Callable[[], None]:
     return undo
 
 
-class Cache:
+class ClearCachesHook:
     """Has `jax.clear_caches` call `clear`, for as long as this object lives."""
 
     def __init__(self, name: str, clear: Callable[[], None]) -> None:

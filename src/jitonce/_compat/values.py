@@ -63,7 +63,7 @@ def parts_of(value: Any) -> tuple[object, ...] | None:
     return None if (name := key_type_name(value)) is None else (name,)
 
 
-def likeness_of(value: object) -> tuple[str | int, ...]:
+def approximate_parts_of(value: object) -> tuple[str | int, ...]:
     """Values that usually distinguish one of JAX's objects, where `parts_of` knows none.
 
     A mesh's devices are added, since its `repr` does not show their order.

@@ -12,8 +12,8 @@ from jitonce._capture.facts import ReadOptions
 from jitonce._capture.guard import Guard
 from jitonce._compat import core
 from jitonce._jit import trace_scope
-from jitonce._programs.bounded_cache import BoundedCache, Item
-from jitonce._programs.program import TABLES, CacheMiss, Program, programs
+from jitonce._programs.bounded_cache import BoundedCache, CacheItem
+from jitonce._programs.program import CACHES, CacheMiss, Program, programs
 from jitonce._programs.tokens import Same, Token, WeakSame
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def with_fast_path(fast_paths: tuple[FastPath, ...], new: FastPath) -> tuple[Fas
     return (new, *kept[: MAX_FAST_PATHS - 1])
 
 
-class GuardedItem(Item):
+class GuardedItem(CacheItem):
     """A cached item that fast paths lead to. They stop matching when it is retired."""
 
     fast_paths: tuple[FastPath, ...] = ()
@@ -273,7 +273,7 @@ def clear_cache() -> None:
     >>> jitonce.cache_info().currsize
     0
     """
-    for table in (entries, snapshots, *TABLES):
+    for table in (entries, snapshots, *CACHES):
         table.clear()
     with lock:
         code_caches.clear()

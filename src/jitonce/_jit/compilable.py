@@ -17,15 +17,15 @@ from jitonce._jit.call import Call, root_of, slots_of_leaves
 from jitonce._jit.options import for_each_leaf
 from jitonce._jit.placement import ConstantPlacer, PlacementRule
 from jitonce._programs.callbacks import callback_token
+from jitonce._programs.derivative_rules import rule_token
 from jitonce._programs.key import constant_token, lift_arrays
 from jitonce._programs.parameters import FunctionRole
 from jitonce._programs.program import Program, programs
-from jitonce._programs.rules import rule_token
 from jitonce._programs.tokens import Key
 
 if TYPE_CHECKING:
     from jitonce._jit.padded import PaddedProgram
-    from jitonce._programs.padded.family import Choice
+    from jitonce._programs.padded.family import PadChoice
 
 
 class ProgramKey(NamedTuple):
@@ -45,7 +45,7 @@ class Compilable:
     def __init__(self, call: Call, graph: Graph, trace: tracing.Trace) -> None:
         self.is_nested, self._name = core.is_tracing(), call.name
         self._pads = call.options.pads and backend.can_reuse() and not self.is_nested
-        self.padding: Choice | None = None  # once `program` has considered it
+        self.padding: PadChoice | None = None  # once `program` has considered it
         self._lifted = lifted = lift_arrays(trace.jaxpr, keep_rules=self.is_nested)
         self.constants, self.packing = lifted.constants, trace.packing
         found = lifted.fingerprint
@@ -78,7 +78,7 @@ class Compilable:
         )
         named = [*found.objects, *jax.tree_util.tree_leaves(list(self._options.values()))]
         self._places_itself = (
-            "backend" in self._options or devices.names_a_place(named) or devices.is_under_mesh()
+            "backend" in self._options or devices.names_devices(named) or devices.is_under_mesh()
         )
         self._placement_rule = (
             PlacementRule.ITSELF if self._places_itself else PlacementRule.ARGUMENTS

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jitonce._compat import devices
-from jitonce._compat.hlo import Choices
+from jitonce._compat.hlo import XlaChoices
 from jitonce._compat.types import ClosedJaxpr
 from jitonce._programs.data import MAX_DATA, DatumKind, data_of
-from jitonce._programs.family import Family, Version, rewrite
+from jitonce._programs.family import Family, FamilyVersion, rewrite
 from jitonce._programs.outline import KeyPurpose, Outline, outline_of
 from jitonce._programs.program import Program, number_families
 from jitonce._programs.self_test import lifting_failure
@@ -68,14 +68,16 @@ def program_for(
         program.as_traced = request.jaxpr
         if _has_loops(outline) or request.is_spread:
             if not family.has_lifted():
-                family.learn_from(Choices(alive[id(versions[0])].executable(request.inputs)))
-            if not family.admit(Choices(program.executable([*numbers, *request.inputs])), plan):
+                family.note_first_choices(
+                    XlaChoices(alive[id(versions[0])].executable(request.inputs))
+                )
+            if not family.admit(XlaChoices(program.executable([*numbers, *request.inputs])), plan):
                 return as_traced(), []
     else:
         program = as_traced()
     size = _BYTES_PER_EQUATION * outline.equations
     # The program is held weakly, since its own table bounds how many there are.
-    family.add(Version(pattern, plan, weakref.ref(program), 0, size))
+    family.add(FamilyVersion(pattern, plan, weakref.ref(program), 0, size))
     number_families.put(key, family)
     return program, numbers
 

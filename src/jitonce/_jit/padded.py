@@ -10,14 +10,14 @@ from jitonce._programs.outline import KeyPurpose, outline_of
 from jitonce._programs.padded import family
 from jitonce._programs.padded.decline import PadDeclineReason
 from jitonce._programs.padded.request import PadRequest
-from jitonce._programs.program import CacheMiss, User
+from jitonce._programs.program import CacheMiss, ProgramUser
 
 _HARMLESS = frozenset({"donate_argnums", "inline", "keep_unused"})
 
 
 def choose(
     name: str, jaxpr: ClosedJaxpr, inputs: Sequence[Any], options: dict[str, Any]
-) -> family.Choice:
+) -> family.PadChoice:
     """Decides whether a jaxpr runs on a padded executable. `options` are those of its `jax.jit`."""
     obstacle = None
     if not _HARMLESS.issuperset(options):
@@ -41,9 +41,11 @@ class PaddedProgram:
 
     is_retired = False
 
-    def __init__(self, runner: family.Runner, inputs: Sequence[Any], has_compiled: bool) -> None:
+    def __init__(
+        self, runner: family.PaddedRunner, inputs: Sequence[Any], has_compiled: bool
+    ) -> None:
         self.calls = int(not has_compiled)  # 0 only if this trace has caused the compile
-        self.users: weakref.WeakSet[User] = weakref.WeakSet()
+        self.users: weakref.WeakSet[ProgramUser] = weakref.WeakSet()
         self._runner, self._signature = runner, _signature(inputs)
 
     def run(self, *inputs: Any) -> object:

@@ -44,7 +44,7 @@ class ConstantPlacer:
             donated = {id(inputs[position]) for position in self._donated}
             constants = [_spare_if_donated(c, id(c) in donated) for c in constants]
         if self._moves:
-            home = devices.home_of(passed)
+            home = devices.committed_sharding(passed)
             if home is not None or self._rule is PlacementRule.ARGUMENTS:
                 constants = [c if devices.is_at(c, home) else _moved(c, home) for c in constants]
         return [*constants, *passed]
@@ -65,7 +65,7 @@ def _has_spare(array: object) -> bool:
 
 
 def _moved(array: jax.Array, home: Any) -> jax.Array:
-    copies, place = _copies_of(array), devices.place_of(home)
+    copies, place = _copies_of(array), devices.devices_of(home)
     if place not in copies and (copy := devices.moved(array, home)) is not array:
         copies[place] = copy
     return copies.get(place, array)

@@ -19,12 +19,12 @@ from jitonce._errors import RecompileWarning
 from jitonce._jit import cache
 from jitonce._jit.state import CallState
 from jitonce._jit.tracing import passed_paths
-from jitonce._origin import distance_to_user
+from jitonce._origin import user_stacklevel
 from jitonce.observe.repairs import PAD_UNDER_JITONCE, Repair
 from jitonce.observe.text import printable
 
 if TYPE_CHECKING:
-    from jitonce._programs.padded.family import Choice
+    from jitonce._programs.padded.family import PadChoice
     from jitonce.observe.warning import RecompileWarner
 
 RECOMPILES_BEFORE_WARNING = 8  # recompiles for one cause
@@ -56,7 +56,7 @@ class TraceRecord(NamedTuple):
     impurity: Impurity | None
     compiles: bool
     jaxpr: ClosedJaxpr
-    padding: "Choice | None"  # under `pad=True`
+    padding: "PadChoice | None"  # under `pad=True`
 
 
 class TraceReason(NamedTuple):
@@ -131,9 +131,9 @@ def _changed(why: RetraceKind, path: str) -> _RetraceCause:
     return _RetraceCause(why, f"`{path or 'the call'}` changes")
 
 
-def _under_padding(cause: _RetraceCause, choice: "Choice") -> _RetraceCause:
+def _under_padding(cause: _RetraceCause, choice: "PadChoice") -> _RetraceCause:
     """Restates a cause under `pad=True`, with why padding has not spared the compile."""
-    if (decline := choice.refusal) is not None:
+    if (decline := choice.decline) is not None:
         where = f" at {decline.line}" if decline.line else ""
         what = f"`{decline.operation}`{where} is not padded: {decline.reason.value}"
         return _RetraceCause(RetraceKind.UNPADDED, f"{cause.what}, and {what}")
@@ -187,7 +187,7 @@ def _warn_if_due(
         why, what = cause
         because = f"{what}. {why.value}" if why is RetraceKind.UNPADDED else warner.explanation()
         message = f"{history.name} keeps recompiling because {because}"
-        warnings.warn(printable(message), RecompileWarning, stacklevel=distance_to_user())
+        warnings.warn(printable(message), RecompileWarning, stacklevel=user_stacklevel())
 
 
 def trace_reasons() -> list[TraceReason]:

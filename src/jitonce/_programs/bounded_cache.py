@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 
-class Item:
+class CacheItem:
     """A value in a `BoundedCache`. A use only increments `calls`, so it needs no lock."""
 
     calls = 0
@@ -21,7 +21,7 @@ class Item:
         self.is_retired = True
 
 
-T = TypeVar("T", bound=Item)
+T = TypeVar("T", bound=CacheItem)
 
 
 class BoundedCache(Generic[T]):

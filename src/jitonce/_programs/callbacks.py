@@ -12,7 +12,7 @@ from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodTyp
 from typing import Any
 
 from jitonce._compat import core, libraries
-from jitonce._origin import JAX_FAMILY, home_of
+from jitonce._origin import JAX_ECOSYSTEM, module_name_of
 from jitonce._programs.key import constant_token
 from jitonce._programs.tokens import ATOMS, Equal, Same, Token
 
@@ -60,8 +60,10 @@ def _error_token(code: CodeType, messages: tuple[str, ...], stack: Sequence[str 
 
 
 def is_from_jax(thing: Any) -> bool:
-    home = thing.__globals__.get("__name__") if type(thing) is FunctionType else home_of(thing)
-    return str(home).partition(".")[0] in JAX_FAMILY
+    home = (
+        thing.__globals__.get("__name__") if type(thing) is FunctionType else module_name_of(thing)
+    )
+    return str(home).partition(".")[0] in JAX_ECOSYSTEM
 
 
 def _variable(function: FunctionType, cell: CellType, is_private: IsPrivate) -> object:

@@ -22,7 +22,7 @@ class Content(NamedTuple):
     shape: tuple[int, ...]
     nbytes: int
     head: tuple[object, ...]
-    likeness: Hashable  # survives a change of dtype or shape, and so finds a constant's source
+    value_hash: Hashable  # survives a change of dtype or shape, and so finds a constant's source
     checksum: Hashable
 
     def __str__(self) -> str:
@@ -51,11 +51,11 @@ def content_of(value: Any, is_whole: bool = False) -> Content:
         return Content(dtype, shape, nbytes, (), identity(value), identity(value))
     sample = host.flat[:: host.size // _SAMPLES or 1]
     with np.errstate(all="ignore"):
-        likeness = host.size, zlib.crc32(sample.real.astype(np.float32).tobytes())
+        value_hash = host.size, zlib.crc32(sample.real.astype(np.float32).tobytes())
     host = unbroadcast(host)
     checksum = zlib.crc32(np.ascontiguousarray(host if is_whole else sample).view(np.uint8).data)
     head = tuple(n if n == n else "nan" for n in host.flat[:_SHOWN].tolist())
-    return Content(dtype, shape, host.nbytes, head, likeness, checksum)
+    return Content(dtype, shape, host.nbytes, head, value_hash, checksum)
 
 
 def unbroadcast(array: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class Digest(NamedTuple):
     calls_the_host: bool
     is_opaque: bool  # It holds functions or objects that may differ unseen.
 
-    def likeness(self, other: "Digest") -> Similarity:
+    def similarity(self, other: "Digest") -> Similarity:
         if self.structure != other.structure:
             return Similarity.OTHER
         return Similarity.SAME if self.constants == other.constants else Similarity.DATA

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitonce._compat import hlo
 from jitonce._compat.types import ClosedJaxpr
-from jitonce._programs.bounded_cache import Item
+from jitonce._programs.bounded_cache import CacheItem
 from jitonce._programs.data import Checksum, Datum, DatumKind
 from jitonce._programs.exact.plan import DeclinedExpr, Plan, plan_for
 from jitonce._programs.exact.scope import ExecutionSetting
@@ -28,7 +28,7 @@ MAX_VERSIONS = 8
 DataPattern = tuple[Checksum | int, ...]
 
 
-class Version(NamedTuple):
+class FamilyVersion(NamedTuple):
     """One compiled form of a family, for the data that fit its pattern and its plan."""
 
     pattern: DataPattern
@@ -41,7 +41,7 @@ class Version(NamedTuple):
 class VersionMatch(NamedTuple):
     """A version that fits some data, and the arguments to pass to it for those data."""
 
-    version: Version
+    version: FamilyVersion
     arguments: "list[jax.Array | np.ndarray]"
 
 
@@ -64,19 +64,19 @@ class FamilyHistory(NamedTuple):
     patterns: tuple[DataPattern, ...]
     can_widen: bool
     results: object
-    loops: hlo.Loops | None
+    loops: hlo.CompiledLoops | None
     small_sizes: frozenset[int]
     has_hoisted: bool
 
 
-class Family(Item):
+class Family(CacheItem):
     """The versions compiled for one outline, and what their executables have shown of XLA."""
 
     def __init__(self) -> None:
-        self.versions: tuple[Version, ...] = ()  # replaced whole: a race costs just a compile
+        self.versions: tuple[FamilyVersion, ...] = ()  # replaced whole: a race costs just a compile
         self.can_lift = True
         self._results: object = None
-        self._loops: hlo.Loops | None = None
+        self._loops: hlo.CompiledLoops | None = None
         self._small_sizes: frozenset[int] = frozenset()
         self._has_hoisted = False
         self._stored_patterns: tuple[DataPattern, ...] = ()
@@ -99,7 +99,7 @@ class Family(Item):
             if fits(pattern, data):
                 return pattern
         known = self._patterns()
-        return widened(max(reversed(known), key=_width), data) if known else as_made(data)
+        return widened(max(reversed(known), key=_width), data) if known else initial_pattern(data)
 
     def can_add_version(self, data: Sequence[Datum]) -> bool:
         """Whether a version may be added for `data`."""
@@ -109,7 +109,7 @@ class Family(Item):
 
     def has_varied(self, data: Sequence[Datum]) -> bool:
         """Whether `data` would have to be compiled with arguments."""
-        return self.has_patterns() and self.next_pattern(data) != as_made(data)
+        return self.has_patterns() and self.next_pattern(data) != initial_pattern(data)
 
     def has_patterns(self) -> bool:
         return bool(self.versions or self._stored_patterns)
@@ -137,13 +137,13 @@ class Family(Item):
             device.platform == "cpu", is_spread, self._small_sizes, self._has_hoisted
         )
 
-    def learn_from(self, first: hlo.Choices) -> None:
+    def note_first_choices(self, first: hlo.XlaChoices) -> None:
         """Records XLA's choices for the first version, in which nothing is lifted."""
         if self._loops is None:
             self._results, self._loops = first.results, first.loops
             self._small_sizes |= self._loops.small_sizes
 
-    def admit(self, choices: hlo.Choices, plan: Plan) -> bool:
+    def admit(self, choices: hlo.XlaChoices, plan: Plan) -> bool:
         """Records XLA's choices for a new version, and says whether `plan` is exact under them.
 
         With more inputs XLA may shard the results in another way, or find a loop no longer small,
@@ -165,7 +165,7 @@ class Family(Item):
         self._has_hoisted |= has_hoisted
         return self.can_lift and not (has_hoisted or is_overlooked)
 
-    def add(self, version: Version) -> None:
+    def add(self, version: FamilyVersion) -> None:
         versions = (*self.versions, version)
         self.versions = (versions[0], *versions[1:][1 - MAX_VERSIONS :])
         self.size = sum(version.size for version in self.versions)
@@ -185,7 +185,7 @@ class Family(Item):
         return changed if earlier or not (data or plan.lifts()) else data
 
 
-def as_made(data: Sequence[Datum]) -> DataPattern:
+def initial_pattern(data: Sequence[Datum]) -> DataPattern:
     """Returns the pattern of a program as plain JAX compiles it."""
     numbers: dict[bytes, int] = collections.defaultdict(lambda: len(numbers))
     return tuple(numbers[d.sample] if d.kind is DatumKind.HOISTED else d.checksum() for d in data)

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import jax
 
-from jitonce._compat import devices, hlo, hooks, jaxprs, lowering, quiet, serial, transfers
+from jitonce._compat import devices, hlo, hooks, jaxprs, lowering, quiet, serialisation, transfers
 from jitonce._compat.primitives import LoweringRules
 from jitonce._compat.types import ClosedJaxpr
 from jitonce._programs import family as exact
-from jitonce._programs.bounded_cache import BoundedCache, Item
+from jitonce._programs.bounded_cache import BoundedCache, CacheItem
 from jitonce._programs.callbacks import is_from_jax
 from jitonce._programs.digest import Digest
 from jitonce._programs.family_key import (
@@ -26,7 +26,7 @@ from jitonce._programs.family_key import (
 )
 from jitonce._programs.padded import family as padded
 from jitonce._programs.padded.decline import PadDecline
-from jitonce._programs.padded.executable import Sketch
+from jitonce._programs.padded.executable import PaddedTrace
 from jitonce._programs.padded.request import PadRequest, SplitRequest
 from jitonce._programs.prediction import Prediction, ReuseOutcome
 from jitonce._programs.tokens import Equal, Same, Token
@@ -40,7 +40,7 @@ _BUDGET_SHARE, _MIN_BUDGET_S, _RATES = 0.05, 0.002, (8e-6, 9e-6, 1e-9)
 _MAX_UNUSED_PLANS, _MAX_VARYING = 3, 256
 _MAX_STORED = 10**8  # bytes of data in a program. The store refuses entries of a few times that.
 
-_FamilyT = TypeVar("_FamilyT", bound=Item)
+_FamilyT = TypeVar("_FamilyT", bound=CacheItem)
 
 
 class _DataForecast(exact.Family):
@@ -52,7 +52,7 @@ class _DataForecast(exact.Family):
 class _SizeForecast(padded.PaddedFamily):
     """A padded family that chooses capacities and compiles nothing."""
 
-    _executable = Sketch
+    _executable = PaddedTrace
 
     def _runner(self, *_: object) -> bool:
         return True
@@ -69,7 +69,7 @@ class Forecaster:
         self._sizes: BoundedCache[_SizeForecast] = BoundedCache(_MAX_FAMILIES, _MAX_BYTES)
         self._rules = LoweringRules()
 
-    def prospect(
+    def predict(
         self,
         arguments: Sequence[object],
         jaxpr: ClosedJaxpr,
@@ -110,7 +110,7 @@ class Forecaster:
         family.calls += 1
         choice = family.with_existing(split) or family.with_new(split, None)
         if choice.runner is None:
-            return ReuseOutcome.COMPILES, choice.refusal
+            return ReuseOutcome.COMPILES, choice.decline
         return ReuseOutcome.PREPARES if choice.has_compiled else ReuseOutcome.SHARES, None
 
 
@@ -133,7 +133,7 @@ def _with_data(
     plan = exact.rewrite(call.jaxpr, program.outline, data, pattern, setting).plan
     serves_later = plan.lifts() and not family.changed_declines(plan)
     family.unused_plans += bool(family.versions)
-    family.add(exact.Version(pattern, plan, None, 0.0, 0))
+    family.add(exact.FamilyVersion(pattern, plan, None, 0.0, 0))
     return ReuseOutcome.PREPARES if serves_later else ReuseOutcome.COMPILES
 
 
@@ -146,7 +146,9 @@ def _sized(family: _FamilyT, program: KeyedProgram) -> _FamilyT:
 def _is_stored(call: lowering.PendingLowering, program: KeyedProgram) -> bool:
     """Whether the store could keep this program's executable."""
     eqns = [eqn for part in program.outline.each() for eqn in part.eqns]
-    if any(map(jaxprs.calls_the_host, eqns)) and not serial.takes_callbacks(list(call.devices)):
+    if any(map(jaxprs.calls_the_host, eqns)) and not serialisation.takes_callbacks(
+        list(call.devices)
+    ):
         return False
     names = {eqn.primitive.name for eqn in eqns}
     return names.isdisjoint(("custom_partitioning", "inspect_sharding"))

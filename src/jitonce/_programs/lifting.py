@@ -116,7 +116,7 @@ class _Lifter:
             eqns[at] = jaxprs.as_product(eqns[at])
         # JAX would have lowered these in place. A real call would keep MLIR from folding.
         stand_ins = [read is not made for read, made in zip(outline.eqns, jaxpr.eqns)]
-        parts = [jaxprs.written_out(eqn) if new else [eqn] for eqn, new in zip(eqns, stand_ins)]
+        parts = [jaxprs.inlined(eqn) if new else [eqn] for eqn, new in zip(eqns, stand_ins)]
         eqns = list(itertools.chain(*parts))
         if renamed:
             eqns = [eqn.replace(invars=jaxprs.renamed(eqn.invars, renamed)) for eqn in eqns]

@@ -26,7 +26,7 @@ def numbers_in(eqn: JaxprEqn) -> tuple[tuple[str, ...], list[tuple[int, ShapedAr
 def with_numbers(eqn: Any, variables: Sequence[Var | None]) -> JaxprEqn:
     """Returns an equation that takes `variables` for its numbers. A None keeps the number."""
     if eqn.primitive.name == "scan":
-        return _counted_loop(eqn, variables[0])
+        return eqn if variables[0] is None else _counted_loop(eqn, variables[0])
     starts = [
         jaxprs.literal(np.int32(start), INDEX) if variable is None else variable
         for start, variable in zip(eqn.params["start_indices"], variables)
@@ -56,7 +56,7 @@ def _is_plain_loop(eqn: JaxprEqn) -> bool:
     return only_carries and is_rolled and not eqn.effects
 
 
-def _counted_loop(eqn: JaxprEqn, count: Var | None) -> JaxprEqn:
+def _counted_loop(eqn: JaxprEqn, count: Var) -> JaxprEqn:
     """Replaces a `scan` by a `fori_loop` that runs `count` times."""
     constants, body = jaxprs.scan_inputs(eqn)[0], jaxprs.as_function(eqn.params["jaxpr"])
 

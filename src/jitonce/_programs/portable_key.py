@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitonce._compat import core, primitives, sources, values
-from jitonce._origin import home_of, is_jax_class
+from jitonce._origin import is_jax_class, module_name_of
 from jitonce._programs.tokens import ATOMS, Equal, Key, Same, Token
 
 _KNOWN_PACKAGES = (
@@ -92,11 +92,11 @@ class _KeyWriter:
         if cls in (Equal, Same):
             return self.write(token.value)
         if isinstance(token, type):
-            self.is_complete &= home_of(token).partition(".")[0] in _KNOWN_PACKAGES
-            return f"<{home_of(token)}.{token.__qualname__}>"
+            self.is_complete &= module_name_of(token).partition(".")[0] in _KNOWN_PACKAGES
+            return f"<{module_name_of(token)}.{token.__qualname__}>"
         if (parts := self._parts(token)) is None:
             self.is_complete = False
-            parts = values.likeness_of(token) if is_jax_class(cls) else ()
+            parts = values.approximate_parts_of(token) if is_jax_class(cls) else ()
         return self.write(cls) + self.write(parts)
 
     def _parts(self, value: Any) -> tuple[object, ...] | None:

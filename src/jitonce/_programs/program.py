@@ -10,7 +10,7 @@ import jax
 
 from jitonce._compat import backend, core, jaxprs
 from jitonce._compat.types import ClosedJaxpr
-from jitonce._programs.bounded_cache import BoundedCache, Item
+from jitonce._programs.bounded_cache import BoundedCache, CacheItem
 from jitonce._programs.key import Fingerprint
 
 # XLA does not tell how much memory an executable takes, so it is estimated from the jaxpr.
@@ -24,14 +24,14 @@ executables: BoundedCache[Any] = BoundedCache(max_items=512, max_bytes=2**30)
 number_families: BoundedCache[Any] = BoundedCache(max_items=256, max_bytes=2**28)
 # The programs that differ in their sizes, with their padded executables.
 size_families: BoundedCache[Any] = BoundedCache(max_items=512, max_bytes=2**30)
-TABLES = programs, executables, number_families, size_families
+CACHES = programs, executables, number_families, size_families
 
 
 class CacheMiss(Exception):
     """Raised when a fast path does not serve a call, which then has to be traced."""
 
 
-class User(Protocol):
+class ProgramUser(Protocol):
     """Something that runs a program without tracing first, and must be told when to stop."""
 
     calls: int
@@ -42,7 +42,7 @@ class User(Protocol):
 _thread = threading.local()
 
 
-class Program(Item):
+class Program(CacheItem):
     """A `jax.jit` of a jaxpr. It returns a tuple, or the result itself if there is just one.
 
     `run` is JAX's own fast path, which knows the types and settings that `run_traced` has been
@@ -53,7 +53,7 @@ class Program(Item):
         self, name: str, jaxpr: ClosedJaxpr, size: Fingerprint, options: dict[str, Any]
     ) -> None:
         self.size = BYTES_PER_PROGRAM + BYTES_PER_EQUATION * size.equations + size.constant_bytes
-        self.users: weakref.WeakSet[User] = weakref.WeakSet()
+        self.users: weakref.WeakSet[ProgramUser] = weakref.WeakSet()
         self._is_new = True
         # For a watch: the jaxpr as it was traced, if this one takes its numbers as arguments.
         self.as_traced: ClosedJaxpr | None = None

@@ -66,7 +66,7 @@ class RulesSelfTest(SelfTest):
         earlier, jaxpr = (jax.make_jaxpr(sample.program(seed))(sample.X) for seed in (0, 1))
         outline = outline_of(jaxpr, KeyPurpose.LOWER)
         first, data = data_of(outline_of(earlier, KeyPurpose.LOWER)), data_of(outline)
-        pattern = family.widened(family.as_made(first), data)
+        pattern = family.widened(family.initial_pattern(first), data)
         setting = ExecutionSetting(self.device.platform == "cpu", is_spread=False)
         made = family.rewrite(jaxpr, outline, data, pattern, setting)
         function = jaxprs.as_function(made.applied_to(jaxpr, outline))

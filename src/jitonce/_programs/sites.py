@@ -8,7 +8,7 @@ from jitonce._compat.types import JaxprEqn
 from jitonce._origin import is_users_file
 
 
-def named(site: Sequence[JaxprEqn]) -> tuple[str, str | None]:
+def operation_and_line(site: Sequence[JaxprEqn]) -> tuple[str, str | None]:
     """Returns the name of an equation's operation, and the user's line that leads to it.
 
     `site` lists the calls around the equation, outermost first, and then the equation itself. The

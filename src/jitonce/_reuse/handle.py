@@ -10,9 +10,9 @@ import jax
 
 from jitonce._compat import backend
 from jitonce._errors import ReuseWarning
-from jitonce._origin import distance_to_user
+from jitonce._origin import user_stacklevel
 from jitonce._reuse.mode import ReuseMode
-from jitonce._reuse.records import Limit, Limited, Listener
+from jitonce._reuse.records import Limitation, LimitKind, Listener
 from jitonce._reuse.summary import ReuseSummary
 from jitonce._store.folder import Store
 
@@ -146,7 +146,7 @@ def turn_on(listener: Listener, mode: ReuseMode, store: Store | None) -> "HookSw
     with _lock:
         switch = _switch()
     if isinstance(switch, str):
-        listener(Limited(Limit.OFF, switch))
+        listener(Limitation(LimitKind.OFF, switch))
         _warn_once(f"is off, and plain JAX runs: {switch}")
     else:
         switch.join(listener, mode, store)
@@ -170,4 +170,4 @@ def _switch() -> "HookSwitch | str":
 
 @functools.cache
 def _warn_once(what: str) -> None:
-    warnings.warn(f"jitonce.reuse {what}.", ReuseWarning, stacklevel=distance_to_user())
+    warnings.warn(f"jitonce.reuse {what}.", ReuseWarning, stacklevel=user_stacklevel())

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jitonce._compat import events, hooks, lowering
-from jitonce._programs.bounded_cache import BoundedCache, Item
+from jitonce._programs.bounded_cache import BoundedCache, CacheItem
 from jitonce._programs.callbacks import shared_callback_token
 from jitonce._programs.program import BYTES_PER_PROGRAM
 from jitonce._programs.tokens import Equal, Key
@@ -50,7 +50,7 @@ class _ExpectedByThread(threading.local):
     expected: ExpectedModule | None = None
 
 
-class _CachedExecutable(Item):
+class _CachedExecutable(CacheItem):
     def __init__(self, executable: Any, seconds: float) -> None:
         self.executable, self.seconds = executable, seconds
 

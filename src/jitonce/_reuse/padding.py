@@ -10,7 +10,7 @@ from jitonce._store.folder import EntryKind
 
 def choose(
     call: PendingLowering, program: KeyedProgram, is_watched: bool, client: StoreClient | None
-) -> family.Choice:
+) -> family.PadChoice:
     histories = None if client is None else _StoredHistories(client, call)
     # Whoever has compiled ahead of time expects no compile now.
     return family.choose(padding_request(call, program, is_watched), call.was_lowered, histories)

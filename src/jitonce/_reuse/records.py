@@ -85,7 +85,7 @@ class NewCompile(NamedTuple):
         return cls(name, seconds, line, place, inputs, *about)
 
 
-class Limit(enum.Enum):
+class LimitKind(enum.Enum):
     """A way in which `reuse` did less than it could. The value is how a summary says it."""
 
     OFF = "For a part of the run it was off"
@@ -94,14 +94,14 @@ class Limit(enum.Enum):
     UNCOUNTED = "Not all was counted"
 
 
-class Limited(NamedTuple):
+class Limitation(NamedTuple):
     """Records that `reuse` did less than it could, and why."""
 
-    limit: Limit
+    limit: LimitKind
     reason: str
 
 
-Record = SharedExecutable | DiskCacheLoad | NewCompile | Limited
+Record = SharedExecutable | DiskCacheLoad | NewCompile | Limitation
 Listener = Callable[[Record], None]
 
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 
 from jitonce._compat import devices, lowering, transfers
-from jitonce._compat.hlo import Choices
-from jitonce._compat.lowering import HostWrapper, PendingLowering, Ready
+from jitonce._compat.hlo import XlaChoices
+from jitonce._compat.lowering import HostWrapper, PendingLowering, ReadyExecutable
 from jitonce._compat.primitives import LoweringRules
-from jitonce._origin import distance_to_user
+from jitonce._origin import user_stacklevel
 from jitonce._programs.bounded_cache import BoundedCache
 from jitonce._programs.content import content_of
 from jitonce._programs.data import Datum
@@ -25,13 +25,13 @@ from jitonce._programs.exact.plan import Plan
 from jitonce._programs.family import (
     DataPattern,
     Family,
+    FamilyVersion,
     PlannedRewrite,
-    Version,
     VersionMatch,
     rewrite,
 )
 from jitonce._programs.family_key import KeyedProgram, forbids_lifting, keyed_program
-from jitonce._programs.padded.family import Runner
+from jitonce._programs.padded.family import PaddedRunner
 from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 from jitonce._reuse import padding
 from jitonce._reuse.mode import ReuseMode
@@ -39,8 +39,8 @@ from jitonce._reuse.modules import ModuleCache, ModuleLookup
 from jitonce._reuse.records import (
     CompileContext,
     CompilePurpose,
-    Limit,
-    Limited,
+    Limitation,
+    LimitKind,
     Listeners,
     SharedExecutable,
 )
@@ -76,17 +76,23 @@ class ExecutableSharer:
         self._modules = ModuleCache(cache, self.listeners)
         self._can_lift_on, self._rules = can_lift_on, LoweringRules()
 
-    def ready_for(self, call: PendingLowering) -> Ready | HostWrapper:
+    def ready_for(self, call: PendingLowering) -> ReadyExecutable | HostWrapper:
         """Returns the executable for a call, or under `pad` a host wrapper that pads it."""
         memo = call.memo
         if memo.ready is not None:
             return memo.ready
-        if self.mode is ReuseMode.PAD and memo.detour and memo.detour.is_wanted(call.arguments):
-            return memo.detour
+        if (
+            self.mode is ReuseMode.PAD
+            and memo.host_wrapper
+            and memo.host_wrapper.is_wanted(call.arguments)
+        ):
+            return memo.host_wrapper
         is_watched = transfers.is_watched()
         with jax.transfer_guard("allow"):  # JAX reads a program's constants unguarded too
             found = self._prepare(call, is_watched)
-        memo.ready, memo.detour = (found, None) if isinstance(found, Ready) else (None, found)
+        memo.ready, memo.host_wrapper = (
+            (found, None) if isinstance(found, ReadyExecutable) else (None, found)
+        )
         return found
 
     def next_pattern(self, family: Family, data: Sequence[Datum]) -> DataPattern:
@@ -96,7 +102,7 @@ class ExecutableSharer:
     def executable_for(self, module: lowering.PendingCompile) -> Any:
         return self._modules.executable_for(module, self.client)
 
-    def _prepare(self, call: PendingLowering, is_watched: bool) -> Ready | HostWrapper:
+    def _prepare(self, call: PendingLowering, is_watched: bool) -> ReadyExecutable | HostWrapper:
         family, context, has_failed = None, CompileContext(), False
         try:
             context = CompileContext(call.is_operation(), call.jaxpr.in_avals)
@@ -107,7 +113,7 @@ class ExecutableSharer:
                     choice = padding.choose(call, program, is_watched, self.client)
                 if choice.runner is not None:
                     return self._pad(choice.runner, choice.has_compiled, program, family)
-                context = context._replace(unpadded=choice.refusal)
+                context = context._replace(unpadded=choice.decline)
                 context = context.with_purpose(CompilePurpose.REAL_SIZES, choice.is_worth_a_compile)
             if ready := self._from_family(call, found, context):
                 return ready
@@ -139,7 +145,7 @@ class ExecutableSharer:
 
     def _from_family(
         self, call: PendingLowering, found: _FamilyLookup, context: CompileContext
-    ) -> Ready | None:
+    ) -> ReadyExecutable | None:
         """Returns the executable of a version of the family, which it finds, loads or compiles.
 
         Returns None if the program is better compiled as it is.
@@ -150,12 +156,14 @@ class ExecutableSharer:
                 match.version.ready, SharedExecutable(match.version.seconds), match.arguments
             )
         if not family.can_add_version(program.data):
-            self.listeners.notify(Limited(Limit.EXACT, f"arguments did not suit `{call.name}`"))
+            self.listeners.notify(
+                Limitation(LimitKind.EXACT, f"arguments did not suit `{call.name}`")
+            )
             return None
         start, data = time.perf_counter(), program.data
         pattern = self.next_pattern(family, data) if match is None else match.version.pattern
         if family.versions and (first := family.versions[0].ready) is not None:
-            family.learn_from(Choices(first.executable))
+            family.note_first_choices(XlaChoices(first.executable))
         setting = family.setting(call.device, is_spread=len(call.devices) > 1)
         made = rewrite(call.jaxpr, program.outline, data, pattern, setting)
         if match is not None:
@@ -168,10 +176,10 @@ class ExecutableSharer:
         else:
             context = _with_causes(context, family, made.plan, data)
             ready, stored_as = self._compile(call, program, made, context)
-            choices, seconds = Choices(ready.executable), time.perf_counter() - start
+            choices, seconds = XlaChoices(ready.executable), time.perf_counter() - start
             if shortcut is not None and stored_as is not None:
                 shortcut.save(stored_as, ready, choices, seconds)
-        if not _add_version(found, Version(pattern, made.plan, ready, seconds, 0), choices):
+        if not _add_version(found, FamilyVersion(pattern, made.plan, ready, seconds, 0), choices):
             return None
         if not family.is_retired:
             self.cache.put(program.key, family)
@@ -185,7 +193,7 @@ class ExecutableSharer:
         program: KeyedProgram,
         made: PlannedRewrite,
         context: CompileContext,
-    ) -> tuple[Ready, str | None]:
+    ) -> tuple[ReadyExecutable, str | None]:
         """Compiles a rewritten program. Also returns the executable's key, if it is stored."""
         jaxpr = made.applied_to(call.jaxpr, program.outline)
         lookup = ModuleLookup.CODE if program.is_opaque else ModuleLookup.NONE
@@ -193,7 +201,7 @@ class ExecutableSharer:
             return call.compile(jaxpr, made.arguments), expected.stored_as
 
     def _pad(
-        self, runner: Runner, has_compiled: bool, program: KeyedProgram, family: Family
+        self, runner: PaddedRunner, has_compiled: bool, program: KeyedProgram, family: Family
     ) -> HostWrapper:
         if not family.versions:  # One for each size would push the others out of the cache.
             self.cache.discard(program.key, family)
@@ -201,20 +209,24 @@ class ExecutableSharer:
             self.listeners.notify(SharedExecutable(runner.seconds))
         return runner
 
-    def _share(self, ready: Ready, record: SharedExecutable, arguments: Sequence[object]) -> Ready:
+    def _share(
+        self, ready: ReadyExecutable, record: SharedExecutable, arguments: Sequence[object]
+    ) -> ReadyExecutable:
         """Binds `arguments` to a shared executable, repeats its warnings, and reports the hit."""
         ready = lowering.place(ready, arguments)
         for message, category in ready.warnings:
-            warnings.warn(message, category, stacklevel=distance_to_user())
+            warnings.warn(message, category, stacklevel=user_stacklevel())
         self.listeners.notify(record)
         return ready
 
 
-def _add_version(found: _FamilyLookup, version: Version, choices: Choices) -> bool:
+def _add_version(found: _FamilyLookup, version: FamilyVersion, choices: XlaChoices) -> bool:
     """Adds a version to its family, unless XLA has made other choices than its plan relies on."""
     program, family, _, stored = found
     if stored and program.data and not (program.is_opaque or family.has_patterns()):
-        family.learn_from(choices)  # now, since a later process will not have this executable
+        family.note_first_choices(
+            choices
+        )  # now, since a later process will not have this executable
     if is_admitted := family.admit(choices, version.plan):
         is_kept = not (program.is_opaque or version.ready.leading)
         size = _size(program, version.pattern, version.plan) if is_kept else _key_size(program)

@@ -7,8 +7,8 @@ for the data at hand. A shortcut's key holds what that plan passes, and all that
 import functools
 from typing import Any, NamedTuple
 
-from jitonce._compat import hlo, libraries, patches, primitives, serial
-from jitonce._compat.lowering import PendingLowering, Ready
+from jitonce._compat import hlo, libraries, patches, primitives, serialisation
+from jitonce._compat.lowering import PendingLowering, ReadyExecutable
 from jitonce._programs.family import DataPattern, Family, PlannedRewrite
 from jitonce._programs.family_key import KeyedProgram
 from jitonce._programs.opacity import function_token
@@ -23,9 +23,9 @@ class _ShortcutContent(NamedTuple):
     """What a shortcut holds: all that is needed to run an executable without lowering."""
 
     executable: str  # its key
-    wrapping: serial.Wrapping
+    wrapping: serialisation.CallMetadata
     warnings: list[tuple[Any, ...]]
-    choices: hlo.Choices
+    choices: hlo.XlaChoices
     seconds: float  # that lowering and compiling took
 
 
@@ -37,7 +37,7 @@ class Shortcut(NamedTuple):
     call: PendingLowering
     functions: list[object]  # of the call's jaxpr
 
-    def load(self) -> tuple[Ready, hlo.Choices, float] | None:
+    def load(self) -> tuple[ReadyExecutable, hlo.XlaChoices, float] | None:
         """Returns the executable, XLA's choices and the seconds that it took, or None on a miss."""
         with ignoring_errors():
             stored = self.client.load_object(EntryKind.SHORTCUT, self.key)
@@ -45,13 +45,17 @@ class Shortcut(NamedTuple):
                 entry := self.client.store.read(EntryKind.EXECUTABLE, stored.executable)
             ):
                 loaded = stored.wrapping.around(entry.content, self.call.device, self.functions)
-                return Ready(loaded, (), stored.warnings), stored.choices, stored.seconds
+                return ReadyExecutable(loaded, (), stored.warnings), stored.choices, stored.seconds
         return None
 
-    def save(self, key: str, ready: Ready, choices: hlo.Choices, seconds: float) -> None:
+    def save(
+        self, key: str, ready: ReadyExecutable, choices: hlo.XlaChoices, seconds: float
+    ) -> None:
         """Points the shortcut at the stored executable `key`, if that can run without lowering."""
         with ignoring_errors():
-            wrapping = serial.wrapping_of(ready.executable, choices.custom_calls, self.functions)
+            wrapping = serialisation.call_metadata_of(
+                ready.executable, choices.custom_calls, self.functions
+            )
             if wrapping is not None and not ready.leading:
                 stored = _ShortcutContent(key, wrapping, list(ready.warnings), choices, seconds)
                 self.client.save_object(EntryKind.SHORTCUT, self.key, self.call.name, stored)

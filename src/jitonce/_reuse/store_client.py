@@ -15,12 +15,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jitonce._compat import hooks, serial, sources
+from jitonce._compat import hooks, serialisation, sources
 from jitonce._compat.lowering import PendingCompile
 from jitonce._programs.portable_key import PortableKey, portable_key_of
 from jitonce._programs.tokens import Token
-from jitonce._reuse.records import Limit, Limited, Listeners
-from jitonce._store.entries import Label, StoreEntry
+from jitonce._reuse.records import Limitation, LimitKind, Listeners
+from jitonce._store.entries import EntryLabel, StoreEntry
 from jitonce._store.folder import EntryKind, Store
 
 _log = logging.getLogger("jitonce.reuse")
@@ -50,7 +50,7 @@ class StoreClient:
 
         `digest` is the hash of the module's code.
         """
-        if module.callbacks and not serial.takes_callbacks(module.devices):
+        if module.callbacks and not serialisation.takes_callbacks(module.devices):
             return None
         machines = dict.fromkeys(map(_machine, module.devices))
         parts = digest, module.signature, len(module.callbacks), hooks.settings()[1], *machines
@@ -61,14 +61,16 @@ class StoreClient:
         """Returns an executable that calls the module's own callbacks, and its compile time."""
         with ignoring_errors():
             if (entry := self.store.read(EntryKind.EXECUTABLE, key)) is not None:
-                executable = serial.from_bytes(entry.content, module.devices, module.callbacks)
+                executable = serialisation.from_bytes(
+                    entry.content, module.devices, module.callbacks
+                )
                 return executable, entry.label.seconds
         return None
 
     def save(self, key: str, name: str, executable: Any, seconds: float) -> bool:
         with ignoring_errors():
             return self._write(
-                EntryKind.EXECUTABLE, key, name, serial.to_bytes(executable), seconds
+                EntryKind.EXECUTABLE, key, name, serialisation.to_bytes(executable), seconds
             )
         return False
 
@@ -85,23 +87,23 @@ class StoreClient:
 
     def save_object(self, kind: EntryKind, key: str, name: str, value: object) -> None:
         with ignoring_errors():
-            self._write(kind, key, name, serial.pickled(value))
+            self._write(kind, key, name, serialisation.pickled(value))
 
     def _write(
         self, kind: EntryKind, key: str, name: str, content: bytes, seconds: float = 0
     ) -> bool:
         try:
             if self.store.write(
-                kind, key, StoreEntry(Label(name, jax.__version__, seconds), content)
+                kind, key, StoreEntry(EntryLabel(name, jax.__version__, seconds), content)
             ):
                 return True
             reason = "a program is too large for the limit, which `jitonce cache --limit` sets"
         except OSError as error:
             reason = f"{self.store.path}: {error.strerror}" if error.strerror else str(error)
-        self._listeners.notify(Limited(Limit.UNSTORED, reason))
+        self._listeners.notify(Limitation(LimitKind.UNSTORED, reason))
         return False
 
 
 @functools.cache
 def _machine(device: jax.Device) -> str:
-    return portable_key_of(serial.machine_of(device)).digest
+    return portable_key_of(serialisation.machine_of(device)).digest

@@ -10,8 +10,8 @@ from jitonce._reuse.records import (
     CompilePurpose,
     DeclinedValue,
     DiskCacheLoad,
-    Limit,
-    Limited,
+    Limitation,
+    LimitKind,
     NewCompile,
     Record,
     SharedExecutable,
@@ -82,11 +82,11 @@ class ReuseSummary:
         self._places: dict[int, _CallSite] = {}
         self._declines: dict[DeclinedValue, _Declines] = {}
         self._unpadded: dict[DeclinedValue, _Declines] = {}
-        self._limits: dict[Limited, None] = {}
+        self._limits: dict[Limitation, None] = {}
 
     def add(self, record: Record, process: int = 0) -> None:
         with _lock:
-            if isinstance(record, Limited):
+            if isinstance(record, Limitation):
                 self._limits[record] = None
                 return
             self._processes.add(process)
@@ -123,10 +123,10 @@ class ReuseSummary:
         with _lock:
             limits = list(self._limits)
             lines = self._counts() + self._remaining_compiles(why, mode) if self._processes else []
-        if not lines and (off := [reason for limit, reason in limits if limit is Limit.OFF]):
+        if not lines and (off := [reason for limit, reason in limits if limit is LimitKind.OFF]):
             return f"jitonce reuse was off: {off[-1]}."
         if mode is ReuseMode.EXACT:
-            limits.append(Limited(Limit.EXACT, "`exact` was asked for"))
+            limits.append(Limitation(LimitKind.EXACT, "`exact` was asked for"))
         lines = lines or [f"jitonce reuse: {nothing}"]
         return "\n".join([*lines, *[f"{limit.value}: {reason}." for limit, reason in limits]])
 

@@ -9,7 +9,7 @@ from jitonce._compat import backend, core, hooks, lowering, trace_hooks
 from jitonce._programs.program import executables
 from jitonce._programs.self_test import SelfTest, lifting_failure
 from jitonce._reuse.mode import ReuseMode
-from jitonce._reuse.records import Limit, Limited, Listener
+from jitonce._reuse.records import Limitation, LimitKind, Listener
 from jitonce._reuse.self_test import HooksSelfTest, hooks_failure
 from jitonce._reuse.sharing import ExecutableSharer
 from jitonce._reuse.store_client import StoreClient, ignoring_errors
@@ -34,7 +34,7 @@ class HookSwitch:
         self._obstacle: str | None = None  # that the latest program met
         self._warn = warn
         self._sharer = ExecutableSharer(executables, self._can_lift_on)
-        self._cache = trace_hooks.Cache("jitonce.reuse", executables.clear)
+        self._cache = trace_hooks.ClearCachesHook("jitonce.reuse", executables.clear)
         self._requests: dict[Listener, tuple[ReuseMode, Store | None]] = {}
         self._tested_devices: set[jax.Device] = set()  # where the hooks have been tested
         self._lifting_failures: dict[tuple[str, str], str | None] = {}  # for each kind of device
@@ -86,7 +86,7 @@ class HookSwitch:
                     self._tested_devices.add(device)
                     self._update()
         if (reason := self.reason) is not None:
-            self._sharer.listeners.notify(Limited(Limit.OFF, reason))
+            self._sharer.listeners.notify(Limitation(LimitKind.OFF, reason))
             self._warn(f"is off, and plain JAX runs: {reason}")
         return (
             self._sharer
@@ -100,7 +100,7 @@ class HookSwitch:
             if kind not in self._lifting_failures:
                 self._lifting_failures[kind] = self._failure_of(lifting_failure, device)
         if (failure := self._lifting_failures[kind]) is not None:
-            self._sharer.listeners.notify(Limited(Limit.EXACT, failure))
+            self._sharer.listeners.notify(Limitation(LimitKind.EXACT, failure))
             self._warn(f"shares only programs whose data are equal too: {failure}")
         return failure is None
 
@@ -123,7 +123,7 @@ class HookSwitch:
 
     def _on_call(
         self, call: lowering.PendingLowering
-    ) -> lowering.Ready | lowering.HostWrapper | None:
+    ) -> lowering.ReadyExecutable | lowering.HostWrapper | None:
         sharer = self._current(call.device)
         return None if sharer is None else sharer.ready_for(call)
 

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-class Label(NamedTuple):
+class EntryLabel(NamedTuple):
     """The line of JSON that describes an entry."""
 
     program: str  # its name
@@ -25,7 +25,7 @@ class Label(NamedTuple):
 
 
 class StoreEntry(NamedTuple):
-    label: Label
+    label: EntryLabel
     content: bytes
 
 
@@ -38,15 +38,15 @@ def read(path: Path) -> StoreEntry | None:
     with contextlib.suppress(OSError), _opened(path) as file:
         checksum, label, content = file.read(_CHECKSUM_BYTES), file.readline(), file.read()
         if is_private(os.fstat(file.fileno())) and checksum == _checksum(path, label, content):
-            return StoreEntry(Label(*json.loads(label)), content)
+            return StoreEntry(EntryLabel(*json.loads(label)), content)
     return None
 
 
-def label_of(path: Path) -> Label | None:
+def label_of(path: Path) -> EntryLabel | None:
     """Returns an entry's label, without reading or checking its content."""
     with contextlib.suppress(OSError, ValueError, TypeError), _opened(path) as file:
         file.seek(_CHECKSUM_BYTES)
-        return Label(*json.loads(file.readline()))
+        return EntryLabel(*json.loads(file.readline()))
     return None
 
 

@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 
 from jitonce._files import cache_folder
-from jitonce._store import bound, entries
+from jitonce._store import entries, size_limit
 from jitonce._store.entries import StoreEntry
 
 FORMAT = 1  # Each has a folder of its own, so releases that differ in it can share a store.
@@ -75,7 +75,7 @@ class Store:
     def write(self, kind: EntryKind, key: str, entry: StoreEntry) -> bool:
         """Writes an entry, or returns False if it is too large. A full disk raises `OSError`."""
         self.create()
-        if has_room := bound.make_room(self.folder, len(entry.content)):
+        if has_room := size_limit.make_room(self.folder, len(entry.content)):
             with contextlib.suppress(FileNotFoundError):  # The store was cleared meanwhile.
                 entries.write(self.folder / (key + kind.value), entry)
         return has_room

@@ -22,8 +22,8 @@ from jitonce.harness.sampling import DEFAULT_BUDGET
 from jitonce.harness.scenario import Scenario, needs_of, with_helpers
 from jitonce.harness.upgrades import merges, trials
 from jitonce.harness.upgrades.bisection import Bisection
-from jitonce.harness.upgrades.pairs import Pairs
 from jitonce.harness.upgrades.points import Commits, Points, Releases
+from jitonce.harness.upgrades.runner_pool import RunnerPool
 from jitonce.harness.upgrades.search import Search, Transition
 from jitonce.harness.verdicts import KEYS
 from jitonce.report import bisection, markdown, terminal
@@ -125,10 +125,10 @@ def command(
             trial = trials.ScriptTrial(Releases(supplier), script, device, timeout, ends)
             search, outcome = Search(trial, line, trial.whole, skipped), None
         else:
-            pairs = stack.enter_context(Pairs(points, device, size, threshold, timeout))
-            scenarios = collected(scenarios, pairs.bench(ends[1]), pairs.bench(ends[0]))
+            pool = stack.enter_context(RunnerPool(points, device, size, threshold, timeout))
+            scenarios = collected(scenarios, pool.runner(ends[1]), pool.runner(ends[0]))
             seconds = DEFAULT_BUDGET[size] if budget is None else budget
-            figure = trials.FigureTrial(pairs, _only(scenarios, str(name)), seconds, key, ends)
+            figure = trials.FigureTrial(pool, _only(scenarios, str(name)), seconds, key, ends)
             search, outcome = Search(figure, line, figure.whole, skipped), figure.ends
         branches = merges.narrow(search, points) if isinstance(points, Commits) else ()
         for event in itertools.chain([search.whole], search.run(), branches):

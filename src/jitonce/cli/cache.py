@@ -8,7 +8,7 @@ import shutil
 import click
 
 from jitonce._errors import InputError
-from jitonce._store import bound, entries
+from jitonce._store import entries, size_limit
 from jitonce._store.folder import FORMAT, EntryKind, Store, default_path
 from jitonce.report.document import one_line
 
@@ -30,7 +30,7 @@ def command(action: str, path: str | None, limit: str | None) -> None:
         if limit is not None:
             size = _parsed(limit)
             store.create()
-            bound.set_limit(store.folder, size)
+            size_limit.set_limit(store.folder, size)
         if path is not None and not store.path.exists():
             raise InputError(f"{store.path}: no such folder")
         (_clear if action == "clear" else _show)(store)
@@ -40,17 +40,17 @@ def command(action: str, path: str | None, limit: str | None) -> None:
 
 
 def _clear(store: Store) -> None:
-    size = sum(_total(bound.files_in(folder)) for folder in store.folders())
+    size = sum(_total(size_limit.files_in(folder)) for folder in store.folders())
     for folder in store.folders():
         if folder == store.folder:
-            bound.trim(folder, 0)  # which keeps its limit
+            size_limit.trim(folder, 0)  # which keeps its limit
         else:
             shutil.rmtree(folder)
     click.echo(f"Removed {_size(size)} from {store.path}")
 
 
 def _show(store: Store) -> None:
-    files = bound.files_in(store.folder) if store.folder.exists() else []
+    files = size_limit.files_in(store.folder) if store.folder.exists() else []
     groups = collections.defaultdict(list)
     for file in files:
         if (label := entries.label_of(file.path)) is not None:
@@ -64,10 +64,12 @@ def _show(store: Store) -> None:
         _print_table(rows)
     if len(groups) > _SHOWN:
         click.echo(f"and {len(groups) - _SHOWN} more")
-    count, limit = _executables(files), _size(bound.limit_of(store.folder))
+    count, limit = _executables(files), _size(size_limit.limit_of(store.folder))
     click.echo(f"{count:,} executable{'s' if count != 1 else ''} in {store.path}")
     click.echo(f"{_size(_total(files))} of at most {limit}, in format {FORMAT}.")
-    if others := [f for at in store.folders() if at != store.folder for f in bound.files_in(at)]:
+    if others := [
+        f for at in store.folders() if at != store.folder for f in size_limit.files_in(at)
+    ]:
         click.echo(f"{_size(_total(others))} more in other formats, which `clear` removes too.")
 
 
@@ -78,11 +80,11 @@ def _print_table(rows: list[list[str]]) -> None:
         click.echo("  ".join(f"{cell:{a}{width}}" for cell, a, width in zip(row, "<<>>>", widths)))
 
 
-def _executables(files: list[bound.File]) -> int:
+def _executables(files: list[size_limit.StoredFile]) -> int:
     return sum(file.path.suffix == EntryKind.EXECUTABLE.value for file in files)
 
 
-def _total(files: list[bound.File]) -> int:
+def _total(files: list[size_limit.StoredFile]) -> int:
     return sum(file.size for file in files)
 
 

@@ -74,7 +74,7 @@ def command(
     is_whole = not (names or kinds)
     if results and out:
         raise click.UsageError("--json stores a new measurement, and --results makes none")
-    if table is not None and not (update or table.exists() or expected.beside(table).exists()):
+    if table is not None and not (update or table.exists() or expected.gpu_path(table).exists()):
         raise InputError(f"{table}: no such file. Check the path, or add --update to create it.")
     scenarios = catalogue.select(names, kinds, size)
     groups = _tables_for(scenarios, table)  # now, in case one is damaged
@@ -127,7 +127,7 @@ def _check_updatable(chosen: Sequence[expected.ExpectedCounts]) -> None:
 def _orphans(table: expected.ExpectedCounts) -> list[tuple[str, ...]]:
     names = catalogue.built_in_files()
     own = catalogue.folder("benchmarks") / COUNTS_FILE
-    is_projects = table.path in (own, expected.beside(own))
+    is_projects = table.path in (own, expected.gpu_path(own))
     return [row for row in table.cells if is_projects and row[0] not in names]
 
 
@@ -136,7 +136,7 @@ def _checked(run: Run, groups: Groups, size: str, is_whole: bool) -> gate.GateRe
     if stored.release_order(run.jax)[0]:
         raise InputError(f"{run.origin}: does not say which release of JAX it was measured on")
     for table, group in groups:
-        gate.check(run, group, size, expected.in_force(table, device), found)
+        gate.check(run, group, size, expected.effective(table, device), found)
         gone = {row[0] for row in _orphans(table)} if is_whole else ()
         found.differences += [f"{name}: is expected, but has no file" for name in sorted(gone)]
     names = {scenario.name for _, group in groups for scenario in group}
@@ -158,8 +158,8 @@ def _said(run: Run, found: gate.GateResult, updated: bool) -> list[Block]:
     notes = list(found.notes)
     if run.origin:
         notes.append(f"These results are of commit {stored.commit_of(run)}, from {run.origin}")
-    if found.stand_ins:
-        earlier = ", ".join(sorted(found.stand_ins, key=stored.release_order))
+    if found.fallback_releases:
+        earlier = ", ".join(sorted(found.fallback_releases, key=stored.release_order))
         notes.insert(
             0, f"JAX {run.jax} has no entry, so it is held against the nearest earlier: {earlier}"
         )

@@ -116,7 +116,7 @@ def command(
             rows = sampler.compare(scenario, DEFAULT_BUDGET[size] if budget is None else budget)
             tally = Counter("failed" if row.by_side else row.verdict for row in rows).items()
             click.echo(", ".join(f"{n} {verdict}" for verdict, n in tally) or "skipped", err=True)
-            acceptance.rule(sampler.outcome, accepted)
+            acceptance.apply_accepted(sampler.outcome, accepted)
             store.keep(sampler.outcome.to_json())
     outcome = sampler.outcome
     store.finish(outcome.to_json(), bool(outcome.comparisons), outcome.has_failures)
@@ -124,6 +124,6 @@ def command(
     showing.show(blocks, form, output)
     if output is not None:
         terminal.show(blocks)
-    if any(row.is_finding for row in outcome.comparisons):
+    if any(row.is_regression for row in outcome.comparisons):
         sys.exit(1)
     acceptance.check_usable(outcome)

@@ -21,7 +21,7 @@ def command(context: click.Context) -> None:
 def list_them() -> None:
     """List the environments. This is the default."""
     table = Table(["JAX", "device", "Python", "with", "folder"], labels=5)
-    for e in sorted(cache.kept(), key=lambda e: (release_order(e.jax), e.folder)):
+    for e in sorted(cache.all_cached(), key=lambda e: (release_order(e.jax), e.folder)):
         about = (e.device, e.python_version, ", ".join(e.asked))
         about = about if e.is_ready else ("", "unfinished", "")
         table.rows.append([*map(Cell, (e.jax, *about, e.folder.name))])
@@ -36,7 +36,7 @@ def remove(names: tuple[str, ...], is_all: bool) -> None:
     """Remove the environments of some releases. One that is in use stays."""
     if bool(names) == is_all:
         raise click.UsageError("name the releases to remove, or give --all")
-    kept = cache.kept()
+    kept = cache.all_cached()
     named = [e for name in names for e in _named(name, kept)]
     chosen = [e for e in kept if is_all or e in named]
     busy = [e.folder.name for e in chosen if not cache.remove(e)]
@@ -45,7 +45,7 @@ def remove(names: tuple[str, ...], is_all: bool) -> None:
         raise InputError(f"in use by another run, so not removed: {', '.join(busy)}")
 
 
-def _named(name: str, kept: list[cache.Environment]) -> list[cache.Environment]:
+def _named(name: str, kept: list[cache.ReleaseEnvironment]) -> list[cache.ReleaseEnvironment]:
     found = [e for e in kept if e.folder.name == name]
     if found := found or [e for e in kept if e.jax == index.name_of(name)]:
         return found

@@ -14,8 +14,8 @@ from jitonce.harness.collecting import collected
 from jitonce.harness.records import WORKLOAD
 from jitonce.harness.releases import index
 from jitonce.harness.upgrades import history
-from jitonce.harness.upgrades.pairs import Pairs
 from jitonce.harness.upgrades.points import Releases
+from jitonce.harness.upgrades.runner_pool import RunnerPool
 from jitonce.harness.verdicts import DEFAULT_THRESHOLD
 from jitonce.report import terminal, timeline
 
@@ -71,13 +71,13 @@ def command(
         supplier = stack.enter_context(measuring.supplier(device, extras, scenarios))
         base, others = _releases(lists, reference)
         points = Releases(supplier)
-        pairs = stack.enter_context(Pairs(points, device, size, DEFAULT_THRESHOLD, timeout))
-        scenarios = collected(scenarios, pairs.bench(base))
+        pool = stack.enter_context(RunnerPool(points, device, size, DEFAULT_THRESHOLD, timeout))
+        scenarios = collected(scenarios, pool.runner(base))
         found = history.ReleaseHistory(base)
         seconds = history.DEFAULT_BUDGET[size] if budget is None else budget
         for position, release in enumerate(others, 1):
             try:
-                sampler = pairs.sampler(base, release, scenarios, history.KEYS)
+                sampler = pool.sampler(base, release, scenarios, history.KEYS)
             except Unavailable as refusal:
                 if refusal.release == base:
                     raise

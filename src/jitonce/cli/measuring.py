@@ -18,7 +18,7 @@ from jitonce.harness.verdicts import DEFAULT_THRESHOLD
 from jitonce.report.document import Block, Paragraph
 
 if TYPE_CHECKING:
-    from jitonce.harness.releases.cache import Supplier
+    from jitonce.harness.releases.cache import EnvironmentSupplier
 
 
 class FiniteRange(click.FloatRange):
@@ -96,7 +96,9 @@ def budget_option(defaults: dict[str, float]) -> Any:
     )
 
 
-def supplier(device: str, extras: Sequence[str], scenarios: Sequence[Scenario]) -> "Supplier":
+def supplier(
+    device: str, extras: Sequence[str], scenarios: Sequence[Scenario]
+) -> "EnvironmentSupplier":
     needs = [(scenario.path, module) for scenario in scenarios for module in scenario.needs]
     return sides.supplier(device, extras, needs, showing.progress)
 

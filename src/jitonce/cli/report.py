@@ -9,7 +9,7 @@ from jitonce import _files
 from jitonce.cli import showing
 from jitonce.harness import acceptance, judge, stored
 from jitonce.harness.upgrades import history
-from jitonce.report import comparison, glance, portable, sections, timeline
+from jitonce.report import comparison, cross_machine, highlights, sections, timeline
 from jitonce.report.cautions import cautions
 from jitonce.report.document import Paragraph
 
@@ -87,11 +87,11 @@ def command(
         blocks = comparison.apart(found, show_all)
     else:
         warnings = [] if ratios_only else [Paragraph(text, "bad") for text in cautions(shown)]
-        blocks = [sections.TITLE, *warnings, *glance.blocks(shown, with_times=not ratios_only)]
+        blocks = [sections.TITLE, *warnings, *highlights.blocks(shown, with_times=not ratios_only)]
         blocks += timeline.document(past) if past else []
         older = len(runs) - len(shown)
         blocks += (
-            portable.document(shown) if ratios_only else sections.document(shown, older, brief)
+            cross_machine.document(shown) if ratios_only else sections.document(shown, older, brief)
         )
     if chart is not None:
         from jitonce.report import charts

@@ -9,7 +9,7 @@ import click
 from jitonce._errors import InputError
 from jitonce._reuse.command import REQUEST, SPOOLS, request
 from jitonce._reuse.mode import ReuseMode
-from jitonce._reuse.records import Limit, Limited, Record
+from jitonce._reuse.records import Limitation, LimitKind, Record
 from jitonce._reuse.summary import ReuseSummary
 from jitonce._store.folder import Store, default_path
 from jitonce.cli import scripts
@@ -70,13 +70,13 @@ def _checked(named: str | None, tally: ReuseSummary) -> str | None:
     except OSError as error:
         if named is not None:
             raise InputError(str(error)) from None
-        tally.add(Limited(Limit.UNSTORED, str(error)))
+        tally.add(Limitation(LimitKind.UNSTORED, str(error)))
         return None
 
 
 @contextlib.contextmanager
 def _counting(tally: ReuseSummary) -> Iterator[None]:
-    lost = Limited(Limit.UNCOUNTED, "the temporary folder is full, or cannot be used")
+    lost = Limitation(LimitKind.UNCOUNTED, "the temporary folder is full, or cannot be used")
 
     def add(records: Sequence[object], process: int) -> None:
         for record in records:
@@ -84,7 +84,7 @@ def _counting(tally: ReuseSummary) -> Iterator[None]:
 
     with contextlib.ExitStack() as at_the_end:
         try:
-            children = follower.Follower(SPOOLS, has_patrol=False)
+            children = follower.Follower(SPOOLS, can_scan=False)
         except OSError:
             tally.add(lost)
         else:

@@ -110,5 +110,5 @@ def _resumed(
     showing.progress(f"{earlier.origin} has {len(scenarios) - len(due)} of {len(scenarios)} done.")
     if due and earlier.environment.get("commit") != now.environment.get("commit"):
         showing.warn("those are of another commit. If the code has changed, name another file")
-    store.go_on(any(resuming.are_sound(resuming.results_of(earlier, s, size)) for s in due))
+    store.resume(any(resuming.are_sound(resuming.results_of(earlier, s, size)) for s in due))
     return run if due else earlier, due

@@ -49,7 +49,7 @@ def _named(word: str, scenarios: Sequence[Scenario]) -> frozenset[str]:
     )
 
 
-def rule(comparison: Comparison, accepted: Sequence[Acceptance]) -> None:
+def apply_accepted(comparison: Comparison, accepted: Sequence[Acceptance]) -> None:
     """Marks the accepted rows, and moves the variants that fail on A to the skipped ones."""
     unusable = [row for row in comparison.comparisons if "A" in row.by_side]
     comparison.comparisons = [row for row in comparison.comparisons if "A" not in row.by_side]
@@ -82,7 +82,9 @@ def has_worsened(found: Sequence[Comparison], by_any_key: bool) -> bool:
     InputError if nothing was compared.
     """
     rows = [row for comparison in found for row in comparison.comparisons]
-    if any(row.is_finding and (by_any_key or row.key in ("recompiles", "outputs")) for row in rows):
+    if any(
+        row.is_regression and (by_any_key or row.key in ("recompiles", "outputs")) for row in rows
+    ):
         return True
     if not rows:
         raise InputError("no variant ran on both sides, so nothing was compared")

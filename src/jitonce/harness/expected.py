@@ -141,17 +141,17 @@ def _count(cell: str) -> Count:
     return int(whole[1])
 
 
-def beside(path: Path) -> Path:
+def gpu_path(path: Path) -> Path:
     """Returns the path of the table for GPUs, whose counts must never replace the CPU's."""
     return path.with_suffix(f".gpu{path.suffix}")
 
 
 def of_device(table: ExpectedCounts, device: str) -> ExpectedCounts:
     """The table that a run on `device` may write to."""
-    return table if device == "cpu" else ExpectedCounts(beside(table.path))
+    return table if device == "cpu" else ExpectedCounts(gpu_path(table.path))
 
 
-def in_force(table: ExpectedCounts, device: str) -> ExpectedCounts:
+def effective(table: ExpectedCounts, device: str) -> ExpectedCounts:
     """Returns the counts expected on `device`: its own rows, and the CPU's where it has none."""
     merged = copy.copy(table)
     merged.cells = {**table.cells, **of_device(table, device).cells}

@@ -34,7 +34,9 @@ class GateResult:
     held_by_release: int = 0  # the same for retraces and sizes
     unjudged: set[str] = field(default_factory=set)  # keys that some result or row lacks
     resized: bool = False  # whether some program has another size
-    stand_ins: set[str] = field(default_factory=set)  # earlier releases whose entries were used
+    fallback_releases: set[str] = field(
+        default_factory=set
+    )  # earlier releases whose entries were used
 
     @property
     def passes(self) -> bool:
@@ -90,7 +92,7 @@ def _check_cell(
     if entry is None:
         return found.differences.append(f"{name}: {text}, with no entry in the table")
     expected, release = entry
-    found.stand_ins |= {release} - {run.jax}
+    found.fallback_releases |= {release} - {run.jax}
     if isinstance(expected, int) and isinstance(count, int):
         found.held += _check_count(result, "recompiles", expected, found)
     elif count == expected:

@@ -18,7 +18,7 @@ from jitonce.harness import git
 from jitonce.harness.scenario import PROJECT_FILES
 
 if TYPE_CHECKING:
-    from jitonce.harness.releases.cache import Environment, Supplier
+    from jitonce.harness.releases.cache import EnvironmentSupplier, ReleaseEnvironment
 
 IF_MISSING = "(`--with PACKAGE` installs one, and `--with .` your project's dependencies)"
 
@@ -43,7 +43,9 @@ class Side:
     folder: Path | None = None  # where the repository's files are, in this side's state
     roots: tuple[str, ...] = ()  # the folders in it that packages are imported from
     commit: str | None = None
-    release: Environment | None = None  # if the interpreter is one that was built for a release
+    release: ReleaseEnvironment | None = (
+        None  # if the interpreter is one that was built for a release
+    )
 
     @property
     def is_revision(self) -> bool:
@@ -89,12 +91,14 @@ def supplier(
     extras: Sequence[str],
     needs: Iterable[tuple[Path, str]],
     report: Callable[[str], None],
-) -> Supplier:
+) -> EnvironmentSupplier:
     """Returns a supplier of environments that have the packages which some files need.
 
     `needs` are files, each with a module that it needs. The user's own modules are never fetched.
     """
-    from jitonce.harness.releases.cache import Supplier  # `run` needs none of its imports
+    from jitonce.harness.releases.cache import (
+        EnvironmentSupplier,  # `run` needs none of its imports
+    )
 
     check_fork()  # before an environment is built for nothing
     tree = working_tree()
@@ -103,7 +107,7 @@ def supplier(
         names = module.partition(".")[0], module.replace(".", "/")  # the top may be a namespace
         if not any(_has(file.parent, name) or tree.has_module(name) for name in names):
             foreign.append(names[0])
-    return Supplier(device, extras, foreign, report)
+    return EnvironmentSupplier(device, extras, foreign, report)
 
 
 def _has(folder: Path, module: str) -> bool:
@@ -114,11 +118,11 @@ def is_release(text: str) -> bool:
     return bool(re.match(r"jax\s*==", text, re.IGNORECASE))
 
 
-def of_release(environment: Environment) -> Side:
+def of_release(environment: ReleaseEnvironment) -> Side:
     return under(working_tree(f"jax=={environment.jax}"), environment)
 
 
-def under(tree: Side, environment: Environment) -> Side:
+def under(tree: Side, environment: ReleaseEnvironment) -> Side:
     """Returns `tree` under another JAX. In JAX's own repository, the release is imported."""
     roots = tuple(root for root in tree.roots if not _has(Path(tree.folder or "", root), "jax"))
     python = str(environment.python)
@@ -140,7 +144,7 @@ def at(repository: Path, commit: str, folder: Path, name: str) -> Side:
     return Side(name, repository=repository, folder=folder, roots=roots, commit=commit)
 
 
-def parse(text: str, folder: Path, releases: Supplier) -> Side:
+def parse(text: str, folder: Path, releases: EnvironmentSupplier) -> Side:
     """The side that `text` names. A revision's files are written to `folder`."""
     if text in (".", "./"):
         return working_tree(text)

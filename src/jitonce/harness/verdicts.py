@@ -45,7 +45,7 @@ class KeyComparison:
         return self.verdict in ("slower", "differs")
 
     @property
-    def is_finding(self) -> bool:
+    def is_regression(self) -> bool:
         """Whether it is worse on B and was not accepted, and so fails the command."""
         return self.is_worse and not self.accepted
 

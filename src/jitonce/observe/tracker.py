@@ -84,13 +84,13 @@ class Tracker:
         self._lowered: weakref.WeakKeyDictionary[object, _AwaitingCompile] = (
             weakref.WeakKeyDictionary()
         )
-        self._cache: trace_hooks.Cache | None = None
+        self._cache: trace_hooks.ClearCachesHook | None = None
         self._clearing: Place | None = None
         self._lock, self._thread = threading.RLock(), _ThreadState()
 
     def start(self) -> None:
         with contextlib.suppress(AttributeError):  # on the oldest releases
-            self._cache = trace_hooks.Cache("jitonce.watch", self._on_clearing)
+            self._cache = trace_hooks.ClearCachesHook("jitonce.watch", self._on_clearing)
         self._stop_timing = trace_hooks.time_traces(self._on_any_trace)
         events.listen(self.on_event)
 
@@ -133,7 +133,7 @@ class Tracker:
         thread.is_busy = True
         try:
             own = event._replace(seconds=events.without_inner(event, thread.outermost))
-            with array_reads.unnoticed():  # `jitonce.jit` would take them for the function's own
+            with array_reads.ignored():  # `jitonce.jit` would take them for the function's own
                 handler(own, Stack(), records)
         except Exception as error:  # whatever happens, the user's program goes on
             records.append(unwatched.failed(error))
@@ -179,7 +179,7 @@ class Tracker:
         if not (call and digest and self._forecaster and self._forecasting.acquire(blocking=False)):
             return Prediction()
         try:
-            return self._forecaster.prospect(
+            return self._forecaster.predict(
                 *call, stack.innermost(frames.executable), digest, seconds
             )
         except Exception:  # Nothing is then promised.
@@ -240,7 +240,7 @@ class Tracker:
         return self._retraces.evidence(traced.place, traced.seconds, clock()) if is_again else []
 
     def _check_listener(self) -> list[Evidence]:
-        return [] if events.is_heard() else [unwatched.listener_removed()]
+        return [] if events.is_listening() else [unwatched.listener_removed()]
 
 
 def _compiled(stack: Stack) -> ObservedCompile:

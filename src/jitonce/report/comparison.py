@@ -40,7 +40,9 @@ def in_turns(comparison: Comparison, show_all: bool) -> list[Block]:
         _operations(r for r in _rows(comparison, "same") if _name(r) not in explained)
     ):
         blocks.append(Details("Changes of size within the threshold", minor, show_all, True))
-    if regressions := [row for row in comparison.comparisons if row.is_finding and not row.by_side]:
+    if regressions := [
+        row for row in comparison.comparisons if row.is_regression and not row.by_side
+    ]:
         words = dict.fromkeys(
             f"--accept {shlex.quote(f'{r.scenario}:{r.key}')}" for r in regressions
         )

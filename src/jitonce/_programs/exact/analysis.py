@@ -13,7 +13,7 @@ from jitonce._programs.exact.scope import EqnInScope, EqnPath, JaxprScope
 from jitonce._programs.lifting import CallPath
 from jitonce._programs.numbers import INDEX
 from jitonce._programs.outline import OperandIndex
-from jitonce._programs.sites import named
+from jitonce._programs.sites import operation_and_line
 
 SpecialValues = Sequence[float] | None  # the `special` of a `ExactRule`
 
@@ -27,7 +27,7 @@ class ValueDecline(NamedTuple):
 
     @classmethod
     def at(cls, reason: DeclineReason, site: EqnPath) -> "ValueDecline":
-        return cls(reason, *named(site))
+        return cls(reason, *operation_and_line(site))
 
 
 class UnfoldedUse(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitonce._compat.types import JaxprEqn
-from jitonce._programs.sites import named
+from jitonce._programs.sites import operation_and_line
 
 
 class PadDeclineReason(enum.Enum):
@@ -42,7 +42,9 @@ class CannotPad(Exception):
         self.reason, self.site = reason, list(site)
 
     def as_decline(self, program: str) -> PadDecline:
-        return PadDecline(self.reason, *(named(self.site) if self.site else (program, None)))
+        return PadDecline(
+            self.reason, *(operation_and_line(self.site) if self.site else (program, None))
+        )
 
 
 def require(condition: object, reason: PadDeclineReason = PadDeclineReason.AXIS) -> None:

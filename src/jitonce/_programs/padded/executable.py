@@ -24,7 +24,7 @@ from jitonce._programs.program import BYTES_PER_EQUATION, BYTES_PER_PROGRAM
 BoundCall = Callable[[Sequence[Any]], tuple[list[jax.Array], list[int]]]
 
 
-class Sketch:
+class PaddedTrace:
     """A padded program that is traced but not compiled, which shows whether the rules cover it.
 
     The program takes the varying sizes, the varying data, and then its own arguments.
@@ -109,7 +109,7 @@ class Sketch:
         return leading
 
 
-class PaddedExecutable(Sketch):
+class PaddedExecutable(PaddedTrace):
     """A padded program, compiled for one set of capacities."""
 
     def _build(self, split: SplitRequest, body: Body, keys: list[Hashable]) -> None:

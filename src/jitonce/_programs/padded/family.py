@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import jax
 
 from jitonce._compat import trace_hooks, traces, transfers
-from jitonce._programs.bounded_cache import Item
+from jitonce._programs.bounded_cache import CacheItem
 from jitonce._programs.padded import memory, rounding
 from jitonce._programs.padded.body import body_of
 from jitonce._programs.padded.buckets import Capacities, PaddingBudget, capacities_for
@@ -36,15 +36,15 @@ _V = TypeVar("_V")
 
 _traces = itertools.count(1)
 _log = logging.getLogger("jitonce.reuse")
-_cache = trace_hooks.Cache("jitonce.pad", size_families.clear)
+_cache = trace_hooks.ClearCachesHook("jitonce.pad", size_families.clear)
 
 
-class Choice(NamedTuple):
+class PadChoice(NamedTuple):
     """How to run a program: padded, by `runner`, or if that is None compiled for its real sizes."""
 
-    runner: "Runner | None" = None
+    runner: "PaddedRunner | None" = None
     has_compiled: bool = False
-    refusal: PadDecline | None = None
+    decline: PadDecline | None = None
     is_worth_a_compile: bool = False  # It could be padded, but compiling its sizes costs less.
 
 
@@ -67,7 +67,7 @@ def choose(
     request: PadRequest,
     is_compiled: Callable[[], bool] = lambda: False,
     store: HistoryStore | None = None,
-) -> Choice:
+) -> PadChoice:
     """Chooses whether to run a program padded, and compiles a padded executable if one is needed.
 
     `is_compiled` says whether JAX has an executable for the real sizes already.
@@ -75,11 +75,11 @@ def choose(
     try:
         split = SplitRequest(request)
     except OverflowError:  # It has too many constants.
-        return Choice()
+        return PadChoice()
     family = size_families.setdefault(split.key, PaddedFamily())
     family.calls += 1
     choice = family.with_existing(split) or (
-        Choice() if is_compiled() else family.with_new(split, store)
+        PadChoice() if is_compiled() else family.with_new(split, store)
     )
     size = _BYTES_PER_SIZE * len(split.sizes) + sum(each.size for each in family.executables)
     if size != family.size and not family.is_retired:
@@ -90,7 +90,7 @@ def choose(
     return choice
 
 
-class PaddedFamily(Item):
+class PaddedFamily(CacheItem):
     """The padded executables of programs that differ only in sizes and data."""
 
     _executable: type[Any] = PaddedExecutable  # A forecast only traces, so it uses `PaddedTrace`.
@@ -105,18 +105,18 @@ class PaddedFamily(Item):
         self._declined: tuple[SizePattern, PadDecline] | None = None
         self._wastes_memory: bool | None = None  # It is checked once, at a large size.
 
-    def with_existing(self, split: SplitRequest) -> Choice | None:
+    def with_existing(self, split: SplitRequest) -> PadChoice | None:
         """Chooses the smallest existing executable that fits. None if none does."""
         for executable in sorted(self.executables, key=lambda each: _volume(each.capacities)):
             cost, capacities = executable.cost, executable.capacities
             real = _real_sizes(executable.pattern, capacities, split)
             if real is not None and PaddingBudget(cost, real, self.iterations).admits(capacities):
                 if self._is_due_a_compile(split, self.overhead(cost, real, capacities), cost):
-                    return Choice(is_worth_a_compile=True)
-                return Choice(self._runner(executable, split, real))
+                    return PadChoice(is_worth_a_compile=True)
+                return PadChoice(self._runner(executable, split, real))
         return None
 
-    def with_new(self, split: SplitRequest, store: HistoryStore | None) -> Choice:
+    def with_new(self, split: SplitRequest, store: HistoryStore | None) -> PadChoice:
         """Records the sizes, and compiles a new padded executable if an axis has varied."""
         sizes, data, caller = split.sizes, split.data, split.request.caller
         history = store and store.recall(split)
@@ -132,9 +132,9 @@ class PaddedFamily(Item):
             if any(newest.pattern is p and newest.capacities == c for p, c in compiled):
                 return choice
             compiled = (*compiled[1 - MAX_EXECUTABLES :], (newest.pattern, newest.capacities))
-        elif choice.refusal is not None:  # The size to blame may not vary again.
+        elif choice.decline is not None:  # The size to blame may not vary again.
             pattern = self._patterns[caller] = SizePattern.of(sizes, data)
-        if store and (history is None or choice != Choice()):
+        if store and (history is None or choice != PadChoice()):
             store.remember(split, SizeHistory(pattern, compiled))
         return choice
 
@@ -143,10 +143,10 @@ class PaddedFamily(Item):
         split: SplitRequest,
         pattern: SizePattern,
         compiled: Sequence[tuple[SizePattern, Capacities]],
-    ) -> Choice:
+    ) -> PadChoice:
         """Tries to pad the program. `compiled` is what other processes have executables for."""
         if not pattern.axes(split.is_axis):
-            return Choice()
+            return PadChoice()
         if self._declined is None or not self._declined[0].varies_like(pattern):
             try:
                 fitting = [pair for pair in compiled if _real_sizes(*pair, split) is not None]
@@ -160,11 +160,11 @@ class PaddedFamily(Item):
                     pattern,
                     PadDecline(PadDeclineReason.FAILED, split.request.name, None),
                 )
-        return Choice(refusal=self._declined[1])
+        return PadChoice(decline=self._declined[1])
 
     def _compile(
         self, split: SplitRequest, pattern: SizePattern, capacities: Capacities | None
-    ) -> Choice:
+    ) -> PadChoice:
         """Compiles a padded executable, with `capacities` if the budget admits them.
 
         They may waste as much as those of an executable that exists already.
@@ -177,17 +177,17 @@ class PaddedFamily(Item):
         if capacities is None or not budget.admits(capacities):
             capacities = capacities_for(pattern.axes(split.is_axis), real, pattern.samples, budget)
         if self._is_due_a_compile(split, self.overhead(cost, real, capacities), cost):
-            return Choice(is_worth_a_compile=True)
+            return PadChoice(is_worth_a_compile=True)
         executable = self._executable(split, pattern, body, cost, capacities)
         if executable.temporaries > memory.NEGLIGIBLE_BYTES and budget.is_large():
             if self._wastes_memory is None:
                 self._wastes_memory = memory.is_too_much(executable.temporaries, split)
             require(not self._wastes_memory, PadDeclineReason.MEMORY)
         self.executables = (*self.executables[1 - MAX_EXECUTABLES :], executable)
-        return Choice(self._runner(executable, split, real), has_compiled=True)
+        return PadChoice(self._runner(executable, split, real), has_compiled=True)
 
     def _runner(self, executable: PaddedExecutable, split: SplitRequest, real: list[int]) -> Any:
-        return Runner(self, executable, split, real)
+        return PaddedRunner(self, executable, split, real)
 
     def overhead(self, cost: CostModel, real: Sequence[int], capacities: ByGroup) -> float:
         return cost.overhead(real, capacities, self.iterations or [0] * cost.loops)
@@ -215,7 +215,7 @@ class PaddedFamily(Item):
         self.executables = ()
 
 
-class Runner:
+class PaddedRunner:
     """Runs one traced program on a padded executable, and adds up what the padding costs."""
 
     def __init__(

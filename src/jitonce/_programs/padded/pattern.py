@@ -28,7 +28,7 @@ class SizePattern(NamedTuple):
         """The pattern of a single program, in which nothing varies."""
         groups, firsts = _grouped(sizes)
         varies = np.zeros(len(firsts), bool)
-        return cls(groups, firsts, varies, sizes[firsts][None], family.as_made(data))
+        return cls(groups, firsts, varies, sizes[firsts][None], family.initial_pattern(data))
 
     def values(self, sizes: np.ndarray, data: Sequence[Datum]) -> list[int] | None:
         """The value of each group, or None if the program does not fit."""

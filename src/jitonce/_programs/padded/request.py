@@ -44,8 +44,8 @@ class SplitRequest:
             *[d.array for d in self.data if d.kind is DatumKind.HOISTED],
             *request.arguments,
         ]
-        sharding = devices.home_of(self._inputs)
-        self.device, self.is_committed = devices.place_of(sharding)[0], sharding is not None
+        sharding = devices.committed_sharding(self._inputs)
+        self.device, self.is_committed = devices.devices_of(sharding)[0], sharding is not None
         held = [part.parameters for part in self.outline.each()]
         self._functions = [function_token(found) for part in held for found in part.functions]
         self._objects = [item for part in held for item in part.objects]
@@ -60,7 +60,7 @@ class SplitRequest:
     def _obstacle(self) -> PadDeclineReason | None:
         committed = devices.committed_among(self._inputs)
         is_plain = all(transfers.has_default_placement(array, self.device) for array in committed)
-        if not is_plain or devices.names_a_place(self._objects) or devices.is_under_mesh():
+        if not is_plain or devices.names_devices(self._objects) or devices.is_under_mesh():
             return PadDeclineReason.PLACEMENT
         if any(datum.kind is DatumKind.LEFT_TO_JAX for datum in self.data):
             return PadDeclineReason.TYPE

@@ -29,7 +29,7 @@ _USUAL = ("equinox", "optax", "psutil")
 
 
 @dataclass
-class Environment:
+class ReleaseEnvironment:
     """A virtual environment for one release of JAX. The other fields are its manifest."""
 
     folder: Path
@@ -55,12 +55,12 @@ def home() -> Path:
     return cache_folder() / "releases"
 
 
-def kept() -> list[Environment]:
+def all_cached() -> list[ReleaseEnvironment]:
     """Lists the environments in the cache, unfinished ones too."""
     return [_read(folder) for folder in home().glob("jax-*-*") if folder.is_dir()]
 
 
-def remove(environment: Environment) -> bool:
+def remove(environment: ReleaseEnvironment) -> bool:
     """Deletes an environment, or returns False if it is in use."""
     try:
         with _lock(environment.folder, "use", is_shared=False, waits=False):
@@ -70,7 +70,7 @@ def remove(environment: Environment) -> bool:
     return True
 
 
-class Supplier(contextlib.ExitStack):
+class EnvironmentSupplier(contextlib.ExitStack):
     """Builds or finds environments that all have the same extra packages.
 
     It is a context manager, and locks them against removal until it exits.
@@ -89,7 +89,7 @@ class Supplier(contextlib.ExitStack):
         named = set(map(pins.name_in, self._required))
         self._needs = sorted(set(map(pins.distribution_of, needs)) - named - set(_USUAL))
 
-    def get(self, text: str) -> Environment:
+    def get(self, text: str) -> ReleaseEnvironment:
         """Returns the environment of a release. A cached one needs neither uv nor the network."""
         name = index.name_of(text)
         if name in (index.LATEST, index.PREVIOUS):
@@ -114,7 +114,9 @@ class Supplier(contextlib.ExitStack):
         return _read(folder)
 
     def _build(self, release: Release, folder: Path, lock: int) -> None:
-        made = Environment(folder, release.name, self._device, asked=self._required + self._needs)
+        made = ReleaseEnvironment(
+            folder, release.name, self._device, asked=self._required + self._needs
+        )
         _delete(folder)
         try:
             request, python = uv.python_among(release.pythons), str(made.python)
@@ -146,7 +148,7 @@ def _local_hash(line: str) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _first_import(environment: Environment) -> str:
+def _first_import(environment: ReleaseEnvironment) -> str:
     """Checks that JAX imports, and returns the version of Python.
 
     This also writes the bytecode, which each worker would otherwise compile.
@@ -163,11 +165,11 @@ def _first_import(environment: Environment) -> str:
     return done.stdout.split()[-1]
 
 
-def _read(folder: Path) -> Environment:
+def _read(folder: Path) -> ReleaseEnvironment:
     try:
-        return Environment(folder, **_files.read_json(folder / _MANIFEST))
+        return ReleaseEnvironment(folder, **_files.read_json(folder / _MANIFEST))
     except (InputError, TypeError):
-        return Environment(folder, folder.name.split("-")[1])
+        return ReleaseEnvironment(folder, folder.name.split("-")[1])
 
 
 def _delete(folder: Path) -> None:

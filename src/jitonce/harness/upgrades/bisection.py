@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 
 from jitonce.harness.releases import pins
-from jitonce.harness.releases.cache import Environment
+from jitonce.harness.releases.cache import ReleaseEnvironment
 from jitonce.harness.upgrades.points import Points, Releases
 from jitonce.harness.upgrades.search import ChangeShape, Search, Transition
 from jitonce.harness.verdicts import Comparison, KeyComparison
@@ -19,7 +19,7 @@ class Bisection:
 
     search: Search
     points: Points
-    environments: dict[str, Environment]  # of the releases that were compared
+    environments: dict[str, ReleaseEnvironment]  # of the releases that were compared
     ends: Comparison | None  # every key between the two ends; none for a script
 
     @classmethod
@@ -123,6 +123,6 @@ def _flat(transition: Transition) -> dict[str, object]:
     }
 
 
-def _versions(environment: Environment) -> dict[str, str]:
+def _versions(environment: ReleaseEnvironment) -> dict[str, str]:
     found = {pins.name_in(pin): pin.partition("==")[2] for pin in environment.pins if "==" in pin}
     return {"Python": environment.python_version, **found}

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from jitonce._errors import InputError, Unavailable
 from jitonce.harness import git, sides
-from jitonce.harness.releases.cache import Environment, Supplier
+from jitonce.harness.releases.cache import EnvironmentSupplier, ReleaseEnvironment
 
 
 @dataclass
 class Releases:
     """Points that are releases of JAX, each running the working tree."""
 
-    supplier: Supplier
+    supplier: EnvironmentSupplier
     noun = "release"
 
     def side(self, release: str) -> sides.Side:
@@ -37,7 +37,7 @@ class Commits:
 
     repository: Path
     scratch: Path
-    environment: Environment | None  # none for this interpreter
+    environment: ReleaseEnvironment | None  # none for this interpreter
     _sides: dict[str, sides.Side] = field(default_factory=dict)
     noun = "commit"
 

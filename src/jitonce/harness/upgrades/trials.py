@@ -15,8 +15,8 @@ from jitonce import _files
 from jitonce._errors import InputError, Unavailable
 from jitonce.harness import judge, processes, sides
 from jitonce.harness.scenario import Scenario
-from jitonce.harness.upgrades.pairs import Pairs
 from jitonce.harness.upgrades.points import Commits, Points, Releases
+from jitonce.harness.upgrades.runner_pool import RunnerPool
 from jitonce.harness.upgrades.search import ExactScale, RatioScale, Transition
 from jitonce.harness.verdicts import KEYS, PROGRAM_SIZES, TIMED, Comparison, KeyComparison
 
@@ -50,14 +50,14 @@ class FigureTrial:
 
     def __init__(
         self,
-        pairs: Pairs,
+        pool: RunnerPool,
         scenario: Scenario,
         budget: float,
         key: str | None,
         ends: tuple[str, str],
     ) -> None:
-        self._pairs, self._scenario, self._budget = pairs, scenario, budget
-        self._points, self._is_of_commits = pairs.points, isinstance(pairs.points, Commits)
+        self._pool, self._scenario, self._budget = pool, scenario, budget
+        self._points, self._is_of_commits = pool.points, isinstance(pool.points, Commits)
         keys = KEYS if self._is_of_commits else (*TIMED, "recompiles", key or "outputs")
         self.ends = self._comparison(*ends, keys)
         row = self._chosen(key, *ends)
@@ -66,7 +66,7 @@ class FigureTrial:
         self.scale: ExactScale | RatioScale = ExactScale(row.key != "outputs" or self._is_failure)
         # A size that has changed little is followed exactly, but only if it was asked for.
         if row.key in TIMED or (row.key in PROGRAM_SIZES and (row.has_changed or key is None)):
-            self.scale = RatioScale(pairs.threshold)
+            self.scale = RatioScale(pool.threshold)
         self.whole = self._transition(row, *ends)
 
     def compare(self, before: str, after: str) -> Transition:
@@ -85,7 +85,7 @@ class FigureTrial:
         return transition
 
     def _comparison(self, before: str, after: str, keys: tuple[str, ...]) -> Comparison:
-        sampler = self._pairs.sampler(before, after, [self._scenario], keys)
+        sampler = self._pool.sampler(before, after, [self._scenario], keys)
         sampler.compare(self._scenario, self._budget)
         return sampler.outcome
 

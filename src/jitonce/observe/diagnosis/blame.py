@@ -154,7 +154,7 @@ def _describe_new(change: Change, program: Similarity | None, varying: list[Chan
 
 def _by_relevance(found: list[Change], constants: Constants) -> list[Change]:
     """Puts first the values that are changed constants, and drops the rest if those cover all."""
-    wanted = {new.likeness for _, new in constants}
+    wanted = {new.value_hash for _, new in constants}
     matching = [change for change in found if wanted and content_key(change.value) in wanted]
     if wanted and wanted == {content_key(change.value) for change in matching}:
         return matching
@@ -175,14 +175,14 @@ def _varying(
     kinds = (ValueKind.ARRAY,) if program is Similarity.SAME else DATA_KINDS
     hidden = [c for c in inside if c.location.library is not None and c.kind in kinds]
     explained = {content_key(change.value) for change in (*known, *plain)} if constants else set()
-    unexplained = [pair for pair in constants if pair[1].likeness not in explained]
+    unexplained = [pair for pair in constants if pair[1].value_hash not in explained]
     if constants and not unexplained:
         return unique_by_name(known)
     library = next((change.location.library for change in hidden), None)
     holding = {content_key(change.value): change for change in reversed(hidden)}
     found = [
         naming.name_constant(old, new, rebuilt, scope, library)
-        or naming.name_float(holding.get(new.likeness), scope)
+        or naming.name_float(holding.get(new.value_hash), scope)
         for old, new in unexplained[:MAX_SEARCHES]
     ]
     named = [change for change in found if change is not None]
@@ -192,7 +192,7 @@ def _varying(
         # For a program that really differs, this would blame a library's counter.
         if not named and program is not Similarity.OTHER:
             named = [naming.named_by_holder(change) for change in hidden[:1]]
-    wanted = {new.likeness for _, new in constants}
+    wanted = {new.value_hash for _, new in constants}
     return unique_by_name(named + [c for c in known if not named or content_key(c.value) in wanted])
 
 
@@ -215,7 +215,9 @@ def _split_by_use(
         return read, others  # What it had read would have been compiled in.
     if program is Similarity.DATA:  # Code that names one item of a holder names all that it reads.
         holders = {change.location.holder for change in read if change.location.key}
-        unexplained = {new.likeness for _, new in constants} - {content_key(c.value) for c in read}
+        unexplained = {new.value_hash for _, new in constants} - {
+            content_key(c.value) for c in read
+        }
         others = [
             c
             for c in others

@@ -112,7 +112,7 @@ def locate_constant(
     def matches(value: Description) -> bool:
         # Any counter may happen to have the value of an integer.
         may_be = value.content is not None or (isinstance(value.number, float) and not array.shape)
-        return may_be and content_key(value) == array.likeness
+        return may_be and content_key(value) == array.value_hash
 
     for root, start in roots:
         for location, value in all_changes.reached(root, start):
@@ -174,8 +174,8 @@ def _source_of(change: Change, scope: FrameVariables, sign: int = 1) -> str | No
 def content_key(value: Description | None) -> object:
     """Returns a key by which a number or an array can be matched with a program's constant."""
     if value is None or value.kind is not ValueKind.NUMBER:
-        return value and value.content and value.content.likeness
-    return content_of(value.number).likeness
+        return value and value.content and value.content.value_hash
+    return content_of(value.number).value_hash
 
 
 def with_short_path(location: ValueLocation) -> ValueLocation:

@@ -17,7 +17,7 @@ def subscribe(listener: ChildListener) -> None:
     with _lock:
         if _follower and not _follower.listeners and not spool.is_intact(_follower.folder):
             stop()
-        _follower = _follower or Follower(reporting.FOLDERS, has_patrol=True)
+        _follower = _follower or Follower(reporting.FOLDERS, can_scan=True)
         _follower.add(listener)
 
 

@@ -25,8 +25,8 @@ class Follower:
     While it has listeners, the environment variable `variable` names that folder to new children.
     """
 
-    def __init__(self, variable: str, has_patrol: bool) -> None:
-        self._variable, self._can_scan = variable, has_patrol
+    def __init__(self, variable: str, can_scan: bool) -> None:
+        self._variable, self._can_scan = variable, can_scan
         self.listeners: tuple[ChildListener, ...] = ()
         self.folder = tempfile.mkdtemp(prefix="jitonce-watch-")
         spool.prepare(self.folder)

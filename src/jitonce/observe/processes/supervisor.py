@@ -13,6 +13,7 @@ from typing import NoReturn
 from jitonce.observe import hub
 from jitonce.observe.findings import unwatched
 from jitonce.observe.processes import children, launching, unfollowed
+from jitonce.observe.processes.sentinel import Sentinel
 
 
 def _signals(*names: str) -> set[signal.Signals]:
@@ -20,8 +21,7 @@ def _signals(*names: str) -> set[signal.Signals]:
     return {getattr(signal, name) for name in names if hasattr(signal, name)}
 
 
-_FROM_TERMINAL = _signals("SIGINT", "SIGQUIT")  # A terminal sends these to the script too.
-_PASSED_ON = _FROM_TERMINAL | _signals("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_PASSED_ON = _signals("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _ENDING = _signals("SIGTERM", "SIGHUP", "SIGINT")
 _SET_SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36  # of Linux's `prctl`
 _GRACE_S, _PAUSE_S = 5.0, 0.1  # for processes that outlive the script
@@ -42,15 +42,15 @@ def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: No
 
     script = subprocess.Popen(command, close_fds=False, preexec_fn=prepare)
     on_start(script.pid)
-    while script.returncode is None:
-        sent = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, 1.0)
-        if (
-            sent
-            and sent.si_signo != signal.SIGCHLD
-            and (sent.si_pid or sent.si_signo not in _FROM_TERMINAL)
-        ):
-            os.kill(script.pid, sent.si_signo)
-        script.returncode = _reap().get(script.pid)
+    with contextlib.closing(Sentinel(_PASSED_ON)) as sentinel:
+        while script.returncode is None:
+            sent = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, 1.0)
+            if sent and sent.si_signo != signal.SIGCHLD:
+                if sentinel.has_reached(script.pid, sent.si_signo):
+                    signal.sigtimedwait({sent.si_signo}, 0)  # `timeout` signals us, then the group
+                else:
+                    os.kill(script.pid, sent.si_signo)
+            script.returncode = _reap().get(script.pid)
     _note_survivors()
     return script.returncode
 
@@ -58,11 +58,19 @@ def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: No
 def _run_portably(command: list[str], on_start: Callable[[int], None]) -> int:
     script = subprocess.Popen(command, close_fds=False)
     on_start(script.pid)
-    for number in _PASSED_ON:
-        signal.signal(
-            number, lambda sent, _: None if sent in _FROM_TERMINAL else script.send_signal(sent)
-        )
-    return script.wait()
+    if not hasattr(signal, "pthread_sigmask"):  # Windows, whose console signals the script too
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda number, _: script.send_signal(number))
+        return script.wait()
+
+    def pass_on(number: int, _: object) -> None:
+        if not sentinel.has_reached(script.pid, number):
+            script.send_signal(number)
+
+    with contextlib.closing(Sentinel(_PASSED_ON)) as sentinel:
+        for number in _PASSED_ON:
+            signal.signal(number, pass_on)
+        return script.wait()
 
 
 def _reap() -> dict[int, int]:

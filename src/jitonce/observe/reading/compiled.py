@@ -152,7 +152,7 @@ class ObservedCompile:
         return max(self.digest.results, default=()) if self.digest else ()
 
     def similarity(self, other: "ObservedCompile") -> Similarity | None:
-        return self.digest and other.digest and self.digest.likeness(other.digest)
+        return self.digest and other.digest and self.digest.similarity(other.digest)
 
     def is_dropped(self) -> bool:
         """Whether the function, or its wrapper, has been garbage collected."""

@@ -18,11 +18,11 @@ import numpy as np
 
 from jitonce._compat import core
 from jitonce._origin import (
-    home_of,
     is_installed,
     is_installed_class,
     is_installed_constant,
     is_our_class,
+    module_name_of,
 )
 from jitonce._programs.content import Content, content_of
 from jitonce.observe.reading import functions
@@ -218,7 +218,7 @@ def _stable_parts(snapshot: Any) -> LabelledParts:
 
 
 def _instance(value: Any, cls: type) -> tuple[str, Hashable, LabelledParts]:
-    is_jax_value = home_of(cls).startswith("jax") and not callable(value)
+    is_jax_value = module_name_of(cls).startswith("jax") and not callable(value)
     if not is_jax_value and (found := attributes(value)):
         return cls.__name__, functions.class_key(cls), _attribute_parts(cls, found)
     if cls.__eq__ is object.__eq__ and not is_jax_value:
@@ -243,7 +243,7 @@ def _attribute_parts(cls: type, found: dict[str, object]) -> LabelledParts:
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     ignored = {field.name for field in fields if not field.compare}
     is_users = not is_installed_class(cls)
-    library = next(home_of(base) for base in cls.__mro__ if is_installed_class(base))
+    library = next(module_name_of(base) for base in cls.__mro__ if is_installed_class(base))
     for name, item in found.items():
         is_private = name.startswith("_") and library not in ("builtins", "abc", "typing")
         if name in ignored:

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Hashable, Iterator
 from types import CodeType, FunctionType
 
-from jitonce._origin import home_of, is_installed, is_installed_class
+from jitonce._origin import is_installed, is_installed_class, module_name_of
 from jitonce._programs.key import constant_token
 from jitonce.observe.places import is_cell
 
@@ -45,7 +45,7 @@ def package_of(function: object) -> str | None:
             function.__globals__.get("__name__"),
         )
     else:
-        is_users, home = not is_installed_class(type(function)), home_of(type(function))
+        is_users, home = not is_installed_class(type(function)), module_name_of(type(function))
     return None if is_users else str(home).partition(".")[0]
 
 
@@ -73,7 +73,7 @@ def behaviour_key(code: CodeType) -> int:
 
 def class_key(cls: type) -> Hashable:
     """Returns a key that is equal for a class that is defined again, as when a cell is rerun."""
-    return home_of(cls), cls.__qualname__
+    return module_name_of(cls), cls.__qualname__
 
 
 def code_key(function: object) -> tuple[Hashable, ...]:

@@ -10,7 +10,7 @@ from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
 from jitonce._compat import calls, frames, libraries
-from jitonce._origin import JAX_FAMILY, is_installed, is_jax_function
+from jitonce._origin import JAX_ECOSYSTEM, is_installed, is_jax_function
 from jitonce.observe.places import NOWHERE, Place, key_of, place_at
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class Stack:
             code, package = frame.f_code, package_of(frame)
             is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
             is_generated |= package == "__channelexec__"  # the loop of a pytest-xdist worker
-            if not (package in JAX_FAMILY or is_generated or is_installed(frame.f_globals)):
+            if not (package in JAX_ECOSYSTEM or is_generated or is_installed(frame.f_globals)):
                 if not self.user and self.library:
                     self._outer = self.library[-1]
                 self.user.append(frame)
@@ -254,7 +254,7 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _read_jitonce(frame: FrameType) -> calls.Passed | None:
+def _read_jitonce(frame: FrameType) -> calls.CallArguments | None:
     module = frames.module_of(frame)
     is_ours = module.startswith("jitonce.") and module.endswith(".jit")
     if not is_ours or frame.f_code.co_name not in ("__call__", "lower"):
@@ -266,7 +266,7 @@ def _read_jitonce(frame: FrameType) -> calls.Passed | None:
         return None
     given = wrapper._options.given
     static = {*given["static_argnums"], *given["static_argnames"]}
-    return calls.Passed(function, found["args"], found["kwargs"], static, wrapper)
+    return calls.CallArguments(function, found["args"], found["kwargs"], static, wrapper)
 
 
 _READERS = {

@@ -32,7 +32,7 @@ class _BeforeJax:
                 from jitonce._reuse import command
                 from jitonce.observe.importing import after_jax
 
-                after_jax(lambda: command.obey(self._variables))
+                after_jax(lambda: command.turn_on_from_environment(self._variables))
         return importlib.util.find_spec(name)
 
 

@@ -67,7 +67,7 @@ def from_bytes(
 
 
 @dataclasses.dataclass
-class Wrapping:
+class CallMetadata:
     """What JAX has learnt by lowering a program, and needs to call XLA's executable for it."""
 
     fields: dict[str, Any]
@@ -92,9 +92,9 @@ class Wrapping:
         ).load()
 
 
-def wrapping_of(
+def call_metadata_of(
     executable: Any, calls: Sequence[str], functions: Sequence[object]
-) -> Wrapping | None:
+) -> CallMetadata | None:
     """The metadata to store with an executable, or None if only lowering can make it ready to run.
 
     `calls` are its custom calls.
@@ -114,7 +114,7 @@ def wrapping_of(
         return None
     del fields["xla_executable"], fields["backend"], fields["all_args_info"]
     uses_lapack = any(name.startswith("lapack_") for name in calls)
-    return Wrapping(fields, [places[id(one)] for one in held], uses_lapack)
+    return CallMetadata(fields, [places[id(one)] for one in held], uses_lapack)
 
 
 def _called_by(wrapper: Any) -> object:

@@ -19,7 +19,7 @@ _KEPT = 0.8  # of the limit after a trim, so that the next is far off
 _USAGE, _LIMIT = "usage", "limit"
 
 
-class File(NamedTuple):
+class StoredFile(NamedTuple):
     """A file in the store, with its size rounded up to blocks. Files sort by their last use."""
 
     last_used: float
@@ -27,14 +27,14 @@ class File(NamedTuple):
     path: Path
 
 
-def files_in(folder: Path) -> list[File]:
+def files_in(folder: Path) -> list[StoredFile]:
     """Lists the entries, and what killed writers have left, with the least recently used first."""
     found = []
     for name in set(os.listdir(folder)) - {_USAGE, _LIMIT}:
         with contextlib.suppress(OSError):  # Another process has dropped it.
             status = (folder / name).lstat()
             found.append(
-                File(status.st_mtime, _blocks(status.st_size or 1) * _BLOCK, folder / name)
+                StoredFile(status.st_mtime, _blocks(status.st_size or 1) * _BLOCK, folder / name)
             )
     return sorted(found)
 

@@ -10,7 +10,7 @@ from jitonce.harness.side_runner import SideRunner
 from jitonce.harness.upgrades.points import Commits, Points
 
 
-class Pairs(contextlib.ExitStack):
+class RunnerPool(contextlib.ExitStack):
     """Keeps a side runner for each release or commit, and makes samplers for any two.
 
     Only the two that are being compared have processes alive.
@@ -29,9 +29,9 @@ class Pairs(contextlib.ExitStack):
     ) -> Sampler:
         for point in self._runners.keys() - {a, b}:
             self._runners[point].stop_workers()
-        return Sampler(self.bench(a), self.bench(b), scenarios, self.size, self.threshold, keys)
+        return Sampler(self.runner(a), self.runner(b), scenarios, self.size, self.threshold, keys)
 
-    def bench(self, point: str) -> SideRunner:
+    def runner(self, point: str) -> SideRunner:
         """Returns a point's side runner.
 
         Raises `Unavailable` if it cannot be installed, checked out or started.
