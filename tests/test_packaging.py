@@ -83,7 +83,7 @@ def test_a_wheel(repository, tmp_path, lifting_in_children):
     assert "executables in" in says("jitonce", "cache")
     commands = "list", "run", "compare", "bisect", "history", "envs", "report", "check"
     (line,) = {says("jitonce", name, "--json", "x", status=2).splitlines()[-1] for name in commands}
-    assert "jitonce[bench]" in line
+    assert shlex.split(line)[-2:] == ["jitonce[bench]", f"jax=={JAX}"]
 
     environment.uv(*shlex.split(line)[1:])
     assert "20 in 20" in says("jitonce", "run", "partial_scan", "--repeat", "1", "--json", "a.json")

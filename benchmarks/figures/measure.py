@@ -24,6 +24,7 @@ import compact
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = ROOT / "benchmarks/results"
+SCRATCH = ROOT / ".asv"  # on the same disk, and ignored by git
 ROWS = " ".join(
     row["env"]["JAX"] for row in json.loads((ROOT / "asv.conf.json").read_text())["include"]
 )
@@ -95,9 +96,10 @@ FIGURES = {
 def measure(figures: Figures, folder: Path, environment: compact.Json) -> bool:
     """Replaces `folder`, unless a command fails."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    out, start = Path(tempfile.mkdtemp(prefix="jitonce-figures-")), time.monotonic()
+    SCRATCH.mkdir(exist_ok=True)
+    out, start = Path(tempfile.mkdtemp(prefix="figures-", dir=SCRATCH)), time.monotonic()
     for command in figures.commands:
-        line = command.format(out=out)
+        line = command.format(out=out.relative_to(ROOT))
         if subprocess.call(["sh", "-ec", line], cwd=ROOT, env={**os.environ, "PATH": path}):
             click.echo(f"`{line}` failed. What it had measured is in {out}", err=True)
             return False
@@ -111,7 +113,7 @@ def measure(figures: Figures, folder: Path, environment: compact.Json) -> bool:
     }
     (out / "about.json").write_text(compact.dumps(about))
     shutil.rmtree(folder, ignore_errors=True)
-    shutil.move(out, folder)
+    out.rename(folder)
     return True
 
 

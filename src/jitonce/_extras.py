@@ -1,5 +1,6 @@
 """Which packages come only with `jitonce[bench]`, and the error for one that is missing."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import shlex
@@ -25,11 +26,14 @@ def needed_by(what: str, modules: Iterable[str]) -> InputError:
 
 
 def _line() -> str:
-    requirement, installer = "jitonce[bench]", ""
+    """Returns the command. It pins the installed JAX, which a new Equinox might else replace."""
+    requirements, installer = ["jitonce[bench]"], ""
     try:
         installer = importlib.metadata.distribution("jitonce").read_text("INSTALLER") or ""
     except importlib.metadata.PackageNotFoundError:  # so the bare name would be sought on an index
-        requirement += f" @ {Path(__file__).resolve().parents[2].as_uri()}"
+        requirements[0] += f" @ {Path(__file__).resolve().parents[2].as_uri()}"
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        requirements.append(f"jax=={importlib.metadata.version('jax')}")
     if installer.strip() == "uv":  # whose environments have no pip
-        return shlex.join(["uv", "pip", "install", "--python", sys.executable, requirement])
-    return shlex.join([sys.executable, "-m", "pip", "install", requirement])
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *requirements])
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirements])

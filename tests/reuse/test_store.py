@@ -271,14 +271,16 @@ def test_lowering_that_was_changed_before_reuse_began(tmp_path, monkeypatch, cha
     assert len(results) == 3
 
 
+def as_mock(function):
+    return mock.Mock(side_effect=function)
+
+
 def as_installed(function):
     return types.FunctionType(function.__code__, {"__name__": "plugin", "__file__": np.__file__})
 
 
 @pytest.mark.parametrize(
-    "wrap",
-    [lambda f: f, as_installed, functools.partial, jax.jit, lambda f: mock.Mock(side_effect=f)],
-    ids=["function", "installed", "partial", "jitted", "mock"],
+    "wrap", [lambda f: f, as_installed, functools.partial, jax.jit, jax.checkpoint, as_mock]
 )
 def test_a_patch_after_the_first_compile_is_noticed(processes, monkeypatch, wrap):
     step = lambda _: jax.jit(jax.lax.logistic)(array(-3, 0.5))
@@ -289,11 +291,21 @@ def test_a_patch_after_the_first_compile_is_noticed(processes, monkeypatch, wrap
     assert processes(step, (1,)) == [(0, 0)]
 
 
-def test_a_patched_method_is_noticed(monkeypatch):
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (mlir.LoweringRuleContext, "replace", lambda self, **_: self),
+        (stablehlo, "reverse", lambda x, _: x),
+        (stablehlo, "ReverseOp", type("Reverse", (), {})),
+        (private_lax, "exp", functools.cache(lambda x: x)),
+    ],
+    ids=["method", "in jaxlib", "class", "cached"],
+)
+def test_other_patches_are_noticed(monkeypatch, owner, name, value):
     from jitonce._compat import patches
 
     assert not patches.is_jax_patched()
-    monkeypatch.setattr(mlir.LoweringRuleContext, "replace", lambda self, **_: self)
+    monkeypatch.setattr(owner, name, value)
     assert patches.is_jax_patched()
 
 

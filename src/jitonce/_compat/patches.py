@@ -6,19 +6,17 @@ import itertools
 import sys
 from types import FunctionType, MethodType
 
-from jitonce._compat.core import JitFunction
-
-_LOWERING = ("jax.", "equinox.")
+_LOWERING = ("jax.", "jaxlib.", "equinox.")
 # The packages whose functions lie in those modules as they are shipped, and our hooks.
 _EXPECTED = {
     *("jax", "jaxlib", "equinox", "jitonce", "numpy", "scipy", "ml_dtypes", "opt_einsum"),
-    *("typing_extensions", "jaxtyping", "wadler_lindig", "nanobind", "absl"),
+    *("typing_extensions", "jaxtyping", "wadler_lindig", "nanobind", "absl", "etils"),
     *(sys.stdlib_module_names - {"unittest"}),
 }
 
 
 class _Scan:
-    """One look into the modules of JAX and Equinox, and into their classes."""
+    """One look into the modules of JAX, jaxlib and Equinox, and into their classes."""
 
     def __init__(self) -> None:
         modules = [m for name, m in list(sys.modules.items()) if m and name.startswith(_LOWERING)]
@@ -33,7 +31,7 @@ class _Scan:
         self.has_patch = any(map(_is_foreign, self._values))
 
     def is_current(self) -> bool:
-        """Lists compare by identity first, so this takes a twentieth of a scan's time."""
+        """Lists compare by identity first, so this is far cheaper than a scan."""
         with contextlib.suppress(Exception):  # A new value may be an array, with no truth value.
             return len(sys.modules) == self._modules and self._read() == self._values
         return False
@@ -46,7 +44,7 @@ _last: _Scan | None = None
 
 
 def is_jax_patched() -> bool:
-    """Returns whether a module of JAX or Equinox, or a class of theirs, now holds foreign code."""
+    """Returns whether a module or class of JAX, jaxlib or Equinox now holds foreign code."""
     global _last
     if _last is None or not _last.is_current():
         _last = _Scan()
@@ -54,17 +52,18 @@ def is_jax_patched() -> bool:
 
 
 def _is_foreign(value: object) -> bool:
+    """Returns whether a value is, or wraps, code from outside the expected packages."""
+    if type(value) is functools.partial:
+        return any(map(_is_foreign, (value.func, *value.args)))
+    if type(value) in (MethodType, staticmethod, classmethod):
+        return _is_foreign(getattr(value, "__func__", None))
+    if not callable(value):
+        return False
     if type(value) is FunctionType:
         module = str(value.__globals__.get("__name__"))
-    elif type(value) is functools.partial:
-        return any(map(_is_foreign, (value.func, *value.args)))
-    elif type(value) in (MethodType, staticmethod, classmethod):
-        return _is_foreign(getattr(value, "__func__", None))
-    elif type(value) is JitFunction:
-        return _is_foreign(getattr(value, "__wrapped__", None))
-    elif callable(value):
-        module = type(value).__module__
     else:
-        return False
+        module = value.__module__ if isinstance(value, type) else type(value).__module__
     # The methods of a named tuple are generated in a namespace of their own.
-    return module.partition(".")[0] not in _EXPECTED and not module.startswith("namedtuple_")
+    if module.partition(".")[0] not in _EXPECTED and not module.startswith("namedtuple_"):
+        return True
+    return not isinstance(value, type) and _is_foreign(getattr(value, "__wrapped__", None))

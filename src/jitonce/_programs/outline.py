@@ -26,8 +26,8 @@ class KeyPurpose(enum.Enum):
 
     TRANSFORM = "every equation is read as it is"
     RUN = "what matters only to transformations, such as a derivative rule, is left out"
-    LOWER = "besides, another library's primitive is read as what it lowers to, if that is known"
-    PAD = "besides, so are the composite primitives of JAX and Equinox"
+    LOWER = "as RUN, and another library's primitive is read as what it lowers to, if that is known"
+    PAD = "as LOWER, and the composite primitives of JAX and Equinox are read as their parts"
 
 
 class Constant(NamedTuple):

@@ -94,7 +94,7 @@ class Reuse:
 
     def summary(self, why: str = "jitonce why") -> str:
         """A few lines. They point to the command `why` for what still recompiled."""
-        return self._summary.summary(why, self._mode, _NOTHING)
+        return self._summary.text(why, self._mode, _NOTHING)
 
     def __getstate__(self) -> dict[str, object]:
         """A copy is closed. Dask's `client.run` sends one back from each worker."""

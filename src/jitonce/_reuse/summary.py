@@ -114,7 +114,7 @@ class ReuseSummary:
             if len(self._places) > MAX_PLACES:
                 del self._places[next(iter(self._places))]
 
-    def summary(self, why: str, mode: ReuseMode, nothing: str) -> str:
+    def text(self, why: str, mode: ReuseMode, nothing: str) -> str:
         """Returns the text that the user is shown.
 
         `why` is the command that explains the remaining compiles, and `nothing` is the message for

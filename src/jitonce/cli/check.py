@@ -176,10 +176,10 @@ def _said(run: Run, found: gate.GateResult, updated: bool) -> list[Block]:
             Paragraph(f"UPDATED for JAX {run.jax}: what was found is now expected.", "good"),
         ]
     if found.passes:
-        said = f"{counted(found.held, 'count')} {'is' if found.held == 1 else 'are'} as expected"
+        text = f"{counted(found.held, 'count')} {'is' if found.held == 1 else 'are'} as expected"
         if found.held_by_release:
-            said += f" for recompiles, and {found.held_by_release} for retraces and sizes"
-        return [*blocks, Paragraph(f"PASS on JAX {run.jax}: {said}.", "good")]
+            text += f" for recompiles, and {found.held_by_release} for retraces and sizes"
+        return [*blocks, Paragraph(f"PASS on JAX {run.jax}: {text}.", "good")]
     blocks.append(Paragraph(f"FAIL on JAX {run.jax}.", "failed"))
     if found.problems:
         return [*blocks, Paragraph("A failed or missing result cannot be accepted with --update.")]

@@ -25,8 +25,8 @@ def list_them() -> None:
         about = (e.device, e.python_version, ", ".join(e.asked))
         about = about if e.is_ready else ("", "unfinished", "")
         table.rows.append([*map(Cell, (e.jax, *about, e.folder.name))])
-    said = Paragraph(f"{'They are' if table.rows else 'No environments'} in {cache.home()}")
-    terminal.show([table, said] if table.rows else [said])
+    where = Paragraph(f"{'They are' if table.rows else 'No environments'} in {cache.home()}")
+    terminal.show([table, where] if table.rows else [where])
 
 
 @command.command()

@@ -78,11 +78,11 @@ def command(
         for position, release in enumerate(others, 1):
             try:
                 sampler = pool.sampler(base, release, scenarios, history.KEYS)
-            except Unavailable as refusal:
-                if refusal.release == base:
+            except Unavailable as error:
+                if error.release == base:
                     raise
-                found.skipped[release] = refusal.reason
-                showing.progress(f"skipped: {refusal}")
+                found.skipped[release] = error.reason
+                showing.progress(f"skipped: {error}")
                 continue
             found.points[release] = sampler.outcome
             for scenario in scenarios:

@@ -53,40 +53,40 @@ def command(
     if store is not None and store.startswith("-"):
         raise click.UsageError(f"--store needs a folder, but is followed by {store}.")
     scripts.check(target, is_module)
-    mode, tally = ReuseMode.of(exact, pad), ReuseSummary()
-    os.environ[REQUEST] = request(mode, None if no_store else _checked(store, tally))
+    mode, summary = ReuseMode.of(exact, pad), ReuseSummary()
+    os.environ[REQUEST] = request(mode, None if no_store else _checked(store, summary))
     launching.add_entry("PYTHONPATH", launching.STARTUP)
-    with _counting(tally):
+    with _counting(summary):
         status = supervisor.run(scripts.for_python(target, arguments, is_module))
     why = f"jitonce why {scripts.for_shell(target, arguments, is_module)}"
-    scripts.say(tally.summary(why, mode, "the script and its children compiled nothing."))
+    scripts.say(summary.text(why, mode, "the script and its children compiled nothing."))
     supervisor.exit_like(status)
 
 
-def _checked(named: str | None, tally: ReuseSummary) -> str | None:
+def _checked(named: str | None, summary: ReuseSummary) -> str | None:
     """The store's absolute path. A script still runs if the usual one is refused."""
     try:
         return str(Store(default_path() if named is None else named).path)
     except OSError as error:
         if named is not None:
             raise InputError(str(error)) from None
-        tally.add(Limitation(LimitKind.UNSTORED, str(error)))
+        summary.add(Limitation(LimitKind.UNSTORED, str(error)))
         return None
 
 
 @contextlib.contextmanager
-def _counting(tally: ReuseSummary) -> Iterator[None]:
+def _counting(summary: ReuseSummary) -> Iterator[None]:
     lost = Limitation(LimitKind.UNCOUNTED, "the temporary folder is full, or cannot be used")
 
     def add(records: Sequence[object], process: int) -> None:
         for record in records:
-            tally.add(record if isinstance(record, Record) else lost, process)
+            summary.add(record if isinstance(record, Record) else lost, process)
 
     with contextlib.ExitStack() as at_the_end:
         try:
             children = follower.Follower(SPOOLS, can_scan=False)
         except OSError:
-            tally.add(lost)
+            summary.add(lost)
         else:
             at_the_end.callback(children.stop)
             children.add(add)

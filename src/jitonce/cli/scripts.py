@@ -34,7 +34,7 @@ def check(target: str, is_module: bool) -> None:
         raise InputError(f"no module is called {target!r}")
     if not is_module and not os.path.exists(target):
         is_python = re.fullmatch(r"python[\d.]*", target)
-        hint = ". Name the script alone: jitonce runs it with its own Python" * bool(is_python)
+        hint = ". Name the script alone: jitonce runs it with its own Python" if is_python else ""
         raise InputError(f"{target}: no such file{hint}")
     is_folder = not is_module and os.path.isdir(target)
     if is_folder and not importlib.machinery.PathFinder.find_spec("__main__", [target]):
@@ -42,12 +42,13 @@ def check(target: str, is_module: bool) -> None:
 
 
 def for_python(target: str, arguments: Sequence[str], is_module: bool) -> list[str]:
-    """What follows the interpreter's own options."""
-    return [*(["-m"] if is_module else ["--"] * target.startswith("-")), target, *arguments]
+    """Returns the arguments that make Python run the script."""
+    options = ["-m"] if is_module else ["--"] if target.startswith("-") else []
+    return [*options, target, *arguments]
 
 
 def for_shell(target: str, arguments: Sequence[str], is_module: bool) -> str:
-    """What follows the options of another of our commands, for the same script."""
+    """Returns the same arguments, quoted for a command line that is shown to the user."""
     return shlex.join(for_python(target, arguments, is_module))
 
 

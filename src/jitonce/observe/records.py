@@ -90,10 +90,10 @@ class Evidence(NamedTuple):
     kind: str
     key: Hashable
     place: Place
-    seconds: float
+    seconds: float  # that the traces and compiles in question took
     detail: str
     advice: str
-    at: float
+    at: float  # when, by the clock of `CompileCost.at`
     weight: float = 1.0
     name: str | None = None
     noun: str = "program"

@@ -1,6 +1,7 @@
 """Turns JAX's events into records."""
 
 import contextlib
+import logging
 import threading
 import weakref
 from collections import deque
@@ -212,7 +213,7 @@ class Tracker:
             stored=Gain(cost.building, 1) if is_stored else Gain(),
         )
         records += repeats
-        with contextlib.suppress(Exception):  # No budget depends on these.
+        try:
             records += self._new_processes.evidence(now, cost.seconds, at)
             records += self._memory.evidence(now, is_recompile, at)
             records += many_small.evidence(now, cost.seconds, at, repeats)
@@ -221,6 +222,8 @@ class Tracker:
                 or self._disk_cache.evidence(now, stack, event, module, at)
                 or ([] if is_recompile else lowered.analysis.unexplained(now, cost))
             )
+        except Exception:  # No budget depends on these.
+            logging.getLogger("jitonce.watch").debug("a finding has failed", exc_info=True)
 
     def _trace_seconds(self, stack: Stack, of_any_call: bool) -> float:
         """Takes the seconds of the traces that have led to this lowering or compile."""

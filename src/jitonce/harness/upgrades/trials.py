@@ -139,12 +139,13 @@ class FigureTrial:
 
 
 def _with_origins(row: KeyComparison, comparison: Comparison) -> KeyComparison:
-    """Returns a row with its variant's added and removed operations, whichever key has them."""
+    """Returns a row with the operations that came and went, taken from any row of its variant."""
     others = (other.origins for other in comparison.comparisons if other.variant == row.variant)
     return dataclasses.replace(row, origins=next(filter(None, others), row.origins))
 
 
 def _size(row: KeyComparison, is_exact: bool) -> float:
+    """Returns how large a change is: a difference of counts, or else the logarithm of a ratio."""
     if row.a is None or row.b is None:
         return row.verdict == "differs"
     if is_exact:

@@ -23,7 +23,7 @@ def evidence(now: ObservedCompile, stack: Stack, seconds: float, at: float) -> l
         words = f"{name} ({array_type(array.dtype, array.shape)}, {array.nbytes / 1e6:,.1f} MB)"
         key, share = (now.place.key, now.name), seconds / len(arrays[:_NAMED])
         found.append(
-            Evidence("large_constant", key, now.place, share, detail, advice, at, 1, words)
+            Evidence("large_constant", key, now.place, share, detail, advice, at, name=words)
         )
     return found
 

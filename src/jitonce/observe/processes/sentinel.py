@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 # For each signal's number that it reads, it takes that signal and answers whether it was pending.
 _CODE = """
@@ -23,9 +23,10 @@ _DELAY_S = 0.05  # Slurm and systemd signal the processes of a job one after ano
 class Sentinel:
     """An idle sibling of the script, which gets a signal only if the whole job does."""
 
-    def __init__(self, signals: Collection[signal.Signals]) -> None:
+    def __init__(self, signals: Collection[signal.Signals], command: Sequence[str]) -> None:
+        """It carries the script's `command`, so that `pkill -f SCRIPT` finds it too."""
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _CODE],
+            [sys.executable, "-I", "-S", "-c", _CODE, *command],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

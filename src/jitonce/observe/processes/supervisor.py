@@ -42,7 +42,7 @@ def run(arguments: Sequence[str], on_start: Callable[[int], None] = lambda _: No
 
     script = subprocess.Popen(command, close_fds=False, preexec_fn=prepare)
     on_start(script.pid)
-    with contextlib.closing(Sentinel(_PASSED_ON)) as sentinel:
+    with contextlib.closing(Sentinel(_PASSED_ON, command)) as sentinel:
         while script.returncode is None:
             sent = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, 1.0)
             if sent and sent.si_signo != signal.SIGCHLD:
@@ -67,7 +67,7 @@ def _run_portably(command: list[str], on_start: Callable[[int], None]) -> int:
         if not sentinel.has_reached(script.pid, number):
             script.send_signal(number)
 
-    with contextlib.closing(Sentinel(_PASSED_ON)) as sentinel:
+    with contextlib.closing(Sentinel(_PASSED_ON, command)) as sentinel:
         for number in _PASSED_ON:
             signal.signal(number, pass_on)
         return script.wait()

@@ -96,15 +96,15 @@ class Stack:
         return hash(tuple([(frame.f_code.co_name, frame.f_lineno) for frame in self.library]))
 
     def outer_jax_call(self) -> object:
-        """Returns a marker of the outermost call into JAX, such as a `grad` or a `tree_map`."""
+        """Returns an object that identifies the outermost call into JAX, such as a `grad`."""
         return _call_marker(self._outer_jax_frame or self.library[-1])
 
     def outer_call(self) -> object:
-        """Returns a marker of the user's call of a library, such as a model's `init`."""
+        """Returns an object that identifies the user's call of a library, such as an `init`."""
         return _call_marker(self._outer or self.library[-1])
 
     def jax_call(self) -> object:
-        """Returns a marker that a compile shares with the traces that lead to it."""
+        """Returns an object that is the same for a compile and for the traces that lead to it."""
         jax_frames = (f for f in reversed(self.library) if package_of(f) in ("jax", "jitonce"))
         return _call_marker(next(jax_frames))
 

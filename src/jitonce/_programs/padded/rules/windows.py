@@ -45,9 +45,9 @@ class _Windows(NamedTuple):
             spaced(array, gaps, fill), lows, _replaced(shape, self.axes, self.extents), fill
         )
 
-    def expanded_params(self, dilation: str) -> dict[str, object]:
+    def expanded_params(self, dilation_name: str) -> dict[str, object]:
         """The parameters for an array from `expanded`: no padding, and no dilation."""
-        return {"padding": ((0, 0),) * len(self.axes), dilation: (1,) * len(self.axes)}
+        return {"padding": ((0, 0),) * len(self.axes), dilation_name: (1,) * len(self.axes)}
 
 
 def _replaced(base: Sequence[_T], axes: Sequence[int], values: Sequence[_T]) -> list[_T]:
