@@ -293,7 +293,9 @@ def bisections() -> list[str]:
 def duration() -> list[str]:
     sets = [json.loads(file.read_text()) for file in RESULTS.glob("*/about.json")]
     minutes = sum(about["seconds"] for about in sets) / 60
-    return [f"Measuring all {len(sets)} sets took {minutes:.0f} minutes."]
+    return [
+        f"Measuring all {len(sets)} sets took {minutes:.0f} minutes, on the hardware named below."
+    ]
 
 
 @table

@@ -309,6 +309,16 @@ def test_other_patches_are_noticed(monkeypatch, owner, name, value):
     assert patches.is_jax_patched()
 
 
+def test_a_compile_costs_no_new_search_for_patches(processes):
+    from jitonce._compat import patches
+
+    scans = []
+    for size in range(2, 8):
+        processes(lambda n: jax.jit(lambda x: -x)(data(0, n)), (size,))
+        scans.append(patches._last)
+    assert len(set(scans[2:])) == 1
+
+
 def test_an_edit_of_jaxs_source_changes_its_name(tmp_path, monkeypatch):
     from jitonce._compat import sources
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import operator
 import sys
 from types import FunctionType, MethodType
 
@@ -31,13 +32,21 @@ class _Scan:
         self.has_patch = any(map(_is_foreign, self._values))
 
     def is_current(self) -> bool:
-        """Lists compare by identity first, so this is far cheaper than a scan."""
+        """Returns whether `has_patch` still holds, judging only the values that are new."""
+        now, before = self._read(), self._values
+        if len(sys.modules) != self._modules or len(now) != len(before):
+            return False
         with contextlib.suppress(Exception):  # A new value may be an array, with no truth value.
-            return len(sys.modules) == self._modules and self._read() == self._values
-        return False
+            if now == before:  # by identity first, and far faster than what follows
+                return True
+        new = itertools.compress(now, map(operator.is_not, now, before))
+        if self.has_patch or any(map(_is_foreign, new)):
+            return False
+        self._values = now
+        return True
 
     def _read(self) -> list[object]:
-        return list(itertools.chain.from_iterable(self._views))
+        return functools.reduce(operator.iadd, self._views, [])
 
 
 _last: _Scan | None = None
