@@ -25,6 +25,7 @@ HISTORY ?= .asv/history.json
 NEWEST_PYTHON ?= 3.15
 NEWEST_JAX ?= 0.12.2
 need_jax = $(or $(JAX),$(error name a release, as in: make $@ JAX=0.9.2))
+EXAMPLES := tests/manual/test_examples.py
 # Some of every package, chosen by their cost.
 QUICK := tests/library $(patsubst %,--ignore tests/library/test_%.py,behaviour edges never_stale) \
 	tests/reuse/test_sharing.py tests/observe/test_watch.py tests/why/test_notebook.py \
@@ -35,7 +36,7 @@ unexport JAX
 # Packages are installed uncompiled, so without bytecode every process would compile JAX's source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup test test-quick test-checked test-newest-python lint lint-workflows docs site figures gpu bench gate compare history row measure-row
+.PHONY: setup test test-manual test-quick test-checked test-newest-python lint lint-workflows docs site figures gpu bench gate compare history row measure-row
 
 setup: .venv/installed
 
@@ -53,8 +54,12 @@ $(ASV_MACHINE): | .venv/installed
 
 # The tests of reuse compare every bit, so they get the code that users get.
 test: setup
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/reuse
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/reuse --ignore $(EXAMPLES)
 	XLA_FLAGS= $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal tests/reuse
+
+# Follows each page of the manual, with its comparisons and bisections on real releases of JAX.
+test-manual: setup
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal $(EXAMPLES)
 
 # Under a minute on two cores, with no network.
 test-quick: setup
