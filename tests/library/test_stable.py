@@ -141,6 +141,20 @@ def test_pickle(make):
     assert_same(loaded(X), stable(X))
 
 
+def test_a_pickle_finds_its_globals_in_whatever_order_the_code_names_them(install):
+    source = """
+        import jax.numpy as jnp
+        A, B, C = jnp.float32(1), jnp.float32(2), jnp.float32(3)
+        def f(): return 100 * A + 10 * B + C
+        def reordered(): return 10 * B + C + 100 * A
+    """
+    module = install("weights", source, folder="project")
+    trained = jax.tree_util.tree_map(lambda leaf: leaf + 3, jitonce.stable(module.f, frozen=False))
+    stored = pickle.dumps(trained)
+    module.f.__code__ = module.reordered.__code__
+    assert pickle.loads(stored)() == 456
+
+
 def test_cloudpickle():
     cloudpickle = pytest.importorskip("cloudpickle")
     w, slope = X, 0.5

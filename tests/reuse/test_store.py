@@ -309,14 +309,24 @@ def test_other_patches_are_noticed(monkeypatch, owner, name, value):
     assert patches.is_jax_patched()
 
 
-def test_a_compile_costs_no_new_search_for_patches(processes):
-    from jitonce._compat import patches
+def test_a_patch_of_lowering_reaches_a_rebuilt_function_in_the_same_process(monkeypatch):
+    program = lambda: jax.jit(lambda x: jax.lax.logistic(x))(array(-3, 0.5)).tobytes()
+    with jitonce.reuse():
+        before = program()
+        monkeypatch.setattr(private_lax, "exp", lambda x: x * 2)
+        patched = program()
+    assert before != patched == program()
 
-    scans = []
-    for size in range(2, 8):
-        processes(lambda n: jax.jit(lambda x: -x)(data(0, n)), (size,))
-        scans.append(patches._last)
-    assert len(set(scans[2:])) == 1
+
+def test_a_compile_costs_no_new_search_for_patches(processes, monkeypatch):
+    from jitonce._compat.namespaces import Namespace
+
+    step = lambda n: jax.jit(lambda x: -x)(data(0, n))
+    processes(step, (2, 3))
+    searched, search = [], Namespace.search
+    monkeypatch.setattr(Namespace, "search", lambda *a: searched.append(a[0]) or search(*a))
+    processes(step, (4,))
+    assert len(searched) < 10  # those that `reuse` puts its hooks into
 
 
 def test_an_edit_of_jaxs_source_changes_its_name(tmp_path, monkeypatch):

@@ -64,6 +64,7 @@ class CodeFacts:
         self.outdated = False
         self.switches: dict[SettingsReader, None] = {}
         self.call_methods: dict[type, FunctionType] = {}  # a framework's class -> its `__call__`
+        self.classes: dict[type, None] = {}  # those that it names or has instances of
         self.instances: dict[type, int] = {}  # a class that compares by value -> the first one's id
 
     def learn(self, facts: Iterable[Hashable]) -> None:

@@ -11,7 +11,9 @@ from jitonce._capture.facts import CodeFacts, NodePath
 from jitonce._capture.frameworks import is_framework
 from jitonce._capture.names import Trait
 from jitonce._capture.node import Impurity, ImpurityKind, Node
-from jitonce._compat import libraries, switches
+from jitonce._capture.registrations import Registrations
+from jitonce._compat import libraries, patches, switches
+from jitonce._origin import override_for
 from jitonce._programs.tokens import Key
 
 
@@ -61,6 +63,16 @@ class Graph:
         self.call_methods = facts.call_methods
         if not all(is_framework(method.__globals__) for method in self.call_methods.values()):
             self.impurities.append(Impurity(ImpurityKind.UNREAD, "a patched `__call__`"))
+        self.registrations = Registrations(facts.classes)
+        # No guard checks these, since a kept function need not pay for that.
+        self.patches = patches.in_tracing()
+        foreign = [p for p in self.patches if p.author and not override_for(p.author)]
+        self.impurities += [
+            Impurity(ImpurityKind.UNREAD, what, is_package=is_package)
+            for what, is_package in sorted(
+                (f"a patch of {p.place} from {p.author}", p.author != "__main__") for p in foreign
+            )
+        ]
         # Inside a Linen module, Flax keeps that module and its variables on a hidden stack.
         if switches.flax_state in self.switches and not libraries.linen_is_at_rest():
             self.impurities.append(Impurity(ImpurityKind.UNREAD, "Flax Linen's module stack"))
@@ -69,7 +81,8 @@ class Graph:
     @functools.cached_property
     def key(self) -> Key:
         tokens = [(type(node), node.token, *node.children) for node in self.nodes]
-        return Key(*tokens, self.aliases, *self.switches.values(), *self.call_methods.values())
+        outside = self.registrations.token, self.patches, *self.switches.values()
+        return Key(*tokens, self.aliases, *outside, *self.call_methods.values())
 
     def _aliases(self) -> tuple[tuple[int, ...], ...]:
         """The nodes that code could tell apart by identity, grouped by the object behind them.

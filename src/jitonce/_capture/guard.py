@@ -1,8 +1,9 @@
 """Compiles the checks of a graph's nodes into one straight-line function.
 
 Walking a callable costs microseconds for each object, where a prepared check costs tens of
-nanoseconds. A guard that passes proves that the walk would have given the same key. One that fails
-proves nothing, and the caller then walks.
+nanoseconds. A guard that passes proves that the walk would have given the same key, but for the
+graph's `patches`, which the caller compares. One that fails proves nothing, and the caller then
+walks.
 """
 
 import collections
@@ -44,6 +45,7 @@ def compile_guard(
         writer.require(f"{writer.call(switch)} == {writer.constant(value)}")
     for cls, method in graph.call_methods.items():
         writer.require(f"{writer.constant(vars(cls))}['__call__'] is {writer.constant(method)}")
+    graph.registrations.guard(writer)
     found = (
         [f"*{names[i]}_leaves" if type(graph.nodes[i]) is LeafTree else names[i] for i in leaves],
         [names[i] for i in graph.returnable],

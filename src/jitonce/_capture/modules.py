@@ -93,7 +93,10 @@ class FrameworkModule(Node):
         self._escaped: set[int] = set()
         self._add_members(module, [()] if chains is None else chains, facts)
         self.impurity = most_severe(filter(None, self._impurities))
-        self.token = Same(module), *[(m.name, Same(m.value)) for m in self.members]
+        functions = [m.value for m in self.members if type(m.value) is FunctionType]
+        self._defaults = {f: f.__defaults__ for f in functions if f.__defaults__}
+        members = [(m.name, Same(m.value)) for m in self.members]
+        self.token = Same(module), *members, *map(Same, self._defaults.values())
 
     def _add_members(self, module: Any, chains: Collection[Chain], facts: CodeFacts) -> None:
         """Records the members that these attribute chains lead to, and their impurities."""
@@ -138,6 +141,10 @@ class FrameworkModule(Node):
         for namespace, member, value in self.members:
             writer.require_once(
                 f"{writer.constant(namespace)}[{member!r}] is {writer.constant(value)}"
+            )
+        for function, defaults in self._defaults.items():
+            writer.require_once(
+                f"{writer.constant(function)}.__defaults__ is {writer.constant(defaults)}"
             )
         return ()
 

@@ -168,7 +168,7 @@ def _is_native_function(value: object) -> bool:
 
 
 def note_dependencies(value: Any, facts: CodeFacts) -> None:
-    """Records the settings and `__call__` methods that the frameworks' code in `value` may use."""
+    """Records the class of `value`, and the settings and `__call__` that its code may use."""
     is_class = issubclass(type(value), type)
     if type(value) is FunctionType:
         homes = [value.__globals__["__name__"]] if is_framework(value.__globals__) else []
@@ -176,6 +176,7 @@ def note_dependencies(value: Any, facts: CodeFacts) -> None:
         homes = [getattr(value, "__module__", None) or "numpy"]
     else:
         homes = _homes(cls := value if is_class else type(value))
+        facts.classes[cls] = None
         # A framework's classes are not read, but tests and tools do patch their `__call__`.
         if type(method := vars(cls).get("__call__")) is FunctionType and is_framework_class(cls):
             facts.call_methods[cls] = method

@@ -1,78 +1,121 @@
-"""Notices code that is patched into JAX or Equinox, which a checksum of their source misses."""
+"""Notices where JAX and the libraries around it are no longer as they are shipped.
 
-import contextlib
-import functools
-import itertools
-import operator
+The first look goes through all their code. Later ones go only through what has been written to.
+"""
+
 import sys
-from types import FunctionType, MethodType
+import threading
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
 
-_LOWERING = ("jax.", "jaxlib.", "equinox.")
-# The packages whose functions lie in those modules as they are shipped, and our hooks.
-_EXPECTED = {
-    *("jax", "jaxlib", "equinox", "jitonce", "numpy", "scipy", "ml_dtypes", "opt_einsum"),
-    *("typing_extensions", "jaxtyping", "wadler_lindig", "nanobind", "absl", "etils"),
-    *(sys.stdlib_module_names - {"unittest"}),
-}
+from jitonce._compat.dict_writes import DictWrites
+from jitonce._compat.namespaces import LISTED_PACKAGES, Namespace, Patch, namespaces_of
 
+Patches = frozenset[Patch]
 
-class _Scan:
-    """One look into the modules of JAX, jaxlib and Equinox, and into their classes."""
-
-    def __init__(self) -> None:
-        modules = [m for name, m in list(sys.modules.items()) if m and name.startswith(_LOWERING)]
-        classes = {
-            value
-            for module in modules
-            for value in list(vars(module).values())
-            if isinstance(value, type) and value.__module__.startswith(_LOWERING)
-        }
-        self._views = [vars(owner).values() for owner in (*modules, *classes)]
-        self._values, self._modules = self._read(), len(sys.modules)
-        self.has_patch = any(map(_is_foreign, self._values))
-
-    def is_current(self) -> bool:
-        """Returns whether `has_patch` still holds, judging only the values that are new."""
-        now, before = self._read(), self._values
-        if len(sys.modules) != self._modules or len(now) != len(before):
-            return False
-        with contextlib.suppress(Exception):  # A new value may be an array, with no truth value.
-            if now == before:  # by identity first, and far faster than what follows
-                return True
-        new = itertools.compress(now, map(operator.is_not, now, before))
-        if self.has_patch or any(map(_is_foreign, new)):
-            return False
-        self._values = now
-        return True
-
-    def _read(self) -> list[object]:
-        return functools.reduce(operator.iadd, self._views, [])
+# These have no say in a trace of listed code. Tools wrap the first four to count compiles, and the
+# others have hundreds of classes, each of which would add to the cost of a call.
+_NOT_TRACING = (
+    *("jax._src.compiler", "jax._src.compilation_cache", "jax._src.monitoring"),
+    *("jax._src.profiler", "jax._src.debugger", "jax._src.clusters", "jax._src.pallas"),
+    *("jax._src.cudnn", "jax._src.export", "jaxlib.mlir", "jaxlib.mosaic", "jaxlib.triton"),
+    *("numpy.random", "numpy.testing", "numpy._typing"),
+)
 
 
-_last: _Scan | None = None
+class PatchWatch:
+    """Follows the patches in the modules whose names it `covers`."""
+
+    def __init__(self, covers: Callable[[str], bool]) -> None:
+        self._covers, self._lock = covers, threading.RLock()
+        self._writes: Any = None  # a `DictWrites`, from the first look on
+        self._namespaces: dict[int, Namespace] = {}  # by the id of their dict
+        self._suspects: dict[Namespace, list[Patch]] = {}
+        # The number of modules and the stamp at the last look, and what it has found.
+        self._last: tuple[int, object, Patches] = 0, None, frozenset()
+
+    def patches(self) -> Patches:
+        """The patches that are in force. Once one is undone, the earlier answer holds again."""
+        modules, stamp, patches = self._last
+        if modules == len(sys.modules) and stamp == self._writes.stamp():
+            return patches
+        with self._lock:
+            return self._look()
+
+    def _look(self) -> Patches:
+        self._writes = self._writes or DictWrites()
+        modules, earlier, patches = self._last
+        due: set[int] = set()
+        if modules != len(sys.modules):
+            modules, due = self._add_modules()
+        stamp = self._writes.stamp()  # first, so that a write during the search shows next time
+        due.update(() if earlier is None else self._writes.written_since(earlier))
+        for namespace in filter(None, map(self._namespaces.get, due)):
+            if suspects := list(namespace.search(self._namespaces)):
+                self._suspects[namespace] = suspects
+            else:
+                self._suspects.pop(namespace, None)
+        found = frozenset(self._without_imports())
+        self._last = modules, stamp, patches if found == patches else found
+        return self._last[2]
+
+    def _add_modules(self) -> tuple[int, set[int]]:
+        """Starts to watch the modules that are new.
+
+        Returns the number of modules, or 0 while one is still being imported, and the ids of the
+        dicts to search.
+        """
+        modules, known = sys.modules.copy(), self._namespaces
+        count, before = len(modules), set(known)
+        for name, module in modules.items():
+            if not (self._covers(name) and issubclass(type(module), ModuleType)):
+                continue
+            if getattr(vars(module).get("__spec__"), "_initializing", False):
+                count = 0
+            elif id(vars(module)) not in known:
+                for namespace in namespaces_of(name, module, self._covers, known):
+                    known[id(namespace.entries)] = namespace
+        if not (new := known.keys() - before):
+            return count, new
+        self._writes.add([known[address].entries for address in new])
+        tables = {address for address in before if known[address].is_table}
+        for address in tables:
+            known[address].adopt_rules(new)
+        return count, new | tables
+
+    def _without_imports(self) -> Iterator[Patch]:
+        """The suspects, but for foreign code that is there because its framework imports it."""
+        found = [
+            (patch, space, (space.place.partition(".")[0], str(patch.author).partition(".")[0]))
+            for space, suspects in self._suspects.items()
+            for patch in suspects
+        ]
+        imported = {pair for patch, space, pair in found if patch.author and space.imports(patch)}
+        for patch, space, pair in found:
+            is_mock = type(patch.value).__module__ == "unittest.mock"
+            if is_mock or pair not in imported or not space.held_at_first(patch):
+                yield patch
+
+
+def _is_tracing_module(name: str) -> bool:
+    return name.partition(".")[0] in LISTED_PACKAGES and not name.startswith(_NOT_TRACING)
+
+
+def _is_lowering_module(name: str) -> bool:
+    return name.partition(".")[0] in ("jax", "jaxlib", "equinox")
+
+
+in_tracing = PatchWatch(_is_tracing_module).patches
+_in_lowering = PatchWatch(_is_lowering_module).patches
 
 
 def is_jax_patched() -> bool:
-    """Returns whether a module or class of JAX, jaxlib or Equinox now holds foreign code."""
-    global _last
-    if _last is None or not _last.is_current():
-        _last = _Scan()
-    return _last.has_patch
+    """Whether the code of JAX, jaxlib or Equinox is patched. `LoweringRules` follows the rules."""
+    return not all(patch.is_rule for patch in _in_lowering())
 
 
-def _is_foreign(value: object) -> bool:
-    """Returns whether a value is, or wraps, code from outside the expected packages."""
-    if type(value) is functools.partial:
-        return any(map(_is_foreign, (value.func, *value.args)))
-    if type(value) in (MethodType, staticmethod, classmethod):
-        return _is_foreign(getattr(value, "__func__", None))
-    if not callable(value):
-        return False
-    if type(value) is FunctionType:
-        module = str(value.__globals__.get("__name__"))
-    else:
-        module = value.__module__ if isinstance(value, type) else type(value).__module__
-    # The methods of a named tuple are generated in a namespace of their own.
-    if module.partition(".")[0] not in _EXPECTED and not module.startswith("namedtuple_"):
-        return True
-    return not isinstance(value, type) and _is_foreign(getattr(value, "__wrapped__", None))
+def may_lower(patch: Patch) -> bool:
+    """Whether the patch is foreign code that lowering runs, so equal jaxprs may compile apart."""
+    is_rule = patch.is_rule and "lowerings" in patch.place
+    return patch.author is not None and (is_rule or patch.place.startswith("jax._src.lax."))

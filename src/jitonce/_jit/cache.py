@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from jitonce._capture.facts import ReadOptions
 from jitonce._capture.guard import Guard
 from jitonce._compat import core
+from jitonce._compat.patches import Patches
 from jitonce._jit import trace_scope
 from jitonce._programs.bounded_cache import BoundedCache, CacheItem
 from jitonce._programs.program import CACHES, CacheMiss, Program, programs
@@ -106,8 +107,8 @@ class EntryKey(NamedTuple):
 class CacheEntry(GuardedItem):
     """The traces of the calls that have one key, with a specialisation for each signature."""
 
-    def __init__(self, key: EntryKey, read_options: ReadOptions) -> None:
-        self.key, self.read_options = key, read_options
+    def __init__(self, key: EntryKey, read_options: ReadOptions, patches: Patches) -> None:
+        self.key, self.read_options, self.patches = key, read_options, patches
         self.specialisations: dict[CallSignature, Specialisation] = {}
         self.only_specialisation: Specialisation | None = None
         # Node -> the very object that a callback or a derivative rule holds

@@ -30,7 +30,7 @@ def add(
     held_objects = {index: identity(graph.originals[index]) for index in changing}
     entry = cache.entries.get(key)
     if entry is None or any(entry.held_objects.get(i, t) != t for i, t in held_objects.items()):
-        entry = CacheEntry(key, state.read_options)
+        entry = CacheEntry(key, state.read_options, graph.patches)
         entry.discard_with(weakly_held(key.identity_keys or ()))
     if specialisation.program.is_retired:
         return None

@@ -19,6 +19,8 @@ def check_guards(call: Call, fast_paths: Iterable[FastPath]) -> None:
     """Raises if a guard that has passed disagrees with a fresh reading of the call."""
     for fast_path in fast_paths:
         state = CallState(call, fast_path.entry.read_options)
+        if fast_path.entry.patches != state.graph.patches:
+            continue
         if fast_path.entry.key.graph != state.graph.key:
             raise _disagreement(state, "it no longer reads as it did")
         if (found := fast_path.guard(*call[:3])) and not are_same(found[0], state.leaves):

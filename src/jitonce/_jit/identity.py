@@ -32,6 +32,12 @@ def static_arguments(graph: Graph) -> list[int]:
     )
 
 
+def has_static_arguments(graph: Graph) -> bool:
+    """Whether JAX would know the call by any other object than its function."""
+    root = root_of(graph)
+    return bool(root.bodies) or any(i != root.children[0] for i in static_arguments(graph))
+
+
 class IdentityKey:
     """Compares a tuple or a bound method by its parts, as JAX does."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
-from jitonce._compat import core
+from jitonce._compat import core, patches
 from jitonce._jit import cache, cache_miss, checking, trace_scope
 from jitonce._jit.call import Call
 from jitonce._jit.options import NO_OPTIONS, JitOptions, by_position
@@ -38,13 +38,17 @@ class Jitted(Generic[P, R]):
     __module__ = _Forwarded(__name__)
 
     # In slots, so that `functools.wraps` does not copy them.
-    __slots__ = ("__dict__", "__weakref__", "__wrapped__", "_fast_paths", "_hint", "_options")
+    __slots__ = (
+        *("__dict__", "__weakref__", "__wrapped__"),
+        *("_fast_paths", "_hint", "_options", "_receipt"),
+    )
     _is_jitted = True  # for the modules that cannot import this class
 
     def __init__(self, function: Callable[P, R], options: JitOptions, hint: Hashable) -> None:
         self.__wrapped__ = function
         self._options = options
         self._hint = hint
+        self._receipt: object = False  # of the specialisation that it has last run
         code_cache = cache.code_caches.get(hint)
         self._fast_paths = () if code_cache is None or checking.IS_ON else code_cache.fast_paths
 
@@ -58,12 +62,17 @@ class Jitted(Generic[P, R]):
                 entry = fast_path.entry
                 try:
                     specialisation = entry.only_specialisation or entry.pick(found[0])
+                    # A call like its last is one that `jax.jit` would not trace after a patch.
+                    is_repeated = specialisation.receipt is self._receipt
+                    if not is_repeated and entry.patches != patches.in_tracing():
+                        continue
                     outputs = specialisation.run(*found[0])
                 except (CacheMiss, ValueError, RuntimeError, FloatingPointError) as error:
                     if cache_miss.is_worth_retrying(error):
                         continue
                     raise
                 entry.calls += 1
+                self._receipt = specialisation.receipt or False
                 return (
                     outputs
                     if specialisation.build is None

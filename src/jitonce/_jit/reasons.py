@@ -45,7 +45,7 @@ class RetraceKind(enum.Enum):
     HELD_OBJECT = "Each needs a program of its own: keep one, and empty it in place."
     REBUILT = "Keep the function, or move that part out of it."
     FOREIGN = "Keep the function, or vouch for the package with `jitonce.trust`."
-    CLEARED = "JAX's settings, the enclosing transformation or the caches have changed."
+    CLEARED = "JAX's settings or code, the enclosing transformation or the caches have changed."
 
 
 class TraceRecord(NamedTuple):

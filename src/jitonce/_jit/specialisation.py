@@ -15,6 +15,7 @@ from jitonce._capture.referents import reached_by
 from jitonce._compat import core
 from jitonce._jit import tracing
 from jitonce._jit.compilable import Compilable
+from jitonce._jit.identity import has_static_arguments
 from jitonce._jit.placement import ConstantPlacer
 from jitonce._programs.program import CacheMiss
 from jitonce._programs.tokens import identity
@@ -43,6 +44,9 @@ class Specialisation:
 
     def __init__(self, compilable: Compilable, graph: Graph) -> None:
         self.key, self.build = compilable.key, compilable.packing.build
+        # Names it without keeping it alive, for a `jit` that `jax.jit` would not trace twice. With
+        # a static argument there is none, since an equal one may be new to JAX.
+        self.receipt = None if has_static_arguments(graph) else object()
         captured = graph.at(graph.captured)
         self._count = len(captured)
         positions = {id(array): position for position, array in enumerate(captured)}

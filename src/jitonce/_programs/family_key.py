@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from types import FrameType
 from typing import NamedTuple
 
-from jitonce._compat import hooks, lowering
+from jitonce._compat import hooks, lowering, patches
 from jitonce._compat.lowering import PendingLowering
 from jitonce._compat.primitives import RuleState
 from jitonce._origin import is_installed
@@ -45,6 +45,7 @@ def keyed_program(call: PendingLowering, rules: RuleState, is_exact: bool) -> Ke
     hoisted = [datum for datum in data if datum.kind is DatumKind.HOISTED]
     is_opaque = (
         rules.is_patched
+        or patches.is_jax_patched()
         or None in functions
         or any(map(has_opaque_lowering, parts))
         or any(datum.kind is DatumKind.LEFT_TO_JAX for datum in data)

@@ -7,7 +7,7 @@ for the data at hand. A shortcut's key holds what that plan passes, and all that
 import functools
 from typing import Any, NamedTuple
 
-from jitonce._compat import hlo, libraries, patches, primitives, serialisation
+from jitonce._compat import hlo, libraries, primitives, serialisation
 from jitonce._compat.lowering import PendingLowering, ReadyExecutable
 from jitonce._programs.family import DataPattern, Family, PlannedRewrite
 from jitonce._programs.family_key import KeyedProgram
@@ -90,7 +90,6 @@ class StoredFamily:
             and not program.is_opaque
             and len(call.devices) == 1
             and all(map(libraries.equinox_error, callbacks))
-            and not patches.is_jax_patched()
         )
 
     def load_history(self, family: Family) -> None:

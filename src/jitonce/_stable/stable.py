@@ -13,7 +13,7 @@ from jitonce._capture.codegen import FunctionWriter
 from jitonce._capture.data import same_content
 from jitonce._capture.facts import AllAttributes, CodeFacts, Escapes
 from jitonce._capture.node import CopyContext, Edge, InputRole, Node
-from jitonce._compat import core
+from jitonce._compat import core, patches
 from jitonce._errors import CaptureError
 from jitonce._jit import cache, checking
 from jitonce._stable.snapshot import LeafSlot, Snapshot
@@ -76,7 +76,7 @@ class Stable(Generic[P, R]):
 
     def __reduce__(self) -> Any:
         snapshot = self._snapshot
-        more = snapshot.is_partial, self._implicit_leaf
+        more = snapshot.is_partial, self._implicit_leaf, [slot.path for slot in snapshot.slots]
         return restore, (snapshot.template(), snapshot.is_frozen, self._leaves, *more)
 
     def __copy__(self) -> "Stable[P, R]":
@@ -114,11 +114,13 @@ def restore(
     leaves: Sequence[object],
     is_partial: bool | None = None,
     implicit_leaf: str | None = None,
+    paths: Sequence[str] = (),
 ) -> Stable[..., Any]:
     """Unpickles a `Stable`.
 
     Pickles refer to it, so it must keep its name and its module. Those of the first release pass
-    three arguments.
+    three arguments. `paths` say where the leaves were, since a function that is pickled by its name
+    may name its globals in another order here, as under another Python.
     """
     if is_partial is None:
         is_partial = isinstance(template, jax.tree_util.Partial) and not frozen
@@ -128,6 +130,10 @@ def restore(
             f"stable({snapshot.name}) was pickled with {len(leaves)} leaves, but its code now "
             f"captures {len(snapshot.leaves)}."
         )
+    here = [slot.path for slot in snapshot.slots]
+    if sorted(paths) == sorted(here):
+        pickled, wanted = (sorted(range(len(here)), key=p.__getitem__) for p in (paths, here))
+        leaves = [leaves[source] for _, source in sorted(zip(wanted, pickled))]
     return _unflatten(snapshot, leaves, implicit_leaf)
 
 
@@ -191,7 +197,8 @@ def _read(
     hint = "stable", cache.hint_for(function), frozen, is_partial
     code_cache = cache.code_caches.get(hint)
     for fast_path in () if code_cache is None else code_cache.fast_paths:
-        if (found := fast_path.guard(function)) is not None:
+        found = fast_path.guard(function)
+        if found is not None and fast_path.entry.graph.patches == patches.in_tracing():
             snapshot, leaves = fast_path.entry, found[0]
             if checking.IS_ON and StableGraph(function, frozen, is_partial).key != snapshot.key:
                 raise CaptureError(f"JITONCE_CHECK: stable({snapshot.name}) has another value.")

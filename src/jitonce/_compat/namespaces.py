@@ -1,0 +1,185 @@
+"""Finds the dicts in which a framework keeps its code, and what has been put into one of them."""
+
+import contextlib
+import enum
+import functools
+import gc
+import inspect
+import re
+import sys
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import jax
+from jax._src.core import Primitive
+
+from jitonce._compat.dict_writes import AnyDict
+from jitonce._origin import is_our_class, module_name_of
+
+# The packages of `_capture/pure.txt`. Of the standard library, `math` alone computes for them.
+LISTED_PACKAGES = {
+    *("jax", "jaxlib", "numpy", "ml_dtypes", "equinox", "optax", "flax", "chex", "lineax"),
+    *("optimistix", "diffrax", "einops", "jaxtyping", "math"),
+}
+# The packages whose code lies all over those as they are shipped, and our hooks.
+_EXPECTED = {
+    *LISTED_PACKAGES,
+    *("jax_plugins", "scipy", "opt_einsum", "typing_extensions", "nanobind", "lapack_lite"),
+    "jitonce",
+    *(sys.stdlib_module_names - {"unittest"}),
+}
+_WITH_RULES = Primitive, jax.custom_jvp, jax.custom_vjp
+_MAX_WRAPPERS = 4  # how deep a value is searched for foreign code. Closures can be cyclic.
+_MISSING = object()
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A value in the place of a framework's own, or foreign code that has been added to one."""
+
+    place: str  # such as `jax._src.lax.lax.exp`
+    author: str | None  # the module whose code it runs, if that is foreign to the frameworks
+    is_rule: bool  # whether it is a primitive's entry in one of JAX's tables
+    value_id: int
+    value: object = field(compare=False)  # kept alive, so that the id stays its own
+
+
+class Namespace:
+    """The dict of a module, a class or a primitive, or a table of rules, and what it held at first.
+
+    `module` is where it is defined.
+    """
+
+    def __init__(self, place: str, module: ModuleType, entries: AnyDict, owner: Any) -> None:
+        self.place, self.module, self.entries, self._owner = place, module, entries, owner
+        self.is_table = owner is entries
+        self.has_lowerings = self.is_table and "lowerings" in place
+        self._first_seen = entries.copy()
+
+    def adopt_rules(self, primitives: Container[int]) -> None:
+        """Takes the present rules of some primitives, given by their dicts' ids, to be shipped."""
+        rules = self.entries.copy().items()
+        self._first_seen.update((p, rule) for p, rule in rules if _dict_id(p) in primitives)
+
+    def search(self, watched: Container[int]) -> Iterator[Patch]:
+        """What is foreign or replaced. In a table, only primitives with a `watched` dict count."""
+        now = self.entries.copy()
+        now.update(dict.fromkeys(self._first_seen.keys() - now.keys(), _MISSING))
+        for key, value in now.items():
+            if self.is_table and _dict_id(key) not in watched:
+                continue
+            author = _author_of(getattr(value, "rule", value) if self.is_table else value)
+            if author or (self._first_seen.get(key) is not value and self._replaces(key, value)):
+                yield Patch(f"{self.place}.{key}", author, self.is_table, id(value), value)
+
+    def _replaces(self, key: Any, value: object) -> bool:
+        """Whether a new value hides a shipped one, and not by the framework's doing or ours."""
+        old = self._first_seen.get(key, _MISSING)
+        if old is _MISSING:
+            # A platform's lowering rule hides the general one.
+            return self.has_lowerings or (not self.is_table and self._overrides(key, value))
+        if _is_hook(old) or _is_hook(value):
+            return False
+        if self._owner is not self.module:
+            return True
+        return old is not None and not _has_statement(self.module, rf"global\b.*\b{key}")
+
+    def _overrides(self, name: str, value: object) -> bool:
+        """Whether a new attribute hides an inherited one, and is no cached value."""
+        is_class = isinstance(self._owner, type)
+        bases = self._owner.__mro__[1:] if is_class else type(self._owner).__mro__
+        is_cache = not callable(value) and (name.startswith("__") or not is_class)
+        return not is_cache and any(name in vars(base) for base in bases)
+
+    def imports(self, patch: Patch) -> bool:
+        """Whether the module's source imports the package that the patch's code is from."""
+        package = str(patch.author).partition(".")[0]
+        return _has_statement(self.module, rf"(import|from) +{re.escape(package)}")
+
+    def held_at_first(self, patch: Patch) -> bool:
+        return any(value is patch.value for value in self._first_seen.values())
+
+
+@functools.cache
+def _has_statement(module: ModuleType, pattern: str) -> bool:
+    with contextlib.suppress(OSError, TypeError):  # It has no source.
+        return bool(re.search(rf"(?m)^\s*{pattern}\b", inspect.getsource(module)))
+    return False
+
+
+def _dict_id(primitive: object) -> int:
+    return id(getattr(primitive, "__dict__", None))
+
+
+def namespaces_of(
+    name: str, module: ModuleType, covers: Callable[[str], bool], known: Container[int]
+) -> Iterator[Namespace]:
+    """The namespaces that a module holds, its own included, but for those whose id is `known`."""
+    yield Namespace(name, module, vars(module), module)
+    for key, value in vars(module).copy().items():
+        cls = type(value)
+        if issubclass(cls, type):
+            if covers(home := module_name_of(value)) and _has_code(value):
+                entries = gc.get_referents(vars(value))[0]  # the dict behind the read-only view
+                if id(entries) not in known:
+                    place = f"{home}.{value.__name__}"
+                    yield Namespace(place, sys.modules.get(home, module), entries, value)
+        elif issubclass(cls, _WITH_RULES):
+            if hasattr(value, "__dict__") and _dict_id(value) not in known:
+                yield Namespace(f"{name}.{key}", module, vars(value), value)
+        elif issubclass(cls, dict) and name.startswith("jax."):
+            for table in (value, *dict.copy(value).values()):  # or one for each platform
+                first = next(iter(table), None) if type(table) is dict else None
+                if isinstance(first, Primitive) and id(table) not in known:
+                    yield Namespace(f"{name}.{key}", module, table, table)
+
+
+def _has_code(cls: type) -> bool:
+    """Whether a class has methods in Python that may compute something."""
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    return not issubclass(cls, (enum.Enum, BaseException)) and FunctionType in map(type, members)
+
+
+def _is_hook(value: object) -> bool:
+    """Whether a value is one that jitonce itself puts into JAX."""
+    code = value.fget if type(value) is property else value
+    if type(code) is FunctionType:
+        return str(code.__globals__.get("__name__")).startswith("jitonce.")
+    return is_our_class(type(code))
+
+
+def _author_of(value: Any, depth: int = _MAX_WRAPPERS) -> str | None:
+    """The module of any code from outside the expected packages that a value is, or wraps."""
+    cls = type(value)
+    if cls is FunctionType:
+        module = str(value.__globals__.get("__name__"))
+        parts = gc.get_referents(*value.__closure__) if value.__closure__ else []
+    elif cls is property:
+        module, parts = "builtins", [value.fget]
+    elif cls in (MethodType, staticmethod, classmethod):
+        module, parts = "builtins", [value.__func__]
+    elif cls is functools.partial:
+        module, parts = "functools", [value.func, *value.args, *value.keywords.values()]
+    elif cls is tuple and depth < _MAX_WRAPPERS:  # such as a derivative for each operand
+        module, parts = "builtins", list(value)
+    elif not callable(value):
+        return None
+    elif issubclass(cls, type):
+        module, parts = module_name_of(value), []
+    else:
+        module = module_name_of(cls)
+        parts = [getattr(value, "__wrapped__", None)] if _is_expected(module) else []
+    if not _is_expected(module):
+        return module
+    for part in parts if depth else ():
+        if author := _author_of(part, depth - 1):
+            return author
+    return None
+
+
+@functools.cache
+def _is_expected(module: str) -> bool:
+    # A named tuple's methods, and Cython's types, are generated in namespaces of their own.
+    return module.partition(".")[0] in _EXPECTED or module.startswith(("namedtuple_", "_cython"))
