@@ -1,6 +1,6 @@
 """Measures how far runs of the same code differ when they are not taken in turns.
 
-It runs the scenarios of `make bench` several times, judges each pair of runs as
+It runs the scenarios of `make bench` twice, judges each pair of runs as
 `jitonce report --compare` does, and prints a Markdown table.
 """
 
@@ -42,7 +42,7 @@ def main() -> None:
         "| runs | pairs of timings | median factor | 95th percentile | largest | changes claimed |"
     )
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    print(line(count=3, repeat=1))
+    print(line(count=2, repeat=1))
 
 
 if __name__ == "__main__":

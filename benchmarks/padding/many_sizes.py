@@ -44,7 +44,7 @@ def resident(step: _programs.Sized, count: int) -> list[str]:
 
 
 def main() -> None:
-    count = 15_000
+    count = 10_000
     memory = ", ".join(resident(_programs.mean_loss(2), count))
     print("| compiles for 1,000 sizes from 10 to 10,000 | width | rising | shuffled |")
     print("| --- | ---: | ---: | ---: |")

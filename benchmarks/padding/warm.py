@@ -43,7 +43,8 @@ def call(size: int) -> Call:
     known, begun = backend.live_executables(), time.perf_counter()
     jax.block_until_ready(_side["step"](size))
     seconds = time.perf_counter() - begun
-    gc.collect()
+    if any(executable not in known for executable in backend.live_executables()):
+        gc.collect()  # so that only those which are kept are left
     made = [e.get_compiled_memory_stats() for e in backend.live_executables() if e not in known]
     sizes = [
         (s.temp_size_in_bytes, s.argument_size_in_bytes + s.output_size_in_bytes) for s in made
