@@ -3,11 +3,13 @@
 import abc
 import collections.abc
 import contextlib
+import inspect
 import subprocess
 import sys
 import types
 from unittest import mock
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,17 +70,20 @@ def lowered_as(function, platform=None):
 
 
 @contextlib.contextmanager
-def default_of(function, value):
-    shipped, function.__defaults__ = function.__defaults__, (value,)
+def set_in(function, name, value):
+    shipped = getattr(function, name)
+    setattr(function, name, value)
     try:
         yield
     finally:
-        function.__defaults__ = shipped
+        setattr(function, name, shipped)
 
 
 def thrice(primals, tangents, **_):
     return primals[0], 3 * tangents[0]
 
+
+BINDS = lambda x, **_: x, lambda x, **_: -x
 
 # What builds a function, and a patch that leaves all that it names in place.
 CASES = {
@@ -90,8 +95,13 @@ CASES = {
     ),
     "default": (
         lambda: lambda x: jax.nn.gelu(x),
-        lambda: default_of(jax.nn.gelu, False),
+        lambda: set_in(jax.nn.gelu, "__defaults__", (False,)),
     ),
+    "a constructor's default": (
+        lambda: lambda x: x * eqx.nn.Dropout().p,
+        lambda: set_in(inspect.unwrap(eqx.nn.Dropout.__init__), "__defaults__", (0.25, False)),
+    ),
+    "code": (sine, lambda: set_in(jax.lax.sin, "__code__", jax.lax.cos.__code__)),
     "primitive": (sine, lambda: mock.patch.object(jax.lax.sin_p, "bind", jax.lax.cos_p.bind)),
     "lowering": (sine, lambda: lowered_as(jax.lax.neg)),
     "lowering for a platform": (sine, lambda: lowered_as(jax.lax.neg, "cpu")),
@@ -122,6 +132,14 @@ def test_a_patch_that_has_state(run, is_rule):
     with lowered_as(lambda x: gain[0] * x) if is_rule else patch:
         results = {assert_as_plain(run, sine if is_rule else distance) for gain[0] in (1, 2, 3.0)}
     assert len(results) == 3
+
+
+@in_each_way
+def test_a_stand_in_that_has_state(run):
+    stand_in = types.SimpleNamespace()
+    with mock.patch.object(sys.modules["jax._src.lax.lax"], "sin_p", stand_in):
+        results = {assert_as_plain(run, sine) for stand_in.bind in BINDS}
+    assert len(results) == 2
 
 
 def test_a_kept_function_stays_as_it_was_traced_until_jax_would_trace_it():
@@ -203,19 +221,34 @@ def test_other_registrations_and_our_own_hooks_change_nothing():
     assert jitonce.cache_info().misses == 1
 
 
-def test_in_a_new_process_imports_are_no_patches_and_an_early_patch_is_one():
+def test_subclasses_of_flaxs_layers_are_no_patches():
+    nn = pytest.importorskip("flax.linen")
+    before = patches.in_frameworks()
+    for layer in (nn.remat(nn.Dense), nn.vmap(nn.Dense), type("Own", (nn.Conv,), {})):
+        assert issubclass(layer, nn.Module)
+    assert patches.in_frameworks() == before
+
+
+def test_in_a_new_process_imports_are_no_patches_but_early_and_late_ones_are():
     source = """if True:
-        import importlib, importlib.util, jax, jitonce
+        import atexit, importlib, importlib.util, jax, jitonce
         from jitonce._compat import namespaces, patches
+
+        @atexit.register
+        def report():
+            import jax.experimental.jet
+            jax.nn.late = lambda: None
+            found = [p.place.rpartition(".")[2] for p in patches.in_frameworks() if p.author]
+            print(*sorted(found))
+
         jax.nn.early = lambda: None
-        patches.in_tracing()
+        patches.in_frameworks()
         for name in (*namespaces.LISTED_PACKAGES, "flax.linen", "jax.scipy.stats", "pytest"):
             if importlib.util.find_spec(name.partition(".")[0]):
                 importlib.import_module(name)
-        print(*[p.place.rpartition(".")[2] for p in patches.in_tracing() if p.author])
     """
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "early\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, "early late\n"), done.stderr
 
 
 def test_every_listed_package_is_watched():
@@ -229,9 +262,9 @@ def test_a_look_goes_only_through_what_was_written_to(monkeypatch):
     monkeypatch.setattr(
         namespaces.Namespace, "search", lambda *a: searched.append(a[0].place) or search(*a)
     )
-    patches.in_tracing()
+    patches.in_frameworks()
     searched.clear()
     monkeypatch.setattr(jax.nn, "relu", jax.nn.elu)
-    assert "jax.nn.relu" in {patch.place for patch in patches.in_tracing()}
-    patches.in_tracing()
+    assert "jax.nn.relu" in {patch.place for patch in patches.in_frameworks()}
+    patches.in_frameworks()
     assert searched == ["jax.nn"]

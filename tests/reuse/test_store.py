@@ -318,6 +318,19 @@ def test_a_patch_of_lowering_reaches_a_rebuilt_function_in_the_same_process(monk
     assert before != patched == program()
 
 
+def test_a_swap_of_jaxs_own_functions_that_looks_shipped(processes, monkeypatch):
+    from jitonce._compat import patches
+    from jitonce._reuse import shortcuts
+
+    step = lambda _: jax.jit(jax.lax.logistic)(array(-3, 0.5))
+    assert processes(step, (1, 1))[1] == (0, 0)
+    monkeypatch.setattr(private_lax, "exp", private_lax.sin)
+    monkeypatch.setattr(patches, "in_jax", patches.PatchWatch(patches.is_jax_module).patches)
+    monkeypatch.setattr(shortcuts, "_basic_rules", shortcuts._basic_rules.__wrapped__)
+    assert not patches.is_jax_patched()
+    assert processes(step, (1,)) == [(1, 1)]
+
+
 def test_a_compile_costs_no_new_search_for_patches(processes, monkeypatch):
     from jitonce._compat.namespaces import Namespace
 

@@ -65,7 +65,7 @@ class Graph:
             self.impurities.append(Impurity(ImpurityKind.UNREAD, "a patched `__call__`"))
         self.registrations = Registrations(facts.classes)
         # No guard checks these, since a kept function need not pay for that.
-        self.patches = patches.in_tracing()
+        self.patches = patches.in_frameworks()
         foreign = [p for p in self.patches if p.author and not override_for(p.author)]
         self.impurities += [
             Impurity(ImpurityKind.UNREAD, what, is_package=is_package)

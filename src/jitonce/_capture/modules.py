@@ -1,8 +1,10 @@
 """Nodes for modules."""
 
+import copy
+import inspect
 import sys
 from collections.abc import Collection, Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from jitonce._capture import purity
@@ -79,6 +81,30 @@ def _is_patch(value: Any) -> bool:
     return is_read_class(value if issubclass(type(value), type) else type(value))
 
 
+class _FunctionParts(NamedTuple):
+    """What can be changed in a framework's function while it stays the same object."""
+
+    code: CodeType
+    defaults: tuple[object, ...] | None
+    keyword_defaults: dict[str, object] | None
+
+    @property
+    def token(self) -> tuple[Same, ...]:
+        named = (self.keyword_defaults or {}).values()
+        return tuple(map(Same, (self.code, self.defaults, *named)))
+
+
+def _functions_of(members: Sequence[_Member]) -> dict[FunctionType, _FunctionParts]:
+    """The members that are Python functions, and the constructors of those that are classes."""
+    values: list[Any] = [member.value for member in members]
+    values += [inspect.unwrap(v.__init__) for v in values if issubclass(type(v), type)]
+    return {
+        f: _FunctionParts(f.__code__, f.__defaults__, copy.copy(f.__kwdefaults__))
+        for f in values
+        if type(f) is FunctionType
+    }
+
+
 class FrameworkModule(Node):
     """A module whose code is not read. The members that code uses are compared by identity."""
 
@@ -93,10 +119,9 @@ class FrameworkModule(Node):
         self._escaped: set[int] = set()
         self._add_members(module, [()] if chains is None else chains, facts)
         self.impurity = most_severe(filter(None, self._impurities))
-        functions = [m.value for m in self.members if type(m.value) is FunctionType]
-        self._defaults = {f: f.__defaults__ for f in functions if f.__defaults__}
+        self._functions = _functions_of(self.members)
         members = [(m.name, Same(m.value)) for m in self.members]
-        self.token = Same(module), *members, *map(Same, self._defaults.values())
+        self.token = Same(module), *members, *[parts.token for parts in self._functions.values()]
 
     def _add_members(self, module: Any, chains: Collection[Chain], facts: CodeFacts) -> None:
         """Records the members that these attribute chains lead to, and their impurities."""
@@ -142,10 +167,10 @@ class FrameworkModule(Node):
             writer.require_once(
                 f"{writer.constant(namespace)}[{member!r}] is {writer.constant(value)}"
             )
-        for function, defaults in self._defaults.items():
-            writer.require_once(
-                f"{writer.constant(function)}.__defaults__ is {writer.constant(defaults)}"
-            )
+        for function, parts in self._functions.items():
+            f = writer.constant(function)
+            now = f"({f}.__code__, {f}.__defaults__, {f}.__kwdefaults__)"
+            writer.require_once(f"{now} == {writer.constant(parts)}")
         return ()
 
     def describe(self) -> str:

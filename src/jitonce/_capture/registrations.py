@@ -13,7 +13,8 @@ from jitonce._compat import core
 # What frameworks ask about, and what code holds without naming its class.
 _USUAL = (
     *(Mapping, Sequence, numbers.Number),
-    *(bool, int, float, str, tuple, list, dict, np.ndarray, core.ArrayImpl, core.Tracer),
+    *(type(None), bool, int, float, complex, str, bytes, tuple, list, dict),
+    *(np.ndarray, core.ArrayImpl, core.Tracer),
 )
 
 

@@ -9,10 +9,12 @@ import re
 import sys
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from types import FunctionType, MethodType, ModuleType
+from numbers import Number
+from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src.core import Primitive
 
 from jitonce._compat.dict_writes import AnyDict
@@ -26,12 +28,17 @@ LISTED_PACKAGES = {
 # The packages whose code lies all over those as they are shipped, and our hooks.
 _EXPECTED = {
     *LISTED_PACKAGES,
-    *("jax_plugins", "scipy", "opt_einsum", "typing_extensions", "nanobind", "lapack_lite"),
-    "jitonce",
+    *("scipy", "opt_einsum", "typing_extensions", "jitonce"),
     *(sys.stdlib_module_names - {"unittest"}),
 }
 _WITH_RULES = Primitive, jax.custom_jvp, jax.custom_vjp
 _MAX_WRAPPERS = 4  # how deep a value is searched for foreign code. Closures can be cyclic.
+_BOOKKEEPING = {"__loader__", "__spec__"}  # An import hook, such as pytest's, puts itself there.
+_PLAIN = {type(None), bool, int, str, tuple, dict, ModuleType, GetSetDescriptorType}
+_CONSTANT = (
+    *(Number, str, bytes, np.dtype, jax.Array, Primitive),
+    *(property, staticmethod, classmethod, functools.partialmethod),
+)
 _MISSING = object()
 
 
@@ -45,6 +52,25 @@ class Patch:
     value_id: int
     value: object = field(compare=False)  # kept alive, so that the id stays its own
 
+    @property
+    def is_in_jax(self) -> bool:
+        return is_jax_module(self.place)
+
+    @property
+    def is_foreign_lowering(self) -> bool:
+        """Whether lowering runs its foreign code, so that equal jaxprs may compile apart."""
+        is_run = _is_lowering_table(self.place) or self.place.startswith("jax._src.lax.")
+        return is_run and self.author is not None
+
+
+def is_jax_module(name: str) -> bool:
+    """Whether a dotted name lies in a package that lowers programs, as Equinox does too."""
+    return name.partition(".")[0] in ("jax", "jaxlib", "equinox")
+
+
+def _is_lowering_table(place: str) -> bool:
+    return "_lowerings" in place
+
 
 class Namespace:
     """The dict of a module, a class or a primitive, or a table of rules, and what it held at first.
@@ -55,7 +81,6 @@ class Namespace:
     def __init__(self, place: str, module: ModuleType, entries: AnyDict, owner: Any) -> None:
         self.place, self.module, self.entries, self._owner = place, module, entries, owner
         self.is_table = owner is entries
-        self.has_lowerings = self.is_table and "lowerings" in place
         self._first_seen = entries.copy()
 
     def adopt_rules(self, primitives: Container[int]) -> None:
@@ -68,30 +93,31 @@ class Namespace:
         now = self.entries.copy()
         now.update(dict.fromkeys(self._first_seen.keys() - now.keys(), _MISSING))
         for key, value in now.items():
-            if self.is_table and _dict_id(key) not in watched:
+            if key in _BOOKKEEPING or (self.is_table and _dict_id(key) not in watched):
                 continue
             author = _author_of(getattr(value, "rule", value) if self.is_table else value)
-            if author or (self._first_seen.get(key) is not value and self._replaces(key, value)):
+            is_new = self._first_seen.get(key, _MISSING) is not value and self._replaces(key, value)
+            if is_new and not (author or self.is_table or _is_constant(value)):
+                author = module_name_of(type(value))  # What is in it may change unseen.
+            if author or is_new:
                 yield Patch(f"{self.place}.{key}", author, self.is_table, id(value), value)
 
     def _replaces(self, key: Any, value: object) -> bool:
         """Whether a new value hides a shipped one, and not by the framework's doing or ours."""
         old = self._first_seen.get(key, _MISSING)
-        if old is _MISSING:
-            # A platform's lowering rule hides the general one.
-            return self.has_lowerings or (not self.is_table and self._overrides(key, value))
-        if _is_hook(old) or _is_hook(value):
+        if self.is_table:  # A platform's lowering rule hides the general one.
+            return old is not _MISSING or _is_lowering_table(self.place)
+        is_data = not (callable(value) or callable(old))
+        # Python and the frameworks keep their books in such names as `__dataclass_fields__`.
+        if (is_data and str(key).startswith("__")) or _is_hook(old) or _is_hook(value):
             return False
+        if old is _MISSING:  # An instance's new data are a cached property's.
+            is_class = isinstance(self._owner, type)
+            bases = self._owner.__mro__[1:] if is_class else type(self._owner).__mro__
+            return (is_class or not is_data) and any(key in vars(base) for base in bases)
         if self._owner is not self.module:
             return True
         return old is not None and not _has_statement(self.module, rf"global\b.*\b{key}")
-
-    def _overrides(self, name: str, value: object) -> bool:
-        """Whether a new attribute hides an inherited one, and is no cached value."""
-        is_class = isinstance(self._owner, type)
-        bases = self._owner.__mro__[1:] if is_class else type(self._owner).__mro__
-        is_cache = not callable(value) and (name.startswith("__") or not is_class)
-        return not is_cache and any(name in vars(base) for base in bases)
 
     def imports(self, patch: Patch) -> bool:
         """Whether the module's source imports the package that the patch's code is from."""
@@ -142,6 +168,13 @@ def _has_code(cls: type) -> bool:
     return not issubclass(cls, (enum.Enum, BaseException)) and FunctionType in map(type, members)
 
 
+def _is_constant(value: object) -> bool:
+    """Whether a value has no state of its own, apart from any foreign code in it."""
+    if type(value) is tuple:
+        return all(map(_is_constant, value))
+    return value is None or value is _MISSING or callable(value) or isinstance(value, _CONSTANT)
+
+
 def _is_hook(value: object) -> bool:
     """Whether a value is one that jitonce itself puts into JAX."""
     code = value.fget if type(value) is property else value
@@ -151,28 +184,28 @@ def _is_hook(value: object) -> bool:
 
 
 def _author_of(value: Any, depth: int = _MAX_WRAPPERS) -> str | None:
-    """The module of any code from outside the expected packages that a value is, or wraps."""
+    """The module of any foreign Python code that a value is, or wraps."""
     cls = type(value)
     if cls is FunctionType:
-        module = str(value.__globals__.get("__name__"))
+        if not _is_expected(module := str(value.__globals__.get("__name__"))):
+            return module
         parts = gc.get_referents(*value.__closure__) if value.__closure__ else []
     elif cls is property:
-        module, parts = "builtins", [value.fget]
+        parts = [value.fget]
     elif cls in (MethodType, staticmethod, classmethod):
-        module, parts = "builtins", [value.__func__]
-    elif cls is functools.partial:
-        module, parts = "functools", [value.func, *value.args, *value.keywords.values()]
+        parts = [value.__func__]
+    elif cls in (functools.partial, functools.partialmethod):
+        parts = [value.func, *value.args, *value.keywords.values()]
     elif cls is tuple and depth < _MAX_WRAPPERS:  # such as a derivative for each operand
-        module, parts = "builtins", list(value)
-    elif not callable(value):
+        parts = list(value)
+    elif cls in _PLAIN:  # most values are, so this is worth a shortcut
         return None
-    elif issubclass(cls, type):
-        module, parts = module_name_of(value), []
     else:
-        module = module_name_of(cls)
-        parts = [getattr(value, "__wrapped__", None)] if _is_expected(module) else []
-    if not _is_expected(module):
-        return module
+        # A class that is written in C may name any module, so it counts as no one's.
+        owner = value if issubclass(cls, type) else cls
+        if not _is_expected(module := module_name_of(owner)):
+            return module if _has_code(owner) else None
+        parts = [getattr(value, "__wrapped__", None)] if owner is cls and callable(value) else []
     for part in parts if depth else ():
         if author := _author_of(part, depth - 1):
             return author
@@ -181,5 +214,6 @@ def _author_of(value: Any, depth: int = _MAX_WRAPPERS) -> str | None:
 
 @functools.cache
 def _is_expected(module: str) -> bool:
-    # A named tuple's methods, and Cython's types, are generated in namespaces of their own.
-    return module.partition(".")[0] in _EXPECTED or module.startswith(("namedtuple_", "_cython"))
+    # A named tuple's methods are generated in a namespace of their own.
+    prefixes = "namedtuple_", "jax_plugins", "jax_cuda", "jax_rocm"
+    return module.partition(".")[0] in _EXPECTED or module.startswith(prefixes)

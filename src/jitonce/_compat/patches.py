@@ -10,7 +10,13 @@ from types import ModuleType
 from typing import Any
 
 from jitonce._compat.dict_writes import DictWrites
-from jitonce._compat.namespaces import LISTED_PACKAGES, Namespace, Patch, namespaces_of
+from jitonce._compat.namespaces import (
+    LISTED_PACKAGES,
+    Namespace,
+    Patch,
+    is_jax_module,
+    namespaces_of,
+)
 
 Patches = frozenset[Patch]
 
@@ -66,14 +72,21 @@ class PatchWatch:
         Returns the number of modules, or 0 while one is still being imported, and the ids of the
         dicts to search.
         """
-        modules, known = sys.modules.copy(), self._namespaces
-        count, before = len(modules), set(known)
+        everything, known = sys.modules.copy(), self._namespaces
+        modules = {
+            name: module
+            for name, module in everything.items()
+            if self._covers(name) and issubclass(type(module), ModuleType)
+        }
+        # A package's modules fill in one another's classes, so it waits until all are imported.
+        importing = {
+            name.partition(".")[0]
+            for name, module in modules.items()
+            if getattr(vars(module).get("__spec__"), "_initializing", False)
+        }
+        count, before = 0 if importing else len(everything), set(known)
         for name, module in modules.items():
-            if not (self._covers(name) and issubclass(type(module), ModuleType)):
-                continue
-            if getattr(vars(module).get("__spec__"), "_initializing", False):
-                count = 0
-            elif id(vars(module)) not in known:
+            if id(vars(module)) not in known and name.partition(".")[0] not in importing:
                 for namespace in namespaces_of(name, module, self._covers, known):
                     known[id(namespace.entries)] = namespace
         if not (new := known.keys() - before):
@@ -102,20 +115,26 @@ def _is_tracing_module(name: str) -> bool:
     return name.partition(".")[0] in LISTED_PACKAGES and not name.startswith(_NOT_TRACING)
 
 
-def _is_lowering_module(name: str) -> bool:
-    return name.partition(".")[0] in ("jax", "jaxlib", "equinox")
-
-
-in_tracing = PatchWatch(_is_tracing_module).patches
-_in_lowering = PatchWatch(_is_lowering_module).patches
+# Each returns the patches in force: in all that a trace may run, and in all that lowering may.
+in_frameworks = PatchWatch(_is_tracing_module).patches
+in_jax = PatchWatch(is_jax_module).patches
 
 
 def is_jax_patched() -> bool:
     """Whether the code of JAX, jaxlib or Equinox is patched. `LoweringRules` follows the rules."""
-    return not all(patch.is_rule for patch in _in_lowering())
+    return not all(patch.is_rule for patch in in_jax())
 
 
-def may_lower(patch: Patch) -> bool:
-    """Whether the patch is foreign code that lowering runs, so equal jaxprs may compile apart."""
-    is_rule = patch.is_rule and "lowerings" in patch.place
-    return patch.author is not None and (is_rule or patch.place.startswith("jax._src.lax."))
+def lax_aliases() -> list[tuple[str, str, str]]:
+    """The functions that `lax`'s modules hold under another name than their own.
+
+    One of JAX's functions in another's place looks shipped if it was put there before the first
+    look. So processes must agree on these before they share what `lax` has lowered.
+    """
+    modules = [(n, m) for n, m in sys.modules.copy().items() if n.startswith("jax._src.lax.")]
+    return sorted(
+        (name, key, own)
+        for name, module in modules
+        for key, value in vars(module).copy().items()
+        if callable(value) and (own := str(getattr(value, "__name__", key))) != key
+    )

@@ -10,7 +10,7 @@ from jitonce._capture.frameworks import is_framework
 from jitonce._capture.graph import Graph
 from jitonce._capture.node import Impurity, ImpurityKind
 from jitonce._capture.referents import held_by
-from jitonce._compat import backend, core, devices, jaxprs, patches
+from jitonce._compat import backend, core, devices, jaxprs
 from jitonce._compat.types import ClosedJaxpr
 from jitonce._jit import numbers, tracing
 from jitonce._jit.call import Call, root_of, slots_of_leaves
@@ -32,7 +32,7 @@ class ProgramKey(NamedTuple):
     """All that decides whether two traces can share a compiled program."""
 
     jaxpr: Hashable
-    context: Hashable  # JAX's settings, and the patches in force
+    context: Hashable  # JAX's settings, and its patches
     options: Hashable
     dtypes: Hashable  # of the constants, which may be wider than the jaxpr takes them to be
     functions: Hashable  # its callbacks and its derivative rules
@@ -67,12 +67,12 @@ class Compilable:
             self.impurity = Impurity(ImpurityKind.UNREAD, f"the primitive {found.foreign[0].name}")
         elif any(type(f) is FunctionType and not is_framework(f.__globals__) for f in called_back):
             self.impurity = Impurity(ImpurityKind.EFFECT, "a host callback")
-        self._is_shared = not (
-            others or found.foreign or any(map(patches.may_lower, graph.patches))
-        )
+        patches = frozenset(patch for patch in graph.patches if patch.is_in_jax)
+        is_patched = any(patch.is_foreign_lowering for patch in patches)
+        self._is_shared = not (others or found.foreign or is_patched)
         self.key = ProgramKey(
             found.key,
-            (core.trace_context(), graph.patches),
+            (core.trace_context(), patches),
             constant_token(sorted(self._options.items())),
             tuple(getattr(constant, "dtype", None) for constant in self.constants),
             (*_callback_tokens(graph, callbacks), *tokens) if self._is_shared else object(),

@@ -40,7 +40,7 @@ class Jitted(Generic[P, R]):
     # In slots, so that `functools.wraps` does not copy them.
     __slots__ = (
         *("__dict__", "__weakref__", "__wrapped__"),
-        *("_fast_paths", "_hint", "_options", "_receipt"),
+        *("_fast_paths", "_hint", "_last_run", "_options"),
     )
     _is_jitted = True  # for the modules that cannot import this class
 
@@ -48,7 +48,8 @@ class Jitted(Generic[P, R]):
         self.__wrapped__ = function
         self._options = options
         self._hint = hint
-        self._receipt: object = False  # of the specialisation that it has last run
+        # The `identity` of the specialisation that it has last run, if JAX would keep that trace.
+        self._last_run: object = None
         code_cache = cache.code_caches.get(hint)
         self._fast_paths = () if code_cache is None or checking.IS_ON else code_cache.fast_paths
 
@@ -63,8 +64,8 @@ class Jitted(Generic[P, R]):
                 try:
                     specialisation = entry.only_specialisation or entry.pick(found[0])
                     # A call like its last is one that `jax.jit` would not trace after a patch.
-                    is_repeated = specialisation.receipt is self._receipt
-                    if not is_repeated and entry.patches != patches.in_tracing():
+                    is_repeated = specialisation.identity is self._last_run
+                    if not is_repeated and entry.patches != patches.in_frameworks():
                         continue
                     outputs = specialisation.run(*found[0])
                 except (CacheMiss, ValueError, RuntimeError, FloatingPointError) as error:
@@ -72,7 +73,8 @@ class Jitted(Generic[P, R]):
                         continue
                     raise
                 entry.calls += 1
-                self._receipt = specialisation.receipt or False
+                if not (is_repeated or specialisation.has_static_arguments):
+                    self._last_run = specialisation.identity
                 return (
                     outputs
                     if specialisation.build is None

@@ -44,9 +44,8 @@ class Specialisation:
 
     def __init__(self, compilable: Compilable, graph: Graph) -> None:
         self.key, self.build = compilable.key, compilable.packing.build
-        # Names it without keeping it alive, for a `jit` that `jax.jit` would not trace twice. With
-        # a static argument there is none, since an equal one may be new to JAX.
-        self.receipt = None if has_static_arguments(graph) else object()
+        self.identity = object()  # stands for it where it must not be kept alive
+        self.has_static_arguments = has_static_arguments(graph)
         captured = graph.at(graph.captured)
         self._count = len(captured)
         positions = {id(array): position for position, array in enumerate(captured)}

@@ -7,7 +7,7 @@ for the data at hand. A shortcut's key holds what that plan passes, and all that
 import functools
 from typing import Any, NamedTuple
 
-from jitonce._compat import hlo, libraries, primitives, serialisation
+from jitonce._compat import hlo, libraries, patches, primitives, serialisation
 from jitonce._compat.lowering import PendingLowering, ReadyExecutable
 from jitonce._programs.family import DataPattern, Family, PlannedRewrite
 from jitonce._programs.family_key import KeyedProgram
@@ -80,7 +80,7 @@ class StoredFamily:
             else function_token(found)
             for at, found in enumerate(deferred)
         ]
-        rules = _basic_rules(program.rules)
+        rules = _basic_rules(program.rules, patches.in_jax())
         parts = program.key_without_functions, rules.digest, *tokens
         self._key, is_complete = client.versioned_key(call.device, *parts)
         callbacks = (found.function for found in deferred if found.role is FunctionRole.CALLBACK)
@@ -118,13 +118,13 @@ class StoredFamily:
         return Shortcut(self._client, key, self._call, self._functions) if is_complete else None
 
 
-@functools.cache
-def _basic_rules(state: primitives.RuleState) -> PortableKey:
+@functools.lru_cache(maxsize=8)
+def _basic_rules(state: primitives.RuleState, patched: patches.Patches) -> PortableKey:
     """Returns the portable key of the lowering rules of JAX's basic primitives.
 
-    `state` only keys the cache: it counts just the replacements that this process has seen.
+    The arguments only key the cache: they show just the changes that this process has seen.
     """
-    return portable_key_of(*primitives.basic_primitives())
+    return portable_key_of(*primitives.basic_primitives(), *patches.lax_aliases())
 
 
 def _functions_in(outline: Outline) -> list[DeferredFunction]:

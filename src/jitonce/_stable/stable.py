@@ -198,7 +198,7 @@ def _read(
     code_cache = cache.code_caches.get(hint)
     for fast_path in () if code_cache is None else code_cache.fast_paths:
         found = fast_path.guard(function)
-        if found is not None and fast_path.entry.graph.patches == patches.in_tracing():
+        if found is not None and fast_path.entry.graph.patches == patches.in_frameworks():
             snapshot, leaves = fast_path.entry, found[0]
             if checking.IS_ON and StableGraph(function, frozen, is_partial).key != snapshot.key:
                 raise CaptureError(f"JITONCE_CHECK: stable({snapshot.name}) has another value.")
