@@ -17,6 +17,7 @@ from jitonce._compat.namespaces import (
     is_jax_module,
     namespaces_of,
 )
+from jitonce._origin import module_name_of
 
 Patches = frozenset[Patch]
 
@@ -106,7 +107,7 @@ class PatchWatch:
         ]
         imported = {pair for patch, space, pair in found if patch.author and space.imports(patch)}
         for patch, space, pair in found:
-            is_mock = type(patch.value).__module__ == "unittest.mock"
+            is_mock = module_name_of(type(patch.value)) == "unittest.mock"
             if is_mock or pair not in imported or not space.held_at_first(patch):
                 yield patch
 
