@@ -221,6 +221,13 @@ def test_other_registrations_and_our_own_hooks_change_nothing():
     assert jitonce.cache_info().misses == 1
 
 
+def test_another_packages_data_in_a_framework_are_no_patch(install, monkeypatch):
+    backport = install("backport", "class Distribution:\n def files(self): pass")
+    before = patches.in_frameworks()
+    monkeypatch.setattr(jax.nn, "found", backport.Distribution(), raising=False)
+    assert patches.in_frameworks() == before
+
+
 def test_subclasses_of_flaxs_layers_are_no_patches():
     nn = pytest.importorskip("flax.linen")
     before = patches.in_frameworks()

@@ -18,7 +18,7 @@ import numpy as np
 from jax._src.core import Primitive
 
 from jitonce._compat.dict_writes import AnyDict
-from jitonce._origin import is_our_class, module_name_of
+from jitonce._origin import is_installed_class, is_our_class, module_name_of
 
 # The packages of `_capture/pure.txt`. Of the standard library, `math` alone computes for them.
 LISTED_PACKAGES = {
@@ -204,7 +204,9 @@ def _author_of(value: Any, depth: int = _MAX_WRAPPERS) -> str | None:
         # A class that is written in C may name any module, so it counts as no one's.
         owner = value if issubclass(cls, type) else cls
         if not _is_expected(module := module_name_of(owner)):
-            return module if _has_code(owner) else None
+            # Frameworks keep other packages' data, such as what `importlib.metadata` has returned.
+            is_data = not callable(value) and is_installed_class(owner)
+            return module if _has_code(owner) and not is_data else None
         parts = [getattr(value, "__wrapped__", None)] if owner is cls and callable(value) else []
     for part in parts if depth else ():
         if author := _author_of(part, depth - 1):

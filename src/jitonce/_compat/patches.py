@@ -137,5 +137,7 @@ def lax_aliases() -> list[tuple[str, str, str]]:
         (name, key, own)
         for name, module in modules
         for key, value in vars(module).copy().items()
-        if callable(value) and (own := str(getattr(value, "__name__", key))) != key
+        if callable(value)
+        and not isinstance(value, type)  # Loops over sets leave those behind, in any order.
+        and (own := str(getattr(value, "__name__", key))) != key
     )
