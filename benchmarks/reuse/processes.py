@@ -20,7 +20,7 @@ import tempfile
 import time
 from typing import NamedTuple
 
-ROUNDS = 3
+ROUNDS = 2
 IMPORTS = {
     "numpyro_svi": ["numpyro"],
     "numpyro_nuts": ["numpyro"],

@@ -23,7 +23,7 @@ from jitonce import _origin
 from jitonce._capture import purity
 from jitonce._compat import namespaces, patches
 
-from helpers import assert_same, compiles
+from helpers import assert_same, compiles, counts_traces
 
 pytestmark = pytest.mark.filterwarnings("ignore::jitonce.RecompileWarning")
 
@@ -142,6 +142,7 @@ def test_a_stand_in_that_has_state(run):
     assert len(results) == 2
 
 
+@counts_traces
 def test_a_kept_function_stays_as_it_was_traced_until_jax_would_trace_it():
     ours, plain = jitonce.jit(distance()), jax.jit(distance())
     jitonce.jit(distance())(np.tile(X, 2))
